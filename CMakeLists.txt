@@ -1,0 +1,44 @@
+cmake_minimum_required(VERSION 3.25)
+project(gpu-runner VERSION 0.1.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+include(CTest)
+include(GNUInstallDirs)
+include(cmake/options.cmake)
+include(cmake/dependencies.cmake)
+
+# One library for each top folder. A layer links only to those before it, so a call against the
+# arrows of docs/architecture.md fails to link.
+function(add_layer name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${name}/*.cpp")
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  add_library(${name} STATIC ${sources})
+  target_link_libraries(${name} PUBLIC project_options ${ARGN})
+endfunction()
+
+add_layer(support fmt::fmt tl::expected OpenSSL::Crypto Threads::Threads)
+add_layer(config support tomlplusplus::tomlplusplus)
+add_layer(protocol support Boost::headers Boost::url OpenSSL::SSL nlohmann_json::nlohmann_json
+          PkgConfig::yaml)
+add_layer(agent protocol PkgConfig::git2 PkgConfig::archive PkgConfig::pcre2)
+add_layer(daemon agent config spdlog::spdlog CLI11::CLI11 PkgConfig::hwloc PkgConfig::systemd
+          ${CMAKE_DL_LIBS})
+
+set_source_files_properties(support/version.cpp PROPERTIES
+                            COMPILE_DEFINITIONS GPU_RUNNER_VERSION="${PROJECT_VERSION}")
+
+add_executable(gpu-runner daemon/main.cpp)
+target_link_libraries(gpu-runner PRIVATE daemon)
+install(TARGETS gpu-runner)
+
+if(BUILD_TESTING)
+  add_subdirectory(tests)
+endif()

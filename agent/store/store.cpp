@@ -1,0 +1,1 @@
+#include "agent/store/store.hpp"

@@ -1,0 +1,25 @@
+# Warnings, hardening and sanitizers, shared by every target.
+option(GPU_RUNNER_WERROR "Treat warnings as errors" ON)
+set(GPU_RUNNER_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
+
+add_library(project_options INTERFACE)
+target_include_directories(project_options INTERFACE "${PROJECT_SOURCE_DIR}")
+target_compile_definitions(project_options INTERFACE _GLIBCXX_ASSERTIONS)
+# Designated initializers leave out the fields that keep their defaults.
+target_compile_options(project_options INTERFACE
+  -Wall -Wextra -Wshadow -Wnon-virtual-dtor -Wimplicit-fallthrough -Wno-missing-field-initializers
+  -fstack-protector-strong $<$<BOOL:${GPU_RUNNER_WERROR}>:-Werror>)
+target_link_options(project_options INTERFACE LINKER:-z,relro,-z,now LINKER:--as-needed)
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # g++ 12 reports these inside std::string and std::optional in correct code, and its -Wshadow
+  # objects to a parameter that is named like a member.
+  target_compile_options(project_options INTERFACE
+    -Wno-restrict -Wno-maybe-uninitialized -Wno-shadow)
+endif()
+
+if(GPU_RUNNER_SANITIZE)
+  target_compile_options(project_options INTERFACE
+    -fsanitize=${GPU_RUNNER_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  target_link_options(project_options INTERFACE -fsanitize=${GPU_RUNNER_SANITIZE})
+endif()

@@ -1,0 +1,83 @@
+// The node's settings with their defaults. docs/configuration.md describes each.
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace gpu_runner {
+
+struct PoolSettings {
+  std::string name;
+  std::vector<std::string> labels;
+  int gpus = 0;
+  // Empty for any model.
+  std::string model;
+};
+
+struct NodeSettings {
+  // Empty for the host's name.
+  std::string name;
+  // Added to every pool.
+  std::vector<std::string> labels;
+  // How many jobs without a GPU may run at once; 0 derives it from the number of cores.
+  int cpu_jobs = 0;
+  // How many ended jobs keep their log.
+  int kept_jobs = 1000;
+};
+
+struct JobSettings {
+  // The PATH of steps; empty for the runner's own.
+  std::string path;
+  std::map<std::string, std::string> env;
+  // Stopping a step: SIGINT, this long, SIGTERM, a third of it, SIGKILL.
+  std::chrono::milliseconds stop_grace{7500};
+  // How long a cancelled job may spend on always() and post steps.
+  std::chrono::milliseconds cancel_timeout{std::chrono::minutes(5)};
+  std::string started_hook;
+  std::string completed_hook;
+};
+
+enum class Isolation { automatic, none };
+
+struct SandboxSettings {
+  Isolation isolation = Isolation::automatic;
+  // The first id owns the store and is the jobs' group; each running job has one of the others.
+  int first_uid = 60710;
+  int uid_count = 400;
+  // Host paths that jobs see, read-only, although they lie in a folder that the sandbox hides.
+  std::vector<std::string> expose;
+};
+
+struct CcacheSettings {
+  bool enabled = true;
+  // For each repository and trust level, in ccache's notation.
+  std::string max_size = "20G";
+};
+
+struct ActionsSettings {
+  // The server of actions that name none; empty to follow the forge.
+  std::string url;
+  // Paths of the node programs; empty to look for one and else download it.
+  std::string node20;
+  std::string node24;
+  std::string node_mirror = "https://nodejs.org/dist";
+};
+
+struct GiteaSettings {
+  std::chrono::milliseconds poll_interval{std::chrono::seconds(2)};
+};
+
+struct Settings {
+  NodeSettings node;
+  // Empty for the default pools.
+  std::vector<PoolSettings> pools;
+  JobSettings job;
+  SandboxSettings sandbox;
+  CcacheSettings ccache;
+  ActionsSettings actions;
+  GiteaSettings gitea;
+};
+
+}  // namespace gpu_runner

@@ -1,0 +1,71 @@
+// The commands, one function each. A command returns its exit status, or an Error that main prints.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "config/settings.hpp"
+#include "support/files.hpp"
+
+namespace gpu_runner {
+
+// What the options common to all commands amount to.
+struct Invocation {
+  Settings settings;
+  // Absolute; it may not exist yet.
+  fs::path state_folder;
+  // Empty for the real machine.
+  fs::path machine;
+  // Standard output carries one JSON document and nothing else.
+  bool json = false;
+};
+
+// For `run` and `plan`. Lists hold the options' texts as typed.
+struct WorkflowOptions {
+  std::string file;
+  std::string event = "push";
+  std::string payload;
+  std::vector<std::string> jobs;
+  std::vector<std::string> inputs;
+  std::vector<std::string> secrets;
+  std::vector<std::string> secret_files;
+  std::vector<std::string> vars;
+  std::vector<std::string> maps;
+  std::vector<std::string> matrix;
+  bool dirty = false;
+};
+
+struct RegisterOptions {
+  std::string url;
+  // Already read from standard input if it was "-".
+  std::string token;
+  // "github", "gitea", or empty to detect it.
+  std::string forge;
+  std::string name;
+  std::vector<std::string> labels;
+  std::string ca_file;
+};
+
+struct UnregisterOptions {
+  // Either chooses among several registrations.
+  std::string url;
+  std::string name;
+};
+
+struct ServeOptions {
+  std::string ca_file;
+};
+
+Result<int> run_command(const Invocation& invocation, const WorkflowOptions& options);
+Result<int> plan_command(const Invocation& invocation, const WorkflowOptions& options);
+Result<int> eval_command(const std::string& expression, const std::string& contexts_file);
+Result<int> gpus_command(const Invocation& invocation, std::optional<int> place);
+Result<int> register_command(const Invocation& invocation, const RegisterOptions& options);
+Result<int> unregister_command(const Invocation& invocation, const UnregisterOptions& options);
+Result<int> serve_command(const Invocation& invocation, const ServeOptions& options);
+Result<int> status_command(const Invocation& invocation);
+Result<int> logs_command(const Invocation& invocation, const std::string& job, bool follow);
+Result<int> cancel_command(const Invocation& invocation, const std::string& job);
+
+}  // namespace gpu_runner

@@ -1,0 +1,42 @@
+// Text for people: colour where there is a terminal, tables, and untrusted text made harmless.
+#pragma once
+
+#include <cstdio>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "protocol/value/value.hpp"
+
+namespace gpu_runner {
+
+enum class Style { plain, bold, dim, red, green, yellow, blue, magenta, cyan };
+
+class Terminal {
+ public:
+  // Colour is on only for a terminal, and not with NO_COLOR or TERM=dumb.
+  explicit Terminal(std::FILE* stream);
+
+  [[nodiscard]] std::string styled(Style style, std::string_view text) const;
+  // For text from a job or a forge. Keeps colour sequences where colour is on, and drops all other
+  // escape sequences and control characters but tabs and line feeds.
+  [[nodiscard]] std::string sanitized(std::string_view text) const;
+
+  // Buffered until flush() or the program's end.
+  void print_line(std::string_view text) const;
+  // The first row is the heading. Cells may be styled().
+  void print_table(const std::vector<std::vector<std::string>>& rows) const;
+  void flush() const;
+
+ private:
+  std::FILE* stream_;
+  bool colour_;
+};
+
+// The one document of --json, on standard output.
+void print_json(const Value& document);
+
+// "warning: ..." on standard error.
+void print_warning(std::string_view text);
+
+}  // namespace gpu_runner

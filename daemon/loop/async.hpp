@@ -1,0 +1,63 @@
+// The few tools that coroutines on the daemon's one event loop share.
+#pragma once
+
+// Boost 1.81's awaitable.hpp uses std::exchange without including it.
+// clang-format off
+#include <utility>
+// clang-format on
+
+#include <boost/asio/any_io_executor.hpp>
+#include <boost/asio/awaitable.hpp>
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <string>
+
+namespace gpu_runner {
+
+template <typename T = void>
+using Task = boost::asio::awaitable<T>;
+using Executor = boost::asio::any_io_executor;
+
+// Runs `main` on a new event loop, and returns when it has ended. Its exception is passed on.
+void run_loop(const std::function<Task<>(Executor)>& main);
+
+// Starts a coroutine that nobody awaits. An exception that leaves it is logged under `name`.
+void spawn(const Executor& executor, std::string name, Task<> task);
+
+Task<> sleep_for(std::chrono::milliseconds duration);
+
+// Runs blocking work on another thread. Its exception is passed on.
+Task<> run_blocking(std::function<void()> work);
+
+// Ends when the descriptor can be read. It stays the caller's.
+Task<> wait_readable(int fd);
+
+// Wakes the coroutines that wait at this moment. Waiters check their condition in a loop.
+class Notifier {
+ public:
+  Notifier();
+  ~Notifier();
+
+  void notify();
+  Task<> wait();
+  // Also ends after `limit`.
+  Task<> wait_for(std::chrono::milliseconds limit);
+
+ private:
+  struct Waiters;
+  std::shared_ptr<Waiters> waiters_;
+};
+
+// Calls `handler` on the loop for each SIGINT, SIGTERM and SIGHUP while it lives.
+class StopSignals {
+ public:
+  StopSignals(const Executor& executor, std::function<void(int)> handler);
+  ~StopSignals();
+
+ private:
+  struct Listener;
+  std::shared_ptr<Listener> listener_;
+};
+
+}  // namespace gpu_runner

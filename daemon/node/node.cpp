@@ -1,0 +1,1 @@
+#include "daemon/node/node.hpp"

@@ -1,0 +1,30 @@
+// Pools: the job sizes that a node offers, and which one a job's labels choose.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "config/settings.hpp"
+#include "daemon/gpu/machine.hpp"
+#include "support/error.hpp"
+
+namespace gpu_runner {
+
+struct Pool {
+  std::string name;
+  // All that it answers to, the common ones included.
+  std::vector<std::string> labels;
+  int gpus = 0;
+  // Empty for any model.
+  std::string model;
+};
+
+// The pools of the settings, or else the defaults for the machine. Smallest first.
+[[nodiscard]] Result<std::vector<Pool>> make_pools(const Settings& settings,
+                                                   const Machine& machine);
+
+// The smallest pool that has all the labels, in any letter case. The error lists what is on offer.
+[[nodiscard]] Result<const Pool*> route(const std::vector<Pool>& pools,
+                                        const std::vector<std::string>& labels);
+
+}  // namespace gpu_runner

@@ -1,0 +1,37 @@
+// A forge that `serve` takes jobs from.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "daemon/node/node.hpp"
+
+namespace gpu_runner {
+
+struct SourceStatus {
+  // "gitea" or "github".
+  std::string forge;
+  std::string url;
+  std::string name;
+  // "connecting", "online", "offline" (it keeps trying) or "refused" (an operator must act).
+  std::string state;
+  // The cause and remedy, unless it is online.
+  std::string detail;
+};
+
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  // Takes and reports jobs. Ends when the node is stopping and all that it took is reported.
+  virtual Task<> run() = 0;
+  [[nodiscard]] virtual SourceStatus status() const = 0;
+};
+
+// One for each registration in the node's state folder. `ca_pem` is trusted by all of them.
+[[nodiscard]] Result<std::vector<std::unique_ptr<Source>>> open_sources(const Executor& executor,
+                                                                        Node& node,
+                                                                        const std::string& ca_pem);
+
+}  // namespace gpu_runner

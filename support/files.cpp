@@ -1,0 +1,137 @@
+#include "support/files.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "support/crypto.hpp"
+
+namespace gpu_runner {
+namespace {
+
+Result<> write_and_sync(const fs::path& path, std::string_view data, mode_t mode) {
+  TRY_ASSIGN(const Fd file, open_file(path, O_WRONLY | O_CREAT | O_EXCL, mode));
+  TRY(write_all(file.get(), data));
+  if (::fchmod(file.get(), mode) != 0 || ::fsync(file.get()) != 0) {
+    return fail("{}", errno_text(errno));
+  }
+  return {};
+}
+
+// A lock file may belong to another user in a sticky folder, where O_CREAT is refused even if the
+// file exists. So it is created only when it is missing.
+Result<Fd> open_lock(const fs::path& path, mode_t mode) {
+  constexpr int flags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
+  Fd file(::open(path.c_str(), flags | O_CREAT | O_EXCL, mode));
+  if (file) {
+    ::fchmod(file.get(), mode);
+    return file;
+  }
+  if (errno != EEXIST) return fail_errno("cannot create {}", path.string());
+  return open_file(path, flags);
+}
+
+}  // namespace
+
+Result<Fd> open_file(const fs::path& path, int flags, mode_t mode) {
+  Fd file(::open(path.c_str(), flags | O_CLOEXEC, mode));
+  if (!file) return fail_errno("cannot open {}", path.string());
+  return file;
+}
+
+Result<std::string> read_file(const fs::path& path, std::size_t limit) {
+  TRY_ASSIGN(const Fd file, open_file(path, O_RDONLY));
+  auto data = read_all(file.get(), limit);
+  if (!data) return fail("cannot read {}: {}", path.string(), data.error().message);
+  return data;
+}
+
+Result<> write_file(const fs::path& path, std::string_view data, mode_t mode) {
+  TRY_ASSIGN(const Fd file, open_file(path, O_WRONLY | O_CREAT | O_TRUNC, mode));
+  const auto written = write_all(file.get(), data);
+  if (!written) return fail("cannot write {}: {}", path.string(), written.error().message);
+  return {};
+}
+
+Result<> replace_file(const fs::path& path, std::string_view data, mode_t mode) {
+  const fs::path aside = path.string() + ".new-" + random_hex(4);
+  auto written = write_and_sync(aside, data, mode);
+  if (written && ::rename(aside.c_str(), path.c_str()) != 0) {
+    written = fail("{}", errno_text(errno));
+  }
+  if (written) return {};
+  ::unlink(aside.c_str());
+  return fail("cannot write {}: {}", path.string(), written.error().message);
+}
+
+Result<> make_folders(const fs::path& path, mode_t mode) {
+  if (path.empty() || is_folder(path)) return {};
+  if (path.has_relative_path()) TRY(make_folders(path.parent_path(), mode));
+  if (::mkdir(path.c_str(), mode) == 0) {
+    ::chmod(path.c_str(), mode);
+    return {};
+  }
+  if (errno == EEXIST && is_folder(path)) return {};
+  return fail_errno("cannot create the folder {}", path.string());
+}
+
+bool path_exists(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+bool is_folder(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
+
+std::vector<std::string> list_folder(const fs::path& path) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator it(path, error); !error && it != fs::directory_iterator();
+       it.increment(error)) {
+    names.push_back(it->path().filename().string());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+bool is_within(const fs::path& path, const fs::path& folder) {
+  const fs::path relative = path.lexically_normal().lexically_relative(folder.lexically_normal());
+  return !relative.empty() && *relative.begin() != "..";
+}
+
+Result<Fd> lock_file(const fs::path& path) {
+  TRY_ASSIGN(Fd file, open_lock(path, 0600));
+  while (::flock(file.get(), LOCK_EX) != 0) {
+    if (errno != EINTR) return fail_errno("cannot lock {}", path.string());
+  }
+  return file;
+}
+
+Result<std::optional<Fd>> try_lock_file(const fs::path& path, mode_t mode) {
+  TRY_ASSIGN(Fd file, open_lock(path, mode));
+  if (::flock(file.get(), LOCK_EX | LOCK_NB) == 0) return std::optional(std::move(file));
+  if (errno == EWOULDBLOCK) return std::optional<Fd>();
+  return fail_errno("cannot lock {}", path.string());
+}
+
+Result<TempFolder> TempFolder::make(const fs::path& parent) {
+  std::error_code ignored;
+  const fs::path base = parent.empty() ? fs::temp_directory_path(ignored) : parent;
+  std::string name = (base / "gpu-runner-XXXXXX").string();
+  if (::mkdtemp(name.data()) == nullptr) {
+    return fail_errno("cannot create a folder in {}", base.string());
+  }
+  return TempFolder(name);
+}
+
+TempFolder::~TempFolder() {
+  if (!path_.empty()) std::ignore = remove_tree(path_);
+}
+
+}  // namespace gpu_runner

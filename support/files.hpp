@@ -1,0 +1,76 @@
+// Reading, writing, locking and removing files, with errors that name the path.
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "support/error.hpp"
+#include "support/fd.hpp"
+
+namespace gpu_runner {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kib = 1024;
+constexpr std::size_t mib = 1024 * kib;
+
+// The descriptor closes on exec.
+[[nodiscard]] Result<Fd> open_file(const fs::path& path, int flags, mode_t mode = 0600);
+
+[[nodiscard]] Result<std::string> read_file(const fs::path& path, std::size_t limit = 64 * mib);
+
+// Creates or overwrites in place.
+[[nodiscard]] Result<> write_file(const fs::path& path, std::string_view data, mode_t mode = 0644);
+
+// Writes aside, syncs and renames, so that a reader sees the old or the new content, whole.
+[[nodiscard]] Result<> replace_file(const fs::path& path, std::string_view data,
+                                    mode_t mode = 0600);
+
+// Makes the folder and its missing parents, each with exactly `mode`.
+[[nodiscard]] Result<> make_folders(const fs::path& path, mode_t mode = 0755);
+
+// Neither throws; both follow links.
+[[nodiscard]] bool path_exists(const fs::path& path);
+[[nodiscard]] bool is_folder(const fs::path& path);
+
+// The entries' names, sorted by bytes. Empty if the folder cannot be read.
+[[nodiscard]] std::vector<std::string> list_folder(const fs::path& path);
+
+// Compares the text of the paths after resolving "." and "..". A folder is within itself.
+[[nodiscard]] bool is_within(const fs::path& path, const fs::path& folder);
+
+// Removes a tree of any depth and with any modes. Follows no link. A missing path is no error.
+[[nodiscard]] Result<> remove_tree(const fs::path& path);
+
+// Like remove_tree(), but the folder itself stays. `path` starts at the descriptor `parent`.
+[[nodiscard]] Result<> empty_folder(int parent, const fs::path& path);
+
+// An exclusive flock(), held until every copy of the descriptor is closed.
+[[nodiscard]] Result<Fd> lock_file(const fs::path& path);
+
+// Gives nothing when someone else holds the lock.
+[[nodiscard]] Result<std::optional<Fd>> try_lock_file(const fs::path& path, mode_t mode = 0600);
+
+// A new folder of mode 0700 that is removed with its owner.
+class TempFolder {
+ public:
+  // Below `parent`, or the system's temporary folder.
+  [[nodiscard]] static Result<TempFolder> make(const fs::path& parent = {});
+  TempFolder(TempFolder&& other) noexcept : path_(std::exchange(other.path_, {})) {}
+  TempFolder& operator=(TempFolder&&) = delete;
+  ~TempFolder();
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
+
+ private:
+  explicit TempFolder(fs::path path) : path_(std::move(path)) {}
+
+  fs::path path_;
+};
+
+}  // namespace gpu_runner

@@ -1,0 +1,39 @@
+// Small string helpers. Letter case means ASCII case.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace gpu_runner {
+
+[[nodiscard]] std::string_view trim(std::string_view text);
+[[nodiscard]] std::string to_lower(std::string_view text);
+[[nodiscard]] std::string to_upper(std::string_view text);
+[[nodiscard]] bool equals_ignoring_case(std::string_view a, std::string_view b);
+[[nodiscard]] bool contains(std::string_view text, std::string_view part);
+
+// Keeps empty pieces, but an empty text has none.
+[[nodiscard]] std::vector<std::string> split(std::string_view text, char separator);
+[[nodiscard]] std::string join(const std::vector<std::string>& pieces, std::string_view separator);
+[[nodiscard]] std::string replace_all(std::string_view text, std::string_view from,
+                                      std::string_view to);
+
+// The whole text must be the number.
+[[nodiscard]] std::optional<std::int64_t> parse_integer(std::string_view text, int base = 10);
+
+// "; did you mean 'x'?" for the candidate that `word` is a typo of, or nothing.
+[[nodiscard]] std::string did_you_mean(std::string_view word,
+                                       const std::vector<std::string>& candidates);
+
+[[nodiscard]] bool is_valid_utf8(std::string_view text);
+
+// Replaces each byte that is not part of a valid sequence with U+FFFD.
+[[nodiscard]] std::string repair_utf8(std::string_view text);
+
+// The longest start of `text` within `limit` bytes that does not end inside a character.
+[[nodiscard]] std::string_view utf8_prefix(std::string_view text, std::size_t limit);
+
+}  // namespace gpu_runner

@@ -1,0 +1,14 @@
+find_package(GTest REQUIRED)
+
+# One test program for each layer, linked to that layer alone.
+foreach(layer support config protocol agent daemon)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "unit/${layer}/*.cpp")
+  if(NOT sources)
+    continue()
+  endif()
+  add_executable(${layer}_tests ${sources})
+  target_link_libraries(${layer}_tests PRIVATE ${layer} GTest::gmock_main)
+  # Optimising test bodies triples their compile time and gains nothing.
+  target_compile_options(${layer}_tests PRIVATE -O0 -U_FORTIFY_SOURCE)
+  add_test(NAME ${layer} COMMAND ${layer}_tests WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+endforeach()
