@@ -30,6 +30,7 @@ struct ActionReference {
   std::string server;
   // "owner/name".
   std::string repository;
+  // Without the leading "./" or "$/"; empty for the root.
   std::string path;
   std::string ref;
 };
@@ -116,5 +117,9 @@ struct Job {
 
 // "branch", or "pull-N" for code from a pull request, which must not write what a branch reads.
 [[nodiscard]] std::string trust_level(const Job& job);
+
+// Workflows for Gitea and Forgejo may call the `github` context by their names.
+inline constexpr std::string_view github_aliases[] = {"gitea", "forge", "forgejo"};
+void add_github_aliases(Object& contexts);
 
 }  // namespace gpu_runner
