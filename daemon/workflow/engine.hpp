@@ -1,0 +1,70 @@
+// Runs a workflow on a node as a forge would: needs, conditions, matrices and reusable workflows.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "daemon/node/node.hpp"
+#include "daemon/workflow/report.hpp"
+#include "daemon/workflow/request.hpp"
+
+namespace gpu_runner {
+
+struct Workflow;
+
+struct WorkflowText {
+  std::string text;
+  // What the location's ref stands for. May stay empty where the location had a commit.
+  std::string commit;
+};
+
+// Fetches the workflows that jobs call. It is asked once for each location.
+class WorkflowLoader {
+ public:
+  virtual ~WorkflowLoader() = default;
+
+  virtual Task<Result<WorkflowText>> load(WorkflowLocation location) = 0;
+};
+
+class RunObserver {
+ public:
+  virtual ~RunObserver() = default;
+
+  // Only `id`, `name` and `node_job` are known yet. The rest is in the job's journal.
+  virtual void job_submitted(const JobReport& report, std::shared_ptr<NodeJob> job) = 0;
+  // It has no journal: it was skipped, unrouted or cancelled, or could not be evaluated or loaded.
+  virtual void job_not_run(const JobReport& report) = 0;
+};
+
+// What a source has already settled with its forge.
+struct Placement {
+  // Used by the first job that is submitted if it lands on the pool of this name, and otherwise
+  // given back at that moment.
+  std::unique_ptr<Reservation> reservation;
+  std::string reserved_pool;
+  // As for Node::submit().
+  std::string runner_name;
+};
+
+// The node, the loader and the observer must outlive it, and it must outlive run().
+class WorkflowRun {
+ public:
+  WorkflowRun(Node& node, WorkflowLoader& loader, RunObserver& observer, Placement placement = {});
+  ~WorkflowRun();
+
+  // Ends when every job has. An error means that none was started: the request's inputs or jobs
+  // do not fit the workflow. For a workflow of one job without a matrix, or with one leg, the first
+  // JobReport has that job's result and outputs, also if it is a call.
+  Task<Result<RunReport>> run(Workflow workflow, RunRequest request);
+
+  // As a forge cancels a run: jobs whose `if` still holds, such as always(), go on or start.
+  void cancel();
+  // Stops every job and starts no other. Both may be called before run(), and again.
+  void stop(StopReason reason);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace gpu_runner

@@ -1,0 +1,38 @@
+// What became of a workflow's jobs.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "protocol/job/job.hpp"
+
+namespace gpu_runner {
+
+enum class JobResult { success, failure, cancelled, skipped, unrouted };
+
+[[nodiscard]] std::string_view to_string(JobResult result);
+
+// One job, one leg of its matrix, or one call of a reusable workflow. No text here holds a secret.
+struct JobReport {
+  // The key under `jobs:`; CALLER/INNER inside a called workflow.
+  std::string id;
+  std::string name;
+  JobResult result = JobResult::failure;
+  // It failed, and continue-on-error keeps that from failing the run.
+  bool tolerated = false;
+  // Why it did not run or was stopped; otherwise empty.
+  std::string reason;
+  Object outputs;
+  // NodeJob::id(), or empty if it never went to the node.
+  std::string node_job;
+};
+
+struct RunReport {
+  // Skipped if every job was. A job that is unrouted or out of time makes it a failure.
+  Outcome result = Outcome::failure;
+  // In file order, each call before its inner jobs.
+  std::vector<JobReport> jobs;
+};
+
+}  // namespace gpu_runner
