@@ -10,8 +10,6 @@
 
 namespace gpu_runner {
 
-struct Workflow;
-
 struct WorkflowText {
   std::string text;
   // What the location's ref stands for. May stay empty where the location had a commit.
@@ -19,11 +17,11 @@ struct WorkflowText {
 };
 
 // Fetches the workflows that jobs call. It is asked once for each location.
-class WorkflowLoader {
+class WorkflowFetcher {
  public:
-  virtual ~WorkflowLoader() = default;
+  virtual ~WorkflowFetcher() = default;
 
-  virtual Task<Result<WorkflowText>> load(WorkflowLocation location) = 0;
+  virtual Task<Result<WorkflowText>> fetch(WorkflowLocation location) = 0;
 };
 
 class RunObserver {
@@ -32,7 +30,7 @@ class RunObserver {
 
   // Only `id`, `name` and `node_job` are known yet. The rest is in the job's journal.
   virtual void job_submitted(const JobReport& report, std::shared_ptr<NodeJob> job) = 0;
-  // It has no journal: it was skipped, unrouted or cancelled, or could not be evaluated or loaded.
+  // It has no journal: it was skipped, unrouted or cancelled, or could not be evaluated.
   virtual void job_not_run(const JobReport& report) = 0;
 };
 
@@ -46,15 +44,17 @@ struct Placement {
   std::string runner_name;
 };
 
-// The node, the loader and the observer must outlive it, and it must outlive run().
+// The node, the fetcher and the observer must outlive it, and it must outlive run().
 class WorkflowRun {
  public:
-  WorkflowRun(Node& node, WorkflowLoader& loader, RunObserver& observer, Placement placement = {});
+  WorkflowRun(Node& node, WorkflowFetcher& fetcher, RunObserver& observer,
+              Placement placement = {});
   ~WorkflowRun();
 
   // Ends when every job has. An error means that none was started: the request's inputs or jobs
-  // do not fit the workflow. For a workflow of one job without a matrix, or with one leg, the first
-  // JobReport has that job's result and outputs, also if it is a call.
+  // do not fit the workflow, or a called workflow cannot be loaded. For a workflow of one job
+  // without a matrix, or with one leg, the first JobReport has that job's result and outputs, also
+  // if it is a call.
   Task<Result<RunReport>> run(Workflow workflow, RunRequest request);
 
   // As a forge cancels a run: jobs whose `if` still holds, such as always(), go on or start.

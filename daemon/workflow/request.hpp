@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "daemon/scheduler/pool.hpp"
-#include "protocol/job/job.hpp"
+#include "protocol/workflow/workflow.hpp"
 
 namespace gpu_runner {
 
@@ -35,7 +35,10 @@ struct RunRequest {
   Job base;
   // The workflow's own file. Local calls are resolved from it.
   WorkflowLocation location;
-  // As given, strings or not. They get the types and defaults that the workflow declares.
+  // That of the called files.
+  Dialect dialect = Dialect::github;
+  // As given, strings or not. They get the types and defaults that the workflow declares. Outside
+  // Dialect::github the forge has accepted them, so none is refused.
   Object inputs;
   Router route;
   // Only these jobs and those that they need; empty for all.
