@@ -34,6 +34,8 @@ class NodeJob {
   [[nodiscard]] virtual State state() const = 0;
   // Exists from the start. Once the job has ended it is whole and holds a JobEnded.
   [[nodiscard]] virtual fs::path journal() const = 0;
+  // The journal's last record; valid once the job has ended.
+  [[nodiscard]] virtual const JobEnded& ending() const = 0;
   // Empty while it waits; still there after its end.
   [[nodiscard]] virtual const std::vector<Gpu>& gpus() const = 0;
   // Notified when state() changes. A job has ended when all its processes are gone.

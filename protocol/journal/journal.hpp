@@ -117,6 +117,9 @@ class JournalReader {
   [[nodiscard]] std::uint64_t offset() const { return buffer_offset_ + used_; }
   void seek(std::uint64_t offset);
 
+  // The JobEnded of a finished journal, found without reading all of it. Moves the offset.
+  [[nodiscard]] std::optional<JobEnded> find_ending();
+
  private:
   explicit JournalReader(Fd file) : file_(std::move(file)) {}
   [[nodiscard]] std::optional<std::string_view> next_line();

@@ -1,0 +1,148 @@
+#include "daemon/loop/async.hpp"
+
+#include <fcntl.h>
+
+#include <boost/asio/co_spawn.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/redirect_error.hpp>
+#include <boost/asio/signal_set.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/use_awaitable.hpp>
+#include <list>
+#include <thread>
+
+#include "daemon/loop/log.hpp"
+
+namespace gpu_runner {
+namespace {
+
+namespace asio = boost::asio;
+using Timer = asio::steady_timer;
+
+Task<> expiry_or_cancel(Timer& timer) {
+  boost::system::error_code cancelled;
+  co_await timer.async_wait(asio::redirect_error(asio::use_awaitable, cancelled));
+}
+
+// A timer in a Notifier's list. It leaves the list also when its coroutine is destroyed unfinished.
+class Waiter {
+ public:
+  Waiter(const Executor& executor, std::shared_ptr<std::list<Timer>> timers)
+      : timers_(std::move(timers)), place_(timers_->emplace(timers_->end(), executor)) {}
+  Waiter(const Waiter&) = delete;
+  Waiter& operator=(const Waiter&) = delete;
+  ~Waiter() { timers_->erase(place_); }
+
+  Timer& timer() { return *place_; }
+
+ private:
+  std::shared_ptr<std::list<Timer>> timers_;
+  std::list<Timer>::iterator place_;
+};
+
+}  // namespace
+
+void run_loop(const std::function<Task<>(Executor)>& main) {
+  asio::io_context loop(1);
+  std::exception_ptr thrown;
+  asio::co_spawn(loop, main(loop.get_executor()), [&](const std::exception_ptr& error) {
+    thrown = error;
+    loop.stop();
+  });
+  loop.run();
+  if (thrown) std::rethrow_exception(thrown);
+}
+
+void spawn(const Executor& executor, std::string name, Task<> task) {
+  asio::co_spawn(executor, std::move(task), [name = std::move(name)](const auto& thrown) {
+    try {
+      if (thrown) std::rethrow_exception(thrown);
+    } catch (const std::exception& error) {
+      log_error("{} ended unexpectedly: {}", name, error.what());
+    }
+  });
+}
+
+Task<> sleep_for(std::chrono::milliseconds duration) {
+  Timer timer(co_await asio::this_coro::executor, duration);
+  co_await expiry_or_cancel(timer);
+}
+
+// A thread for each call: the work is rare, and one stuck call must not hold up the others.
+Task<> run_blocking(std::function<void()> work) {
+  const Executor executor = co_await asio::this_coro::executor;
+  Timer done(executor, Timer::time_point::max());
+  std::exception_ptr thrown;
+  std::jthread thread([&] {
+    try {
+      work();
+    } catch (...) {
+      thrown = std::current_exception();
+    }
+    asio::post(executor, [&done] { done.cancel(); });
+  });
+  co_await expiry_or_cancel(done);
+  thread.join();
+  if (thrown) std::rethrow_exception(thrown);
+}
+
+Task<> wait_readable(int fd) {
+  const Executor executor = co_await asio::this_coro::executor;
+  asio::posix::stream_descriptor copy(executor, ::fcntl(fd, F_DUPFD_CLOEXEC, 0));
+  // The kernel keeps watching a closed copy while the original is open, so release() must come
+  // before close().
+  const auto unwatch = [](asio::posix::stream_descriptor* watched) { ::close(watched->release()); };
+  const std::unique_ptr<asio::posix::stream_descriptor, decltype(unwatch)> guard(&copy, unwatch);
+  co_await copy.async_wait(asio::posix::stream_descriptor::wait_read, asio::use_awaitable);
+}
+
+struct Notifier::Waiters : std::list<Timer> {};
+
+Notifier::Notifier() : waiters_(std::make_shared<Waiters>()) {}
+
+Notifier::~Notifier() = default;
+
+void Notifier::notify() {
+  for (auto& timer : *waiters_) {
+    timer.cancel();
+  }
+}
+
+Task<> Notifier::wait() {
+  return wait_for(std::chrono::years(100));
+}
+
+Task<> Notifier::wait_for(std::chrono::milliseconds limit) {
+  const Executor executor = co_await asio::this_coro::executor;
+  Waiter waiter(executor, waiters_);
+  waiter.timer().expires_after(limit);
+  co_await expiry_or_cancel(waiter.timer());
+}
+
+struct StopSignals::Listener : std::enable_shared_from_this<Listener> {
+  Listener(const Executor& executor, std::function<void(int)> on_signal)
+      : signals(executor, SIGINT, SIGTERM, SIGHUP), handler(std::move(on_signal)) {}
+
+  void listen() {
+    signals.async_wait([weak = weak_from_this()](boost::system::error_code error, int number) {
+      const auto self = weak.lock();
+      if (error || !self) return;
+      self->handler(number);
+      self->listen();
+    });
+  }
+
+  asio::signal_set signals;
+  std::function<void(int)> handler;
+};
+
+StopSignals::StopSignals(const Executor& executor, std::function<void(int)> handler)
+    : listener_(std::make_shared<Listener>(executor, std::move(handler))) {
+  listener_->listen();
+}
+
+StopSignals::~StopSignals() = default;
+
+}  // namespace gpu_runner

@@ -1,0 +1,110 @@
+#include "protocol/journal/format.hpp"
+
+#include <array>
+#include <charconv>
+
+#include "protocol/value/json.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+constexpr std::array<std::string_view, 3> level_names{"error", "warning", "notice"};
+
+struct Encoder {
+  Object operator()(const LogLine& /*line*/) const { return {}; }
+  Object operator()(const StepPlanned& step) const {
+    return {{"type", "step_planned"}, {"name", step.name}, {"key", step.key}};
+  }
+  Object operator()(const StepStarted& step) const {
+    return {{"type", "step_started"}, {"name", step.name}, {"key", step.key}};
+  }
+  Object operator()(const StepEnded& step) const {
+    return {{"type", "step_ended"}, {"conclusion", to_string(step.conclusion)}};
+  }
+  Object operator()(const Annotation& note) const {
+    return {{"type", "annotation"},
+            {"level", level_names[static_cast<std::size_t>(note.level)]},
+            {"message", note.message},
+            {"title", note.title},
+            {"file", note.file},
+            {"line", note.line},
+            {"end_line", note.end_line},
+            {"column", note.column},
+            {"end_column", note.end_column}};
+  }
+  Object operator()(const StepSummary& summary) const {
+    return {{"type", "summary"}, {"markdown", summary.markdown}};
+  }
+  Object operator()(const JobEnded& end) const {
+    return {{"type", "job_ended"},
+            {"result", to_string(end.result)},
+            {"outputs", end.outputs},
+            {"environment_url", end.environment_url},
+            {"artifacts", end.artifacts}};
+  }
+};
+
+Outcome outcome_of(const Value& value) {
+  return parse_outcome(value.string()).value_or(Outcome::failure);
+}
+
+Annotation decode_annotation(const Value& event) {
+  const auto number = [&](std::string_view key) { return static_cast<int>(event[key].integer()); };
+  auto level = Annotation::Level::error;
+  if (event["level"].string() == "warning") level = Annotation::Level::warning;
+  if (event["level"].string() == "notice") level = Annotation::Level::notice;
+  return {.level = level,
+          .message = event["message"].string(),
+          .title = event["title"].string(),
+          .file = event["file"].string(),
+          .line = number("line"),
+          .end_line = number("end_line"),
+          .column = number("column"),
+          .end_column = number("end_column")};
+}
+
+std::optional<JournalEvent> decode_event(std::string_view text) {
+  const Value event = parse_json(text).value_or(Value());
+  const std::string& type = event["type"].string();
+  if (type == "step_planned") return StepPlanned{event["name"].string(), event["key"].string()};
+  if (type == "step_started") return StepStarted{event["name"].string(), event["key"].string()};
+  if (type == "step_ended") return StepEnded{outcome_of(event["conclusion"])};
+  if (type == "annotation") return decode_annotation(event);
+  if (type == "summary") return StepSummary{event["markdown"].string()};
+  if (type != "job_ended") return std::nullopt;
+  return JobEnded{outcome_of(event["result"]), event["outputs"].object(),
+                  event["environment_url"].string(), event["artifacts"].array()};
+}
+
+// Takes a number and the space after it off the front of `text`.
+template <typename Number>
+bool take_number(std::string_view& text, Number& number) {
+  const auto [stop, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || stop == text.end() || *stop != ' ' || number < 0) return false;
+  text = {stop + 1, text.end()};
+  return true;
+}
+
+}  // namespace
+
+std::string encode_event(const JournalEvent& event) {
+  return to_json(std::visit(Encoder{}, event));
+}
+
+std::optional<JournalRecord> decode_record(std::string_view line) {
+  std::int64_t microseconds = 0;
+  int step = 0;
+  if (!take_number(line, microseconds) || !take_number(line, step)) return std::nullopt;
+  const Timestamp time{std::chrono::microseconds(microseconds)};
+  if (line.starts_with("L ")) {
+    const auto text = line.substr(2);
+    if (text.size() > longest_log_line || !is_valid_utf8(text)) return std::nullopt;
+    return JournalRecord{time, step, LogLine{text}};
+  }
+  auto event = line.starts_with("E ") ? decode_event(line.substr(2)) : std::nullopt;
+  if (!event) return std::nullopt;
+  return JournalRecord{time, step, std::move(*event)};
+}
+
+}  // namespace gpu_runner

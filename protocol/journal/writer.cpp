@@ -1,0 +1,81 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "protocol/journal/format.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+constexpr std::size_t flush_size = 256 * kib;
+
+void append_number(std::string& text, std::int64_t number) {
+  std::array<char, 24> digits;
+  text.append(digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr);
+  text += ' ';
+}
+
+void append_record(std::string& text, Timestamp time, int step, std::string_view tag,
+                   std::string_view content) {
+  append_number(text, time.time_since_epoch().count());
+  append_number(text, step);
+  text.append(tag).append(content) += '\n';
+}
+
+}  // namespace
+
+Result<JournalWriter> JournalWriter::create(const fs::path& path) {
+  TRY_ASSIGN(Fd file, open_file(path, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND));
+  JournalWriter writer(std::move(file));
+  writer.buffer_ = fmt::format("{}{}\n", journal_magic, journal_version);
+  TRY(writer.flush());
+  return writer;
+}
+
+Result<JournalWriter> JournalWriter::append_to(const fs::path& path) {
+  TRY_ASSIGN(Fd file, open_file(path, O_RDWR | O_APPEND));
+  char last = '\n';
+  const bool cut_short =
+      ::pread(file.get(), &last, 1, ::lseek(file.get(), -1, SEEK_END)) == 1 && last != '\n';
+  JournalWriter writer(std::move(file));
+  if (cut_short) writer.buffer_ = "\n";
+  return writer;
+}
+
+void JournalWriter::write(int step, const JournalEvent& event, Timestamp time) {
+  const auto* line = std::get_if<LogLine>(&event);
+  if (line == nullptr) {
+    append_record(buffer_, time, step, "E ", encode_event(event));
+  } else if (is_valid_utf8(line->text)) {
+    write_line(step, line->text, time);
+  } else {
+    write_line(step, repair_utf8(line->text), time);
+  }
+  if (buffer_.size() >= flush_size) flush();
+}
+
+void JournalWriter::write_line(int step, std::string_view text, Timestamp time) {
+  do {
+    const auto window = utf8_prefix(text, longest_log_line);
+    const auto piece = window.substr(0, std::min(window.find('\n'), window.find('\r')));
+    append_record(buffer_, time, step, "L ", piece);
+    text.remove_prefix(piece.size());
+    if (text.starts_with('\r')) text.remove_prefix(1);
+    if (text.starts_with('\n')) text.remove_prefix(1);
+  } while (!text.empty());
+}
+
+Result<> JournalWriter::flush() {
+  if (state_) {
+    const auto written = write_all(file_.get(), buffer_);
+    if (!written) state_ = fail("cannot write the job's journal: {}", written.error().message);
+  }
+  buffer_.clear();
+  return state_;
+}
+
+}  // namespace gpu_runner
