@@ -116,6 +116,7 @@ struct Job {
 };
 
 // "branch", or "pull-N" for code from a pull request, which must not write what a branch reads.
+// Where N is unknown it is "pull-run-ID", for that run alone. It is always a safe folder name.
 [[nodiscard]] std::string trust_level(const Job& job);
 
 // Workflows for Gitea and Forgejo may call the `github` context by their names.

@@ -1,0 +1,137 @@
+#include "protocol/job/job.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using Kind = ActionReference::Kind;
+
+constexpr std::array<std::string_view, 4> outcome_names = {"success", "failure", "cancelled",
+                                                           "skipped"};
+
+std::vector<std::string> path_segments(std::string_view path) {
+  auto segments = split(replace_all(path, "\\", "/"), '/');
+  std::erase(segments, "");
+  return segments;
+}
+
+bool leaves_folder(const std::vector<std::string>& segments) {
+  return std::ranges::find(segments, "..") != segments.end();
+}
+
+Result<ActionReference> parse_self_reference(std::string_view uses) {
+  const auto segments = path_segments(uses.substr(2));
+  if (segments.empty() || contains(uses, "@") || leaves_folder(segments)) {
+    return bad_input(
+        "Expected format $/{{path}}, inside the repository and without @ref. Actual '{}'", uses);
+  }
+  return ActionReference{.kind = Kind::self, .path = join(segments, "/")};
+}
+
+// "https://host" at the start of `uses`, or nothing.
+std::string_view server_of(std::string_view uses) {
+  for (const std::string_view scheme : {"https://", "http://"}) {
+    if (uses.starts_with(scheme)) return uses.substr(0, uses.find('/', scheme.size()));
+  }
+  return {};
+}
+
+Result<ActionReference> parse_remote_reference(std::string_view uses) {
+  const auto server = server_of(uses);
+  const auto parts = split(uses.substr(server.size()), '@');
+  const auto segments = path_segments(parts.empty() ? "" : parts.front());
+  if (parts.size() != 2 || parts.back().empty() || segments.size() < 2 || server.ends_with('/') ||
+      segments[0] == "." || segments[1] == "." || leaves_folder(segments)) {
+    return bad_input("Expected format {{org}}/{{repo}}[/path]@ref. Actual '{}'", uses);
+  }
+  std::string repository = segments[0] + "/" + segments[1];
+  if (!server.empty() && segments[1].size() > 4 && repository.ends_with(".git")) {
+    repository.resize(repository.size() - 4);
+  }
+  return ActionReference{.server = std::string(server),
+                         .repository = std::move(repository),
+                         .path = join({segments.begin() + 2, segments.end()}, "/"),
+                         .ref = parts.back()};
+}
+
+// N of "refs/pull/N/...", or 0.
+std::int64_t pull_number_of_ref(std::string_view ref) {
+  const auto parts = split(ref, '/');
+  return parts.size() > 2 && parts[1] == "pull" ? parse_integer(parts[2]).value_or(0) : 0;
+}
+
+// Where the number is unknown, as for a fork's workflow_run, the run gets a level of its own:
+// otherwise one pull request could write what another reads.
+std::string pull_level(std::initializer_list<std::int64_t> numbers, const Value& github) {
+  for (const auto number : numbers) {
+    if (number > 0) return fmt::format("pull-{}", number);
+  }
+  return fmt::format("pull-run-{}", std::max<std::int64_t>(github["run_id"].integer(), 0));
+}
+
+}  // namespace
+
+std::string_view to_string(Outcome outcome) {
+  return outcome_names.at(static_cast<std::size_t>(outcome));
+}
+
+std::optional<Outcome> parse_outcome(std::string_view text) {
+  const auto* found = std::ranges::find(outcome_names, text);
+  if (found == outcome_names.end()) return std::nullopt;
+  return static_cast<Outcome>(found - outcome_names.begin());
+}
+
+Result<ActionReference> parse_action_reference(std::string_view uses) {
+  constexpr std::string_view docker = "docker://";
+  if (uses.starts_with(docker) && uses.size() > docker.size()) {
+    return ActionReference{.kind = Kind::docker, .path = std::string(uses.substr(docker.size()))};
+  }
+  if (uses.starts_with("./") || uses.starts_with(".\\")) {
+    return ActionReference{.kind = Kind::local, .path = join(path_segments(uses.substr(2)), "/")};
+  }
+  if (uses.starts_with("$/")) return parse_self_reference(uses);
+  return parse_remote_reference(uses);
+}
+
+std::string to_string(const ActionReference& action) {
+  if (action.kind == Kind::docker) return "docker://" + action.path;
+  if (action.kind == Kind::local) return "./" + action.path;
+  if (action.kind == Kind::self) return "$/" + action.path;
+  return fmt::format("{}{}{}{}{}@{}", action.server, action.server.empty() ? "" : "/",
+                     action.repository, action.path.empty() ? "" : "/", action.path, action.ref);
+}
+
+std::string trust_level(const Job& job) {
+  const Value& github = job.contexts["github"];
+  const Value& event = github["event"];
+  const std::string& event_name = github["event_name"].string();
+  const std::string& ref = github["ref"].string();
+  if (event_name.starts_with("pull_request") || ref.starts_with("refs/pull/")) {
+    return pull_level({event["pull_request"]["number"].integer(), event["number"].integer(),
+                       pull_number_of_ref(ref)},
+                      github);
+  }
+  // A comment on a pull request is the usual way to ask for a build of its code.
+  if (event["issue"]["pull_request"].is_object()) {
+    return pull_level({event["issue"]["number"].integer()}, github);
+  }
+  const Value& cause = event["workflow_run"];
+  if (event_name == "workflow_run" && cause["event"].string().starts_with("pull_request")) {
+    const Array& pulls = cause["pull_requests"].array();
+    return pull_level({pulls.size() == 1 ? pulls.front()["number"].integer() : 0}, github);
+  }
+  return "branch";
+}
+
+void add_github_aliases(Object& contexts) {
+  const Value github = contexts["github"];
+  for (const auto alias : github_aliases) {
+    contexts.set(std::string(alias), github);
+  }
+}
+
+}  // namespace gpu_runner
