@@ -1,0 +1,54 @@
+// Hides registered secrets in text.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "support/error.hpp"
+
+namespace gpu_runner {
+
+// For one thread at a time, also where it is const.
+class SecretMasker {
+ public:
+  SecretMasker();
+  SecretMasker(SecretMasker&& other) noexcept;
+  SecretMasker& operator=(SecretMasker&& other) noexcept;
+  ~SecretMasker();
+
+  // Also covers each trimmed line of `secret`, and the encoded forms of all of these. A blank
+  // secret is ignored.
+  void add(std::string_view secret);
+
+  // Hides what the regular expression matches, and its own text. The text is hidden even if the
+  // expression is refused, and the error does not quote it.
+  Result<> add_pattern(std::string_view pattern);
+
+  // Hits that overlap or touch become a single "***".
+  [[nodiscard]] std::string mask(std::string_view text) const;
+
+  // Gives `text` itself, without allocating, if it is clean; else a view of `storage`.
+  [[nodiscard]] std::string_view mask(std::string_view text, std::string& storage) const;
+
+  [[nodiscard]] bool finds_secret(std::string_view text) const;
+
+  // `rest_start` is before `piece_end` only where hits overlap; the bytes between are hidden in
+  // both parts.
+  struct Cut {
+    std::size_t piece_end = 0;
+    std::size_t rest_start = 0;
+  };
+
+  // Where to divide the start of an unfinished line so that masking the parts hides all that
+  // masking the whole would. Nothing until `text` is a few times as long as the longest secret.
+  [[nodiscard]] std::optional<Cut> safe_cut(std::string_view text) const;
+
+ private:
+  class Finder;
+
+  std::unique_ptr<Finder> finder_;
+};
+
+}  // namespace gpu_runner
