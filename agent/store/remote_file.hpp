@@ -1,0 +1,31 @@
+// Reads one file of a remote repository, such as a reusable workflow, and stores nothing.
+#pragma once
+
+#include <string>
+
+#include "support/error.hpp"
+
+namespace gpu_runner {
+
+struct RemoteFileRequest {
+  // SERVER/OWNER/NAME, over http or https.
+  std::string url;
+  // A tag, a branch, a full ref name or a whole commit id.
+  std::string ref;
+  // From the root of the repository.
+  std::string path;
+  // Empty for a public repository.
+  std::string token;
+  std::string ca_pem;
+};
+
+struct RemoteFile {
+  std::string text;
+  // What `ref` stood for.
+  std::string commit;
+};
+
+// Blocks. May be called on several threads at once.
+[[nodiscard]] Result<RemoteFile> read_remote_file(const RemoteFileRequest& request);
+
+}  // namespace gpu_runner
