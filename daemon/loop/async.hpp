@@ -1,23 +1,14 @@
 // The few tools that coroutines on the daemon's one event loop share.
 #pragma once
 
-// Boost 1.81's awaitable.hpp uses std::exchange without including it.
-// clang-format off
-#include <utility>
-// clang-format on
-
-#include <boost/asio/any_io_executor.hpp>
-#include <boost/asio/awaitable.hpp>
 #include <chrono>
 #include <functional>
 #include <memory>
 #include <string>
 
-namespace gpu_runner {
+#include "protocol/async/task.hpp"
 
-template <typename T = void>
-using Task = boost::asio::awaitable<T>;
-using Executor = boost::asio::any_io_executor;
+namespace gpu_runner {
 
 // Runs `main` on a new event loop, and returns when it has ended. Its exception is passed on.
 void run_loop(const std::function<Task<>(Executor)>& main);

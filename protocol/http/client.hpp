@@ -1,0 +1,28 @@
+// An HTTP/1.1 client for coroutines, with TLS, proxies and keep-alive.
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "protocol/async/task.hpp"
+#include "protocol/http/message.hpp"
+#include "support/process.hpp"
+
+namespace gpu_runner {
+
+// For one event loop, which it must not outlive. Copies share their idle connections.
+class HttpClient {
+ public:
+  // Trusts `ca_pem` beside the system's certificates, and takes proxies from `environment`.
+  [[nodiscard]] static Result<HttpClient> make(std::string_view ca_pem,
+                                               Environment environment = current_environment());
+
+  // Any number of calls may run at once. Every status is a response, not an error.
+  [[nodiscard]] Task<HttpResult<>> send(HttpRequest request) const;
+
+ private:
+  class Session;
+  std::shared_ptr<Session> session_;
+};
+
+}  // namespace gpu_runner
