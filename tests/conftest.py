@@ -1,0 +1,89 @@
+"""The fixtures that integration and system tests share. Their parts are in fixtures/."""
+
+import os
+import pathlib
+import shutil
+import tempfile
+
+import pytest
+
+from fixtures.gitea import Gitea, find_gitea
+from fixtures.rendezvous import Rendezvous
+from fixtures.runner import Runner
+from fixtures.support import DATA, in_sandbox, missing
+
+
+@pytest.fixture
+def scratch():
+    """An empty folder that other users can enter, with a path short enough for sockets."""
+    folder = pathlib.Path(tempfile.mkdtemp(prefix="gr-test-")).resolve()
+    folder.chmod(0o755)
+    yield folder
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def make_runner(scratch):
+    """Makes further nodes, each with its own state folder and settings."""
+    made = []
+
+    def make():
+        made.append(Runner(scratch / f"node{len(made)}"))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.close()
+
+
+@pytest.fixture
+def runner(make_runner):
+    return make_runner()
+
+
+@pytest.fixture
+def rendezvous():
+    with Rendezvous() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def gitea_binary():
+    found = find_gitea()
+    if not found:
+        missing("Gitea is not installed: run ./dev test, or set GPU_RUNNER_TEST_GITEA")
+    return found
+
+
+@pytest.fixture(scope="session")
+def shared_gitea(gitea_binary):
+    with Gitea(gitea_binary) as server:
+        yield server
+
+
+@pytest.fixture
+def gitea(shared_gitea):
+    """This worker's Gitea, running, with no job left over from an earlier test."""
+    yield shared_gitea
+    shared_gitea.tidy()
+
+
+@pytest.fixture
+def second_gitea(gitea_binary):
+    with Gitea(gitea_binary) as server:
+        yield server
+
+
+@pytest.fixture
+def root():
+    """For tests of isolation, which need root and must not touch the machine's own cgroups."""
+    if os.geteuid() != 0 or not in_sandbox():
+        missing("needs root inside the test sandbox: run sudo ./dev test, or tests/sandbox.sh")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of outside test data."""
+    if not DATA.is_dir():
+        pytest.skip(f"no outside test data in {DATA}; set GPU_RUNNER_TEST_DATA")
+    return DATA
