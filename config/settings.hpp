@@ -25,6 +25,8 @@ struct NodeSettings {
   int cpu_jobs = 0;
   // How many ended jobs keep their log.
   int kept_jobs = 1000;
+  // How long the GPU driver may take to answer.
+  std::chrono::milliseconds driver_timeout{std::chrono::seconds(30)};
 };
 
 struct JobSettings {

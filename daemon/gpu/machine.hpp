@@ -19,6 +19,8 @@ struct Gpu {
   std::string name;
   // Such as "0000:4e:00.0". Partitions of one GPU share it.
   std::string pci;
+  // Its number among the partitions of that GPU, or -1 for a whole GPU.
+  int partition = -1;
   // The system's number, or -1.
   int numa = -1;
   // 0 if unknown.

@@ -1,0 +1,21 @@
+// What a job needs to reach the GPUs of its lease: variables and groups.
+#pragma once
+
+#include <sys/types.h>
+
+#include <vector>
+
+#include "daemon/gpu/machine.hpp"
+#include "support/process.hpp"
+
+namespace gpu_runner {
+
+// GPU_RUNNER_GPU_COUNT, GPU_RUNNER_GPUS and the vendors' variables, for a job from which the
+// machine's other device nodes are not hidden. With no GPUs, the runtimes show none.
+[[nodiscard]] Environment lease_environment(const Machine& machine, const std::vector<Gpu>& leased);
+
+// The groups, such as render or video, that a job must be in to open the device nodes. Never
+// root's group.
+[[nodiscard]] std::vector<gid_t> lease_groups(const std::vector<Gpu>& leased);
+
+}  // namespace gpu_runner
