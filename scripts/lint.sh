@@ -1,0 +1,43 @@
+# Part of ./dev: runs the linter that fits each file.
+# shellcheck shell=bash
+
+project_files() {
+  find . \( -name .git -o -name node_modules -o -path ./build -o -path './build-*' \) -prune \
+    -o -type f -printf '%P\n' | sort
+}
+
+check_javascript() {
+  local file status=0
+  have node || provide_packages nodejs
+  for file in "$@"; do
+    node --check "$file" || status=1
+  done
+  return "$status"
+}
+
+# Usage: lint_files JOBS FILE...
+# Every linter runs, whatever the ones before it found.
+lint_files() {
+  local parallel=$1 file cpp=() shell=() python=() javascript=() failed=()
+  for file in "${@:2}"; do
+    case $file in
+      *.cpp | *.hpp) cpp+=("$file") ;;
+      *.sh | dev | .ci/run) shell+=("$file") ;;
+      *.py) python+=("$file") ;;
+      *.js | *.cjs | *.mjs) javascript+=("$file") ;;
+    esac
+  done
+  ((${#shell[@]} == 0)) || shellcheck --external-sources "${shell[@]}" || failed+=(shellcheck)
+  ((${#python[@]} == 0)) || /usr/bin/python3 -m flake8 "${python[@]}" || failed+=(flake8)
+  ((${#javascript[@]} == 0)) || check_javascript "${javascript[@]}" || failed+=("node --check")
+  if ((${#cpp[@]} > 0)); then
+    clang-format-19 --dry-run --Werror "${cpp[@]}" || failed+=("clang-format-19 (-i mends it)")
+    /usr/bin/python3 scripts/tidy.py --jobs "$parallel" --cache "${cache_folder:?}/tidy" \
+      "${cpp[@]}" || failed+=(clang-tidy)
+  fi
+  if ((${#failed[@]} > 0)); then
+    say "lint failed: ${failed[*]}"
+    return 1
+  fi
+  say "lint passed"
+}

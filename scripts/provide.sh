@@ -1,0 +1,123 @@
+# Part of ./dev: installs what a command needs. No registry is asked while nothing is missing.
+# shellcheck shell=bash
+
+# The demo's jobs compile with g++ and make.
+readonly build_packages=(
+  ca-certificates ccache clang-19 cmake g++ git lld-19 make ninja-build pkg-config
+  libarchive-dev libboost1.81-dev libboost-url1.81-dev libcli11-dev libexpected-dev libfmt-dev
+  libgit2-dev libgmock-dev libgtest-dev libhwloc-dev libpcre2-dev libspdlog-dev libssl-dev
+  libsystemd-dev libtomlplusplus-dev libyaml-dev nlohmann-json3-dev
+)
+readonly test_packages=(
+  iproute2 libclang-rt-19-dev openssl procps python-is-python3 python3-cryptography python3-pytest
+  python3-pytest-xdist sudo tinyproxy-bin
+)
+# shellcheck disable=SC2034 # ./dev reads it.
+readonly lint_packages=(clang-format-19 clang-tidy-19 clang-tools-19 flake8 shellcheck)
+
+# Outside the checkout, so that a fresh clone finds it filled.
+readonly cache_folder=${XDG_CACHE_HOME:-$HOME/.cache}/gpu-runner-dev
+
+say() {
+  echo "dev: $*" >&2
+}
+
+die() {
+  say "$@"
+  exit 2
+}
+
+have() {
+  command -v "$1" >/dev/null
+}
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  else
+    have sudo || die "sudo is missing; run this as root: $*"
+    sudo "$@"
+  fi
+}
+
+provide_packages() {
+  if ! have dpkg-query; then
+    say "this is not Debian; these packages or their equivalents are needed: $*"
+    return
+  fi
+  local installed package missing=()
+  installed=$(dpkg-query -W -f '${Package} ${db:Status-Status}\n' "$@" 2>/dev/null || true)
+  for package in "$@"; do
+    grep -qxF "$package installed" <<<"$installed" || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  say "installing ${missing[*]}"
+  as_root apt-get update -qq >&2 || say "some package lists could not be updated"
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2 ||
+    die "cannot install ${missing[*]}"
+}
+
+# A Node.js from elsewhere is left alone: Debian's packages would conflict with it.
+provide_test_packages() {
+  local packages=("${build_packages[@]}" "${test_packages[@]}")
+  have node || packages+=(nodejs)
+  have npm || packages+=(npm)
+  provide_packages "${packages[@]}"
+}
+
+# Usage: from_conda_forge FOLDER ARGUMENT...
+from_conda_forge() {
+  local folder=$1 tool
+  shift
+  for tool in micromamba mamba conda; do
+    have "$tool" || continue
+    say "installing ${*: -1} from conda-forge"
+    rm -rf "$folder"
+    mkdir -p "$cache_folder"
+    "$tool" create -y -q -p "$folder" --override-channels -c conda-forge "$@" >&2 && return
+    rm -rf "$folder"
+  done
+  return 1
+}
+
+provide_gitea() {
+  [[ -z ${GPU_RUNNER_TEST_GITEA:-} ]] || return 0
+  local gitea=$cache_folder/gitea/bin/gitea
+  if have gitea; then
+    gitea=$(command -v gitea)
+  elif [[ ! -x $gitea ]] && ! from_conda_forge "$cache_folder/gitea" gitea=1.25.5; then
+    say "the tests with Gitea will skip: put gitea on the PATH, or micromamba, mamba or conda"
+    return
+  fi
+  export GPU_RUNNER_TEST_GITEA=$gitea
+}
+
+# One test compares our NVML declarations with NVIDIA's.
+provide_nvml_header() {
+  [[ -z ${GPU_RUNNER_TEST_NVML_HEADER:-} ]] || return 0
+  local header=/usr/local/cuda/include/nvml.h
+  if [[ ! -f $header ]]; then
+    local pattern="$cache_folder/nvml/targets/*/include/nvml.h"
+    compgen -G "$pattern" >/dev/null ||
+      from_conda_forge "$cache_folder/nvml" --no-deps cuda-nvml-dev || return 0
+    header=$(compgen -G "$pattern") || return 0
+  fi
+  export GPU_RUNNER_TEST_NVML_HEADER=$header
+}
+
+provide_node_modules() {
+  local manifests=tests/fixtures/node
+  [[ -f $manifests/package.json ]] || return 0
+  local folder
+  folder=$cache_folder/node/$(cat "$manifests"/package*.json | sha256sum | cut -c1-16)
+  if [[ ! -f $folder/installed ]]; then
+    say "installing the npm packages of $manifests"
+    mkdir -p "$folder"
+    cp "$manifests"/package*.json "$folder"
+    (cd "$folder" && npm ci --ignore-scripts --no-audit --no-fund >&2) ||
+      die "cannot install the npm packages of $manifests"
+    touch "$folder/installed"
+  fi
+  export GPU_RUNNER_TEST_NODE_MODULES=$folder/node_modules
+}
