@@ -1,0 +1,98 @@
+#include "protocol/gitea/client.hpp"
+
+#include "protocol/value/json.hpp"
+#include "support/text.hpp"
+#include "support/version.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using Kind = GiteaError::Kind;
+
+tl::unexpected<GiteaError> strange_reply() {
+  return tl::unexpected(GiteaError{.kind = Kind::not_gitea,
+                                   .message = "the reply is not that of a runner service",
+                                   .reply_lost = true});
+}
+
+}  // namespace
+
+HttpRequest GiteaClient::request_for(std::string_view method, const Value& body) const {
+  HttpRequest request{.method = "POST",
+                      .url = fmt::format("{}/api/actions/runner.v1.RunnerService/{}", url_, method),
+                      .headers = {{"Content-Type", "application/json"}},
+                      .body = to_json(body),
+                      .timeout = std::chrono::seconds(20),
+                      .repeatable = true};
+  if (!credentials_.uuid.empty()) {
+    request.headers.emplace_back("x-runner-uuid", credentials_.uuid);
+    request.headers.emplace_back("x-runner-token", credentials_.token);
+  }
+  return request;
+}
+
+Task<GiteaResult<Value>> GiteaClient::call(HttpRequest request, std::string secret) const {
+  const auto response = co_await http_.send(std::move(request));
+  if (!response) {
+    co_return tl::unexpected(
+        GiteaError{.message = response.error().message, .reply_lost = response.error().maybe_sent});
+  }
+  if (!response->ok()) {
+    GiteaError error = classify_gitea_error(*response);
+    // A shorter one is a typo, and hiding it would garble the server's words.
+    if (secret.size() >= 16) error.message = replace_all(error.message, secret, "***");
+    co_return tl::unexpected(std::move(error));
+  }
+  Value reply = parse_json(response->body).value_or(Value());
+  if (!reply.is_object()) co_return strange_reply();
+  co_return reply;
+}
+
+Task<GiteaResult<GiteaCredentials>> GiteaClient::register_runner(
+    std::string name, std::string token, std::vector<std::string> labels) const {
+  const Object body{{"name", name}, {"token", token}, {"version", version()}, {"labels", labels}};
+  HttpRequest request = request_for("Register", body);
+  request.repeatable = false;
+  CO_TRY_ASSIGN(const Value reply, co_await call(std::move(request), token));
+  GiteaCredentials given{reply["runner"]["uuid"].string(), reply["runner"]["token"].string()};
+  if (given.uuid.empty() || given.token.empty()) co_return strange_reply();
+  co_return given;
+}
+
+Task<GiteaResult<void>> GiteaClient::declare(std::vector<std::string> labels) const {
+  HttpRequest request = request_for("Declare", Object{{"version", version()}, {"labels", labels}});
+  CO_TRY_ASSIGN(const Value reply, co_await call(std::move(request), credentials_.token));
+  if (!reply["runner"].is_object()) co_return strange_reply();
+  co_return GiteaResult<void>();
+}
+
+Task<GiteaResult<FetchReply>> GiteaClient::fetch_task(std::int64_t tasks_version,
+                                                      std::string request_key) const {
+  HttpRequest request =
+      request_for("FetchTask", Object{{"tasksVersion", std::to_string(tasks_version)}});
+  request.headers.emplace_back("x-runner-request-key", request_key);
+  // Gitea never hands a task out again, so giving up on this reply may lose a job.
+  request.timeout = std::chrono::minutes(1);
+  request.body_limit = 64 * mib;
+  CO_TRY_ASSIGN(const Value reply, co_await call(std::move(request), credentials_.token));
+  FetchReply fetched{reply["tasksVersion"].integer(), reply["task"]};
+  if (!fetched.task.is_null() && fetched.task["id"].integer() <= 0) co_return strange_reply();
+  co_return fetched;
+}
+
+Task<GiteaResult<std::optional<Outcome>>> GiteaClient::update_task(const TaskState& state) const {
+  HttpRequest request = request_for("UpdateTask", update_task_request(state));
+  CO_TRY_ASSIGN(const Value reply, co_await call(std::move(request), credentials_.token));
+  if (reply["state"]["id"].integer() != state.id) co_return strange_reply();
+  co_return parse_gitea_result(reply["state"]["result"]);
+}
+
+Task<GiteaResult<std::int64_t>> GiteaClient::update_log(std::int64_t task,
+                                                        const LogBatch& batch) const {
+  HttpRequest request = request_for("UpdateLog", update_log_request(task, batch));
+  CO_TRY_ASSIGN(const Value reply, co_await call(std::move(request), credentials_.token));
+  if (reply["ackIndex"].integer() < 0) co_return strange_reply();
+  co_return reply["ackIndex"].integer();
+}
+
+}  // namespace gpu_runner

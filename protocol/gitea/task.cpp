@@ -1,0 +1,106 @@
+#include "protocol/gitea/task.hpp"
+
+#include "protocol/gitea/report.hpp"
+#include "support/crypto.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+std::string without_last_slash(std::string url) {
+  while (url.ends_with('/')) {
+    url.pop_back();
+  }
+  return url;
+}
+
+// Forgejo renames the keys that it has inherited.
+const std::string& forge_key(const Value& context, const std::string& name) {
+  const std::string& renamed = context["forgejo_" + name].string();
+  return renamed.empty() ? context["gitea_" + name].string() : renamed;
+}
+
+std::string id_text(const Value& id) {
+  return id.integer() > 0 ? std::to_string(id.integer()) : std::string();
+}
+
+Object github_context(const Value& sent, const std::string& server) {
+  Object github;
+  for (const auto& [key, value] : sent.object()) {
+    // It is for actions alone, which get it as a variable.
+    if (!key.ends_with("_runtime_token")) github.set(key, value);
+  }
+  const auto fill = [&](const std::string& key, const std::string& value) {
+    if (github[key].string().empty() && !value.empty()) github.set(key, value);
+  };
+  const Value& event = sent["event"];
+  github.set("server_url", without_last_slash(sent["server_url"].string()));
+  fill("server_url", server);
+  fill("api_url", github["server_url"].string() + "/api/v1");
+  fill("triggering_actor", sent["actor"].string());
+  fill("workflow_sha", sent["sha"].string());
+  fill("repository_id", id_text(event["repository"]["id"]));
+  fill("repository_owner_id", id_text(event["repository"]["owner"]["id"]));
+  if (event["sender"]["login"].string() == sent["actor"].string()) {
+    fill("actor_id", id_text(event["sender"]["id"]));
+  }
+  return github;
+}
+
+Object needs_context(const Value& sent) {
+  Object needs;
+  for (const auto& [job, need] : sent.object()) {
+    const Outcome result = parse_gitea_result(need["result"]).value_or(Outcome::failure);
+    needs.set(job, Object{{"result", to_string(result)}, {"outputs", need["outputs"].object()}});
+  }
+  return needs;
+}
+
+void add_runtime(Job& job, const Value& context, const std::string& server) {
+  const std::string& own_token = forge_key(context, "runtime_token");
+  // Older servers take the task's token instead.
+  const std::string& token = own_token.empty() ? context["token"].string() : own_token;
+  if (token.empty()) return;
+  job.masks.push_back(token);
+  job.action_variables = Object{{"ACTIONS_RUNTIME_URL", server + "/api/actions_pipeline/"},
+                                {"ACTIONS_RESULTS_URL", server},
+                                {"ACTIONS_RUNTIME_TOKEN", token}};
+  const std::string& id_token = context["forgejo_actions_id_token_request_token"].string();
+  if (id_token.empty()) return;
+  job.masks.push_back(id_token);
+  job.step_variables =
+      Object{{"ACTIONS_ID_TOKEN_REQUEST_URL", context["forgejo_actions_id_token_request_url"]},
+             {"ACTIONS_ID_TOKEN_REQUEST_TOKEN", id_token}};
+}
+
+std::string actions_url(const Value& context) {
+  const std::string url = without_last_slash(forge_key(context, "default_actions_url"));
+  if (url.empty()) return "https://github.com";
+  return contains(url, "://") ? url : "https://" + url;
+}
+
+}  // namespace
+
+Result<GiteaTask> read_gitea_task(const Value& task, const std::string& server) {
+  auto workflow = from_base64(task["workflowPayload"].string());
+  if (!workflow || workflow->empty()) return fail("the forge sent no readable workflow");
+  const Value& context = task["context"];
+  const std::string& repository = context["repository"].string();
+  if (repository.empty()) return fail("the forge did not name the job's repository");
+
+  GiteaTask read{.workflow = std::move(*workflow)};
+  // Named after the registration, so that one forge cannot claim what is stored for another.
+  read.base.origin = {.repository_url = server + "/" + repository,
+                      .actions_url = actions_url(context)};
+  read.base.contexts = Object{{"github", github_context(context, server)},
+                              {"needs", needs_context(task["needs"])},
+                              {"vars", task["vars"].object()},
+                              {"secrets", task["secrets"].object()}};
+  add_runtime(read.base, context, server);
+  if (context["event_name"].string() == "workflow_dispatch") {
+    read.inputs = context["event"]["inputs"].object();
+  }
+  return read;
+}
+
+}  // namespace gpu_runner
