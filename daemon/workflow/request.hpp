@@ -28,6 +28,9 @@ struct WorkflowLocation {
 // The pool for a job's labels, or why there is none.
 using Router = std::function<Result<const Pool*>(const std::vector<std::string>& labels)>;
 
+// A forge has accepted the inputs, so none is refused. A person's are checked.
+enum class Trigger { forge, person };
+
 struct RunRequest {
   // What every job starts from: origin, masks, flags, variables, and the contexts github, vars and
   // secrets. A forge that hands out one job at a time also gives `needs`, as
@@ -37,13 +40,14 @@ struct RunRequest {
   WorkflowLocation location;
   // That of the called files.
   Dialect dialect = Dialect::github;
-  // As given, strings or not. They get the types and defaults that the workflow declares. Outside
-  // Dialect::github the forge has accepted them, so none is refused.
+  Trigger trigger = Trigger::forge;
+  // As given, strings or not. They get the types and defaults that the workflow declares.
   Object inputs;
   Router route;
   // Only these jobs and those that they need; empty for all.
   std::vector<std::string> only_jobs;
-  // Where a matrix has one of these keys, only the legs with that value, compared as text.
+  // Where a matrix has one of these keys, only the legs whose value, as text, is in the key's
+  // array. A key may be a path such as "target.family".
   Object only_legs;
 };
 

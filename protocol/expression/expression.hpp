@@ -28,6 +28,9 @@ struct Scope {
   std::vector<ExtraFunction> functions;
 };
 
+// A context's name and the literal keys that follow it, such as {"inputs", "os"}.
+using ContextPath = std::vector<std::string>;
+
 struct ExpressionNode;
 
 class Expression {
@@ -40,6 +43,8 @@ class Expression {
   // Whether it names this context, or calls this function, anywhere. Letter case is ignored.
   [[nodiscard]] bool uses_context(std::string_view name) const;
   [[nodiscard]] bool calls(std::string_view function) const;
+  // All that it may read. A path ends before a key that is computed, a number or `*`.
+  [[nodiscard]] std::vector<ContextPath> context_paths() const;
 
   // The text, if the whole expression is one string literal.
   [[nodiscard]] std::optional<std::string> string_literal() const;

@@ -1,0 +1,176 @@
+#include "daemon/cli/run_display.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "daemon/cli/log_printer.hpp"
+#include "daemon/workflow/tally.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+constexpr Milliseconds poll_interval{20};
+// After this many, other jobs and signals get their turn.
+constexpr int records_per_turn = 4096;
+// A journal is untrusted, and could name steps without end.
+constexpr std::size_t max_steps = 10000;
+constexpr std::size_t widest_name = 32;
+constexpr std::size_t assumed_name_width = 16;
+constexpr std::array job_colours{Style::cyan, Style::magenta, Style::blue, Style::green,
+                                 Style::yellow};
+
+bool starts_character(unsigned char byte) {
+  return (byte & 0xc0) != 0x80;
+}
+
+std::size_t width_of(std::string_view text) {
+  return std::ranges::count_if(text, starts_character);
+}
+
+// Where character number `count` starts.
+std::size_t offset_of(std::string_view text, std::size_t count) {
+  for (std::size_t offset = 0; offset < text.size(); ++offset) {
+    if (starts_character(text[offset]) && count-- == 0) return offset;
+  }
+  return text.size();
+}
+
+// Cuts the middle: a name's end tells the legs of a matrix apart.
+std::string shortened(const std::string& name) {
+  const std::size_t width = width_of(name);
+  if (width <= widest_name) return name;
+  const std::size_t head = widest_name / 3;
+  const std::size_t tail = widest_name - head - 1;
+  return name.substr(0, offset_of(name, head)) + "…" + name.substr(offset_of(name, width - tail));
+}
+
+std::size_t name_width(const std::vector<PlannedJob>& plan) {
+  if (plan.size() == 1 && plan[0].legs_known && !plan[0].is_call) return 0;
+  std::size_t width = 1;
+  for (const auto& job : plan) {
+    const bool has_more = !job.legs_known || (job.is_call && !job.inner_jobs_known);
+    width = std::max(width, has_more ? assumed_name_width : width_of(shortened(job.name)));
+  }
+  return width;
+}
+
+std::string describe_start(const NodeJob& job) {
+  std::string text = fmt::format("Job {} runs in pool {}", job.id(), job.pool().name);
+  if (job.gpus().empty()) return text;
+  std::vector<std::string> addresses;
+  for (const auto& gpu : job.gpus()) {
+    addresses.push_back(gpu.pci);
+  }
+  return fmt::format("{} on {} {}", text, addresses.size() == 1 ? "GPU" : "GPUs",
+                     join(addresses, ", "));
+}
+
+void note_step(const JournalRecord& record, std::map<int, JobTrace::Step>& steps) {
+  const auto name_step = [&](const auto& event, Outcome so_far) {
+    if (!event.key.empty() && steps.size() < max_steps) steps[record.step] = {event.name, so_far};
+  };
+  if (const auto* planned = std::get_if<StepPlanned>(&record.event)) {
+    name_step(*planned, Outcome::skipped);
+  } else if (const auto* started = std::get_if<StepStarted>(&record.event)) {
+    // A step has no end if its job was killed.
+    name_step(*started, Outcome::cancelled);
+  } else if (const auto* ended = std::get_if<StepEnded>(&record.event)) {
+    const auto step = steps.find(record.step);
+    if (step != steps.end()) step->second.result = ended->conclusion;
+  }
+}
+
+// Reads one job's journal in turns.
+class Follower {
+ public:
+  Follower(JournalReader reader, LogPrinter printer, JobTrace& trace)
+      : reader_(std::move(reader)), printer_(std::move(printer)), trace_(trace) {}
+
+  // Whether it reached the journal's present end.
+  bool take_turn(bool showing) {
+    for (int count = 0; count < records_per_turn; ++count) {
+      const auto record = reader_.next();
+      if (!record) return true;
+      if (!start_) start_ = record->time;
+      trace_.duration = record->time - *start_;
+      note_step(*record, trace_.steps);
+      if (showing) printer_.print(*record);
+    }
+    return false;
+  }
+
+ private:
+  JournalReader reader_;
+  LogPrinter printer_;
+  JobTrace& trace_;
+  std::optional<Timestamp> start_;
+};
+
+}  // namespace
+
+Style style_of(JobResult result) {
+  return style_of(to_outcome(result));
+}
+
+RunDisplay::RunDisplay(const Executor& executor, const Terminal& terminal,
+                       const std::vector<PlannedJob>& plan)
+    : terminal_(terminal), name_width_(name_width(plan)), followers_(executor) {}
+
+void RunDisplay::job_submitted(const JobReport& report, std::shared_ptr<NodeJob> job) {
+  std::string prefix = prefix_for(report.name, job_colours[jobs_seen_++ % job_colours.size()]);
+  followers_.start("showing " + report.name, follow(std::move(job), std::move(prefix)));
+}
+
+void RunDisplay::job_not_run(const JobReport& report) {
+  print_now(prefix_for(report.name, Style::dim), style_of(report.result),
+            fmt::format("Result: {} ({})", to_string(report.result), report.reason));
+}
+
+Task<JobTraces> RunDisplay::finish() {
+  co_await followers_.join();
+  co_return std::move(traces_);
+}
+
+Task<> RunDisplay::follow(std::shared_ptr<NodeJob> job, std::string prefix) {
+  if (job->state() == NodeJob::State::waiting) {
+    print_now(prefix, Style::dim, "Waiting for room in pool " + job->pool().name);
+  }
+  while (job->state() == NodeJob::State::waiting) {
+    co_await job->changed().wait();
+  }
+  if (job->state() == NodeJob::State::running) print_now(prefix, Style::bold, describe_start(*job));
+  JobTrace& trace = traces_[job->id()];
+  trace.gpus = job->gpus();
+  auto reader = JournalReader::open(job->journal());
+  if (!reader) {
+    print_now(prefix, Style::red, "Cannot show the log: " + reader.error().message);
+    co_return;
+  }
+  LogPrinter printer(terminal_);
+  printer.set_prefix(prefix);
+  Follower follower(std::move(*reader), std::move(printer), trace);
+  while (true) {
+    const bool caught_up = follower.take_turn(showing_);
+    terminal_.flush();
+    if (caught_up && job->state() == NodeJob::State::ended) break;
+    co_await job->changed().wait_for(caught_up ? poll_interval : Milliseconds(0));
+  }
+}
+
+std::string RunDisplay::prefix_for(const std::string& name, Style style) {
+  if (name_width_ == 0) return "";
+  std::string label = shortened(terminal_.sanitized(name));
+  name_width_ = std::max(name_width_, width_of(label));
+  label.append(name_width_ - width_of(label), ' ');
+  return terminal_.styled(style, label + " |") + " ";
+}
+
+void RunDisplay::print_now(const std::string& prefix, Style style, const std::string& text) const {
+  for (const auto& line : split(terminal_.sanitized(text), '\n')) {
+    terminal_.print_line(prefix + terminal_.styled(style, line));
+  }
+  terminal_.flush();
+}
+
+}  // namespace gpu_runner

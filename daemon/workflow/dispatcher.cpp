@@ -1,0 +1,86 @@
+#include "daemon/workflow/dispatcher.hpp"
+
+#include "daemon/workflow/redactor.hpp"
+
+namespace gpu_runner {
+namespace {
+
+JobResult to_result(Outcome outcome) {
+  switch (outcome) {
+    case Outcome::success:
+      return JobResult::success;
+    case Outcome::cancelled:
+      return JobResult::cancelled;
+    case Outcome::skipped:
+      return JobResult::skipped;
+    case Outcome::failure:
+      break;
+  }
+  return JobResult::failure;
+}
+
+}  // namespace
+
+Dispatcher::Dispatcher(Node& node, RunObserver& observer, Placement placement,
+                       const RunRequest& request)
+    : node_(node),
+      observer_(observer),
+      placement_(std::move(placement)),
+      masker_(masker_for(request.base)) {}
+
+Task<JobReport> Dispatcher::run(const Frame& frame, const JobDefinition& job, const Leg& leg,
+                                Interrupter& interrupter) {
+  const auto tolerant =
+      in_key("continue-on-error", evaluate_boolean(job.continue_on_error, leg.scope, false));
+  if (!tolerant) co_return not_run(leg, JobResult::failure, tolerant.error().message);
+  auto built = build_job(frame, job, leg);
+  if (!built) co_return not_run(leg, JobResult::failure, built.error().message);
+  const auto pool = frame.request->route(built->labels);
+  if (!pool) co_return not_run(leg, JobResult::unrouted, pool.error().message);
+  const auto submitted = submit(std::move(*built), **pool);
+  if (!submitted) co_return not_run(leg, JobResult::failure, submitted.error().message);
+
+  JobReport report = blank_report(leg);
+  report = co_await await_end(std::move(report), *submitted, interrupter);
+  report.tolerated = *tolerant && report.result == JobResult::failure;
+  co_return report;
+}
+
+JobReport Dispatcher::not_run(const Leg& leg, JobResult result, const std::string& reason) {
+  JobReport report = blank_report(leg);
+  report.result = result;
+  report.reason = masker_.mask(reason);
+  observer_.job_not_run(report);
+  return report;
+}
+
+JobReport Dispatcher::blank_report(const Leg& leg) const {
+  return {.id = leg.id, .name = masker_.mask(leg.name)};
+}
+
+Result<std::shared_ptr<NodeJob>> Dispatcher::submit(Job job, const Pool& pool) {
+  job.name = masker_.mask(job.name);
+  // Kept for a later job, it could hold the very GPUs that this one waits for.
+  if (pool.name != placement_.reserved_pool) placement_.reservation.reset();
+  return node_.submit(std::move(job), pool, std::move(placement_.reservation),
+                      placement_.runner_name);
+}
+
+Task<JobReport> Dispatcher::await_end(JobReport report, std::shared_ptr<NodeJob> job,
+                                      Interrupter& interrupter) {
+  report.node_job = job->id();
+  observer_.job_submitted(report, job);
+  const Interrupter::Listener listener(
+      interrupter, [&](const Interruption& interruption) { job->stop(interruption.reason); });
+  while (job->state() != NodeJob::State::ended) {
+    co_await job->changed().wait();
+  }
+  report.result = to_result(job->ending().result);
+  report.outputs = job->ending().outputs;
+  if (report.result == JobResult::cancelled && interrupter.raised()) {
+    report.reason = interrupter.raised()->cause;
+  }
+  co_return report;
+}
+
+}  // namespace gpu_runner

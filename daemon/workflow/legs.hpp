@@ -1,0 +1,68 @@
+// From a job's definition to what goes to the node: its condition, its legs and each leg's Job.
+// Pure logic, which the engine and the plan share.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "daemon/workflow/frame.hpp"
+#include "protocol/workflow/matrix.hpp"
+
+namespace gpu_runner {
+
+// Matrices that call workflows with matrices multiply.
+constexpr std::size_t max_run_legs = 10000;
+[[nodiscard]] std::string too_many_legs();
+
+// What the status functions of a job's `if` answer.
+struct Upstream {
+  // Of the jobs that it needs, directly or not.
+  bool all_succeeded = true;
+  bool any_failed = false;
+  // Of the run.
+  bool cancelled = false;
+};
+
+// For `if` and `strategy`. `needs` is {ID: {result, outputs}}.
+[[nodiscard]] Scope job_scope(const Frame& frame, Object needs);
+
+// Adds the status functions.
+[[nodiscard]] Scope condition_scope(Scope scope, Upstream upstream);
+
+[[nodiscard]] Result<bool> should_run(const Frame& frame, const JobDefinition& job,
+                                      const Scope& scope, Upstream upstream);
+
+[[nodiscard]] Result<Strategy> evaluate_strategy(const Template& strategy, const Scope& scope);
+
+// A job, or one leg of its matrix.
+struct Leg {
+  std::string id;
+  std::string name;
+  // The job's, with matrix and strategy.
+  Scope scope;
+};
+
+// The whole job, for when it ends before it has legs. Its name is shown as written.
+[[nodiscard]] Leg unexpanded_leg(const Frame& frame, const JobDefinition& job, Scope scope);
+
+// A name that cannot be evaluated stays as written; build_job() reports it.
+[[nodiscard]] Leg make_leg(const Frame& frame, const JobDefinition& job, Scope scope,
+                           const Strategy& strategy, std::size_t index);
+
+[[nodiscard]] Result<std::vector<std::string>> evaluate_labels(const JobDefinition& job,
+                                                               const Scope& scope);
+
+[[nodiscard]] Result<Job> build_job(const Frame& frame, const JobDefinition& job, const Leg& leg);
+
+// The frame of the workflow that the leg calls, which must be loaded.
+[[nodiscard]] Result<Frame> enter_call(const Frame& frame, const WorkflowCall& call,
+                                       const Leg& leg);
+
+// Puts the key that was being evaluated before the error.
+template <typename T>
+[[nodiscard]] Result<T> in_key(std::string_view key, Result<T> result) {
+  if (result) return result;
+  return bad_input("cannot evaluate '{}': {}", key, result.error().message);
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,43 @@
+// Workflow files as `run` and `plan` find them: on the disk, as they are now.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/workflow/engine.hpp"
+
+namespace gpu_runner {
+
+// By the forge folder that holds the file: .github, .gitea or .forgejo.
+[[nodiscard]] Dialect dialect_of(const fs::path& file);
+
+class LocalWorkflows {
+ public:
+  // Calls resolve from the repository's root, else from the current folder, else from the folder
+  // above the forge folder that holds `file`.
+  LocalWorkflows(const fs::path& repository_root, const fs::path& file);
+
+  // Nothing if there is no such file.
+  [[nodiscard]] Result<std::optional<std::string>> read(const std::string& path) const;
+
+  // Links and checks the calls of files that are here. Remote and missing ones stay unloaded.
+  [[nodiscard]] WorkflowErrors load_calls(Workflow& workflow, Dialect dialect) const;
+
+ private:
+  std::vector<fs::path> roots_;
+};
+
+// Reads local files from the disk and remote ones with git.
+class LocalFetcher : public WorkflowFetcher {
+ public:
+  LocalFetcher(LocalWorkflows files, const Job& base) : files_(std::move(files)), base_(base) {}
+
+  Task<Result<WorkflowText>> fetch(WorkflowLocation location) override;
+
+ private:
+  LocalWorkflows files_;
+  const Job& base_;
+};
+
+}  // namespace gpu_runner

@@ -1,0 +1,88 @@
+#include "daemon/workflow/local/router.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using Labels = std::vector<std::string>;
+// By label, in lower case.
+using PoolMap = std::map<std::string, const Pool*>;
+
+// By its name, else by a label.
+Result<const Pool*> find_pool(const std::vector<Pool>& pools, const std::string& name) {
+  Labels names;
+  for (const auto& pool : pools) {
+    if (equals_ignoring_case(pool.name, name)) return &pool;
+    names.push_back(pool.name);
+  }
+  if (auto labelled = route(pools, {name})) return labelled;
+  return bad_input("--map: this node has no pool '{}' (it has {}){}", name, join(names, ", "),
+                   did_you_mean(name, names));
+}
+
+// Of several mapped labels, the largest pool serves all.
+const Pool* mapped_pool(const PoolMap& mapped, const Labels& labels) {
+  const Pool* largest = nullptr;
+  for (const auto& label : labels) {
+    const auto found = mapped.find(to_lower(label));
+    if (found == mapped.end()) continue;
+    if (largest == nullptr || found->second->gpus > largest->gpus) largest = found->second;
+  }
+  return largest;
+}
+
+// A pool's name is one of its labels.
+Labels with_ubuntu_as_cpu(Labels labels, const std::vector<Pool>& pools) {
+  auto cpu = std::ranges::find(pools, "cpu", &Pool::name);
+  if (cpu == pools.end()) cpu = std::ranges::find(pools, 0, &Pool::gpus);
+  if (cpu == pools.end()) return labels;
+  for (auto& label : labels) {
+    if (to_lower(label).starts_with("ubuntu-")) label = cpu->name;
+  }
+  return labels;
+}
+
+// Empty unless one of the label's words names another operating system.
+std::string_view other_system(const std::string& label) {
+  for (const auto& word : split(replace_all(to_lower(label), "_", "-"), '-')) {
+    if (word.starts_with("windows") || word == "win") return "Windows";
+    if (word.starts_with("macos") || word == "mac" || word == "osx") return "macOS";
+  }
+  return "";
+}
+
+Result<const Pool*> route_locally(const std::vector<Pool>& pools, const PoolMap& mapped,
+                                  const Labels& labels) {
+  if (const Pool* pool = mapped_pool(mapped, labels)) return pool;
+  if (auto as_written = route(pools, labels)) return as_written;
+  auto routed = route(pools, with_ubuntu_as_cpu(labels, pools));
+  if (routed) return routed;
+  if (const Pool* pool = mapped_pool(mapped, {"*"})) return pool;
+  for (const auto& label : labels) {
+    const std::string_view system = other_system(label);
+    if (!system.empty()) return fail("'{}' asks for {}, and this node runs Linux", label, system);
+  }
+  return routed;
+}
+
+}  // namespace
+
+Result<Router> make_local_router(const std::vector<Pool>& pools,
+                                 const std::vector<std::string>& maps) {
+  PoolMap mapped;
+  for (const auto& text : maps) {
+    // A label may hold '='; a pool's name does not.
+    const auto equals = text.rfind('=');
+    if (equals == std::string::npos || equals == 0) {
+      return bad_input("--map '{}' is not LABEL=POOL, such as ubuntu-latest=gpu-1", text);
+    }
+    TRY_ASSIGN(mapped[to_lower(text.substr(0, equals))], find_pool(pools, text.substr(equals + 1)));
+  }
+  return [&pools, mapped](const Labels& labels) { return route_locally(pools, mapped, labels); };
+}
+
+}  // namespace gpu_runner
