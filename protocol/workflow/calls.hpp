@@ -12,6 +12,8 @@ namespace gpu_runner {
 // Levels of workflows, the first caller included, and different files called from one workflow.
 constexpr int max_call_depth = 10;
 constexpr std::size_t max_called_workflows = 50;
+// Jobs at all levels, each as often as it is called. Matrices do not count.
+constexpr std::size_t max_jobs_with_calls = 10'000;
 
 // Gives the text of a called file, or nothing to leave that call unloaded and unchecked. The
 // reference is remote, or local for a file in the first caller's repository: a local call inside a

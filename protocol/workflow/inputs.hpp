@@ -8,6 +8,9 @@
 
 namespace gpu_runner {
 
+// `value` in the type that `input` declares.
+[[nodiscard]] Result<Value> convert_input(const InputDeclaration& input, const Value& value);
+
 // Every declared input, with its type, from `given` or from its default. A string converts to the
 // declared type; an unknown name, a missing required input and a value outside a choice are
 // errors, all in one message.

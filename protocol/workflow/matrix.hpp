@@ -11,6 +11,9 @@
 namespace gpu_runner {
 
 constexpr std::size_t max_matrix_legs = 256;
+// Combinations before `exclude`, and entries of `include` or of `exclude`.
+constexpr std::size_t max_matrix_combinations = 16'384;
+constexpr std::size_t max_matrix_filters = 1'024;
 
 struct MatrixLeg {
   // The `matrix` context: an object, or null for a job without a matrix.
@@ -32,5 +35,7 @@ struct Strategy {
 
 // The `strategy` context of a leg: fail-fast, job-index, job-total and max-parallel.
 [[nodiscard]] Value strategy_context(const Strategy& strategy, std::size_t leg);
+
+[[nodiscard]] std::string empty_vector_message(std::string_view name);
 
 }  // namespace gpu_runner

@@ -1,0 +1,86 @@
+// Reads `on:`.
+#include "protocol/workflow/cron.hpp"
+#include "protocol/workflow/inputs.hpp"
+#include "protocol/workflow/parts.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using Type = InputDeclaration::Type;
+
+Type type_named(std::string_view name) {
+  if (name == "boolean") return Type::boolean;
+  if (name == "number") return Type::number;
+  if (name == "choice") return Type::choice;
+  if (name == "environment") return Type::environment;
+  return Type::string;
+}
+
+InputDeclaration read_input(const TemplateEntry& entry, Findings& findings) {
+  const Template& source = entry.value;
+  InputDeclaration input{.name = entry.key.value.string(),
+                         .type = type_named(source["type"].value.string()),
+                         .required = source["required"].value.boolean(),
+                         .default_value = source["default"]};
+  for (const auto& option : source["options"].items) {
+    input.options.push_back(option.value.string());
+  }
+  if (input.type == Type::choice && input.options.empty()) {
+    findings.add(source.position, "Missing 'options' for choice input");
+  }
+  const Template& fallback = input.default_value;
+  if (input.type == Type::boolean && !literal_text(fallback).empty() &&
+      !convert_input(input, fallback.value)) {
+    findings.add(
+        fallback.position,
+        fmt::format("Unexpected value '{}'; the default of a boolean input is true or false",
+                    fallback.value.string()));
+  }
+  return input;
+}
+
+std::vector<InputDeclaration> read_inputs(const Template& inputs, Findings& findings) {
+  std::vector<InputDeclaration> declarations;
+  declarations.reserve(inputs.entries.size());
+  for (const auto& entry : inputs.entries) {
+    declarations.push_back(read_input(entry, findings));
+  }
+  return declarations;
+}
+
+void read_call_interface(const Template& call, Workflow& workflow, Findings& findings) {
+  workflow.call_inputs = read_inputs(call["inputs"], findings);
+  for (const auto& [name, secret] : call["secrets"].entries) {
+    workflow.call_secrets.push_back({name.value.string(), secret["required"].value.boolean()});
+  }
+  workflow.call_outputs = call["outputs"];
+  for (auto& output : workflow.call_outputs.entries) {
+    output.value = Template(output.value["value"]);
+  }
+}
+
+void check_schedule(const Template& schedule, Findings& findings) {
+  for (const auto& entry : schedule.items) {
+    const Template& cron = entry["cron"];
+    if (!cron.present() || is_valid_cron(cron.value.string())) continue;
+    findings.add(
+        cron.position,
+        "Invalid cron expression. Expected format: '* * * * *' (minute hour day month weekday)");
+  }
+}
+
+}  // namespace
+
+void read_triggers(const Template& on, Workflow& workflow, Findings& findings) {
+  for (const auto& event : one_or_many(on)) {
+    if (event.kind == Template::Kind::literal) workflow.events.push_back(event.value.string());
+  }
+  for (const auto& event : on.entries) {
+    workflow.events.push_back(event.key.value.string());
+  }
+  check_schedule(on["schedule"], findings);
+  workflow.dispatch_inputs = read_inputs(on["workflow_dispatch"]["inputs"], findings);
+  read_call_interface(on["workflow_call"], workflow, findings);
+}
+
+}  // namespace gpu_runner
