@@ -1,6 +1,7 @@
 #include "agent/store/entry.hpp"
 
 #include <cctype>
+#include <cstdio>
 
 #include "support/crypto.hpp"
 
@@ -41,6 +42,23 @@ EntryPaths entry_paths(const fs::path& state_folder, StoreRequest::Kind kind,
   const fs::path parent = state_folder / "store" / to_string(kind);
   const std::string name = readable_name(url) + sha256_hex(url).substr(0, hash_digits);
   return {.folder = parent / name, .lock = parent / (name + ".lock")};
+}
+
+Result<TempFolder> make_scratch_folder(const fs::path& entry) {
+  const fs::path parent = entry / "scratch";
+  TRY(make_folders(parent));
+  for (const auto& leftover : list_folder(parent)) {
+    // The child of a killed writer may still be busy there. A later call gets the rest.
+    std::ignore = remove_tree(parent / leftover);
+  }
+  return TempFolder::make(parent);
+}
+
+Result<> publish_folder(const fs::path& finished, const fs::path& target) {
+  if (::rename(finished.c_str(), target.c_str()) != 0) {
+    return fail_errno("cannot store {}", target.string());
+  }
+  return {};
 }
 
 }  // namespace gpu_runner

@@ -21,4 +21,11 @@ struct EntryPaths {
 [[nodiscard]] EntryPaths entry_paths(const fs::path& state_folder, StoreRequest::Kind kind,
                                      std::string_view url);
 
+// For the holder of the lock: an empty folder inside the entry, where things are made before they
+// are published by a rename. Those that killed writers left behind are removed.
+[[nodiscard]] Result<TempFolder> make_scratch_folder(const fs::path& entry);
+
+// Gives a finished folder its name in one step.
+[[nodiscard]] Result<> publish_folder(const fs::path& finished, const fs::path& target);
+
 }  // namespace gpu_runner

@@ -1,0 +1,208 @@
+#include "agent/git/remote.hpp"
+
+#include <chrono>
+#include <span>
+#include <thread>
+
+#include "agent/git/transport.hpp"
+#include "protocol/http/backoff.hpp"
+#include "protocol/http/proxy.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner::git {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+using Remote = Handle<git_remote, git_remote_free>;
+using Fault = Transport::Fault;
+
+constexpr int most_tries = 3;
+constexpr auto progress_interval = 3s;
+
+// libgit2's view of some strings, which it only reads.
+class StringArray {
+ public:
+  explicit StringArray(std::vector<std::string> texts) : texts_(std::move(texts)) {
+    for (auto& text : texts_) {
+      pointers_.push_back(text.data());
+    }
+  }
+  [[nodiscard]] git_strarray view() { return {pointers_.data(), pointers_.size()}; }
+
+ private:
+  std::vector<std::string> texts_;
+  std::vector<char*> pointers_;
+};
+
+struct ProgressMeter {
+  const RemoteAccess& access;
+  Clock::time_point last_line = Clock::now();
+
+  static int update(const git_indexer_progress* state, void* payload) {
+    auto& meter = *static_cast<ProgressMeter*>(payload);
+    if (!meter.access.progress || Clock::now() - meter.last_line < progress_interval) return 0;
+    meter.last_line = Clock::now();
+    meter.access.progress(state->total_deltas == 0
+                              ? fmt::format("Receiving objects: {} of {}, {} MiB",
+                                            state->received_objects, state->total_objects,
+                                            state->received_bytes / mib)
+                              : fmt::format("Resolving deltas: {} of {}", state->indexed_deltas,
+                                            state->total_deltas));
+    return 0;
+  }
+};
+
+int read_advertisement(git_remote* remote, RemoteRefs& result) {
+  constexpr std::string_view peeled_mark = "^{}";
+  const git_remote_head** heads = nullptr;
+  std::size_t count = 0;
+  const int code = git_remote_ls(&heads, &count, remote);
+  for (const git_remote_head* head : std::span(heads, count)) {
+    std::string name = head->name;
+    if (name == "HEAD" && head->symref_target != nullptr && is_full_ref_name(head->symref_target)) {
+      result.default_branch = head->symref_target;
+    }
+    const bool peeled = name.ends_with(peeled_mark);
+    if (peeled) name.resize(name.size() - peeled_mark.size());
+    if (is_full_ref_name(name)) (peeled ? result.peeled : result.refs)[name] = to_text(&head->oid);
+  }
+  return code;
+}
+
+// libgit2 has no code for an HTTP status, only this message.
+std::int64_t http_status(int code, std::string_view message) {
+  constexpr std::string_view start = "unexpected http status code: ";
+  if (code == GIT_EAUTH) return 401;
+  return message.starts_with(start) ? parse_integer(message.substr(start.size())).value_or(0) : 0;
+}
+
+Fault explain(int code, const RemoteAccess& access, const std::optional<Fault>& fault) {
+  const std::string message = fault ? fault->message : last_error();
+  if (message.starts_with("cannot redirect")) {
+    return {message + "; a token is not sent on to another server, so use the new address"};
+  }
+  if (fault) return *fault;
+  const auto status = http_status(code, message);
+  if ((status == 401 || status == 403) && access.token.empty()) {
+    return {
+        fmt::format("the server wants a token (HTTP {}): the repository is private or does "
+                    "not exist",
+                    status)};
+  }
+  if (status == 401 || status == 403) {
+    return {
+        fmt::format("the server refused the token (HTTP {}); use one that has not expired and "
+                    "may read this repository",
+                    status)};
+  }
+  if (status == 404) {
+    return {
+        "the repository was not found (HTTP 404); check its name, and that the token may read it"};
+  }
+  if (status != 0) {
+    return {fmt::format("the server answered HTTP {}", status), status >= 500 || status == 429};
+  }
+  return {message, code == GIT_EEOF || contains(message, "EOF")};
+}
+
+// One conversation with the server. Without a repository it only lists.
+class Conversation {
+ public:
+  Conversation(const RemoteAccess& access, const Url& url, const std::optional<Url>& proxy)
+      : access_(access),
+        url_(url.text()),
+        transport_(access.ca_pem, access.token.empty() ? std::nullopt : std::optional(url)) {
+    if (!access.token.empty()) headers_.push_back(authorization_header(access.token));
+    // A tunnel for https is the transport's business. Plain requests to a proxy take another form.
+    if (!proxy || url.secure()) return;
+    plain_proxy_ = proxy->origin();
+    const std::string authorization = proxy_authorization(*proxy);
+    if (!authorization.empty()) headers_.push_back("Proxy-Authorization: " + authorization);
+  }
+
+  tl::expected<RemoteRefs, Fault> hold(git_repository* repository,
+                                       const std::vector<std::string>& sources) {
+    Remote remote;
+    int code = repository == nullptr
+                   ? git_remote_create_detached(remote.out(), url_.c_str())
+                   : git_remote_create_anonymous(remote.out(), repository, url_.c_str());
+    if (code >= 0) code = repository == nullptr ? connect(remote) : download(remote, sources);
+    RemoteRefs result;
+    if (code >= 0) code = read_advertisement(remote, result);
+    if (code >= 0) return result;
+    return tl::unexpected(explain(code, access_, transport_.fault()));
+  }
+
+ private:
+  template <typename Options>
+  void set_route(Options& options) const {
+    options.follow_redirects = GIT_REMOTE_REDIRECT_INITIAL;
+    if (plain_proxy_.empty()) return;
+    options.proxy_opts.type = GIT_PROXY_SPECIFIED;
+    options.proxy_opts.url = plain_proxy_.c_str();
+  }
+
+  int connect(git_remote* remote) const {
+    StringArray headers(headers_);
+    git_remote_connect_options options = GIT_REMOTE_CONNECT_OPTIONS_INIT;
+    options.custom_headers = headers.view();
+    set_route(options);
+    return git_remote_connect_ext(remote, GIT_DIRECTION_FETCH, &options);
+  }
+
+  int download(git_remote* remote, const std::vector<std::string>& sources) {
+    StringArray headers(headers_);
+    git_fetch_options options = GIT_FETCH_OPTIONS_INIT;
+    options.custom_headers = headers.view();
+    set_route(options);
+    options.download_tags = GIT_REMOTE_DOWNLOAD_TAGS_NONE;
+    options.callbacks.transfer_progress = ProgressMeter::update;
+    options.callbacks.payload = &meter_;
+    std::vector<std::string> refspecs;
+    refspecs.reserve(sources.size());
+    for (const auto& source : sources) {
+      refspecs.push_back(is_object_id(source) ? source : fmt::format("+{0}:{0}", source));
+    }
+    StringArray array(std::move(refspecs));
+    const git_strarray view = array.view();
+    return git_remote_download(remote, &view, &options);
+  }
+
+  const RemoteAccess& access_;
+  std::string url_;
+  Transport transport_;
+  std::vector<std::string> headers_;
+  std::string plain_proxy_;
+  ProgressMeter meter_{access_};
+};
+
+Result<RemoteRefs> converse(const RemoteAccess& access, git_repository* repository,
+                            const std::vector<std::string>& sources) {
+  TRY_ASSIGN(const Url url, parse_repository_url(access.url));
+  TRY_ASSIGN(const std::optional<Url> proxy, proxy_for(url));
+  Backoff backoff(1s, 8s);
+  for (int tries = 1;; ++tries) {
+    auto result = Conversation(access, url, proxy).hold(repository, sources);
+    if (result) return std::move(*result);
+    const std::string& cause = result.error().message;
+    if (!result.error().worth_retrying || tries == most_tries) {
+      return fail("cannot fetch {}: {}", access.url, cause);
+    }
+    if (access.progress) access.progress(fmt::format("Trying again, because {}", cause));
+    std::this_thread::sleep_for(backoff.next());
+  }
+}
+
+}  // namespace
+
+Result<RemoteRefs> list_remote(const RemoteAccess& access) {
+  return converse(access, nullptr, {});
+}
+
+Result<RemoteRefs> fetch_objects(const RemoteAccess& access, git_repository* repository,
+                                 const std::vector<std::string>& sources) {
+  return converse(access, repository, sources);
+}
+
+}  // namespace gpu_runner::git

@@ -1,0 +1,69 @@
+#include "agent/store/mirror.hpp"
+
+#include "agent/git/copy_objects.hpp"
+#include "agent/store/entry.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+constexpr std::string_view mirror_config =
+    "[core]\n\trepositoryformatversion = 0\n\tbare = true\n[gc]\n\tauto = 0\n";
+constexpr std::size_t largest_table = 1024 * mib;
+
+// Most requests change nothing, and then need not wait for the disk.
+Result<> update_file(const fs::path& path, std::string_view text) {
+  const auto old = read_file(path, largest_table);
+  if (old && *old == text) return {};
+  return replace_file(path, text, 0644);
+}
+
+Result<> remove_temporary_files(const fs::path& entry) {
+  for (const auto& name : list_folder(entry)) {
+    if (contains(name, ".new-")) TRY(remove_tree(entry / name));
+  }
+  for (const auto& name : list_folder(entry / "objects/pack")) {
+    const bool whole = name.ends_with(".pack") || name.ends_with(".idx");
+    if (name.ends_with(".lock") || (name.starts_with("pack_git2_") && !whole)) {
+      TRY(remove_tree(entry / "objects/pack" / name));
+    }
+  }
+  return {};
+}
+
+Result<> copy_shallow_boundary(const fs::path& from, const fs::path& to) {
+  if (!path_exists(from)) return remove_tree(to);
+  TRY_ASSIGN(const std::string text, read_file(from));
+  std::string ids;
+  for (const auto& line : split(text, '\n')) {
+    if (git::is_object_id(line)) ids += line + '\n';
+  }
+  return update_file(to, ids);
+}
+
+}  // namespace
+
+Result<TempFolder> prepare_mirror(const fs::path& entry) {
+  TRY(remove_temporary_files(entry));
+  TRY(make_folders(entry / "objects/pack"));
+  TRY(make_folders(entry / "refs"));
+  TRY(update_file(entry / "config", mirror_config));
+  if (!path_exists(entry / "HEAD")) TRY(update_file(entry / "HEAD", "ref: refs/heads/main\n"));
+  return make_scratch_folder(entry);
+}
+
+Result<> publish_refs(const fs::path& entry, const git::Refs& refs,
+                      const std::string& default_branch) {
+  TRY(update_file(entry / "packed-refs", git::packed_refs_text(refs)));
+  if (default_branch.empty()) return {};
+  return update_file(entry / "HEAD", fmt::format("ref: {}\n", default_branch));
+}
+
+Result<> import_objects(git_repository* source, const fs::path& entry, const fs::path& scratch) {
+  // A linked worktree keeps neither of these itself.
+  const fs::path common = git_repository_commondir(source);
+  TRY(git::copy_objects(common / "objects", entry / "objects", scratch));
+  return copy_shallow_boundary(common / "shallow", entry / "shallow");
+}
+
+}  // namespace gpu_runner

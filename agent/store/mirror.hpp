@@ -1,0 +1,26 @@
+// The folder of a mirror, for those who hold its lock.
+//
+// It is a bare repository that jobs read while it is written. Objects are only ever added, and all
+// refs are in the one file packed-refs, which is replaced after their objects have arrived. So a
+// reader always sees a whole state, and a killed writer leaves no lock file behind.
+#pragma once
+
+#include <string>
+
+#include "agent/git/refs.hpp"
+
+namespace gpu_runner {
+
+// Makes what is missing, and removes the temporary files of a killed writer. Returns an empty
+// folder inside the entry for the caller's own.
+[[nodiscard]] Result<TempFolder> prepare_mirror(const fs::path& entry);
+
+// `default_branch` is a full name, or empty.
+[[nodiscard]] Result<> publish_refs(const fs::path& entry, const git::Refs& refs,
+                                    const std::string& default_branch);
+
+// Copies the objects and the shallow boundary of a repository on this machine.
+[[nodiscard]] Result<> import_objects(git_repository* source, const fs::path& entry,
+                                      const fs::path& scratch);
+
+}  // namespace gpu_runner
