@@ -1,0 +1,161 @@
+// The commands `register` and `unregister`.
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+
+#include "daemon/cli/commands.hpp"
+#include "daemon/cli/terminal.hpp"
+#include "daemon/loop/async.hpp"
+#include "daemon/sources/detect_forge.hpp"
+#include "daemon/sources/gitea/source.hpp"
+#include "daemon/store/state_folder.hpp"
+#include "protocol/http/tls.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+std::string runner_name(const Invocation& invocation, const RegisterOptions& options) {
+  if (!options.name.empty()) return options.name;
+  if (!invocation.settings.node.name.empty()) return invocation.settings.node.name;
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  return ::gethostname(host.data(), HOST_NAME_MAX) == 0 ? host.data() : "gpu-runner";
+}
+
+std::vector<std::string> split_labels(const std::vector<std::string>& options) {
+  std::vector<std::string> labels;
+  for (const std::string& label : split(join(options, ","), ',')) {
+    if (!trim(label).empty()) labels.emplace_back(trim(label));
+  }
+  return labels;
+}
+
+Result<> check_options(const RegisterOptions& options) {
+  if (!options.forge.empty() && options.forge != "gitea" && options.forge != "github") {
+    return bad_input("--forge must be github, or gitea for Gitea and Forgejo");
+  }
+  if (trim(options.token).empty()) {
+    return bad_input("the token is empty; copy one from the forge, under Actions > Runners");
+  }
+  return {};
+}
+
+Result<> check_is_new(const fs::path& state_folder, const Registration& wanted) {
+  TRY_ASSIGN(const auto known, load_registrations(state_folder));
+  for (const Registration& each : known) {
+    if (each.url != wanted.url || each.name != wanted.name) continue;
+    return fail(
+        "this node is already registered with {} as '{}'; run `gpu-runner unregister` first, or "
+        "choose another --name",
+        each.url, each.name);
+  }
+  return {};
+}
+
+// Completes `registration` with what the forge says.
+Task<Result<>> enrol(const fs::path& state_folder, const RegisterOptions& options, Url url,
+                     Registration& registration) {
+  CO_TRY_ASSIGN(const HttpClient http, HttpClient::make(registration.ca_pem));
+  CO_TRY_ASSIGN(const DetectedForge found, co_await detect_forge(http, url, options.forge));
+  if (found.forge == "github") {
+    co_return fail("{} is GitHub, and this gpu-runner registers only with Gitea and Forgejo",
+                   found.url);
+  }
+  registration.forge = found.forge;
+  registration.url = found.url;
+  // A folder that cannot be written must show before the forge has made a runner.
+  CO_TRY(open_state_folder(state_folder));
+  CO_TRY_ASSIGN(const Fd lock, lock_registrations(state_folder));
+  CO_TRY(check_is_new(state_folder, registration));
+  const std::string token(trim(options.token));
+  CO_TRY_ASSIGN(registration.credentials, co_await register_with_gitea(http, registration, token));
+  co_return save_registration(state_folder, registration);
+}
+
+Task<> keep_result(Task<Result<>> task, Result<>& result) {
+  result = co_await std::move(task);
+}
+
+void print_outcome(const Invocation& invocation, const Registration& registration,
+                   std::string_view text) {
+  const Terminal terminal(invocation.json ? stderr : stdout);
+  terminal.print_line(terminal.sanitized(text));
+  if (!invocation.json) return;
+  print_json(Object{{"forge", registration.forge},
+                    {"url", registration.url},
+                    {"name", registration.name},
+                    {"labels", registration.labels}});
+}
+
+std::string describe(const std::vector<Registration>& registrations) {
+  std::string text;
+  for (const Registration& each : registrations) {
+    text += fmt::format("\n  --url {} --name {}", each.url, each.name);
+  }
+  return text;
+}
+
+Result<Registration> choose(const std::vector<Registration>& known,
+                            const UnregisterOptions& options) {
+  std::vector<Registration> chosen = known;
+  if (!options.url.empty()) {
+    TRY_ASSIGN(const Url url, parse_forge_url(options.url));
+    const std::string given = forge_url_text(url);
+    const bool exact = std::ranges::count(known, given, &Registration::url) > 0;
+    // `register` also takes the URL of a page below the forge's root.
+    std::erase_if(chosen, [&](const Registration& each) {
+      return exact ? each.url != given : !given.starts_with(each.url + "/");
+    });
+  }
+  if (!options.name.empty()) {
+    std::erase_if(chosen, [&](const Registration& each) { return each.name != options.name; });
+  }
+  if (chosen.empty()) return bad_input("no registration matches; there are:{}", describe(known));
+  if (chosen.size() > 1) return bad_input("say which registration:{}", describe(chosen));
+  return chosen.front();
+}
+
+}  // namespace
+
+Result<int> register_command(const Invocation& invocation, const RegisterOptions& options) {
+  TRY(check_options(options));
+  TRY_ASSIGN(const Url url, parse_forge_url(options.url));
+  Registration registration{.name = runner_name(invocation, options),
+                            .labels = split_labels(options.labels)};
+  if (!options.ca_file.empty()) {
+    TRY_ASSIGN(registration.ca_pem, read_ca_file(options.ca_file));
+  }
+  Result<> enrolled;
+  run_loop([&](const Executor&) {
+    return keep_result(enrol(invocation.state_folder, options, url, registration), enrolled);
+  });
+  TRY(std::move(enrolled));
+  if (!url.secure())
+    print_warning("over http, tokens and secrets travel unencrypted; prefer https");
+  print_outcome(invocation, registration,
+                fmt::format("Registered with {} as '{}'.\n"
+                            "Start `gpu-runner serve`, or restart it, to take jobs from there.",
+                            registration.url, registration.name));
+  return 0;
+}
+
+Result<int> unregister_command(const Invocation& invocation, const UnregisterOptions& options) {
+  const fs::path& state_folder = invocation.state_folder;
+  TRY_ASSIGN(const auto known, load_registrations(state_folder));
+  if (known.empty()) return fail("{} holds no registration", state_folder.string());
+  TRY_ASSIGN(const Registration chosen, choose(known, options));
+  TRY(open_state_folder(state_folder));
+  TRY_ASSIGN(const Fd lock, lock_registrations(state_folder));
+  TRY(remove_registration(state_folder, chosen));
+  print_outcome(
+      invocation, chosen,
+      fmt::format("Removed the registration with {0} as '{1}'. Restart a running daemon.\n"
+                  "A runner cannot delete itself there: delete '{1}' under Settings > Actions > "
+                  "Runners\nwhere its token came from, such as {0}/-/admin/actions/runners.",
+                  chosen.url, chosen.name));
+  return 0;
+}
+
+}  // namespace gpu_runner

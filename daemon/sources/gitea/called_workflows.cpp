@@ -1,0 +1,62 @@
+#include "daemon/sources/gitea/called_workflows.hpp"
+
+#include "agent/store/remote_file.hpp"
+#include "protocol/http/backoff.hpp"
+#include "protocol/http/url.hpp"
+
+namespace gpu_runner {
+namespace {
+
+constexpr int most_tries = 5;
+
+}  // namespace
+
+// With a task's token the API serves only that task's repository; git also serves public ones.
+Task<Result<WorkflowText>> GiteaWorkflowFetcher::fetch(WorkflowLocation location) {
+  if (location.local) co_return co_await read_through_api(location);
+  co_return co_await read_through_git(location);
+}
+
+Task<Result<WorkflowText>> GiteaWorkflowFetcher::read_through_api(
+    const WorkflowLocation& location) const {
+  const HttpRequest request{
+      .url = fmt::format("{}/api/v1/repos/{}/raw/{}?ref={}", forge_.registration.url,
+                         escape_url_path(location.repository), escape_url_path(location.path),
+                         escape_url_component(location.commit)),
+      .headers = {{"Authorization", "token " + token_}},
+      .redirects = 3};
+  Backoff backoff(std::chrono::seconds(1), std::chrono::seconds(8));
+  for (int tries = 1;; ++tries) {
+    auto response = co_await forge_.http.send(request);
+    if (response && response->ok()) co_return WorkflowText{response->body, location.commit};
+    if (response && response->status == 404) {
+      co_return fail("{} has no file {} at {}", location.repository, location.path,
+                     location.commit);
+    }
+    const bool passing = !response || response->status >= 500;
+    if (!passing || tries == most_tries || forge_.node.stopping()) {
+      const std::string cause =
+          response ? fmt::format("status {}", response->status) : response.error().message;
+      co_return fail("cannot read {} from {}: {}", location.path, location.repository, cause);
+    }
+    co_await sleep_for(backoff.next());
+  }
+}
+
+Task<Result<WorkflowText>> GiteaWorkflowFetcher::read_through_git(
+    const WorkflowLocation& location) const {
+  const std::string& own_server = forge_.registration.url;
+  const std::string& server = location.server.empty() ? own_server : location.server;
+  const RemoteFileRequest request{.url = server + "/" + location.repository,
+                                  .ref = location.commit.empty() ? location.ref : location.commit,
+                                  .path = location.path,
+                                  .token = server == own_server ? token_ : "",
+                                  .ca_pem = forge_.registration.ca_pem};
+  Result<RemoteFile> file;
+  const std::function<void()> read = [&] { file = read_remote_file(request); };
+  co_await run_blocking(read);
+  if (!file) co_return Failure(file.error());
+  co_return WorkflowText{std::move(file->text), std::move(file->commit)};
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,70 @@
+#include "daemon/sources/gitea/pool_menu.hpp"
+
+#include <algorithm>
+
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+bool has_label(const Pool& pool, const std::string& label) {
+  return std::ranges::any_of(pool.labels,
+                             [&](const auto& own) { return equals_ignoring_case(own, label); });
+}
+
+// Gitea compares letter case, so the ways in which people write a label are all declared:
+// "linux" as "Linux", "x64" as "X64", "mi300x-2gpu" as "MI300X-2gpu".
+std::vector<std::string> with_spellings(const std::vector<std::string>& labels) {
+  std::vector<std::string> all;
+  for (const std::string& label : labels) {
+    const std::string lower = to_lower(label);
+    const auto raised = [&](std::size_t count) {
+      return to_upper(lower.substr(0, count)) + lower.substr(std::min(count, lower.size()));
+    };
+    for (const auto& spelling :
+         {label, lower, raised(1), raised(lower.find('-')), to_upper(label)}) {
+      if (std::ranges::find(all, spelling) == all.end()) all.push_back(spelling);
+    }
+  }
+  return all;
+}
+
+}  // namespace
+
+PoolMenu::PoolMenu(const std::vector<Pool>& pools, const std::vector<std::string>& extra_labels,
+                   HasRoom has_room)
+    : pools_(pools), labelled_(pools), has_room_(std::move(has_room)) {
+  for (Pool& pool : labelled_) {
+    pool.labels.insert(pool.labels.end(), extra_labels.begin(), extra_labels.end());
+  }
+}
+
+std::optional<std::vector<std::string>> PoolMenu::offer(std::size_t position,
+                                                        Backlog backlog) const {
+  if (!has_room_(pools_[position])) return std::nullopt;
+  std::vector<std::string> labels = labelled_[position].labels;
+  for (std::size_t i = 0; backlog == Backlog::full && i < position; ++i) {
+    if (pools_[i].gpus == pools_[position].gpus || has_room_(pools_[i])) continue;
+    std::erase_if(labels, [&](const auto& label) { return has_label(labelled_[i], label); });
+  }
+  if (labels.empty()) return std::nullopt;
+  return with_spellings(labels);
+}
+
+Result<const Pool*> PoolMenu::choose(const std::vector<std::string>& labels,
+                                     const Pool* reserved) const {
+  TRY_ASSIGN(const Pool* smallest, route(labelled_, labels));
+  std::vector<const Pool*> equals;
+  for (std::size_t i = 0; i < pools_.size(); ++i) {
+    const auto offered = [&](const auto& label) { return has_label(labelled_[i], label); };
+    if (pools_[i].gpus == smallest->gpus && std::ranges::all_of(labels, offered)) {
+      equals.push_back(&pools_[i]);
+    }
+  }
+  if (std::ranges::find(equals, reserved) != equals.end()) return reserved;
+  const auto free =
+      std::ranges::find_if(equals, [&](const Pool* pool) { return has_room_(*pool); });
+  return free != equals.end() ? *free : &pools_[smallest - labelled_.data()];
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,21 @@
+// Gitea and Forgejo as a source of jobs.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "daemon/sources/registration.hpp"
+#include "daemon/sources/source.hpp"
+#include "protocol/http/client.hpp"
+
+namespace gpu_runner {
+
+// Makes a runner on the forge, and gives the registration's credentials.
+Task<Result<Object>> register_with_gitea(HttpClient http, Registration registration,
+                                         std::string token);
+
+[[nodiscard]] Result<std::unique_ptr<Source>> open_gitea_source(const Executor& executor,
+                                                                Node& node,
+                                                                Registration registration);
+
+}  // namespace gpu_runner

@@ -1,0 +1,25 @@
+#include "daemon/sources/source.hpp"
+
+#include "daemon/sources/gitea/source.hpp"
+
+namespace gpu_runner {
+
+Result<std::vector<std::unique_ptr<Source>>> open_sources(const Executor& executor, Node& node,
+                                                          const std::string& ca_pem) {
+  TRY_ASSIGN(auto registrations, load_registrations(node.state_folder()));
+  std::vector<std::unique_ptr<Source>> sources;
+  for (Registration& registration : registrations) {
+    if (registration.forge != "gitea") {
+      return fail(
+          "the registration with {} is for the forge '{}', which this gpu-runner cannot serve; "
+          "use a newer gpu-runner, or unregister it",
+          registration.url, registration.forge);
+    }
+    registration.ca_pem += ca_pem;
+    TRY_ASSIGN(auto source, open_gitea_source(executor, node, std::move(registration)));
+    sources.push_back(std::move(source));
+  }
+  return sources;
+}
+
+}  // namespace gpu_runner
