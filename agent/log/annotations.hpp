@@ -23,6 +23,9 @@ struct StepPaths {
 // Repairs the lines and columns, and makes the file relative to the workspace. Masks nothing.
 [[nodiscard]] Annotation make_annotation(const WorkflowCommand& command, const StepPaths& paths);
 
+// A line or column. Nothing unless it is a number from 0 up.
+[[nodiscard]] std::optional<int> parse_position(std::string_view text);
+
 // "##[error]", "##[warning]" or "##[notice]".
 [[nodiscard]] std::string_view log_tag(Annotation::Level level);
 

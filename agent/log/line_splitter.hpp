@@ -32,6 +32,7 @@ class LineSplitter {
   void extend_line(std::string_view bytes);
   void append_repaired(std::string_view bytes);
   void deliver_pieces();
+  void deliver(std::string_view text, LineKind kind);
 
   const SecretMasker& masker_;
   Sink sink_;

@@ -10,6 +10,8 @@
 
 namespace gpu_runner {
 
+class SecretFinder;
+
 // For one thread at a time, also where it is const.
 class SecretMasker {
  public:
@@ -46,9 +48,7 @@ class SecretMasker {
   [[nodiscard]] std::optional<Cut> safe_cut(std::string_view text) const;
 
  private:
-  class Finder;
-
-  std::unique_ptr<Finder> finder_;
+  std::unique_ptr<SecretFinder> finder_;
 };
 
 }  // namespace gpu_runner

@@ -1,0 +1,187 @@
+#include "agent/log/problem_matcher.hpp"
+
+#include <algorithm>
+
+#include "agent/log/matcher_file.hpp"
+#include "support/regular_file.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+constexpr std::size_t largest_file = mib;
+
+using Captures = MatcherFields<std::string>;
+using Partials = std::vector<std::optional<Captures>>;
+
+// `captures` with what the pattern's last match adds.
+Captures capture(const MatcherPattern& pattern, Captures captures) {
+  const auto take = [&](std::string& text, std::optional<std::size_t> group) {
+    if (group) text = pattern.regex.group(*group);
+  };
+  take(captures.file, pattern.groups.file);
+  take(captures.line, pattern.groups.line);
+  take(captures.column, pattern.groups.column);
+  take(captures.severity, pattern.groups.severity);
+  take(captures.message, pattern.groups.message);
+  take(captures.from_path, pattern.groups.from_path);
+  return captures;
+}
+
+bool is_clone_of(std::string_view git_config, const MatcherRepository& repository) {
+  std::string_view host = repository.server_url;
+  if (contains(host, "://")) host.remove_prefix(host.find("://") + 3);
+  host = host.substr(0, host.find_first_of(":/"));
+  const std::vector<std::string> urls = {repository.server_url + "/" + repository.name,
+                                         fmt::format("git@{}:{}", host, repository.name),
+                                         repository.other_url};
+  return std::ranges::any_of(split(git_config, '\n'), [&](std::string_view line) {
+    return std::ranges::any_of(urls, [&](const std::string& url) {
+      return equals_ignoring_case(trim(line), "url = " + url) ||
+             equals_ignoring_case(trim(line), "url = " + url + ".git");
+    });
+  });
+}
+
+// The file's path within the nearest clone around it, if that is one of the repository.
+std::string path_in_clone(const fs::path& file, const MatcherRepository& repository) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(file, ignored)) return {};
+  for (fs::path folder = file; folder.has_relative_path();) {
+    folder = folder.parent_path();
+    const auto config = read_regular_file(folder / ".git/config", largest_file);
+    if (!config) continue;
+    return is_clone_of(*config, repository) ? file.lexically_relative(folder).string() : "";
+  }
+  return {};
+}
+
+fs::path absolute_file(const Captures& captures, const StepPaths& paths) {
+  fs::path file = (fs::path(captures.from_path).parent_path() / captures.file).lexically_normal();
+  if (!file.is_absolute()) return (paths.workspace / file).lexically_normal();
+  return paths.from_container ? paths.from_container(file).value_or(file) : file;
+}
+
+std::optional<Annotation> to_annotation(Captures captures, const Matcher& matcher,
+                                        const StepPaths& paths,
+                                        const MatcherRepository& repository) {
+  if (captures.severity.empty()) captures.severity = matcher.severity;
+  if (captures.from_path.empty()) captures.from_path = matcher.from_path;
+  const auto level = parse_severity(captures.severity);
+  if (!level || trim(captures.message).empty()) return std::nullopt;
+  Annotation annotation{.level = *level, .message = captures.message};
+  annotation.line = parse_position(captures.line).value_or(0);
+  annotation.end_line = annotation.line;
+  annotation.column = parse_position(captures.column).value_or(0);
+  annotation.end_column = annotation.column;
+  if (!trim(captures.file).empty()) {
+    annotation.file = path_in_clone(absolute_file(captures, paths), repository);
+  }
+  return annotation;
+}
+
+}  // namespace
+
+Result<> MatcherSet::add_file(const fs::path& file) {
+  TRY_ASSIGN(const std::string text, read_regular_file(file, largest_file));
+  return add_json(text);
+}
+
+Result<> MatcherSet::add_json(std::string_view text) {
+  TRY_ASSIGN(std::vector<Matcher> added, parse_matchers(text));
+  for (Matcher& matcher : added) {
+    remove_owner(matcher.owner);
+    matchers_.insert(matchers_.begin(), std::make_shared<const Matcher>(std::move(matcher)));
+  }
+  // Within one file the order stays.
+  std::reverse(matchers_.begin(), matchers_.begin() + std::ssize(added));
+  return {};
+}
+
+Result<> MatcherSet::remove_file(const fs::path& file) {
+  TRY_ASSIGN(const std::string text, read_regular_file(file, largest_file));
+  TRY_ASSIGN(const auto owners, parse_matcher_owners(text));
+  for (const auto& owner : owners) {
+    remove_owner(owner);
+  }
+  return {};
+}
+
+void MatcherSet::remove_owner(std::string_view owner) {
+  std::erase_if(matchers_,
+                [&](const auto& matcher) { return equals_ignoring_case(matcher->owner, owner); });
+}
+
+// How far one matcher has come in this step's output.
+struct MatcherScanner::Progress {
+  std::shared_ptr<const Matcher> matcher;
+  // Entry N holds the captures if the last lines matched the patterns up to N.
+  Partials partial = Partials(matcher->patterns.size() - 1);
+  bool too_slow = false;
+
+  void reset() { std::ranges::fill(partial, std::nullopt); }
+
+  // Later patterns go first, so that each continues from the line before.
+  std::optional<Captures> advance(std::string_view line) {
+    for (std::size_t step = matcher->patterns.size(); step-- > 0 && !too_slow;) {
+      std::optional<Captures> captures = try_pattern(step, line);
+      if (step < partial.size()) {
+        partial[step] = std::move(captures);
+      } else if (captures) {
+        auto loop_start = matcher->patterns[step].loop ? partial.back() : std::nullopt;
+        reset();
+        if (loop_start) partial.back() = std::move(loop_start);
+        return captures;
+      }
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Captures> try_pattern(std::size_t step, std::string_view line) {
+    if (step > 0 && !partial[step - 1]) return std::nullopt;
+    const MatcherPattern& pattern = matcher->patterns[step];
+    const Regex::Search outcome = pattern.regex.search(line);
+    too_slow = outcome == Regex::Search::gave_up;
+    if (outcome != Regex::Search::found) return std::nullopt;
+    return capture(pattern, step == 0 ? Captures() : *partial[step - 1]);
+  }
+};
+
+MatcherScanner::MatcherScanner(const MatcherSet& set, StepPaths paths, MatcherRepository repository)
+    : set_(set), paths_(std::move(paths)), repository_(std::move(repository)) {}
+
+MatcherScanner::MatcherScanner(MatcherScanner&& other) noexcept = default;
+MatcherScanner::~MatcherScanner() = default;
+
+MatcherScanner::Findings MatcherScanner::scan(std::string_view line) {
+  follow_set();
+  Findings findings;
+  for (Progress& progress : progress_) {
+    if (progress.too_slow) continue;
+    auto captures = progress.advance(line);
+    if (progress.too_slow) {
+      findings.warnings.push_back(
+          fmt::format("Removing issue matcher '{}'. It took too long to match a line.",
+                      progress.matcher->owner));
+    }
+    if (!captures) continue;
+    for (Progress& other : progress_) {
+      if (&other != &progress) other.reset();
+    }
+    findings.annotation =
+        to_annotation(std::move(*captures), *progress.matcher, paths_, repository_);
+    if (findings.annotation) break;
+  }
+  return findings;
+}
+
+void MatcherScanner::follow_set() {
+  if (std::ranges::equal(progress_, set_.all(), {}, &Progress::matcher)) return;
+  std::vector<Progress> earlier = std::exchange(progress_, {});
+  for (const auto& matcher : set_.all()) {
+    const auto known = std::ranges::find(earlier, matcher, &Progress::matcher);
+    progress_.push_back(known == earlier.end() ? Progress{matcher} : std::move(*known));
+  }
+}
+
+}  // namespace gpu_runner
