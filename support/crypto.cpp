@@ -7,6 +7,8 @@
 #include <array>
 #include <system_error>
 
+#include "support/text.hpp"
+
 namespace gpu_runner {
 namespace {
 
@@ -69,6 +71,7 @@ std::string to_base64(std::string_view bytes) {
 }
 
 std::optional<std::string> from_base64(std::string_view text) {
+  text = trim(text);
   std::string bytes(text.size() / 4 * 3 + 3, '\0');
   const int size = EVP_DecodeBlock(bytes_of(bytes), bytes_of(text), static_cast<int>(text.size()));
   // OpenSSL counts the padding as data.
