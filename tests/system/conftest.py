@@ -1,0 +1,31 @@
+"""What the tests against Gitea share."""
+
+import pytest
+
+from fixtures.meddler import Meddler
+from fixtures.support import ROOT
+
+
+@pytest.fixture
+def node(runner):
+    """A runner with eight simulated MI300X, neither registered nor started."""
+    runner.machine = ROOT / "examples/machines/mi300x-8gpu.xml"
+    runner.configure(node={"cpu_jobs": 4}, job={"stop_grace": "500ms"})
+    return runner
+
+
+@pytest.fixture
+def daemon(node, gitea):
+    """That node, registered with `gitea` and serving."""
+    node.register(gitea)
+    node.serve()
+    return node
+
+
+@pytest.fixture
+def meddler(node, gitea):
+    """A relay to `gitea` that the node is registered with. The node is not started."""
+    with Meddler(gitea) as relay:
+        node.register(relay)
+        yield relay
+        node.close()
