@@ -42,6 +42,10 @@ std::string_view server_of(std::string_view uses) {
 
 Result<ActionReference> parse_remote_reference(std::string_view uses) {
   const auto server = server_of(uses);
+  // A reference ends up in logs and folder names.
+  if (contains(server, "@") && server.size() < uses.size()) {
+    return bad_input("A URL in 'uses' must not hold a user name or password");
+  }
   const auto parts = split(uses.substr(server.size()), '@');
   const auto segments = path_segments(parts.empty() ? "" : parts.front());
   if (parts.size() != 2 || parts.back().empty() || segments.size() < 2 || server.ends_with('/') ||

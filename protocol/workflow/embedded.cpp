@@ -145,7 +145,10 @@ Position EmbeddedExpressions::locate(std::string_view text, std::size_t offset,
        at = text.find(opener, at + 1)) {
     in_file = file_text_.find(opener, in_file + 1);
   }
-  return in_file == npos ? start : position_of(file_text_, in_file);
+  if (in_file == npos) return start;
+  // GitHub points at the start of the string, which serves while that is on the same line.
+  const auto found = position_of(file_text_, in_file);
+  return found.line == start.line ? start : found;
 }
 
 }  // namespace gpu_runner

@@ -184,6 +184,10 @@ class Checker {
       const Rule* value_rule = key.present() ? rule_for(key, rule, keys) : nullptr;
       if (value_rule == nullptr) continue;
       auto value = read(*node.children[i + 1], *value_rule, names);
+      if (!keeps(value) && value_rule->special != Special::forge_only &&
+          keys.shapes.is_required(*value_rule)) {
+        findings_.add(key.position, fmt::format("'{}' must not be empty", key.value.string()));
+      }
       if (keeps(value)) mapping.entries.push_back({std::move(key), std::move(value)});
     }
     if (keys.any_computed) return mapping;

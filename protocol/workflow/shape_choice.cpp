@@ -34,6 +34,12 @@ const Rule* ShapeChoice::take(std::string_view key) {
   return &find(*candidates_.front(), key)->rule;
 }
 
+bool ShapeChoice::is_required(const Rule& rule) const {
+  return std::ranges::any_of(candidates_.front()->properties, [&](const Property& property) {
+    return &property.rule == &rule && property.presence == Presence::required;
+  });
+}
+
 bool ShapeChoice::ignores(std::string_view key) const {
   return forgiving_ && std::ranges::none_of(rule_.shapes, [&](const auto& shape) {
            const auto* property = find(*shape, key);

@@ -19,6 +19,9 @@ class ShapeChoice {
   // drop out.
   [[nodiscard]] const schema::Rule* take(std::string_view key);
 
+  // Whether `rule`, which take() gave, is that of a required key.
+  [[nodiscard]] bool is_required(const schema::Rule& rule) const;
+
   // Whether the dialect passes over a key that is out of place.
   [[nodiscard]] bool ignores(std::string_view key) const;
   [[nodiscard]] std::string complaint_about(std::string_view key) const;

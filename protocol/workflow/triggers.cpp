@@ -16,6 +16,22 @@ Type type_named(std::string_view name) {
   return Type::string;
 }
 
+// A dispatch's form is filled with texts, so its default may be a quoted boolean.
+enum class Quoting { refused, allowed };
+
+void check_default(const InputDeclaration& input, Quoting quoting, Findings& findings) {
+  const Template& fallback = input.default_value;
+  if (input.type != Type::boolean || fallback.kind != Template::Kind::literal) return;
+  const auto text = to_text(fallback.value);
+  if (fallback.value.is_boolean()) return;
+  if (quoting == Quoting::allowed && (text.empty() || convert_input(input, text))) return;
+  findings.add(
+      fallback.position,
+      fmt::format(
+          "Unexpected value '{}'; the default of a boolean input is true or false, without quotes",
+          text));
+}
+
 InputDeclaration read_input(const TemplateEntry& entry, Findings& findings) {
   const Template& source = entry.value;
   InputDeclaration input{.name = entry.key.value.string(),
@@ -28,28 +44,22 @@ InputDeclaration read_input(const TemplateEntry& entry, Findings& findings) {
   if (input.type == Type::choice && input.options.empty()) {
     findings.add(source.position, "Missing 'options' for choice input");
   }
-  const Template& fallback = input.default_value;
-  if (input.type == Type::boolean && !literal_text(fallback).empty() &&
-      !convert_input(input, fallback.value)) {
-    findings.add(
-        fallback.position,
-        fmt::format("Unexpected value '{}'; the default of a boolean input is true or false",
-                    fallback.value.string()));
-  }
   return input;
 }
 
-std::vector<InputDeclaration> read_inputs(const Template& inputs, Findings& findings) {
+std::vector<InputDeclaration> read_inputs(const Template& inputs, Quoting quoting,
+                                          Findings& findings) {
   std::vector<InputDeclaration> declarations;
   declarations.reserve(inputs.entries.size());
   for (const auto& entry : inputs.entries) {
     declarations.push_back(read_input(entry, findings));
+    check_default(declarations.back(), quoting, findings);
   }
   return declarations;
 }
 
 void read_call_interface(const Template& call, Workflow& workflow, Findings& findings) {
-  workflow.call_inputs = read_inputs(call["inputs"], findings);
+  workflow.call_inputs = read_inputs(call["inputs"], Quoting::refused, findings);
   for (const auto& [name, secret] : call["secrets"].entries) {
     workflow.call_secrets.push_back({name.value.string(), secret["required"].value.boolean()});
   }
@@ -79,7 +89,8 @@ void read_triggers(const Template& on, Workflow& workflow, Findings& findings) {
     workflow.events.push_back(event.key.value.string());
   }
   check_schedule(on["schedule"], findings);
-  workflow.dispatch_inputs = read_inputs(on["workflow_dispatch"]["inputs"], findings);
+  workflow.dispatch_inputs =
+      read_inputs(on["workflow_dispatch"]["inputs"], Quoting::allowed, findings);
   read_call_interface(on["workflow_call"], workflow, findings);
 }
 
