@@ -1,0 +1,166 @@
+#include "protocol/github/call.hpp"
+
+#include <algorithm>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/use_awaitable.hpp>
+
+#include "protocol/http/backoff.hpp"
+#include "protocol/http/url.hpp"
+#include "protocol/value/json.hpp"
+#include "support/crypto.hpp"
+#include "support/text.hpp"
+#include "support/version.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using Kind = GitHubError::Kind;
+
+constexpr Milliseconds longest_named_pause = std::chrono::minutes(1);
+
+#ifdef __aarch64__
+constexpr std::string_view architecture = "arm64";
+#else
+constexpr std::string_view architecture = "x64";
+#endif
+
+std::string_view without_bom(std::string_view text) {
+  return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
+}
+
+Kind kind_of(int status) {
+  if (status == 408 || status == 429 || status >= 500) return Kind::unavailable;
+  if (status == 401) return Kind::unauthorized;
+  if (status == 403) return Kind::forbidden;
+  if (status == 404 || status == 410) return Kind::not_found;
+  return status == 409 ? Kind::conflict : Kind::rejected;
+}
+
+// Each service has its own key for them.
+std::string_view words_of(const Value& body) {
+  for (const char* key : {"errorMessage", "message", "msg", "error_description", "error"}) {
+    if (!body[key].string().empty()) return utf8_prefix(body[key].string(), 400);
+  }
+  return {};
+}
+
+GitHubError refusal(std::string_view server, const HttpResponse& response) {
+  GitHubError error{.kind = kind_of(response.status),
+                    .message = fmt::format("{} answered {}", server, response.status),
+                    .status = response.status,
+                    .body = parse_json(without_bom(response.body)).value_or(Value()),
+                    .maybe_done = response.status >= 500};
+  if (const auto words = words_of(error.body); !words.empty()) {
+    error.message += fmt::format(": {}", words);
+  }
+  if (const auto id = response.header("x-github-request-id"); !id.empty()) {
+    error.message += fmt::format(" (request {})", utf8_prefix(id, 80));
+  }
+  if (const auto seconds = parse_integer(trim(response.header("Retry-After")))) {
+    error.retry_after = std::chrono::seconds(std::clamp<std::int64_t>(*seconds, 0, 3600));
+    // The REST API's secondary rate limit.
+    if (error.kind == Kind::forbidden) error.kind = Kind::unavailable;
+  }
+  return error;
+}
+
+GitHubResult<GitHubReply> read_reply(const std::string& url, HttpResult<> response) {
+  if (!response) {
+    const HttpError& error = response.error();
+    const bool unusable =
+        error.kind == HttpError::Kind::request || error.kind == HttpError::Kind::certificate;
+    return tl::unexpected(GitHubError{.kind = unusable ? Kind::unusable : Kind::unavailable,
+                                      .message = error.message,
+                                      .maybe_done = error.maybe_sent});
+  }
+  const std::string server = parse_url(url).value_or(Url()).authority();
+  if (!response->ok()) return tl::unexpected(refusal(server, *response));
+  GitHubReply reply{.status = response->status, .text = std::string(without_bom(response->body))};
+  if (trim(reply.text).empty()) return reply;
+  auto body = parse_json(reply.text);
+  if (!body) {
+    return tl::unexpected(
+        GitHubError{.message = fmt::format("{} answered with something other than JSON", server),
+                    .status = reply.status,
+                    .maybe_done = true});
+  }
+  reply.body = std::move(*body);
+  return reply;
+}
+
+// False if it was cut short.
+Task<bool> pause_for(Milliseconds duration, const StopCheck& give_up) {
+  constexpr Milliseconds slice{100};
+  boost::asio::steady_timer timer(co_await boost::asio::this_coro::executor);
+  for (; duration.count() > 0; duration -= slice) {
+    if (give_up && give_up()) co_return false;
+    timer.expires_after(std::min(duration, slice));
+    co_await timer.async_wait(boost::asio::use_awaitable);
+  }
+  co_return true;
+}
+
+Task<GitHubResult<GitHubReply>> call_with_retries(HttpClient http, HttpRequest request,
+                                                  Retry retry) {
+  Backoff backoff(retry.first_pause, retry.longest_pause);
+  bool maybe_done = false;
+  for (int attempt = 1;; ++attempt) {
+    auto response = co_await http.send(request);
+    auto reply = read_reply(request.url, std::move(response));
+    if (reply) co_return reply;
+    GitHubError& error = reply.error();
+    maybe_done = maybe_done || error.maybe_done;
+    error.maybe_done = maybe_done;
+    if (error.kind != Kind::unavailable || attempt >= retry.attempts ||
+        error.retry_after > longest_named_pause) {
+      co_return reply;
+    }
+    const Milliseconds pause = std::max(backoff.next(), error.retry_after);
+    const bool waited = co_await pause_for(pause, retry.give_up);
+    if (!waited) co_return reply;
+  }
+}
+
+}  // namespace
+
+HttpRequest github_request(std::string method, std::string url, std::string_view token,
+                           const Value& body, std::string_view api_version) {
+  HttpRequest request{.method = std::move(method), .url = std::move(url)};
+  const std::string suffix =
+      api_version.empty() ? "" : fmt::format("; api-version={}", api_version);
+  request.headers.emplace_back("Accept", "application/json" + suffix);
+  if (!token.empty())
+    request.headers.emplace_back("Authorization", fmt::format("Bearer {}", token));
+  if (!api_version.empty()) request.headers.emplace_back("X-TFS-FedAuthRedirect", "Suppress");
+  if (!body.is_null()) {
+    request.headers.emplace_back("Content-Type", "application/json; charset=utf-8" + suffix);
+    request.body = to_json(body);
+  }
+  return request;
+}
+
+std::string join_url(std::string_view base, std::string_view path) {
+  if (base.ends_with('/')) base.remove_suffix(1);
+  if (path.starts_with('/')) path.remove_prefix(1);
+  return fmt::format("{}/{}", base, path);
+}
+
+GitHubCaller::GitHubCaller(HttpClient http, std::string_view protocol_version)
+    : http_(std::move(http)),
+      user_agent_(fmt::format("GitHubActionsRunner-linux-{}/{} gpu-runner/{}", architecture,
+                              protocol_version, version())) {}
+
+Task<GitHubResult<GitHubReply>> GitHubCaller::call(HttpRequest request, Retry retry) const {
+  const bool named = std::ranges::any_of(request.headers, [](const auto& header) {
+    return equals_ignoring_case(header.first, "User-Agent");
+  });
+  if (!named) request.headers.emplace_back("User-Agent", user_agent_);
+  return call_with_retries(http_, std::move(request), std::move(retry));
+}
+
+const std::string& actions_session() {
+  static const std::string session = random_uuid();
+  return session;
+}
+
+}  // namespace gpu_runner

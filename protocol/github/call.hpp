@@ -1,0 +1,87 @@
+// One call to any of GitHub's services: bounded retries, a JSON answer, a classified error.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "protocol/http/client.hpp"
+#include "protocol/value/value.hpp"
+
+namespace gpu_runner {
+
+struct GitHubError {
+  enum class Kind {
+    unavailable,   // the network, a time-out, 408, 429, 5xx or a garbled answer: worth another try
+    unusable,      // an untrusted certificate, or a URL or header that cannot be sent
+    unauthorized,  // 401
+    forbidden,     // 403
+    not_found,     // 404 and 410
+    conflict,      // 409
+    rejected,      // any other status
+  };
+
+  Kind kind = Kind::unavailable;
+  // Names the server, the status, the server's own words and its request id; never a URL's path.
+  std::string message;
+  // Zero if there was no answer.
+  int status = 0;
+  // The answer, if it was JSON: typeKey, errorKind and the like are in here.
+  Value body;
+  // Zero unless the server named a pause.
+  Milliseconds retry_after{0};
+  // Whether the server may have acted on one of the tries without our hearing of it.
+  bool maybe_done = false;
+};
+
+template <typename T = void>
+using GitHubResult = tl::expected<T, GitHubError>;
+
+struct GitHubReply {
+  int status = 0;
+  // Null for an empty body. Keys match in any letter case.
+  Value body;
+  // The body as it came, for numbers that a double cannot hold.
+  std::string text;
+};
+
+// Only Kind::unavailable is tried again. Retry-After replaces a shorter pause; where it asks for
+// more than a minute, the call ends and leaves the waiting to its caller.
+struct Retry {
+  int attempts = 4;
+  Milliseconds first_pause{250};
+  Milliseconds longest_pause{10'000};
+  // Asked during each pause; true ends the call with the last error.
+  StopCheck give_up;
+};
+
+// Sets Accept, and Content-Type unless `body` is null. An empty `token` sends no Authorization;
+// any other goes as Bearer. With `api_version` it is a call to a tenant's "_apis".
+[[nodiscard]] HttpRequest github_request(std::string method, std::string url,
+                                         std::string_view token, const Value& body = {},
+                                         std::string_view api_version = {});
+
+// `base` and `path` with exactly one slash between them.
+[[nodiscard]] std::string join_url(std::string_view base, std::string_view path);
+
+// Cheap to copy; copies share their connections.
+class GitHubCaller {
+ public:
+  // `protocol_version` is the official runner's release whose protocol is reported, as "2.336.0".
+  GitHubCaller(HttpClient http, std::string_view protocol_version);
+
+  // Adds the User-Agent unless the request has one. Any status but 2xx is an error.
+  [[nodiscard]] Task<GitHubResult<GitHubReply>> call(HttpRequest request, Retry retry = {}) const;
+
+  [[nodiscard]] const HttpClient& http() const { return http_; }
+  [[nodiscard]] const std::string& user_agent() const { return user_agent_; }
+
+ private:
+  HttpClient http_;
+  std::string user_agent_;
+};
+
+// The value of X-Actions-Session for the broker and the run service: one GUID for this process.
+[[nodiscard]] const std::string& actions_session();
+
+}  // namespace gpu_runner
