@@ -1,0 +1,46 @@
+// Every setting: its place in the file, its type, and what values it takes.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "config/settings.hpp"
+#include "support/error.hpp"
+
+namespace gpu_runner {
+
+// Each stores one value, or gives an error that continues the setting's name: "must be ...".
+struct FlagField {
+  bool* target;
+};
+struct NumberField {
+  std::function<Result<>(std::int64_t)> set;
+};
+struct TextField {
+  std::function<Result<>(const std::string&)> set;
+  // For the error about a value of another type.
+  std::string_view expected = "a string";
+};
+struct ListField {
+  std::function<Result<>(const std::string&)> add;
+};
+struct MapField {
+  std::function<Result<>(const std::string& name, const std::string& text)> add;
+};
+
+struct Setting {
+  std::string_view table;
+  std::string_view key;
+  std::variant<FlagField, NumberField, TextField, ListField, MapField> field;
+};
+
+constexpr std::string_view pool_table = "pool";
+
+// The rows write into `settings`, and those of [[pool]] into `pool`.
+[[nodiscard]] std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool);
+
+}  // namespace gpu_runner

@@ -1,0 +1,112 @@
+#include "config/values.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+struct Unit {
+  std::string_view name;
+  std::int64_t milliseconds;
+};
+
+constexpr std::array<Unit, 4> units{{{"h", 3'600'000}, {"m", 60'000}, {"s", 1000}, {"ms", 1}}};
+constexpr std::string_view number_characters = "0123456789.";
+
+std::string_view take(std::string_view& text, std::size_t count) {
+  const auto taken = text.substr(0, count);
+  text.remove_prefix(taken.size());
+  return taken;
+}
+
+std::optional<double> take_number(std::string_view& text) {
+  const auto digits = take(text, text.find_first_not_of(number_characters));
+  double number = 0;
+  const auto [stop, error] = std::from_chars(digits.begin(), digits.end(), number);
+  if (error != std::errc() || stop != digits.end()) return std::nullopt;
+  return number;
+}
+
+bool is_control(unsigned char c) {
+  return c < ' ' || c == 0x7f;
+}
+
+}  // namespace
+
+std::optional<std::chrono::milliseconds> parse_duration(std::string_view text) {
+  if (text.empty()) return std::nullopt;
+  double total = 0;
+  while (!text.empty()) {
+    const auto number = take_number(text);
+    const auto name = take(text, text.find_first_of(number_characters));
+    const auto* unit = std::ranges::find(units, name, &Unit::name);
+    if (!number || unit == units.end()) return std::nullopt;
+    total += *number * static_cast<double>(unit->milliseconds);
+  }
+  constexpr double beyond_any_range = 1e15;
+  return std::chrono::milliseconds(std::llround(std::min(total, beyond_any_range)));
+}
+
+std::string format_duration(std::chrono::milliseconds duration) {
+  if (duration.count() == 0) return "0s";
+  const auto* unit = std::ranges::find_if(
+      units, [&](const Unit& each) { return duration.count() % each.milliseconds == 0; });
+  return fmt::format("{}{}", duration.count() / unit->milliseconds, unit->name);
+}
+
+Result<> check_line(std::string_view text) {
+  if (std::ranges::any_of(text, is_control)) return fail("must not hold control characters");
+  return {};
+}
+
+Result<> check_word(std::string_view text) {
+  const auto fits = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
+  };
+  if (!text.empty() && std::ranges::all_of(text, fits)) return {};
+  return fail("must be made of letters, digits, '-', '_' and '.'");
+}
+
+Result<> check_label(std::string_view text) {
+  if (text.empty() || trim(text) != text) return fail("must not be empty or padded with spaces");
+  if (contains(text, ",")) return fail(R"(must not hold a comma; write ["one", "other"])");
+  return check_line(text);
+}
+
+Result<> check_absolute_path(std::string_view text) {
+  if (!text.starts_with('/')) return fail("must be an absolute path");
+  return check_line(text);
+}
+
+Result<> check_url(std::string_view text) {
+  for (const std::string_view scheme : {"https://", "http://"}) {
+    const bool has_host = text.size() > scheme.size() && text[scheme.size()] != '/';
+    if (text.starts_with(scheme) && has_host && !contains(text, " ")) return check_line(text);
+  }
+  return fail("must be a URL that starts with https:// or http://");
+}
+
+Result<> check_size(std::string_view text) {
+  constexpr std::array<std::string_view, 9> suffixes{"",   "k",  "M",  "G", "T",
+                                                     "Ki", "Mi", "Gi", "Ti"};
+  const bool has_number = take_number(text).has_value();
+  if (text.size() > 1 && text.ends_with('B')) text.remove_suffix(1);
+  if (has_number && std::ranges::find(suffixes, text) != suffixes.end()) return {};
+  return fail(R"(must be a size such as "500M", "20G" or "1.5Ti")");
+}
+
+Result<> check_variable(std::string_view name, std::string_view text) {
+  if (name.empty() || contains(name, "=") || !check_line(name)) {
+    return fail("is not a valid name for a variable");
+  }
+  if (text.find('\0') != std::string_view::npos) return fail("must not hold a NUL character");
+  return {};
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,26 @@
+// The forms that the text of a setting takes.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "support/error.hpp"
+
+namespace gpu_runner {
+
+// One or more numbers, each with a unit: "250ms", "7.5s", "5m", "1h30m".
+[[nodiscard]] std::optional<std::chrono::milliseconds> parse_duration(std::string_view text);
+[[nodiscard]] std::string format_duration(std::chrono::milliseconds duration);
+
+// An error continues the setting's name. It never quotes the text, which may be a secret.
+[[nodiscard]] Result<> check_line(std::string_view text);
+[[nodiscard]] Result<> check_word(std::string_view text);
+[[nodiscard]] Result<> check_label(std::string_view text);
+[[nodiscard]] Result<> check_absolute_path(std::string_view text);
+[[nodiscard]] Result<> check_url(std::string_view text);
+[[nodiscard]] Result<> check_size(std::string_view text);
+[[nodiscard]] Result<> check_variable(std::string_view name, std::string_view text);
+
+}  // namespace gpu_runner
