@@ -19,7 +19,7 @@ class GpuLocks {
   // until every copy of the descriptor is closed, those that children inherited included.
   [[nodiscard]] Result<std::optional<Fd>> try_lock(const Gpu& gpu) const;
 
-  // Asking does not get in the way of anyone's try_lock().
+  // Creates nothing. A try_lock() at the same moment waits for the answer instead of failing.
   [[nodiscard]] bool is_locked(const Gpu& gpu) const;
 
   // Set when real GPUs are locked below the state folder, as this user cannot use /run/lock.

@@ -1,0 +1,95 @@
+#include "daemon/gpu/discover.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+#include <thread>
+
+#include "daemon/gpu/kfd.hpp"
+#include "daemon/gpu/model.hpp"
+#include "daemon/gpu/nvml.hpp"
+#include "daemon/gpu/topology.hpp"
+
+namespace gpu_runner {
+namespace {
+
+int usable_cpus() {
+  cpu_set_t allowed;
+  if (::sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+  return static_cast<int>(std::thread::hardware_concurrency());
+}
+
+Findings find_real(std::chrono::milliseconds driver_timeout) {
+  Findings found = find_nvidia_gpus(driver_timeout);
+  const Findings amd = find_amd_gpus();
+  found.gpus.insert(found.gpus.end(), amd.gpus.begin(), amd.gpus.end());
+  found.warnings.insert(found.warnings.end(), amd.warnings.begin(), amd.warnings.end());
+  found.cpus = usable_cpus();
+  // Without GPUs there is nothing to locate, and starting hwloc would delay every command.
+  if (found.gpus.empty()) return found;
+  if (const auto located = locate_gpus(found.gpus); !located) {
+    found.warnings.push_back("the GPUs' NUMA nodes may be wrong: " + located.error().message);
+  }
+  return found;
+}
+
+Result<Findings> read_description(const fs::path& path) {
+  if (!is_folder(path)) return read_hwloc_xml(path);
+  Findings found = read_kfd_topology(is_folder(path / "nodes") ? path : path / "topology");
+  if (found.cpus > 0 || !found.gpus.empty()) return found;
+  return bad_input(
+      "{} describes no machine: a folder needs topology/nodes/N/properties, as in "
+      "/sys/class/kfd/kfd",
+      path.string());
+}
+
+// Descriptions often have their UUIDs blanked, and one becomes a file name and a list item.
+bool is_usable_uuid(std::string_view uuid) {
+  const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-'; };
+  return uuid.starts_with("GPU-") && std::ranges::all_of(uuid, is_plain) &&
+         uuid.find_first_not_of("GPU-0") != std::string_view::npos;
+}
+
+// A UUID that the partitions of one GPU share still names that GPU, but cannot select a partition.
+std::string id_of(const Gpu& gpu, const std::vector<Gpu>& all) {
+  const auto is_namesake = [&](const Gpu& other) {
+    return other.uuid == gpu.uuid && other.pci != gpu.pci;
+  };
+  const bool named = is_usable_uuid(gpu.uuid) && std::ranges::none_of(all, is_namesake);
+  const std::string whole = named ? gpu.uuid : "pci-" + gpu.pci;
+  return gpu.partition < 0 ? whole : fmt::format("{}-p{}", whole, gpu.partition);
+}
+
+std::vector<Gpu> identified(const std::vector<Gpu>& found) {
+  std::vector<Gpu> gpus = found;
+  std::map<Vendor, int> counts;
+  for (auto& gpu : gpus) {
+    gpu.id = id_of(gpu, found);
+    gpu.index = counts[gpu.vendor]++;
+    if (gpu.model.empty()) gpu.model = vendor_name(gpu.vendor);
+    const bool shared = gpu.partition >= 0 || std::ranges::count(found, gpu.uuid, &Gpu::uuid) > 1;
+    if (shared || !is_usable_uuid(gpu.uuid)) gpu.uuid.clear();
+  }
+  return gpus;
+}
+
+}  // namespace
+
+Result<Machine> discover_machine(const fs::path& description,
+                                 std::chrono::milliseconds driver_timeout) {
+  const bool simulated = !description.empty();
+  TRY_ASSIGN(Findings found, simulated ? read_description(description) : find_real(driver_timeout));
+  if (simulated) {
+    for (auto& gpu : found.gpus) {
+      gpu.devices.clear();
+    }
+  }
+  return Machine{.simulated = simulated,
+                 .gpus = identified(found.gpus),
+                 .cpus = std::max(found.cpus, 1),
+                 .warnings = std::move(found.warnings)};
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,78 @@
+#include "daemon/gpu/lease_access.hpp"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <set>
+
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+// What names the leased GPUs of a vendor on the host. One list never mixes UUIDs and indices.
+std::vector<std::string> host_names(const std::vector<Gpu>& leased, Vendor vendor) {
+  std::vector<std::string> uuids;
+  std::vector<std::string> indices;
+  for (const auto& gpu : leased) {
+    if (gpu.vendor != vendor) continue;
+    if (!gpu.uuid.empty()) uuids.push_back(gpu.uuid);
+    indices.push_back(std::to_string(gpu.index));
+  }
+  return uuids.size() == indices.size() ? uuids : indices;
+}
+
+std::string counted_from_zero(std::size_t count) {
+  std::vector<std::string> numbers(count);
+  for (std::size_t number = 0; number < count; ++number) {
+    numbers[number] = std::to_string(number);
+  }
+  return join(numbers, ",");
+}
+
+bool has_vendor(const Machine& machine, Vendor vendor) {
+  return std::ranges::find(machine.gpus, vendor, &Gpu::vendor) != machine.gpus.end();
+}
+
+}  // namespace
+
+Environment lease_environment(const Machine& machine, const std::vector<Gpu>& leased) {
+  std::vector<std::string> addresses(leased.size());
+  std::ranges::transform(leased, addresses.begin(), &Gpu::pci);
+  const auto nvidia = host_names(leased, Vendor::nvidia);
+  const auto amd = host_names(leased, Vendor::amd);
+  Environment environment{
+      {"GPU_RUNNER_GPU_COUNT", std::to_string(leased.size())},
+      {"GPU_RUNNER_GPUS", join(addresses, ",")},
+      {"CUDA_VISIBLE_DEVICES", join(nvidia, ",")},
+      {"NVIDIA_VISIBLE_DEVICES", nvidia.empty() ? "void" : join(nvidia, ",")},
+  };
+  if (!nvidia.empty()) environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID";
+  // Some frameworks object when AMD's variables disagree with CUDA's, so they are left unset where
+  // they have nothing to hide.
+  if (!nvidia.empty() && !has_vendor(machine, Vendor::amd)) return environment;
+
+  // ROCm filters in stages, and each numbers from zero what the one before has left.
+  const auto renumbered = counted_from_zero(amd.size());
+  environment["ROCR_VISIBLE_DEVICES"] = join(amd, ",");
+  environment["HIP_VISIBLE_DEVICES"] = renumbered;
+  environment["GPU_DEVICE_ORDINAL"] = renumbered;
+  // Programs that were ported from CUDA read its variable. Beside NVIDIA GPUs it would show those.
+  if (!has_vendor(machine, Vendor::nvidia)) environment["CUDA_VISIBLE_DEVICES"] = renumbered;
+  return environment;
+}
+
+std::vector<gid_t> lease_groups(const std::vector<Gpu>& leased) {
+  constexpr mode_t open_to_all = S_IROTH | S_IWOTH;
+  std::set<gid_t> groups;
+  for (const auto& gpu : leased) {
+    for (const auto& device : gpu.devices) {
+      struct stat status{};
+      if (::stat(device.c_str(), &status) != 0 || status.st_gid == 0) continue;
+      if ((status.st_mode & open_to_all) != open_to_all) groups.insert(status.st_gid);
+    }
+  }
+  return {groups.begin(), groups.end()};
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,75 @@
+#include "daemon/gpu/model.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <vector>
+
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+struct Instinct {
+  unsigned device_id;
+  std::string_view name;
+};
+
+// Virtual functions have ids of their own, under the name of their card.
+constexpr auto instincts = std::to_array<Instinct>({
+    {0x6860, "MI25"},   {0x66a1, "MI50"},   {0x7388, "MI100"},  {0x738c, "MI100"},
+    {0x738e, "MI100"},  {0x7408, "MI250X"}, {0x740c, "MI250"},  {0x740f, "MI210"},
+    {0x7410, "MI210"},  {0x74a0, "MI300A"}, {0x74a1, "MI300X"}, {0x74a2, "MI308X"},
+    {0x74a5, "MI325X"}, {0x74a8, "MI308X"}, {0x74a9, "MI300X"}, {0x74b5, "MI300X"},
+    {0x74b6, "MI308X"}, {0x74b9, "MI325X"}, {0x74bd, "MI300X"}, {0x75a0, "MI350X"},
+    {0x75a3, "MI355X"}, {0x75b0, "MI350X"}, {0x75b3, "MI355X"},
+});
+
+constexpr std::string_view brands = " amd edition geforce grid nvidia quadro radeon tesla ";
+// What follows the number and makes it another chip, not just another size or board.
+constexpr std::string_view variants = " ada super ti xt xtx ";
+constexpr std::string_view digits = "0123456789";
+
+bool is_one_of(std::string_view words, const std::string& word) {
+  return contains(words, " " + word + " ");
+}
+
+// PCI databases write "Chip [Product]"; and before "Instinct" there are only brands.
+std::string product_part(std::string_view name) {
+  std::string text = to_lower(name);
+  for (const std::string_view marker : {"[", "instinct"}) {
+    const auto at = text.rfind(marker);
+    if (at != std::string::npos) text.erase(0, at + marker.size());
+  }
+  std::ranges::replace_if(text, [](unsigned char c) { return std::isalnum(c) == 0; }, ' ');
+  return text;
+}
+
+}  // namespace
+
+std::string_view vendor_name(Vendor vendor) {
+  return vendor == Vendor::amd ? "amd" : "nvidia";
+}
+
+std::string model_of_name(std::string_view name) {
+  std::string model;
+  for (const auto& word : split(product_part(name), ' ')) {
+    if (word.empty() || is_one_of(brands, word)) continue;
+    const bool has_number = model.find_first_of(digits) != std::string::npos;
+    if (has_number && !is_one_of(variants, word)) break;
+    model += word;
+  }
+  return model;
+}
+
+std::string instinct_name(unsigned device_id) {
+  const auto* found = std::ranges::find(instincts, device_id, &Instinct::device_id);
+  return found == instincts.end() ? "" : "AMD Instinct " + std::string(found->name);
+}
+
+std::string model_family(std::string_view model) {
+  const bool is_instinct = model.starts_with("mi") && model.find_first_of(digits) == 2;
+  return std::string(is_instinct ? model.substr(0, model.find_first_not_of(digits, 2)) : model);
+}
+
+}  // namespace gpu_runner

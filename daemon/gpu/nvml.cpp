@@ -1,0 +1,146 @@
+#include "daemon/gpu/nvml.hpp"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <future>
+#include <thread>
+
+#include "daemon/gpu/model.hpp"
+#include "daemon/gpu/nvml_api.hpp"
+#include "daemon/gpu/pci.hpp"
+#include "support/files.hpp"
+#include "support/text.hpp"
+#include "support/time.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using nvml::call;
+using nvml::Status;
+
+constexpr const char* library_name = "libnvidia-ml.so.1";
+constexpr const char* control_node = "/dev/nvidiactl";
+constexpr const char* memory_node = "/dev/nvidia-uvm";
+
+// The library is never unloaded: a call that hangs is still inside it.
+Result<nvml::Api> load_library() {
+  void* library = ::dlopen(library_name, RTLD_LAZY | RTLD_LOCAL);
+  if (library == nullptr) return fail("{}", ::dlerror());
+  nvml::Api api;
+  nvml::for_each_function(api, [&]<typename Function>(Function& function, const char* symbol) {
+    function = reinterpret_cast<Function>(::dlsym(library, symbol));
+  });
+  return api;
+}
+
+std::string explain(const nvml::Api& api, Status status) {
+  switch (status) {
+    case Status::no_permission:
+      return "no permission; check the modes of /dev/nvidia* and the container's devices";
+    case Status::driver_not_loaded:
+      return "the driver is not loaded; see what nvidia-smi says";
+    case Status::function_not_found:
+      return fmt::format("{} lacks a function; update the driver", library_name);
+    case Status::version_mismatch:
+      return "the driver and its library differ in version; reboot to finish the driver's update";
+    default:
+      const char* text = api.error_string == nullptr ? "unknown" : api.error_string(status);
+      return fmt::format("{} (NVML error {})", text, static_cast<unsigned>(status));
+  }
+}
+
+Result<> check(const nvml::Api& api, Status status) {
+  if (status == Status::success) return {};
+  return fail("{}", explain(api, status));
+}
+
+// The function's number is only in the text, which ends with it.
+std::string address_of(const nvml::PciInfo& pci) {
+  const std::string_view text(pci.bus_id.begin(), std::ranges::find(pci.bus_id, '\0'));
+  const auto function = parse_integer(text.substr(text.rfind('.') + 1)).value_or(0);
+  return pci_address(pci.domain, pci.bus, pci.device, static_cast<unsigned>(function));
+}
+
+Result<Gpu> read_gpu(const nvml::Api& api, unsigned index) {
+  nvml::Device device = nullptr;
+  nvml::PciInfo pci{};
+  std::array<char, nvml::text_size + 1> name{};
+  std::array<char, nvml::text_size + 1> uuid{};
+  TRY(check(api, call(api.device_at, index, &device)));
+  TRY(check(api, call(api.pci_info, device, &pci)));
+  TRY(check(api, call(api.name, device, name.data(), nvml::text_size)));
+  TRY(check(api, call(api.uuid, device, uuid.data(), nvml::text_size)));
+  Gpu gpu{.vendor = Vendor::nvidia,
+          .model = model_of_name(name.data()),
+          .name = name.data(),
+          .pci = address_of(pci),
+          .uuid = uuid.data()};
+
+  // GPUs that share the host's memory report none, and under WSL there are no minor numbers.
+  if (nvml::Memory memory{}; call(api.memory, device, &memory) == Status::success) {
+    gpu.memory_bytes = memory.total;
+  }
+  if (unsigned minor = 0; call(api.minor_number, device, &minor) == Status::success) {
+    gpu.devices = {fmt::format("/dev/nvidia{}", minor), control_node, memory_node,
+                   "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset"};
+  }
+  return gpu;
+}
+
+Findings no_gpus(std::string_view reason) {
+  return {.warnings = {fmt::format("NVIDIA GPUs are left out: {}", reason)}};
+}
+
+Findings read_gpus(const nvml::Api& api) {
+  unsigned count = 0;
+  if (const auto counted = check(api, call(api.device_count, &count)); !counted) {
+    return no_gpus(counted.error().message);
+  }
+  Findings found;
+  for (unsigned index = 0; index < count; ++index) {
+    if (auto gpu = read_gpu(api, index)) {
+      found.gpus.push_back(std::move(*gpu));
+    } else {
+      found.warnings.push_back(
+          fmt::format("NVIDIA GPU {} is left out: {}", index, gpu.error().message));
+    }
+  }
+  std::ranges::sort(found.gpus, {}, &Gpu::pci);
+  if (path_exists(control_node) && !path_exists(memory_node)) {
+    found.warnings.push_back(fmt::format(
+        "{} is missing, and CUDA in a job cannot create it; run nvidia-modprobe -u -c 0",
+        memory_node));
+  }
+  return found;
+}
+
+Findings ask_driver(const nvml::Api& api) {
+  if (const auto ready = check(api, call(api.init)); !ready) return no_gpus(ready.error().message);
+  Findings found = read_gpus(api);
+  // Whoever keeps the driver open stands in the way of a GPU's reset.
+  call(api.shutdown);
+  return found;
+}
+
+}  // namespace
+
+Findings find_nvidia_gpus(std::chrono::milliseconds timeout) {
+  const auto api = load_library();
+  if (!api) return path_exists(control_node) ? no_gpus(api.error().message) : Findings();
+
+  std::packaged_task<Findings(const nvml::Api&)> task(ask_driver);
+  auto answer = task.get_future();
+  std::thread thread(std::move(task), *api);
+  if (answer.wait_for(timeout) == std::future_status::timeout) {
+    thread.detach();
+    return no_gpus(
+        fmt::format("the driver did not answer within {}; look for Xid errors in dmesg, or raise "
+                    "node.driver_timeout",
+                    describe_duration(timeout)));
+  }
+  thread.join();
+  return answer.get();
+}
+
+}  // namespace gpu_runner
