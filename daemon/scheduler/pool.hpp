@@ -23,6 +23,9 @@ struct Pool {
 [[nodiscard]] Result<std::vector<Pool>> make_pools(const Settings& settings,
                                                    const Machine& machine);
 
+// Whether the pool may use a GPU of this model. "mi300" takes both MI300X and MI300A.
+[[nodiscard]] bool takes_model(const Pool& pool, const std::string& model);
+
 // The smallest pool that has all the labels, in any letter case. The error lists what is on offer.
 [[nodiscard]] Result<const Pool*> route(const std::vector<Pool>& pools,
                                         const std::vector<std::string>& labels);

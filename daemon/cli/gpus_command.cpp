@@ -1,0 +1,159 @@
+// `gpu-runner gpus`: the node's GPUs and pools, and where a job would be placed.
+#include <algorithm>
+
+#include "daemon/cli/commands.hpp"
+#include "daemon/cli/terminal.hpp"
+#include "daemon/gpu/discover.hpp"
+#include "daemon/gpu/gpu_locks.hpp"
+#include "daemon/gpu/model.hpp"
+#include "daemon/scheduler/scheduler.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using Table = std::vector<std::vector<std::string>>;
+
+struct Report {
+  Machine machine;
+  std::vector<Pool> pools;
+  int cpu_jobs = 0;
+  // One for each GPU.
+  std::vector<bool> leased;
+  // The positions of the GPUs that --place chose.
+  std::vector<std::size_t> placement;
+};
+
+std::string counted(std::size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+Result<std::vector<std::size_t>> place_on_idle(const Machine& machine, int count) {
+  if (count < 1) return bad_input("--place needs a number of GPUs, 1 or more");
+  const auto lease = Scheduler(machine, 0).acquire(Pool{.gpus = count});
+  if (lease) return lease->gpus;
+  const bool mixed = machine.gpus.size() >= static_cast<std::size_t>(count);
+  return bad_input("cannot place {}: this machine has {}{}", counted(count, "GPU"),
+                   machine.gpus.size(), mixed ? ", but a job never gets different models" : "");
+}
+
+Value to_document(const Report& report) {
+  Array gpus;
+  for (const auto& gpu : report.machine.gpus) {
+    const bool leased = report.leased[gpus.size()];
+    gpus.emplace_back(Object{{"id", gpu.id},
+                             {"vendor", vendor_name(gpu.vendor)},
+                             {"model", gpu.model},
+                             {"pci", gpu.pci},
+                             {"numa", gpu.numa},
+                             {"state", leased ? "leased" : "free"}});
+  }
+  Array pools;
+  for (const auto& pool : report.pools) {
+    pools.emplace_back(Object{{"name", pool.name}, {"labels", pool.labels}, {"gpus", pool.gpus}});
+  }
+  Array placement;
+  for (const auto position : report.placement) {
+    placement.emplace_back(report.machine.gpus[position].pci);
+  }
+  return Object{{"simulated", report.machine.simulated},
+                {"gpus", std::move(gpus)},
+                {"pools", std::move(pools)},
+                {"placement", std::move(placement)}};
+}
+
+std::string describe_memory(std::uint64_t bytes) {
+  if (bytes == 0) return "-";
+  return fmt::format("{:.0f} GiB", static_cast<double>(bytes) / (kib * mib));
+}
+
+Table gpu_table(const Report& report, const Terminal& terminal) {
+  Table rows{{"GPU", "MODEL", "MEMORY", "PCI", "NUMA", "STATE", "ID"}};
+  for (std::size_t position = 0; position < report.machine.gpus.size(); ++position) {
+    const Gpu& gpu = report.machine.gpus[position];
+    const auto state = report.leased[position] ? terminal.styled(Style::yellow, "leased")
+                                               : terminal.styled(Style::green, "free");
+    rows.push_back({std::to_string(position), gpu.model, describe_memory(gpu.memory_bytes), gpu.pci,
+                    gpu.numa < 0 ? "-" : std::to_string(gpu.numa), state,
+                    terminal.styled(Style::dim, gpu.id)});
+  }
+  return rows;
+}
+
+// With one pool there is no telling its own labels from those of all.
+std::vector<std::string> common_labels(const std::vector<Pool>& pools) {
+  if (pools.size() < 2) return {};
+  auto common = pools.front().labels;
+  for (const auto& pool : pools) {
+    std::erase_if(common,
+                  [&](const auto& label) { return std::ranges::count(pool.labels, label) == 0; });
+  }
+  return common;
+}
+
+void print_pools(const Report& report, const Terminal& terminal) {
+  const Scheduler idle(report.machine, report.cpu_jobs);
+  const auto common = common_labels(report.pools);
+  Table rows{{"POOL", "GPUS", "AT ONCE", "LABELS"}};
+  for (const auto& pool : report.pools) {
+    auto own = pool.labels;
+    std::erase_if(own, [&](const auto& label) { return std::ranges::count(common, label) > 0; });
+    rows.push_back({pool.name, std::to_string(pool.gpus), std::to_string(idle.capacity(pool)),
+                    join(own, ", ")});
+  }
+  terminal.print_table(rows);
+  if (!common.empty())
+    terminal.print_line("Every pool also answers to " + join(common, ", ") + ".");
+}
+
+void print_placement(const Report& report, const Terminal& terminal) {
+  std::vector<std::string> names;
+  for (const auto position : report.placement) {
+    names.push_back(fmt::format("{} ({})", position, report.machine.gpus[position].pci));
+  }
+  terminal.print_line(fmt::format("\nOn the idle node, a job of {} gets {}.",
+                                  counted(names.size(), "GPU"), join(names, ", ")));
+}
+
+void print_report(const Report& report) {
+  const Terminal terminal(stdout);
+  const Machine& machine = report.machine;
+  terminal.print_line(fmt::format(
+      "{}, {}{}\n", machine.gpus.empty() ? "No GPUs" : counted(machine.gpus.size(), "GPU"),
+      counted(machine.cpus, "CPU"),
+      machine.simulated ? terminal.styled(Style::yellow, " (simulated)") : ""));
+  if (!machine.gpus.empty()) {
+    terminal.print_table(gpu_table(report, terminal));
+    terminal.print_line("");
+  }
+  print_pools(report, terminal);
+  if (!report.placement.empty()) print_placement(report, terminal);
+}
+
+}  // namespace
+
+Result<int> gpus_command(const Invocation& invocation, std::optional<int> place) {
+  const Settings& settings = invocation.settings;
+  Report report{.cpu_jobs = settings.node.cpu_jobs};
+  TRY_ASSIGN(report.machine, discover_machine(invocation.machine, settings.node.driver_timeout));
+  const GpuLocks locks(report.machine, invocation.state_folder);
+  for (const auto& warning : report.machine.warnings) {
+    print_warning(warning);
+  }
+  if (locks.warning()) print_warning(*locks.warning());
+  for (const auto& gpu : report.machine.gpus) {
+    report.leased.push_back(locks.is_locked(gpu));
+  }
+  TRY_ASSIGN(report.pools, make_pools(settings, report.machine));
+  if (place) {
+    TRY_ASSIGN(report.placement, place_on_idle(report.machine, *place));
+  }
+  if (invocation.json) {
+    print_json(to_document(report));
+  } else {
+    print_report(report);
+  }
+  return 0;
+}
+
+}  // namespace gpu_runner
