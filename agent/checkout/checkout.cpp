@@ -47,7 +47,7 @@ Result<RefPlan> make_plan(const CheckoutSettings& settings, const StoreItem& ite
 
 Result<> write_files(const CheckoutTask& task, const CheckoutSettings& settings,
                      git_repository* repository, const std::string& commit) {
-  const auto written = write_working_tree(repository, commit, task.should_stop);
+  auto written = write_working_tree(repository, commit, task.should_stop);
   if (written || !settings.is_local() || !contains(written.error().message, "object not found")) {
     return written;
   }

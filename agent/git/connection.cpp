@@ -107,9 +107,10 @@ Result<std::size_t> Connection::read(std::span<char> buffer) {
 Result<> Connection::write(std::string_view data) {
   forget_errors();
   while (!data.empty()) {
+    const char* start = &data.front();
     const int size = at_most_a_block(data.size());
-    const int count = session_ ? SSL_write(session_.get(), data.data(), size)
-                               : transmit(socket_, data.data(), size);
+    const int count =
+        session_ ? SSL_write(session_.get(), start, size) : transmit(socket_, start, size);
     if (count <= 0) return broken();
     data.remove_prefix(count);
   }
