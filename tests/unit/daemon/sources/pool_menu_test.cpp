@@ -7,6 +7,7 @@
 namespace gpu_runner {
 namespace {
 
+using testing::AllOf;
 using testing::Contains;
 using testing::IsSupersetOf;
 using testing::Not;
