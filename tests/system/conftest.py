@@ -9,7 +9,7 @@ from fixtures.support import ROOT
 @pytest.fixture
 def node(runner):
     """A runner with eight simulated MI300X, neither registered nor started."""
-    runner.machine = ROOT / "examples/machines/mi300x-8gpu.xml"
+    runner.machine = ROOT / "examples/machines/8x-mi300x.xml"
     runner.configure(node={"cpu_jobs": 4}, job={"stop_grace": "500ms"})
     return runner
 
