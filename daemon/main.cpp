@@ -1,3 +1,43 @@
-int main() {
-  return 2;
+#include <sys/resource.h>
+
+#include "agent/process/keeper.hpp"
+#include "daemon/cli/arguments.hpp"
+#include "daemon/cli/terminal.hpp"
+
+namespace gpu_runner {
+namespace {
+
+constexpr int exit_bad_input = 2;
+
+int report(const Error& error) {
+  std::fflush(stdout);
+  const Terminal terminal(stderr);
+  terminal.print_line(terminal.styled(Style::red, "error: ") + terminal.sanitized(error.message));
+  return error.kind == ErrorKind::bad_input ? exit_bad_input : EXIT_FAILURE;
+}
+
+// Each job costs a few descriptors, and builds want more than the usual 1024 too. The ceiling is
+// for programs that loop over every possible descriptor.
+void allow_many_files() {
+  constexpr rlim_t wanted = 65536;
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= wanted) return;
+  limit.rlim_cur = std::min(wanted, limit.rlim_max);
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+}  // namespace
+}  // namespace gpu_runner
+
+int main(int count, char** values) {
+  using namespace gpu_runner;
+  try {
+    auto arguments = take_arguments(count, values);
+    if (arguments.size() == 1 && arguments.front() == "agent") return agent_main();
+    allow_many_files();
+    const auto status = run_command_line(std::move(arguments));
+    return status ? *status : report(status.error());
+  } catch (const std::exception& error) {
+    return report({error.what()});
+  }
 }
