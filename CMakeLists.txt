@@ -38,6 +38,9 @@ set_source_files_properties(support/version.cpp PROPERTIES
 add_executable(gpu-runner daemon/main.cpp)
 target_link_libraries(gpu-runner PRIVATE daemon)
 install(TARGETS gpu-runner)
+install(FILES systemd/gpu-runner.service DESTINATION lib/systemd/system)
+install(FILES README.md LICENSE config/config.toml TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
 
 if(BUILD_TESTING)
   add_subdirectory(tests)

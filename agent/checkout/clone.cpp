@@ -5,19 +5,16 @@
 #include <algorithm>
 
 #include "agent/checkout/working_tree.hpp"
+#include "agent/git/config_file.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
 
-Result<> set_values(git_repository* repository,
-                    const std::vector<std::pair<std::string, std::string>>& values) {
-  git::Config config;
-  TRY(git::check(git_repository_config(config.out(), repository), "read .git/config"));
-  for (const auto& [key, value] : values) {
-    TRY(git::check(git_config_set_string(config, key.c_str(), value.c_str()), "set " + key));
-  }
-  return {};
+// A new file, because ext4 writes an overwritten one to the disk at once.
+Result<> write_anew(const fs::path& path, std::string_view text) {
+  TRY(remove_tree(path));
+  return write_file(path, text);
 }
 
 Result<> borrow_objects(const fs::path& folder, const fs::path& mirror) {
@@ -55,14 +52,21 @@ Result<> reuse(const CheckoutSettings& settings, const std::string& origin_url) 
   return settings.clean ? remove_untracked(repository) : Result<>();
 }
 
-Result<> create(const fs::path& folder, const std::string& origin_url) {
-  git::start_library();
-  git::Repository repository;
-  TRY(git::check(git_repository_init(repository.out(), folder.c_str(), 0),
-                 "create a repository in " + folder.string()));
-  return set_values(repository, {{"remote.origin.url", origin_url},
-                                 {"remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*"},
-                                 {"gc.auto", "0"}});
+// By hand: git_repository_init() takes longer than all the rest of a small checkout.
+Result<> create(const fs::path& git_folder, const std::string& origin_url) {
+  for (const char* name : {"hooks", "info", "objects/pack", "refs"}) {
+    TRY(make_folders(git_folder / name));
+  }
+  TRY(write_file(git_folder / "HEAD", "ref: refs/heads/main\n"));
+  TRY(write_file(git_folder / "info/exclude", ""));
+  return git::set_config(git_folder / "config",
+                         {{"core.repositoryformatversion", "0"},
+                          {"core.filemode", "true"},
+                          {"core.bare", "false"},
+                          {"core.logallrefupdates", "true"},
+                          {"remote.origin.url", origin_url},
+                          {"remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*"},
+                          {"gc.auto", "0"}});
 }
 
 // One file for any number of refs. Loose ones would hide its entries, so they go.
@@ -87,7 +91,7 @@ Result<git::Repository> prepare_clone(const CheckoutSettings& settings,
     log(fmt::format("Emptying {}: {}", folder.string(), reused.error().message));
     TRY(empty_folder(AT_FDCWD, folder));
   }
-  if (!reused) TRY(create(folder, origin_url));
+  if (!reused) TRY(create(folder / ".git", origin_url));
   TRY(borrow_objects(folder, mirror));
   return git::open_repository(folder);
 }
@@ -97,20 +101,19 @@ Result<> apply_refs(git_repository* repository, const RefPlan& plan) {
   TRY_ASSIGN(git::Refs old, git::read_refs(repository));
   TRY(replace_refs(git_folder, merge_refs(std::move(old), plan)));
   TRY(write_file(git_folder / "FETCH_HEAD", fmt::format("{0}\t\t'{0}' of origin\n", plan.commit)));
+  if (plan.branch.empty()) return write_anew(git_folder / "HEAD", plan.commit + '\n');
+  const std::string name = git::branch_prefix + plan.branch;
+  TRY(write_anew(git_folder / "HEAD", fmt::format("ref: {}\n", name)));
+  // A loose ref, which is where build scripts look for the commit.
   git_oid commit;
   git_oid_fromstr(&commit, plan.commit.c_str());
-  if (plan.branch.empty()) {
-    return git::check(git_repository_set_head_detached(repository, &commit), "set HEAD");
-  }
-  // A loose ref, which is where build scripts look for the commit.
-  const std::string name = git::branch_prefix + plan.branch;
   git::Reference branch;
   TRY(git::check(git_reference_create(branch.out(), repository, name.c_str(), &commit, 1,
                                       "branch: Created by the checkout"),
                  "create the branch " + plan.branch));
-  TRY(git::check(git_repository_set_head(repository, name.c_str()), "set HEAD"));
-  return set_values(repository, {{fmt::format("branch.{}.remote", plan.branch), "origin"},
-                                 {fmt::format("branch.{}.merge", plan.branch), name}});
+  return git::set_config(git_folder / "config",
+                         {{fmt::format("branch.{}.remote", plan.branch), "origin"},
+                          {fmt::format("branch.{}.merge", plan.branch), name}});
 }
 
 }  // namespace gpu_runner

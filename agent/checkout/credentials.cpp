@@ -1,7 +1,7 @@
 #include "agent/checkout/credentials.hpp"
 
 #include "agent/git/access.hpp"
-#include "agent/git/library.hpp"
+#include "agent/git/config_file.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
 
@@ -23,48 +23,25 @@ std::vector<std::string> include_keys(const std::string& git_folder) {
           fmt::format("includeIf.gitdir:{}/worktrees/*.path", git_folder)};
 }
 
-Result<git::Config> open_config(const fs::path& file) {
-  git::start_library();
-  git::Config config;
-  TRY(git::check(git_config_open_ondisk(config.out(), file.c_str()), "read " + file.string()));
-  return config;
-}
-
-Result<> set_value(const fs::path& file, const std::string& key, const std::string& value) {
-  TRY_ASSIGN(const git::Config config, open_config(file));
-  return git::check(git_config_set_string(config, key.c_str(), value.c_str()),
-                    "write " + file.string());
-}
-
-Result<> remove_values(const fs::path& file, const std::string& key, const char* pattern) {
-  TRY_ASSIGN(const git::Config config, open_config(file));
-  const int code = git_config_delete_multivar(config, key.c_str(), pattern);
-  return git::check(code == GIT_ENOTFOUND ? 0 : code, "write " + file.string());
-}
-
 Result<> remove_from_repository(const fs::path& git_folder, const std::string& header_key) {
   const fs::path file = git_folder / "config";
-  if (!path_exists(file)) return {};
   for (const auto& key : include_keys(git_folder)) {
-    TRY(remove_values(file, key, credentials_file_pattern));
+    TRY(git::unset_config(file, key, credentials_file_pattern));
   }
-  return remove_values(file, header_key, ".*");
+  return git::unset_config(file, header_key);
 }
 
 Result<> store_token(const Object& state, const std::string& token) {
   const fs::path git_folder = state["git_folder"].string();
-  const std::string& key = state["header_key"].string();
+  const git::ConfigValues header{{state["header_key"].string(), git::authorization_header(token)}};
   const std::string& file = state["credentials_file"].string();
-  if (file.empty()) return set_value(git_folder / "config", key, git::authorization_header(token));
-  TRY(write_file(file, "", 0600));
-  TRY(set_value(file, key, git::authorization_header(token)));
-  // libgit2 has replaced the file with one of the default mode.
-  std::error_code ignored;
-  fs::permissions(file, fs::perms::owner_read | fs::perms::owner_write, ignored);
-  for (const auto& include : include_keys(git_folder)) {
-    TRY(set_value(git_folder / "config", include, file));
+  if (file.empty()) return git::set_config(git_folder / "config", header);
+  TRY(git::set_config(file, header, 0600));
+  git::ConfigValues includes;
+  for (const auto& key : include_keys(git_folder)) {
+    includes.emplace_back(key, file);
   }
-  return {};
+  return git::set_config(git_folder / "config", includes);
 }
 
 }  // namespace
@@ -73,15 +50,16 @@ Result<Object> grant_access(const CheckoutTask& task, const CheckoutSettings& se
   const fs::path git_folder = settings.folder / ".git";
   if (settings.is_local()) {
     // Here origin is the mirror. git would refuse to fetch from it, as it belongs to another user.
-    TRY(set_value(git_folder / "config", "remote.origin.uploadpack",
-                  "git -c 'safe.directory=*' upload-pack"));
+    TRY(git::set_config(git_folder / "config",
+                        {{"remote.origin.uploadpack", "git -c 'safe.directory=*' upload-pack"}}));
     return Object();
   }
   TRY_ASSIGN(const Url server, git::parse_repository_url(settings.source));
   if (!task.origin.ca_pem.empty()) {
     const fs::path bundle = git_folder / "trusted-certificates.pem";
     TRY(git::write_ca_bundle(bundle, task.origin.ca_pem));
-    TRY(set_value(git_folder / "config", git::server_setting(server, "sslCAInfo"), bundle));
+    TRY(git::set_config(git_folder / "config",
+                        {{git::server_setting(server, "sslCAInfo"), bundle}}));
   }
   // An earlier checkout into this folder may have left another token.
   const std::string header_key = git::server_setting(server, "extraheader");

@@ -1,5 +1,9 @@
 #include "agent/store/mirror.hpp"
 
+#include <sys/stat.h>
+
+#include <cstdio>
+
 #include "agent/git/copy_objects.hpp"
 #include "agent/store/entry.hpp"
 #include "support/text.hpp"
@@ -11,17 +15,20 @@ constexpr std::string_view mirror_config =
     "[core]\n\trepositoryformatversion = 0\n\tbare = true\n[gc]\n\tauto = 0\n";
 constexpr std::size_t largest_table = 1024 * mib;
 
-// Most requests change nothing, and then need not wait for the disk.
+// Like replace_file(), but it does not wait for the disk: each request writes these files again if
+// they are wrong.
 Result<> update_file(const fs::path& path, std::string_view text) {
   const auto old = read_file(path, largest_table);
   if (old && *old == text) return {};
-  return replace_file(path, text, 0644);
+  const fs::path aside = path.string() + ".new";
+  TRY(write_file(aside, text));
+  if (::chmod(aside.c_str(), 0644) != 0 || ::rename(aside.c_str(), path.c_str()) != 0) {
+    return fail_errno("cannot write {}", path.string());
+  }
+  return {};
 }
 
-Result<> remove_temporary_files(const fs::path& entry) {
-  for (const auto& name : list_folder(entry)) {
-    if (contains(name, ".new-")) TRY(remove_tree(entry / name));
-  }
+Result<> remove_unfinished_packs(const fs::path& entry) {
   for (const auto& name : list_folder(entry / "objects/pack")) {
     const bool whole = name.ends_with(".pack") || name.ends_with(".idx");
     if (name.ends_with(".lock") || (name.starts_with("pack_git2_") && !whole)) {
@@ -44,11 +51,13 @@ Result<> copy_shallow_boundary(const fs::path& from, const fs::path& to) {
 }  // namespace
 
 Result<TempFolder> prepare_mirror(const fs::path& entry) {
-  TRY(remove_temporary_files(entry));
+  TRY(remove_unfinished_packs(entry));
   TRY(make_folders(entry / "objects/pack"));
   TRY(make_folders(entry / "refs"));
   TRY(update_file(entry / "config", mirror_config));
-  if (!path_exists(entry / "HEAD")) TRY(update_file(entry / "HEAD", "ref: refs/heads/main\n"));
+  if (read_file(entry / "HEAD").value_or("").empty()) {
+    TRY(update_file(entry / "HEAD", "ref: refs/heads/main\n"));
+  }
   return make_scratch_folder(entry);
 }
 

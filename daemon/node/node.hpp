@@ -61,6 +61,8 @@ class Node {
 
   // How many jobs of this pool could start now. Zero while the node is stopping.
   [[nodiscard]] virtual int capacity(const Pool& pool) = 0;
+  // Whether another process has leased this one of machine().gpus.
+  [[nodiscard]] virtual bool is_held_elsewhere(const Gpu& gpu) const = 0;
   // How many accepted jobs wait for a lease.
   [[nodiscard]] virtual int waiting_jobs() const = 0;
   // Null if there is no room now.

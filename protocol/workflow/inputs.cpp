@@ -75,7 +75,7 @@ Result<Value> convert_input(const InputDeclaration& input, const Value& value) {
     return bad_input("Input '{}' cannot be a sequence or a mapping; toJSON() makes a text of one",
                      input.name);
   }
-  const auto text = to_text(value);
+  auto text = to_text(value);
   if (input.type == Type::boolean) {
     if (const auto boolean = parse_yaml_boolean(text)) return *boolean;
     return bad_input("Input '{}' must be true or false, not '{}'", input.name, text);

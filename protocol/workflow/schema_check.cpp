@@ -25,7 +25,7 @@ std::optional<Value> fit(const Value& value, const Rule& rule) {
       (value.is_boolean() && rule.boolean) || (value.is_number() && rule.number)) {
     return value;
   }
-  const auto text = to_text(value);
+  auto text = to_text(value);
   const bool refused =
       rule.text == Rule::Text::none || (rule.text == Rule::Text::not_empty && text.empty());
   if (refused && std::ranges::find(rule.words, text) == rule.words.end()) return std::nullopt;

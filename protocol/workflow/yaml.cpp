@@ -185,7 +185,7 @@ class TreeBuilder {
 
   Result<Subtree> read_scalar() {
     const auto& scalar = events_.event().data.scalar;
-    const Subtree tree{.node = new_node(Kind::scalar), .bytes = scalar.length};
+    Subtree tree{.node = new_node(Kind::scalar), .bytes = scalar.length};
     TRY(count(tree, 0));
     TRY_ASSIGN(tree.node->value, scalar_value(events_.event()));
     if (scalar.style == YAML_PLAIN_SCALAR_STYLE) tree.node->unused_anchor = text_of(scalar.anchor);

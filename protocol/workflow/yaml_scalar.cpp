@@ -31,9 +31,8 @@ std::optional<double> parse_float(std::string_view text) {
   // from_chars() would also take "inf", "nan" and a second sign.
   if (!consists_of(text.substr(0, 1), "0123456789.")) return std::nullopt;
   double number = 0;
-  const auto* end = text.data() + text.size();
-  const auto parsed = std::from_chars(text.data(), end, number);
-  if (parsed.ec != std::errc() || parsed.ptr != end) return std::nullopt;
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (parsed.ec != std::errc() || parsed.ptr != text.data() + text.size()) return std::nullopt;
   return sign * number;
 }
 

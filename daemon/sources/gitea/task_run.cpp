@@ -79,6 +79,9 @@ RunRequest TaskRun::request_for(GiteaTask task, const JobDefinition& job) const 
   const Value github = task.base.contexts["github"];
   task.base.name = job.name.present() ? display_text(job.name) : job.key;
   task.base.origin.ca_pem = forge_.registration.ca_pem;
+  if (const std::string& url = forge_.node.settings().actions.url; !url.empty()) {
+    task.base.origin.actions_url = url.substr(0, url.find_last_not_of('/') + 1);
+  }
   return {.base = std::move(task.base),
           .location = {.repository = github["repository"].string(),
                        .path = github["workflow"].string(),

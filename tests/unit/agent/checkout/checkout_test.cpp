@@ -214,6 +214,18 @@ TEST_F(Checkout, AnotherRepositoryComesAtItsDefaultBranch) {
   EXPECT_EQ(sh(workspace_, "git status --porcelain"), "?? deps/");
 }
 
+TEST_F(Checkout, OddNamesStayTextInTheConfiguration) {
+  const std::string branch = R"(a"];b#c.d)";
+  const std::string path = R"(sp ace#"x)";
+  sh(source_, fmt::format("git branch '{}'", branch));
+  for (int round = 0; round < 2; ++round) {
+    must(check_out({{"ref", branch}, {"path", path}}));
+    EXPECT_EQ(sh(workspace_ / path, "git pull -q; git rev-parse --abbrev-ref @{upstream}"),
+              "origin/" + branch);
+  }
+  EXPECT_EQ(sh(root_ / "temp", "stat -c %a * | uniq"), "600");
+}
+
 TEST_F(Checkout, GitCanDeepenTheHistoryAfterwards) {
   for (const std::string& local : {std::string(), source_.string()}) {
     origin_.local_repository = local;

@@ -86,9 +86,9 @@ TEST_F(Fill, MirrorSurvivesAKilledFill) {
   const fs::path entry = entry_paths(root_ / "state", Kind::mirror, url_).folder;
   sh(entry,
      "mkdir -p objects/pack scratch/old; "
-     "touch packed-refs.new-1 objects/pack/pack_git2_1 objects/pack/pack_git2_1idx.lock");
+     "touch HEAD packed-refs.new objects/pack/pack_git2_1 objects/pack/pack_git2_1idx.lock");
   must(fetch(Kind::mirror, "main"));
-  EXPECT_EQ(sh(entry, "find . -name '*_git2_*' -o -name '*.new-*' -o -name old"), "");
+  EXPECT_EQ(sh(entry, "find . -name '*_git2_*' -o -name '*.new' -o -name old"), "");
 }
 
 TEST_F(Fill, AStoredEntryStillNeedsTheTokenAndHoldsNone) {

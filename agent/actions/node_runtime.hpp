@@ -1,0 +1,35 @@
+// The Node.js programs that JavaScript actions run on.
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "agent/actions/library.hpp"
+#include "agent/log/job_log.hpp"
+
+namespace gpu_runner {
+
+// 20 or 24: what an action that says `using: nodeN` runs on, given the server's switches and those
+// in the step's `env`.
+[[nodiscard]] int choose_node_version(int declared, const JobFacts& facts, const Object& env,
+                                      StepLog& log);
+
+// For any number of threads.
+class NodeRuntimes {
+ public:
+  NodeRuntimes(const JobFacts& facts, Store& store) : facts_(facts), store_(store) {}
+
+  // From the settings, else one on the PATH that is new enough, else downloaded once for the node.
+  // If that fails, an older one on the PATH is tried, with a warning.
+  [[nodiscard]] Result<fs::path> program(int version, StepLog& log, const Fetching& fetching);
+
+ private:
+  [[nodiscard]] Result<fs::path> find(int version, StepLog& log, const Fetching& fetching);
+
+  const JobFacts& facts_;
+  Store& store_;
+  std::mutex mutex_;
+  std::map<int, fs::path> found_;
+};
+
+}  // namespace gpu_runner

@@ -1,0 +1,122 @@
+#include "agent/log/job_log.hpp"
+
+#include "protocol/http/url.hpp"
+#include "support/crypto.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+// These travel as secrets, but hiding "true" would ruin the log.
+bool is_debug_switch(std::string_view name) {
+  return equals_ignoring_case(name, "ACTIONS_STEP_DEBUG") ||
+         equals_ignoring_case(name, "ACTIONS_RUNNER_DEBUG");
+}
+
+std::vector<std::string> proxy_passwords(const Environment& environment) {
+  std::vector<std::string> passwords;
+  for (const auto& [name, value] : environment) {
+    if (!to_lower(name).ends_with("_proxy")) continue;
+    const std::string address = contains(value, "://") ? value : "http://" + value;
+    const auto url = parse_url(address);
+    if (!url || url->password.empty()) continue;
+    // As it is meant, and as it is written.
+    passwords.push_back(url->password);
+    const auto start = address.find(':', address.find("://") + 1) + 1;
+    passwords.push_back(address.substr(start, address.rfind('@') - start));
+  }
+  return passwords;
+}
+
+}  // namespace
+
+void JobLog::hide_secrets_of(const Job& job, const Environment& environment) {
+  const auto held = lock();
+  for (const auto& [name, value] : job.contexts["secrets"].object()) {
+    if (!is_debug_switch(name)) masker_.add(to_text(value));
+  }
+  const std::string& token = job.contexts["github"]["token"].string();
+  masker_.add(token);
+  if (!token.empty()) masker_.add(to_base64("x-access-token:" + token));
+  for (const auto& secret : job.masks) {
+    masker_.add(secret);
+  }
+  for (const auto& pattern : job.mask_patterns) {
+    masker_.add_pattern(pattern);
+  }
+  for (const auto& password : proxy_passwords(environment)) {
+    masker_.add(password);
+  }
+}
+
+void JobLog::hide(std::string_view secret) {
+  const auto held = lock();
+  masker_.add(secret);
+}
+
+std::string JobLog::mask(std::string_view text) const {
+  const auto held = lock();
+  return masker_.mask(text);
+}
+
+bool JobLog::finds_secret(std::string_view text) const {
+  const auto held = lock();
+  return masker_.finds_secret(text);
+}
+
+void JobLog::line(int step, std::string_view text) {
+  const auto held = lock();
+  journal_.write(step, LogLine{masker_.mask(text, masked_)});
+}
+
+void JobLog::event(int step, const JournalEvent& event) {
+  const auto held = lock();
+  journal_.write(step, event);
+}
+
+Result<> JobLog::flush() {
+  const auto held = lock();
+  return journal_.flush();
+}
+
+void StepLog::start(std::string_view name, const std::string& key) {
+  job_.event(number_, StepStarted{job_.mask(name), key});
+  job_.flush();
+}
+
+void StepLog::end(Outcome conclusion) {
+  job_.event(number_, StepEnded{conclusion});
+  job_.flush();
+}
+
+void StepLog::line(std::string_view text) {
+  ++lines_;
+  job_.line(number_, text);
+}
+
+void StepLog::say(std::string_view text) {
+  line(text);
+  job_.flush();
+}
+
+void StepLog::error(const std::string& message) {
+  annotate({.level = Annotation::Level::error, .message = message}, message);
+}
+
+void StepLog::warning(const std::string& message) {
+  annotate({.level = Annotation::Level::warning, .message = message}, message);
+}
+
+void StepLog::annotate(Annotation annotation, std::string_view logged_text) {
+  const auto held = job_.lock();
+  line(fmt::format("{}{}", log_tag(annotation.level), logged_text));
+  if (const auto kept = allowance_.admit(std::move(annotation), job_.masker(), lines_)) {
+    job_.event(number_, *kept);
+  }
+}
+
+void StepLog::summary(std::string_view markdown) {
+  job_.event(number_, StepSummary{job_.mask(repair_utf8(markdown))});
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,140 @@
+#include "agent/process/keeper.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "agent/process/init.hpp"
+#include "agent/process/launch.hpp"
+#include "agent/process/signals.hpp"
+#include "agent/sandbox/fork.hpp"
+#include "agent/sandbox/sandbox.hpp"
+#include "agent/steps/job_runner.hpp"
+#include "agent/store/client.hpp"
+#include "agent/store/service.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// Watches the job until its first process has ended.
+class Keeper {
+ public:
+  Keeper(const AgentSpec& spec, pid_t init, Fd requests)
+      : spec_(spec), init_(init), process_(open_process(init)), requests_(std::move(requests)) {
+    if (spec.job.time_limit.count() > 0) time_limit_ = Clock::now() + spec.job.time_limit;
+  }
+
+  int run() {
+    const sigset_t watched = agent_signals();
+    const Fd signals(::signalfd(-1, &watched, SFD_CLOEXEC));
+    for (;;) {
+      std::array<pollfd, 3> waits{
+          {{process_.get(), POLLIN}, {signals.get(), POLLIN}, {requests_.get(), POLLIN}}};
+      ::poll(waits.data(), waits.size(), milliseconds_to_deadline());
+      if (waits[0].revents != 0) return wait_for_child(init_);
+      if (waits[1].revents != 0) take_signal(signals);
+      if (waits[2].revents != 0 && !serve_store_request(requests_, spec_, process_)) {
+        requests_.reset();
+      }
+      if (has_passed(time_limit_)) stop(time_limit_signal);
+      if (has_passed(last_moment_)) stop(kill_signal);
+    }
+  }
+
+ private:
+  void take_signal(const Fd& signals) {
+    signalfd_siginfo info{};
+    if (::read(signals.get(), &info, sizeof info) != sizeof info) return;
+    const auto signal = static_cast<int>(info.ssi_signo);
+    const auto sender = static_cast<pid_t>(info.ssi_pid);
+    if (signal != SIGCHLD) {
+      stop(signal);
+    } else if (sender != init_) {
+      ::waitpid(sender, nullptr, WNOHANG);
+    }
+  }
+
+  void stop(int signal) {
+    signal_process(process_, signal);
+    if (signal == kill_signal) return;
+    const auto allowed = signal == shutdown_signal ? 2 * spec_.stop_grace + std::chrono::seconds(5)
+                                                   : spec_.cancel_timeout;
+    last_moment_ = std::min(last_moment_, Clock::now() + allowed);
+  }
+
+  // A deadline passes once.
+  static bool has_passed(Clock::time_point& deadline) {
+    if (Clock::now() < deadline) return false;
+    deadline = Clock::time_point::max();
+    return true;
+  }
+
+  [[nodiscard]] int milliseconds_to_deadline() const {
+    const auto left = std::min(time_limit_, last_moment_) - Clock::now();
+    const auto bounded = std::clamp<Clock::duration>(left, {}, std::chrono::hours(1));
+    return static_cast<int>(std::chrono::ceil<Milliseconds>(bounded).count());
+  }
+
+  const AgentSpec& spec_;
+  pid_t init_;
+  Fd process_;
+  Fd requests_;
+  Clock::time_point time_limit_ = Clock::time_point::max();
+  // When a job that was told to stop is killed.
+  Clock::time_point last_moment_ = Clock::time_point::max();
+};
+
+int report(const Error& error) {
+  fmt::print(stderr, "{}\n", error.message);
+  return EXIT_FAILURE;
+}
+
+Result<AgentSpec> take_spec() {
+  TRY_ASSIGN(const std::string text, read_all(STDIN_FILENO, 256 * mib));
+  TRY_ASSIGN(const Fd null, open_file("/dev/null", O_RDONLY));
+  ::dup2(null.get(), STDIN_FILENO);
+  return decode_spec(text);
+}
+
+Result<int> keep_job() {
+  TRY_ASSIGN(const AgentSpec spec, take_spec());
+  const JobPaths paths(spec);
+  TRY_ASSIGN(const Sandbox sandbox, Sandbox::prepare(spec, paths));
+  TRY_ASSIGN(StoreChannel channel, make_store_channel());
+  const auto worker = [&] {
+    StoreClient store(std::move(channel.job_end));
+    return run_job(spec, paths, JournalWriter(Fd(journal_descriptor)), store);
+  };
+  const auto first_process = [&](const Result<>& entered) {
+    if (!entered) return report(entered.error());
+    close_all_but({journal_descriptor, channel.job_end.get()});
+    return run_init(worker);
+  };
+  TRY_ASSIGN(const pid_t init, sandbox.start(first_process));
+  channel.job_end.reset();
+  const int status = Keeper(spec, init, std::move(channel.keeper_end)).run();
+  kill_descendants();
+  return status;
+}
+
+}  // namespace
+
+int agent_main() {
+  ::prctl(PR_SET_NAME, "gpu-runner");
+  ::umask(022);
+  // The daemon's folder may be hidden from the job, or unmounted while the job runs.
+  if (::chdir("/") != 0) return EXIT_FAILURE;
+  adopt_orphans();
+  const auto status = keep_job();
+  return status ? *status : report(status.error());
+}
+
+}  // namespace gpu_runner

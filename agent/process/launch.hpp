@@ -1,0 +1,29 @@
+// Starts an agent: this program again, as `gpu-runner agent`.
+#pragma once
+
+#include <vector>
+
+#include "agent/process/spec.hpp"
+#include "protocol/journal/journal.hpp"
+
+namespace gpu_runner {
+
+// The agent reads its spec from descriptor 0 and finds the journal here.
+constexpr int journal_descriptor = 3;
+
+struct AgentHandle {
+  pid_t id = -1;
+  // For signals; readable once the agent has ended.
+  Fd process;
+};
+
+// The agent keeps `locks` open for as long as it lives, and needs nothing else from its parent.
+// `cgroup` is the folder of the cgroup to start it in, or empty.
+[[nodiscard]] Result<AgentHandle> launch_agent(const AgentSpec& spec, const JournalWriter& journal,
+                                               const std::vector<int>& locks,
+                                               const fs::path& cgroup);
+
+// What the agent printed, which is nothing unless it crashed.
+[[nodiscard]] fs::path agent_output_file(const fs::path& job_folder);
+
+}  // namespace gpu_runner

@@ -1,0 +1,52 @@
+// Everything that an agent needs to run one job. It holds secrets, so it travels in memory only.
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+#include "protocol/job/job.hpp"
+#include "support/process.hpp"
+
+namespace gpu_runner {
+
+struct SandboxSpec {
+  bool enabled = false;
+  // Owns the store and the caches, and is the group of all jobs. The jobs' ids follow it.
+  uid_t store_uid = 0;
+  int job_uids = 0;
+  // For the lease's device nodes.
+  std::vector<gid_t> groups;
+  std::vector<std::string> exposed;
+  // The cgroup for the job's processes; empty where there is none.
+  fs::path cgroup;
+};
+
+struct AgentSpec {
+  Job job;
+  std::string runner_name;
+  // For the log: the pool and the GPUs.
+  std::vector<std::string> lease_description;
+  fs::path state_folder;
+  fs::path job_folder;
+  SandboxSpec sandbox;
+
+  // What a step's environment starts from: the official runner's "host environment".
+  Environment environment;
+  std::chrono::milliseconds stop_grace{};
+  std::chrono::milliseconds cancel_timeout{};
+  std::string started_hook;
+  std::string completed_hook;
+  // Empty when ccache is switched off.
+  std::string ccache_size;
+  std::string node20;
+  std::string node24;
+  std::string node_mirror;
+};
+
+[[nodiscard]] std::string encode_spec(const AgentSpec& spec);
+[[nodiscard]] Result<AgentSpec> decode_spec(std::string_view text);
+
+}  // namespace gpu_runner

@@ -1,0 +1,41 @@
+// Forking into a cgroup and new namespaces, and finding and ending a process's descendants.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "support/files.hpp"
+
+namespace gpu_runner {
+
+// Like fork(). The child starts in `cgroup` unless that is empty, which saves the milliseconds that
+// moving a process takes. `namespaces` are CLONE_NEW* flags.
+[[nodiscard]] Result<pid_t> fork_into(const fs::path& cgroup, std::uint64_t namespaces);
+
+// Runs `body` in a child that exits with its result. For a parent without threads.
+[[nodiscard]] Result<pid_t> fork_to(const std::function<int()>& body, const fs::path& cgroup = {},
+                                    std::uint64_t namespaces = 0);
+
+// Closes every descriptor above standard error but these.
+void close_all_but(std::vector<int> kept);
+
+struct ProcessInfo {
+  pid_t id = 0;
+  pid_t parent = 0;
+  pid_t session = 0;
+};
+
+// The living processes for which `chosen` holds, and all their descendants.
+[[nodiscard]] std::vector<pid_t> find_processes(
+    const std::function<bool(const ProcessInfo&)>& chosen);
+
+// Makes orphans below this process its children, so that kill_descendants() finds them.
+void adopt_orphans();
+
+// Returns when this process has no child left.
+void kill_descendants();
+
+}  // namespace gpu_runner

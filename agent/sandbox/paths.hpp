@@ -1,0 +1,60 @@
+// A job's folders, as the job sees them and as the host does.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "agent/process/spec.hpp"
+
+namespace gpu_runner {
+
+// In the sandbox every job sees the same paths, which is what lets ccache hit. Without it the two
+// views are the same.
+class JobPaths {
+ public:
+  struct Mapping {
+    enum class Life { job, cache };
+
+    fs::path host;
+    fs::path job;
+    // A cache outlives the job, and is shared by the jobs of one repository and trust level.
+    Life life = Life::job;
+  };
+
+  explicit JobPaths(const AgentSpec& spec);
+
+  // The host folder that holds all that the job can write and that ends with it.
+  [[nodiscard]] static fs::path tree_of(const fs::path& job_folder) { return job_folder / "tree"; }
+
+  [[nodiscard]] const std::vector<Mapping>& mappings() const { return mappings_; }
+  // For programs outside the sandbox. Nothing if the path lies in none of the job's folders.
+  [[nodiscard]] std::optional<fs::path> to_host(const fs::path& path) const;
+
+  [[nodiscard]] const fs::path& home() const { return home_; }
+  [[nodiscard]] fs::path work() const { return home_ / "work"; }
+  [[nodiscard]] fs::path workspace() const { return work() / repository_ / repository_; }
+  [[nodiscard]] fs::path temp() const { return work() / "_temp"; }
+  [[nodiscard]] fs::path actions() const { return work() / "_actions"; }
+  // What TMPDIR should name.
+  [[nodiscard]] const fs::path& system_temp() const { return system_temp_; }
+  [[nodiscard]] const fs::path& tool_cache() const { return tool_cache_; }
+  [[nodiscard]] const fs::path& ccache() const { return ccache_; }
+
+ private:
+  fs::path map(const fs::path& host, const fs::path& job, Mapping::Life life);
+
+  bool sandboxed_;
+  std::vector<Mapping> mappings_;
+  std::string repository_;
+  fs::path home_;
+  fs::path system_temp_;
+  fs::path tool_cache_;
+  fs::path ccache_;
+};
+
+// The jobs' user, and the folder in which the sandbox shows what the node provides.
+constexpr std::string_view sandbox_user = "runner";
+constexpr std::string_view sandbox_home = "/home/runner";
+constexpr std::string_view sandbox_provided = "/home/.gpu-runner";
+
+}  // namespace gpu_runner

@@ -1,0 +1,37 @@
+// What a job runs in. With root that is its own user, mounts, process ids and IPC; without, only
+// its own folders.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "agent/sandbox/paths.hpp"
+#include "agent/sandbox/user.hpp"
+
+namespace gpu_runner {
+
+// Why this process cannot build sandboxes although it is root, if it cannot.
+[[nodiscard]] Result<> check_sandbox_support();
+
+class Sandbox {
+ public:
+  // Takes a user id and makes the job's folders on the host.
+  [[nodiscard]] static Result<Sandbox> prepare(const AgentSpec& spec, const JobPaths& paths);
+
+  // Forks the job's first process. It enters the sandbox, gives up root, and exits with the result
+  // of `body`, which is told whether entering worked.
+  [[nodiscard]] Result<pid_t> start(const std::function<int(const Result<>&)>& body) const;
+
+ private:
+  Sandbox(const AgentSpec& spec, const JobPaths& paths) : spec_(&spec), paths_(&paths) {}
+
+  [[nodiscard]] Result<> make_job_folders() const;
+  [[nodiscard]] Result<> enter() const;
+
+  const AgentSpec* spec_;
+  const JobPaths* paths_;
+  UserLease lease_;
+  Fd cache_owner_mapping_;
+};
+
+}  // namespace gpu_runner

@@ -1,0 +1,113 @@
+#include "agent/steps/facts.hpp"
+
+#include "agent/ccache/ccache.hpp"
+#include "protocol/value/json.hpp"
+#include "support/crypto.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+#ifdef __aarch64__
+constexpr std::string_view architecture = "ARM64";
+#else
+constexpr std::string_view architecture = "X64";
+#endif
+
+bool wants_debugging(const Job& job) {
+  constexpr std::string_view name = "ACTIONS_STEP_DEBUG";
+  for (const Value* value :
+       {&job.flags[name], &job.contexts["secrets"][name], &job.contexts["vars"][name]}) {
+    if (!value->is_null()) return is_switched_on(*value);
+  }
+  return false;
+}
+
+// Replaced by renaming, because a background step may be reading it.
+Result<> restore_file(const fs::path& file, std::string_view content) {
+  if (read_file(file) == content) return {};
+  const fs::path aside = file.parent_path() / random_hex(8);
+  TRY(make_folders(file.parent_path()));
+  TRY(write_file(aside, content));
+  if (std::rename(aside.c_str(), file.c_str()) == 0) return {};
+  return fail_errno("cannot write {}", file.string());
+}
+
+}  // namespace
+
+JobFacts::JobFacts(const AgentSpec& spec, const JobPaths& paths)
+    : spec_(spec),
+      paths_(paths),
+      debugging_(wants_debugging(spec.job)),
+      contexts_{{"needs", Object()},  {"strategy", Object()}, {"matrix", {}},
+                {"inputs", Object()}, {"vars", Object()},     {"secrets", Object()}},
+      environment_(spec.environment),
+      event_json_(to_json(spec.job.contexts["github"]["event"].object(), JsonLayout::indented)) {
+  complete_environment();
+  contexts_.merge(spec.job.contexts);
+  Object github = contexts_["github"].object();
+  if (github["job"].string().empty()) github.set("job", spec.job.key);
+  github.set("workspace", paths.workspace().string());
+  github.set("event_path", event_file().string());
+  contexts_.set("github", std::move(github));
+  contexts_.set("runner", runner_context());
+}
+
+std::string JobFacts::host_variable(std::string_view name) const {
+  const auto found = environment_.find(name);
+  return found == environment_.end() ? "" : found->second;
+}
+
+bool JobFacts::flag(std::string_view name) const {
+  return is_switched_on(spec_.job.flags[name]);
+}
+
+Result<> JobFacts::restore_files() const {
+  if (!certificates_.empty()) {
+    TRY(restore_file(host_variable("NODE_EXTRA_CA_CERTS"), certificates_));
+  }
+  return restore_file(event_file(), event_json_);
+}
+
+fs::path JobFacts::event_file() const {
+  return paths_.temp() / "_github_workflow" / "event.json";
+}
+
+Object JobFacts::runner_context() const {
+  std::string tool_cache = paths_.tool_cache().string();
+  for (const auto* name : {"AGENT_TOOLSDIRECTORY", "RUNNER_TOOLSDIRECTORY", "RUNNER_TOOL_CACHE"}) {
+    if (!host_variable(name).empty()) tool_cache = host_variable(name);
+  }
+  Object runner{{"os", "Linux"},
+                {"arch", architecture},
+                {"name", spec_.runner_name},
+                {"environment", "self-hosted"},
+                {"tool_cache", tool_cache},
+                {"temp", paths_.temp().string()},
+                {"workspace", paths_.workspace().parent_path().string()}};
+  if (debugging_) runner.set("debug", "1");
+  return runner;
+}
+
+void JobFacts::complete_environment() {
+  environment_["HOME"] = paths_.home().string();
+  if (spec_.sandbox.enabled) {
+    environment_["USER"] = sandbox_user;
+    environment_["LOGNAME"] = sandbox_user;
+  } else {
+    environment_.emplace("TMPDIR", paths_.system_temp().string());
+  }
+  environment_["RUNNER_TRACKING_ID"] = "github_" + random_uuid();
+  environment_.merge(ccache_environment(spec_, paths_));
+  if (spec_.job.origin.ca_pem.empty()) return;
+  const std::string own = read_file(host_variable("NODE_EXTRA_CA_CERTS")).value_or("");
+  certificates_ = own + "\n" + spec_.job.origin.ca_pem;
+  environment_["NODE_EXTRA_CA_CERTS"] = (paths_.temp() / "_certificates.pem").string();
+}
+
+bool is_switched_on(const Value& value) {
+  const std::string text = to_lower(to_text(value));
+  return text == "1" || text == "true" || text == "$true";
+}
+
+}  // namespace gpu_runner

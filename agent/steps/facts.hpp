@@ -1,0 +1,47 @@
+// What is the same for every step of a job: contexts, switches and the base of the environment.
+#pragma once
+
+#include "agent/process/spec.hpp"
+#include "agent/sandbox/paths.hpp"
+
+namespace gpu_runner {
+
+class JobFacts {
+ public:
+  JobFacts(const AgentSpec& spec, const JobPaths& paths);
+
+  [[nodiscard]] const AgentSpec& spec() const { return spec_; }
+  [[nodiscard]] const JobPaths& paths() const { return paths_; }
+  // The job's contexts, with the runner's part of `github`, and `runner`.
+  [[nodiscard]] const Object& contexts() const { return contexts_; }
+  [[nodiscard]] const Value& github() const { return contexts_["github"]; }
+
+  // The lowest layer of each step's environment.
+  [[nodiscard]] const Environment& host_environment() const { return environment_; }
+  [[nodiscard]] std::string host_variable(std::string_view name) const;
+  [[nodiscard]] bool flag(std::string_view name) const;
+  // Step debugging.
+  [[nodiscard]] bool debugging() const { return debugging_; }
+
+  // Makes the temporary folder and event.json anew, as a step may have changed them.
+  [[nodiscard]] Result<> restore_files() const;
+
+ private:
+  [[nodiscard]] fs::path event_file() const;
+  [[nodiscard]] Object runner_context() const;
+  void complete_environment();
+
+  const AgentSpec& spec_;
+  const JobPaths& paths_;
+  bool debugging_;
+  Object contexts_;
+  Environment environment_;
+  std::string event_json_;
+  // For Node.js, which takes one file of further certificates.
+  std::string certificates_;
+};
+
+// "1", "true" or "$true" in any letter case, or the boolean.
+[[nodiscard]] bool is_switched_on(const Value& value);
+
+}  // namespace gpu_runner

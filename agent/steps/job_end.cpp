@@ -1,0 +1,95 @@
+#include "agent/steps/job_end.hpp"
+
+#include <unistd.h>
+
+#include <csignal>
+
+#include "agent/ccache/ccache.hpp"
+#include "agent/sandbox/fork.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+constexpr std::size_t largest_outputs = mib;
+
+Result<Object> evaluate_outputs(const Template& source, const Scope& scope, StepLog& log) {
+  TRY_ASSIGN(const Object values, evaluate_text_map(source, scope));
+  Object outputs;
+  std::size_t size = 0;
+  for (const auto& [name, value] : values) {
+    if (value.string().empty()) continue;
+    if (log.job().finds_secret(value.string())) {
+      log.warning(fmt::format("Skip output '{}' since it may contain secret.", name));
+      continue;
+    }
+    size += name.size() + value.string().size();
+    if (size > largest_outputs) {
+      return fail(
+          "With '{}' the job's outputs exceed the limit of 1 MiB; pass large data in a file.",
+          name);
+    }
+    outputs.set(name, value);
+  }
+  return outputs;
+}
+
+Result<std::string> evaluate_environment_url(const Template& source, const Scope& scope,
+                                             StepLog& log) {
+  TRY_ASSIGN(std::string url, evaluate_text(source, scope));
+  if (!log.job().finds_secret(url)) return url;
+  log.warning("Skip setting environment url as it may contain secret.");
+  return std::string();
+}
+
+// The job's first process would end them anyway; this says so in the log.
+void end_orphans(StepLog& log) {
+  const auto is_orphan = [init = ::getppid(), self = ::getpid()](const ProcessInfo& process) {
+    return process.parent == init && process.id != self;
+  };
+  for (const pid_t id : find_processes(is_orphan)) {
+    const std::string name = read_file(fmt::format("/proc/{}/comm", id)).value_or("");
+    log.line(fmt::format("Terminate orphan process: pid ({}) ({})", id, trim(name)));
+    ::kill(id, SIGKILL);
+  }
+}
+
+}  // namespace
+
+JobEnded complete_job(Workshop& shop, JobState& job, const Object& results, int number) {
+  const AgentSpec& spec = shop.facts.spec();
+  StepLog log(shop.log, number);
+  log.start("Complete job", "");
+  explain_interruption(spec, log);
+
+  Outcome conclusion = Outcome::success;
+  const auto report = [&](const Error& error) {
+    log.error(error.message);
+    conclusion = Outcome::failure;
+    job.fail();
+  };
+  const Scope scope = job_scope(shop.facts, job, results);
+  JobEnded end{.artifacts = shop.artifacts.to_array()};
+  end.outputs = evaluate_outputs(spec.job.outputs, scope, log).or_else(report).value_or(Object());
+  end.environment_url =
+      evaluate_environment_url(spec.job.environment_url, scope, log).or_else(report).value_or("");
+
+  end_orphans(log);
+  if (const auto statistics = ccache_report(shop.facts.paths())) log.line(*statistics);
+  log.end(conclusion);
+  end.result = job.status();
+  return end;
+}
+
+void explain_interruption(const AgentSpec& spec, StepLog& log) {
+  const Interruption interruption = job_interruption();
+  if (interruption == Interruption::out_of_time) {
+    log.error(
+        fmt::format("The job has exceeded the maximum execution time of {} (timeout-minutes).",
+                    describe_duration(spec.job.time_limit)));
+  } else if (interruption == Interruption::shutdown) {
+    log.error("The runner has received a shutdown signal, so the job was stopped. Run it again.");
+  }
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,15 @@
+// The step "Complete job".
+#pragma once
+
+#include "agent/steps/step_run.hpp"
+
+namespace gpu_runner {
+
+// Evaluates the job's outputs, ends the processes that are left, and gives the job's last record.
+[[nodiscard]] JobEnded complete_job(Workshop& shop, JobState& job, const Object& results,
+                                    int number);
+
+// Logs why the job was stopped, unless someone simply cancelled it.
+void explain_interruption(const AgentSpec& spec, StepLog& log);
+
+}  // namespace gpu_runner

@@ -1,0 +1,115 @@
+#include "agent/steps/job_runner.hpp"
+
+#include "agent/steps/background.hpp"
+#include "agent/steps/job_end.hpp"
+#include "agent/steps/job_setup.hpp"
+#include "agent/steps/step_loop.hpp"
+
+namespace gpu_runner {
+namespace {
+
+constexpr int setup_number = 1;
+
+std::unique_ptr<StepNode> hook_node(const std::string& name, const std::string& script) {
+  const Step step{.id = "__hook", .name = literal_template(name), .condition = "always()"};
+  return std::make_unique<StepNode>(StepNode{.step = step, .hook = script});
+}
+
+std::vector<Step> with_final_wait(std::vector<Step> steps) {
+  if (has_unawaited_background_step(steps)) {
+    steps.push_back({.kind = Step::Kind::wait_all, .condition = "always()"});
+  }
+  return steps;
+}
+
+class JobRunner {
+ public:
+  explicit JobRunner(Workshop& shop)
+      : shop_(shop),
+        spec_(shop.facts.spec()),
+        steps_(make_step_list(with_final_wait(spec_.job.steps))),
+        started_hook_(hook_node("Set up runner", spec_.started_hook)),
+        completed_hook_(hook_node("Complete runner", spec_.completed_hook)) {}
+
+  JobEnded run() {
+    StepLog log(shop_.log, setup_number);
+    log.start("Set up job", "");
+    auto job = set_up_job(shop_, steps_, log);
+    if (!job) return give_up(job.error(), log);
+    const auto planned = plan(*job);
+    log.end(Outcome::success);
+
+    Frame frame{*job, steps_};
+    run_steps(shop_, frame, planned);
+    const auto posts = plan_posts(planned.size());
+    run_steps(shop_, frame, posts);
+
+    const int last =
+        posts.empty() ? setup_number + static_cast<int>(planned.size()) : posts.back().number;
+    return complete_job(shop_, *job, steps_.results, last + 1);
+  }
+
+ private:
+  JobEnded give_up(const Error& error, StepLog& log) const {
+    const Outcome result = worse_of(JobState({}).status(), Outcome::failure);
+    log.error(error.message);
+    explain_interruption(spec_, log);
+    log.end(result);
+    return {result};
+  }
+
+  // The started hook, the pre stages and the main stages.
+  std::vector<ScheduledStep> plan(const JobState& job) {
+    std::vector<ScheduledStep> planned;
+    if (!spec_.started_hook.empty()) planned.push_back({started_hook_.get()});
+    if (!spec_.completed_hook.empty()) steps_.posts.push_back(completed_hook_.get());
+    for (const Stage stage : {Stage::pre, Stage::main}) {
+      const auto steps = schedule(steps_, stage);
+      planned.insert(planned.end(), steps.begin(), steps.end());
+    }
+    const Scope scope = job_scope(shop_.facts, job, {});
+    int number = setup_number;
+    for (auto& step : planned) {
+      step.number = ++number;
+      shop_.log.event(number, StepPlanned{shop_.log.mask(name_of(*step.node, step.stage, scope)),
+                                          step.stage == Stage::main ? step.node->step.key : ""});
+    }
+    return planned;
+  }
+
+  // GitHub numbers post steps downward from twice the count of the steps before them.
+  [[nodiscard]] std::vector<ScheduledStep> plan_posts(std::size_t earlier) const {
+    auto posts = schedule(steps_, Stage::post);
+    int number = 2 * (setup_number + static_cast<int>(earlier)) - static_cast<int>(posts.size());
+    for (auto& step : posts) {
+      step.number = ++number;
+    }
+    return posts;
+  }
+
+  Workshop& shop_;
+  const AgentSpec& spec_;
+  StepList steps_;
+  std::unique_ptr<StepNode> started_hook_;
+  std::unique_ptr<StepNode> completed_hook_;
+};
+
+}  // namespace
+
+int run_job(const AgentSpec& spec, const JobPaths& paths, JournalWriter journal, Store& store) {
+  JobLog log(std::move(journal));
+  log.hide_secrets_of(spec.job, spec.environment);
+  const JobFacts facts(spec, paths);
+  LocalPlace place(spec.stop_grace);
+  ActionLibrary actions(facts, store);
+  NodeRuntimes node_runtimes(facts, store);
+  Workshop shop{facts, log, place, store, actions, node_runtimes};
+
+  log.event(0, JobRunner(shop).run());
+  const auto written = log.flush();
+  if (written) return EXIT_SUCCESS;
+  fmt::print(stderr, "{}\n", written.error().message);
+  return EXIT_FAILURE;
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,14 @@
+// The worker: runs one job from "Set up job" to "Complete job", as the job's user.
+#pragma once
+
+#include "agent/sandbox/paths.hpp"
+#include "agent/store/store.hpp"
+#include "protocol/journal/journal.hpp"
+
+namespace gpu_runner {
+
+// The exit status is 0 if the journal is whole, whatever the job's result.
+[[nodiscard]] int run_job(const AgentSpec& spec, const JobPaths& paths, JournalWriter journal,
+                          Store& store);
+
+}  // namespace gpu_runner

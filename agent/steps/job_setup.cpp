@@ -1,0 +1,91 @@
+#include "agent/steps/job_setup.hpp"
+
+#include <unistd.h>
+
+#include <array>
+
+#include "agent/ccache/ccache.hpp"
+#include "support/version.hpp"
+
+namespace gpu_runner {
+namespace {
+
+void introduce(const AgentSpec& spec, StepLog& log) {
+  std::array<char, 256> host{};
+  ::gethostname(host.data(), host.size() - 1);
+  log.line(
+      fmt::format("Runner '{}' on {}, gpu-runner {}", spec.runner_name, host.data(), version()));
+  for (const auto& line : spec.lease_description) {
+    log.line(line);
+  }
+  if (spec.job.permissions.empty()) return;
+  log.line("##[group]GITHUB_TOKEN Permissions");
+  for (const auto& [scope, level] : spec.job.permissions) {
+    log.line(fmt::format("{}: {}", scope, to_text(level)));
+  }
+  log.line("##[endgroup]");
+}
+
+Result<Object> evaluate_env(const JobFacts& facts) {
+  Object env(KeyCase::exact);
+  for (const auto& block : facts.spec().job.env) {
+    TRY_ASSIGN(const Object values, evaluate_text_map(block, job_scope(facts, JobState(env), {})));
+    env.merge(values);
+  }
+  return env;
+}
+
+// An empty image means no container.
+bool names_image(const Value& container) {
+  return !to_text(container.is_object() ? container["image"] : container).empty();
+}
+
+Failure refuse_containers(std::string_view key) {
+  return fail(
+      "This job has '{}', and gpu-runner does not run containers; remove it, or send the job to "
+      "another runner.",
+      key);
+}
+
+Result<> check_no_containers(const Job& job, const Scope& scope) {
+  TRY_ASSIGN(const Value container, evaluate(job.container, scope));
+  if (names_image(container)) return refuse_containers("container:");
+  TRY_ASSIGN(const Value services, evaluate(job.services, scope));
+  for (const auto& service : services.object()) {
+    if (names_image(service.second)) return refuse_containers("services:");
+  }
+  return {};
+}
+
+Result<RunDefaults> evaluate_defaults(const Job& job, const Scope& scope) {
+  Object run;
+  for (const auto& block : job.defaults) {
+    TRY_ASSIGN(const Value defaults, evaluate(block, scope));
+    run.merge(defaults["run"].object());
+  }
+  return RunDefaults{to_text(run["shell"]), to_text(run["working-directory"])};
+}
+
+}  // namespace
+
+Result<JobState> set_up_job(Workshop& shop, StepList& steps, StepLog& log) {
+  const JobFacts& facts = shop.facts;
+  const Job& job = facts.spec().job;
+  introduce(facts.spec(), log);
+  TRY(make_folders(facts.paths().workspace()));
+  TRY(facts.restore_files());
+  TRY(configure_ccache(facts.spec(), facts.paths()));
+
+  TRY_ASSIGN(Object env, evaluate_env(facts));
+  JobState state(std::move(env));
+  const Scope scope = job_scope(facts, state, {});
+  TRY(check_no_containers(job, scope));
+  TRY_ASSIGN(shop.defaults, evaluate_defaults(job, scope));
+
+  const Fetching fetching{[&](std::string_view line) { log.say(line); },
+                          [] { return job_interruption() != Interruption::none; }};
+  TRY(load_remote_actions(steps, {}, shop.actions, fetching));
+  return state;
+}
+
+}  // namespace gpu_runner

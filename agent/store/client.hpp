@@ -1,0 +1,39 @@
+// The job's side of the store: it sends each request to the keeper.
+//
+// A request is one message with a socket attached. The answer comes on that socket as lines of
+// JSON, and closing the socket withdraws the request.
+#pragma once
+
+#include "agent/store/store.hpp"
+
+namespace gpu_runner {
+
+struct StoreChannel {
+  Fd job_end;
+  Fd keeper_end;
+};
+
+[[nodiscard]] Result<StoreChannel> make_store_channel();
+
+// Several threads may fetch at once.
+class StoreClient final : public Store {
+ public:
+  explicit StoreClient(Fd channel) : channel_(std::move(channel)) {}
+
+  Result<StoreItem> fetch(const StoreRequest& request, const Progress& progress,
+                          const StopCheck& should_stop) override;
+
+ private:
+  Fd channel_;
+};
+
+struct ReceivedRequest {
+  std::string text;
+  Fd answer;
+};
+
+// For the keeper. Nothing once the job has closed its end.
+[[nodiscard]] std::optional<ReceivedRequest> receive_store_request(const Fd& channel);
+[[nodiscard]] Result<StoreRequest> decode_store_request(std::string_view text);
+
+}  // namespace gpu_runner

@@ -1,0 +1,276 @@
+#include "daemon/cli/arguments.hpp"
+
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+
+#include "config/load.hpp"
+#include "daemon/cli/commands.hpp"
+#include "support/text.hpp"
+#include "support/version.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using Action = std::function<Result<int>(const Invocation&)>;
+
+bool takes_secret(std::string_view option) {
+  return option == "--secret" || option == "--token" || option == "--jitconfig";
+}
+
+Result<std::string> resolve_token(const std::string& token) {
+  if (token != "-") return token;
+  std::string line;
+  std::getline(std::cin, line);
+  if (trim(line).empty())
+    return bad_input("--token - reads the token from standard input, which was empty");
+  return std::string(trim(line));
+}
+
+class CommandLine {
+ public:
+  CommandLine()
+      : app_("Runs GitHub Actions jobs on a GPU node, each on GPUs of its own.", "gpu-runner") {
+    app_.set_version_flag("--version", fmt::format("gpu-runner {}", version()));
+    app_.require_subcommand(0, 1);
+    app_.footer(
+        "Example:\n  gpu-runner run .github/workflows/ci.yml\n\n"
+        "'gpu-runner COMMAND --help' describes a command.");
+    add_common_options(app_);
+    add_workflow_commands();
+    add_forge_commands();
+    add_node_commands();
+  }
+
+  Result<int> run(std::vector<std::string> arguments) {
+    std::ranges::reverse(arguments);
+    try {
+      app_.parse(arguments);
+    } catch (const CLI::Success& request) {
+      return app_.exit(request);
+    } catch (const CLI::ExtrasError&) {
+      return refuse_extra_argument();
+    } catch (const CLI::ParseError& error) {
+      return bad_input("{}; see '{} --help'", error.what(), command_name());
+    }
+    if (app_.get_subcommands().empty()) return bad_input("no command was given\n\n{}", app_.help());
+    TRY_ASSIGN(const Invocation invocation, make_invocation());
+    return actions_.at(&chosen())(invocation);
+  }
+
+ private:
+  void add_common_options(CLI::App& app) {
+    const std::string group = "Common options";
+    app.add_option("--config", config_, "Settings file")->type_name("FILE")->group(group);
+    app.add_option("--state-dir", state_folder_, "Folder for everything stored")
+        ->type_name("DIR")
+        ->group(group);
+    app.add_option("--machine", machine_, "Simulate the machine in an hwloc XML file or KFD folder")
+        ->type_name("PATH")
+        ->group(group);
+    app.add_flag("--json", json_, "Print one JSON document")->group(group);
+  }
+
+  CLI::App& add_command(const std::string& name, const std::string& purpose,
+                        const std::string& example, Action action) {
+    CLI::App& command = *app_.add_subcommand(name, purpose);
+    command.footer("Example:\n  " + example);
+    add_common_options(command);
+    actions_[&command] = std::move(action);
+    return command;
+  }
+
+  static CLI::Option* add_repeated(CLI::App& command, const std::string& name,
+                                   std::vector<std::string>& values, const std::string& type,
+                                   const std::string& purpose) {
+    return command.add_option(name, values, purpose)->type_name(type)->allow_extra_args(false);
+  }
+
+  void add_workflow_options(CLI::App& command) {
+    command.add_option("FILE", workflow_.file, "The workflow")->required()->type_name("");
+    command.add_option("--event", workflow_.event, "The event that sets it off (default: push)")
+        ->type_name("NAME");
+    command.add_option("--payload", workflow_.payload, "The event's JSON")->type_name("FILE");
+    add_repeated(command, "--job", workflow_.jobs, "ID", "Only this job and those it needs");
+    add_repeated(command, "--matrix", workflow_.matrix, "K=V", "Only the legs with this value");
+    add_repeated(command, "--input", workflow_.inputs, "K=V", "An input of the workflow");
+    add_repeated(command, "--var", workflow_.vars, "K=V", "A value in the vars context");
+    add_repeated(command, "--secret", workflow_.secrets, "K[=V]",
+                 "A secret; without a value, from the environment");
+    add_repeated(command, "--secret-file", workflow_.secret_files, "FILE", "Secrets as K=V lines");
+    add_repeated(command, "--map", workflow_.maps, "LABEL=POOL",
+                 "Send a label to a pool; * is any other label");
+    command.add_flag("--dirty", workflow_.dirty, "Build the working tree as it is, not the commit");
+    command.add_flag("--debug-on-failure", wants_debug_shell_)->group("");
+    command.add_option("--debug-key", debug_key_)->group("");
+  }
+
+  void add_workflow_commands() {
+    add_workflow_options(
+        add_command("run", "Run a workflow on the repository in the current folder",
+                    "gpu-runner run .github/workflows/ci.yml --job test --secret HF_TOKEN",
+                    [this](const Invocation& invocation) -> Result<int> {
+                      if (wants_debug_shell_ || !debug_key_.empty()) {
+                        return bad_input(
+                            "--debug-on-failure and --debug-key are not supported: this version "
+                            "has no debug shell");
+                      }
+                      outlive_closed_output();
+                      return run_command(invocation, workflow_);
+                    }));
+    add_workflow_options(add_command(
+        "plan", "Check a workflow and show where each job would run",
+        "gpu-runner plan .github/workflows/ci.yml --map '*=cpu'",
+        [this](const Invocation& invocation) { return plan_command(invocation, workflow_); }));
+    CLI::App& eval = add_command(
+        "eval", "Evaluate an expression", "gpu-runner eval -- \"contains(fromJSON('[1, 2]'), 2)\"",
+        [this](const Invocation&) { return eval_command(operand_, contexts_); });
+    eval.add_option("EXPR", operand_, "The expression, without ${{ }}")->required()->type_name("");
+    eval.add_option("--contexts", contexts_, "A JSON object of named contexts")->type_name("FILE");
+  }
+
+  void add_forge_commands() {
+    CLI::App& enrol =
+        add_command("register", "Register this node with a forge",
+                    "gpu-runner register --url https://git.example.com --token - < token.txt",
+                    [this](const Invocation& invocation) -> Result<int> {
+                      TRY_ASSIGN(register_.token, resolve_token(register_.token));
+                      return register_command(invocation, register_);
+                    });
+    enrol.add_option("--url", register_.url, "The forge's address")->required()->type_name("URL");
+    enrol.add_option("--token", register_.token, "A registration token; - reads standard input")
+        ->required()
+        ->type_name("TOKEN");
+    enrol.add_option("--forge", register_.forge, "Detected if not given")
+        ->check(CLI::IsMember({"github", "gitea", "forgejo"}))
+        ->type_name("");
+    enrol.add_option("--name", register_.name, "The runner's name (default: the node's)")
+        ->type_name("NAME");
+    add_repeated(enrol, "--labels", register_.labels, "A,B", "Further labels for every pool")
+        ->delimiter(',');
+    enrol.add_option("--ca-file", register_.ca_file, "Certificates to trust; remembered")
+        ->type_name("FILE");
+
+    CLI::App& leave = add_command("unregister", "Remove a registration",
+                                  "gpu-runner unregister --url https://git.example.com",
+                                  [this](const Invocation& invocation) {
+                                    return unregister_command(invocation, unregister_);
+                                  });
+    leave.add_option("--url", unregister_.url, "Which, if there are several")->type_name("URL");
+    leave.add_option("--name", unregister_.name, "Which, if there are several")->type_name("NAME");
+
+    CLI::App& serve = add_command("serve", "Take jobs from the registered forges",
+                                  "sudo gpu-runner serve", [this](const Invocation& invocation) {
+                                    outlive_closed_output();
+                                    return serve_command(invocation, serve_);
+                                  });
+    serve.add_option("--ca-file", serve_.ca_file, "Further certificates to trust")
+        ->type_name("FILE");
+  }
+
+  void add_node_commands() {
+    add_command("gpus", "Show the GPUs and the pools", "gpu-runner gpus --place 4",
+                [this](const Invocation& invocation) { return gpus_command(invocation, place_); })
+        .add_option("--place", place_, "Show which N an idle node would lease")
+        ->type_name("N");
+    add_command("status", "Show what the daemon is doing", "sudo gpu-runner status --json",
+                status_command);
+    CLI::App& logs = add_command("logs", "Print a job's log", "sudo gpu-runner logs -f 42",
+                                 [this](const Invocation& invocation) {
+                                   return logs_command(invocation, operand_, follow_);
+                                 });
+    logs.add_option("JOB", operand_, "Its id, or its name")->required()->type_name("");
+    logs.add_flag("-f,--follow", follow_, "Go on until the job ends");
+    add_command(
+        "cancel", "Cancel a job of the daemon", "sudo gpu-runner cancel 42",
+        [this](const Invocation& invocation) { return cancel_command(invocation, operand_); })
+        .add_option("JOB", operand_, "Its id")
+        ->required()
+        ->type_name("");
+  }
+
+  // A process that owns jobs must live to clear them up.
+  static void outlive_closed_output() { std::signal(SIGPIPE, SIG_IGN); }
+
+  [[nodiscard]] const CLI::App& chosen() const {
+    const auto commands = app_.get_subcommands();
+    return commands.empty() ? app_ : *commands.front();
+  }
+
+  [[nodiscard]] std::string command_name() const {
+    return &chosen() == &app_ ? app_.get_name() : app_.get_name() + " " + chosen().get_name();
+  }
+
+  // Shows no value, because a mistyped option may carry a secret.
+  Failure refuse_extra_argument() const {
+    const auto extras = app_.remaining(true);
+    const std::string word =
+        extras.empty() ? "" : extras.front().substr(0, extras.front().find('='));
+    std::vector<std::string> known;
+    if (word.starts_with('-')) {
+      for (const CLI::Option* option : chosen().get_options()) {
+        known.push_back(option->get_name());
+      }
+      return bad_input("'{}' has no option '{}'{}", command_name(), word, advice(word, known));
+    }
+    if (&chosen() != &app_) return bad_input("too many arguments; see '{} --help'", command_name());
+    for (const auto& entry : actions_) {
+      known.push_back(entry.first->get_name());
+    }
+    return bad_input("there is no command '{}'{}", word, advice(word, known));
+  }
+
+  [[nodiscard]] std::string advice(const std::string& word,
+                                   const std::vector<std::string>& known) const {
+    const std::string suggestion = did_you_mean(word, known);
+    return suggestion.empty() ? fmt::format("; see '{} --help'", command_name()) : suggestion;
+  }
+
+  [[nodiscard]] Result<Invocation> make_invocation() const {
+    TRY_ASSIGN(Settings settings, load_settings(config_));
+    const fs::path state = state_folder_.empty() ? default_state_folder() : fs::path(state_folder_);
+    return Invocation{std::move(settings), fs::absolute(state), machine_, json_};
+  }
+
+  CLI::App app_;
+  std::map<const CLI::App*, Action> actions_;
+  std::string config_;
+  std::string state_folder_;
+  std::string machine_;
+  bool json_ = false;
+  WorkflowOptions workflow_;
+  bool wants_debug_shell_ = false;
+  std::string debug_key_;
+  RegisterOptions register_;
+  UnregisterOptions unregister_;
+  ServeOptions serve_;
+  // The expression or the job.
+  std::string operand_;
+  std::string contexts_;
+  std::optional<int> place_;
+  bool follow_ = false;
+};
+
+}  // namespace
+
+std::vector<std::string> take_arguments(int count, char** values) {
+  std::vector<std::string> arguments(values + std::min(count, 1), values + count);
+  for (std::size_t index = 0; index < arguments.size(); ++index) {
+    const std::string& argument = arguments[index];
+    const auto equals = argument.find('=');
+    char* original = values[index + 1];
+    if (index > 0 && takes_secret(arguments[index - 1])) {
+      std::fill_n(original, argument.size(), '*');
+    } else if (equals != std::string::npos && takes_secret(argument.substr(0, equals))) {
+      std::fill(original + equals + 1, original + argument.size(), '*');
+    }
+  }
+  return arguments;
+}
+
+Result<int> run_command_line(std::vector<std::string> arguments) {
+  return CommandLine().run(std::move(arguments));
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,77 @@
+#include <unistd.h>
+
+#include <thread>
+
+#include "daemon/cli/commands.hpp"
+#include "daemon/cli/log_printer.hpp"
+#include "daemon/store/job_folder.hpp"
+#include "protocol/value/json.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+// By its id, or the newest of that name.
+Result<JobFolder> find_job(const fs::path& state_folder, const std::string& job) {
+  if (::access(state_folder.c_str(), R_OK) != 0 && errno == EACCES) {
+    return fail("{} belongs to another user; try again with sudo", state_folder.string());
+  }
+  if (parse_integer(job) && is_folder(state_folder / "jobs" / job)) {
+    return JobFolder(state_folder / "jobs" / job);
+  }
+  constexpr std::size_t most_listed = 5;
+  const auto folders = list_job_folders(state_folder);
+  std::vector<std::string> newest;
+  for (auto folder = folders.rbegin(); folder != folders.rend(); ++folder) {
+    const std::string name = folder->read_record().value_or(JobRecord()).name;
+    if (name == job) return *folder;
+    if (newest.size() < most_listed) newest.push_back(fmt::format("{} ({})", folder->id(), name));
+  }
+  return fail("there is no job '{}' in {}; {}", job, state_folder.string(),
+              newest.empty() ? "no job has run there" : "the newest are " + join(newest, ", "));
+}
+
+// Gives the job's result, if it has one by the time that reading stops.
+Result<Value> read_journal(const JobFolder& folder, bool follow,
+                           const std::function<void(const JournalRecord&)>& take) {
+  TRY_ASSIGN(JournalReader reader, JournalReader::open(folder.journal()));
+  for (;;) {
+    // Asked first: what was written before the lock was given up is then read below.
+    const bool abandoned = follow && folder.try_lock().value_or(std::nullopt).has_value();
+    while (const auto record = reader.next()) {
+      take(*record);
+      if (const auto* end = std::get_if<JobEnded>(&record->event)) return to_string(end->result);
+    }
+    if (!follow || abandoned || std::fflush(stdout) != 0) return Value();
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+}
+
+// Written piece by piece, as a log may not fit in memory.
+Result<> print_as_json(const JobFolder& folder, bool follow) {
+  TRY(JournalReader::open(folder.journal()));
+  fmt::print(R"({{"id": {}, "lines": [)", to_json(folder.id()));
+  const char* separator = "\n  ";
+  const auto print_line = [&](const JournalRecord& record) {
+    const auto* line = std::get_if<LogLine>(&record.event);
+    if (line != nullptr) fmt::print("{}{}", std::exchange(separator, ",\n  "), to_json(line->text));
+  };
+  TRY_ASSIGN(const Value result, read_journal(folder, follow, print_line));
+  fmt::print("\n], \"result\": {}}}\n", to_json(result));
+  return {};
+}
+
+}  // namespace
+
+Result<int> logs_command(const Invocation& invocation, const std::string& job, bool follow) {
+  TRY_ASSIGN(const JobFolder folder, find_job(invocation.state_folder, job));
+  if (invocation.json) {
+    TRY(print_as_json(folder, follow));
+    return EXIT_SUCCESS;
+  }
+  LogPrinter printer{Terminal(stdout)};
+  TRY(read_journal(folder, follow, [&](const JournalRecord& record) { printer.print(record); }));
+  return EXIT_SUCCESS;
+}
+
+}  // namespace gpu_runner

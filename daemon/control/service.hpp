@@ -1,0 +1,12 @@
+// Answers `status` and `cancel` on the control socket.
+#pragma once
+
+#include "daemon/sources/source.hpp"
+
+namespace gpu_runner {
+
+// Never ends; it goes with the event loop, which `node` and `sources` must last as long as.
+Task<> serve_control(Executor executor, Fd listener, Node& node,
+                     const std::vector<std::unique_ptr<Source>>& sources);
+
+}  // namespace gpu_runner

@@ -1,0 +1,117 @@
+#include "daemon/node/agent_spec.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "agent/sandbox/sandbox.hpp"
+#include "daemon/gpu/lease_access.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+// What steps get of the runner's own environment: locale, proxies, certificates, toolchains and
+// the official runner's switches. The rest may hold the operator's credentials.
+// clang-format off
+constexpr auto inherited_names = std::to_array<std::string_view>({
+    "PATH", "LANG", "LANGUAGE", "TZ", "USER", "LOGNAME", "LD_LIBRARY_PATH",
+    "http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY",
+    "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
+    "JAVA_HOME", "ANT_HOME", "M2_HOME", "ANDROID_HOME", "ANDROID_SDK_ROOT", "GRADLE_HOME",
+    "NVM_BIN", "NVM_PATH", "PERL5LIB", "CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "HIP_PATH",
+    "ACTIONS_ALLOW_UNSECURE_COMMANDS", "ACTIONS_ALLOW_UNSECURE_STOPCOMMAND_TOKENS",
+    "ACTIONS_ALLOW_USE_UNSECURE_NODE_VERSION", "FORCE_JAVASCRIPT_ACTIONS_TO_NODE24",
+    "ACTIONS_RUNNER_ALLOW_ARTIFACTS_FILE", "ACTIONS_RUNNER_HOOK_JOB_STARTED",
+    "ACTIONS_RUNNER_HOOK_JOB_COMPLETED", "GITHUB_ACTIONS_RUNNER_ISSUE_MATCHER_TIMEOUT",
+    "PIPELINE_JOB_OOMSCOREADJ"});
+// clang-format on
+
+Environment base_environment(const JobSettings& job) {
+  Environment environment = current_environment();
+  std::erase_if(environment, [](const auto& variable) {
+    const std::string& name = variable.first;
+    return !name.starts_with("LC_") && std::ranges::count(inherited_names, name) == 0;
+  });
+  if (!job.path.empty()) environment["PATH"] = job.path;
+  environment.emplace("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
+  for (const auto& [name, value] : job.env) {
+    environment[name] = value;
+  }
+  return environment;
+}
+
+std::string hook_script(const std::string& setting, const Environment& environment,
+                        std::string_view variable) {
+  const auto found = environment.find(variable);
+  const std::string script =
+      setting.empty() && found != environment.end() ? found->second : setting;
+  return script.empty() ? script : fs::absolute(script).string();
+}
+
+Result<SandboxSpec> make_sandbox(const SandboxSettings& settings, const AgentSpec& spec) {
+  if (::geteuid() != 0 || settings.isolation == Isolation::none) return SandboxSpec();
+  TRY(check_sandbox_support());
+  SandboxSpec sandbox{.enabled = true,
+                      .store_uid = static_cast<uid_t>(settings.first_uid),
+                      .job_uids = settings.uid_count - 1,
+                      .exposed = settings.expose};
+  for (const auto& path : sandbox.exposed) {
+    if (path_exists(path)) continue;
+    return bad_input(
+        "sandbox.expose names {}, which does not exist; create it or remove it from "
+        "the setting",
+        path);
+  }
+  // What the settings tell a job to run must be there for it, wherever it lies.
+  for (const auto& path : {spec.started_hook, spec.completed_hook, spec.node20, spec.node24}) {
+    if (path_exists(path)) sandbox.exposed.push_back(path);
+  }
+  return sandbox;
+}
+
+std::string node_name(const NodeSettings& node) {
+  if (!node.name.empty()) return node.name;
+  std::array<char, 256> host{};
+  ::gethostname(host.data(), host.size() - 1);
+  return host.data();
+}
+
+}  // namespace
+
+Result<AgentSpec> make_common_spec(const Settings& settings, const fs::path& state_folder) {
+  const JobSettings& job = settings.job;
+  const Environment environment = base_environment(job);
+  AgentSpec spec{
+      .runner_name = node_name(settings.node),
+      .state_folder = state_folder,
+      .environment = environment,
+      .stop_grace = job.stop_grace,
+      .cancel_timeout = job.cancel_timeout,
+      .started_hook = hook_script(job.started_hook, environment, "ACTIONS_RUNNER_HOOK_JOB_STARTED"),
+      .completed_hook =
+          hook_script(job.completed_hook, environment, "ACTIONS_RUNNER_HOOK_JOB_COMPLETED"),
+      .ccache_size = settings.ccache.enabled ? settings.ccache.max_size : "",
+      .node20 = settings.actions.node20,
+      .node24 = settings.actions.node24,
+      .node_mirror = settings.actions.node_mirror};
+  TRY_ASSIGN(spec.sandbox, make_sandbox(settings.sandbox, spec));
+  return spec;
+}
+
+void add_lease(AgentSpec& spec, const Machine& machine, const HeldLease& lease) {
+  for (const auto& [name, value] : lease_environment(machine, lease.gpus)) {
+    spec.environment[name] = value;
+  }
+  spec.environment["GPU_RUNNER_POOL"] = lease.pool.name;
+  spec.sandbox.groups = lease_groups(lease.gpus);
+  spec.lease_description.push_back(
+      fmt::format("Job {} in pool {}", spec.job_folder.filename().string(), lease.pool.name));
+  for (const auto& gpu : lease.gpus) {
+    spec.lease_description.push_back(
+        fmt::format("GPU {}: {}{}", gpu.pci, gpu.name, machine.simulated ? " (simulated)" : ""));
+  }
+}
+
+}  // namespace gpu_runner

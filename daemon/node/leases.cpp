@@ -1,0 +1,92 @@
+#include "daemon/node/leases.hpp"
+
+#include <sys/file.h>
+
+#include "daemon/loop/log.hpp"
+
+namespace gpu_runner {
+
+HeldLease::~HeldLease() {
+  // Closing is not enough: an agent that was forked a moment ago has copies until it execs.
+  for (const Fd& lock : locks_) {
+    ::flock(lock.get(), LOCK_UN);
+  }
+  give_back_();
+}
+
+std::vector<int> HeldLease::lock_descriptors() const {
+  std::vector<int> descriptors;
+  descriptors.reserve(locks_.size());
+  for (const Fd& lock : locks_) {
+    descriptors.push_back(lock.get());
+  }
+  return descriptors;
+}
+
+Leases::Leases(const Machine& machine, const Settings& settings, const fs::path& state_folder,
+               std::function<void()> on_release)
+    : machine_(machine),
+      locks_(machine, state_folder),
+      shared_(std::make_shared<Shared>(
+          Shared{Scheduler(machine, settings.node.cpu_jobs), std::move(on_release)})) {
+  if (locks_.warning()) log_warning("{}", *locks_.warning());
+}
+
+int Leases::capacity(const Pool& pool) {
+  if (pool.gpus > 0) find_foreign_leases();
+  return shared_->scheduler.capacity(pool);
+}
+
+std::unique_ptr<HeldLease> Leases::take(const Pool& pool) {
+  Scheduler& scheduler = shared_->scheduler;
+  if (pool.gpus > 0) find_foreign_leases();
+  // Each failed round marks a GPU as unavailable, so this ends.
+  while (const auto lease = scheduler.acquire(pool)) {
+    auto locks = lock_all(*lease);
+    if (!locks) {
+      scheduler.release(*lease);
+      continue;
+    }
+    auto give_back = [weak = std::weak_ptr(shared_), lease = *lease] {
+      const auto shared = weak.lock();
+      if (!shared) return;
+      shared->scheduler.release(lease);
+      shared->on_release();
+    };
+    return std::make_unique<HeldLease>(pool, scheduler.gpus_of(*lease), std::move(*locks),
+                                       std::move(give_back));
+  }
+  return nullptr;
+}
+
+int Leases::find_foreign_leases() {
+  Scheduler& scheduler = shared_->scheduler;
+  int count = 0;
+  for (std::size_t gpu = 0; gpu < machine_.gpus.size(); ++gpu) {
+    const bool foreign = is_foreign(gpu);
+    scheduler.set_availability(gpu, foreign ? Availability::unavailable : Availability::available);
+    count += foreign ? 1 : 0;
+  }
+  return count;
+}
+
+bool Leases::is_foreign(std::size_t gpu) const {
+  return !shared_->scheduler.is_leased(gpu) && locks_.is_locked(machine_.gpus[gpu]);
+}
+
+std::optional<std::vector<Fd>> Leases::lock_all(const Lease& lease) {
+  std::vector<Fd> locks;
+  for (const std::size_t gpu : lease.gpus) {
+    auto lock = locks_.try_lock(machine_.gpus[gpu]);
+    if (!lock)
+      log_error("GPU {} cannot be leased: {}", machine_.gpus[gpu].pci, lock.error().message);
+    if (!lock || !*lock) {
+      shared_->scheduler.set_availability(gpu, Availability::unavailable);
+      return std::nullopt;
+    }
+    locks.push_back(std::move(**lock));
+  }
+  return locks;
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,64 @@
+// The scheduler's leases, made binding for other processes by the GPU locks.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "daemon/gpu/gpu_locks.hpp"
+#include "daemon/node/node.hpp"
+#include "daemon/scheduler/scheduler.hpp"
+
+namespace gpu_runner {
+
+// Given back when it is destroyed.
+class HeldLease final : public Reservation {
+ public:
+  HeldLease(const Pool& its_pool, std::vector<Gpu> its_gpus, std::vector<Fd> its_locks,
+            std::function<void()> give_back)
+      : pool(its_pool),
+        gpus(std::move(its_gpus)),
+        locks_(std::move(its_locks)),
+        give_back_(std::move(give_back)) {}
+  HeldLease(const HeldLease&) = delete;
+  HeldLease& operator=(const HeldLease&) = delete;
+  ~HeldLease() override;
+
+  [[nodiscard]] std::vector<int> lock_descriptors() const;
+
+  const Pool& pool;
+  const std::vector<Gpu> gpus;
+
+ private:
+  std::vector<Fd> locks_;
+  std::function<void()> give_back_;
+};
+
+class Leases {
+ public:
+  // `on_release` is called whenever a lease has been given back.
+  Leases(const Machine& machine, const Settings& settings, const fs::path& state_folder,
+         std::function<void()> on_release);
+
+  [[nodiscard]] int capacity(const Pool& pool);
+  // Null if there is no room.
+  [[nodiscard]] std::unique_ptr<HeldLease> take(const Pool& pool);
+
+  // Looks at the locks, and gives the number of GPUs that other processes hold.
+  int find_foreign_leases();
+  [[nodiscard]] bool is_foreign(std::size_t gpu) const;
+
+ private:
+  [[nodiscard]] std::optional<std::vector<Fd>> lock_all(const Lease& lease);
+
+  // A lease may outlive this object, in a coroutine that the event loop destroys last.
+  struct Shared {
+    Scheduler scheduler;
+    std::function<void()> on_release;
+  };
+
+  const Machine& machine_;
+  GpuLocks locks_;
+  std::shared_ptr<Shared> shared_;
+};
+
+}  // namespace gpu_runner

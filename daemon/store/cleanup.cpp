@@ -1,0 +1,71 @@
+#include "daemon/store/cleanup.hpp"
+
+#include <algorithm>
+
+#include "agent/sandbox/cgroup.hpp"
+#include "agent/sandbox/paths.hpp"
+#include "agent/sandbox/user.hpp"
+#include "daemon/loop/log.hpp"
+
+namespace gpu_runner {
+namespace {
+
+void warn_unless(const Result<>& done) {
+  if (!done) log_warning("{}", done.error().message);
+}
+
+Result<> append_ending(const JobFolder& folder, const JobEnded& ending, std::string_view reason) {
+  TRY_ASSIGN(JournalWriter journal, JournalWriter::append_to(folder.journal()));
+  journal.write(0, LogLine{fmt::format("##[error]{}", reason)});
+  journal.write(0, Annotation{.message = std::string(reason)});
+  journal.write(0, ending);
+  return journal.flush();
+}
+
+// A folder without a journal is still being made, and is not locked yet.
+std::optional<Fd> lock_if_unused(const JobFolder& folder) {
+  if (!path_exists(folder.journal())) return std::nullopt;
+  return folder.try_lock().value_or(std::nullopt);
+}
+
+}  // namespace
+
+JobEnded seal_journal(const JobFolder& folder, Outcome result, std::string_view reason) {
+  auto reader = JournalReader::open(folder.journal());
+  if (auto written = reader ? reader->find_ending() : std::nullopt) return *written;
+  JobEnded ending{result};
+  if (reader) warn_unless(append_ending(folder, ending, reason));
+  return ending;
+}
+
+void remove_job_files(const JobFolder& folder) {
+  warn_unless(remove_job_tree(JobPaths::tree_of(folder.path())));
+}
+
+void clear_abandoned_jobs(const fs::path& state_folder) {
+  for (const auto& folder : list_job_folders(state_folder)) {
+    if (!path_exists(JobPaths::tree_of(folder.path()))) continue;
+    const auto lock = lock_if_unused(folder);
+    if (!lock) continue;
+    const JobCgroup cgroup(folder.read_record().value_or(JobRecord()).cgroup);
+    if (!cgroup.kill_all(std::chrono::seconds(5))) continue;
+    warn_unless(cgroup.remove());
+    std::ignore = seal_journal(folder, Outcome::failure, "The runner stopped while this job ran.");
+    remove_job_files(folder);
+  }
+}
+
+void forget_old_jobs(const fs::path& state_folder, int kept) {
+  const auto folders = list_job_folders(state_folder);
+  // The newest always stays, because the next job's number follows from it.
+  const auto surplus = std::ssize(folders) - std::max(kept, 1);
+  for (std::ptrdiff_t index = 0; index < surplus; ++index) {
+    const JobFolder& folder = folders[static_cast<std::size_t>(index)];
+    const auto lock = lock_if_unused(folder);
+    if (!lock) continue;
+    remove_job_files(folder);
+    warn_unless(remove_tree(folder.path()));
+  }
+}
+
+}  // namespace gpu_runner

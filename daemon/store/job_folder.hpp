@@ -1,0 +1,52 @@
+// The folder of each job, STATE/jobs/ID: its record, its journal and, while it runs, its files.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "support/files.hpp"
+
+namespace gpu_runner {
+
+struct JobRecord {
+  std::string name;
+  // The job's cgroup, from its start until it is removed.
+  fs::path cgroup;
+};
+
+class JobFolder {
+ public:
+  explicit JobFolder(fs::path path) : path_(std::move(path)) {}
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
+  [[nodiscard]] std::string id() const { return path_.filename().string(); }
+  [[nodiscard]] fs::path journal() const { return path_ / "journal"; }
+
+  // Held by the process that accepted the job and by its agent. Nothing while either holds it.
+  [[nodiscard]] Result<std::optional<Fd>> try_lock() const;
+
+  [[nodiscard]] Result<JobRecord> read_record() const;
+  [[nodiscard]] Result<> write_record(const JobRecord& record) const;
+
+ private:
+  fs::path path_;
+};
+
+// Oldest first.
+[[nodiscard]] std::vector<JobFolder> list_job_folders(const fs::path& state_folder);
+
+// Numbers jobs from 1, together with any other process that has the state folder open.
+class JobNumbers {
+ public:
+  explicit JobNumbers(const fs::path& state_folder);
+
+  [[nodiscard]] Result<JobFolder> create_folder();
+
+ private:
+  fs::path parent_;
+  std::int64_t last_ = 0;
+};
+
+}  // namespace gpu_runner
