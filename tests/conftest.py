@@ -31,9 +31,13 @@ def make_runner(scratch):
         made.append(Runner(scratch / f"node{len(made)}"))
         return made[-1]
 
+    def close_all():
+        while made:
+            made.pop(0).close()
+
+    make.close_all = close_all
     yield make
-    for each in made:
-        each.close()
+    close_all()
 
 
 @pytest.fixture

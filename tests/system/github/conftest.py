@@ -1,0 +1,28 @@
+"""What the tests against the stand-in for GitHub share."""
+
+import pytest
+
+from fixtures.github import GitHub
+
+
+@pytest.fixture
+def make_github(scratch, make_runner):
+    """Makes stand-ins; see fixtures/github. A violation of the protocol fails the test."""
+    made = []
+
+    def make(**options):
+        made.append(GitHub(scratch / f"github{len(made)}", **options))
+        return made[-1]
+
+    yield make
+    # The nodes go first, so that their goodbyes are checked too.
+    make_runner.close_all()
+    for each in made:
+        each.close()
+    violations = [violation for each in made for violation in each.violations]
+    assert not violations, "\n".join(violations)
+
+
+@pytest.fixture
+def github(make_github):
+    return make_github()
