@@ -108,6 +108,7 @@ void print_pools(const Report& report, const Terminal& terminal) {
 
 void print_placement(const Report& report, const Terminal& terminal) {
   std::vector<std::string> names;
+  names.reserve(report.placement.size());
   for (const auto position : report.placement) {
     names.push_back(fmt::format("{} ({})", position, report.machine.gpus[position].pci));
   }

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <limits>
 #include <map>
 
 #include "daemon/gpu/model.hpp"
@@ -42,33 +41,24 @@ class Properties {
 // By number, which is the order of the runtime and not that of the names.
 using Nodes = std::map<std::uint64_t, Properties>;
 
-// Links and memory banks, which lie in numbered folders.
-std::vector<Properties> read_each(const fs::path& folder) {
-  std::vector<Properties> all;
-  for (const auto& name : list_folder(folder)) {
-    if (auto properties = Properties::read(folder / name)) all.push_back(std::move(*properties));
-  }
-  return all;
-}
-
+// A GPU has one direct link to a CPU, usually its first. The dozens after it lead to other GPUs.
 int nearest_cpu_node(const fs::path& folder, const Nodes& nodes) {
-  int nearest = -1;
-  auto least_weight = std::numeric_limits<std::uint64_t>::max();
-  for (const auto& link : read_each(folder / "io_links")) {
-    const auto peer = nodes.find(link["node_to"]);
-    if (peer == nodes.end() || peer->second["cpu_cores_count"] == 0) continue;
-    if (link["weight"] >= least_weight) continue;
-    least_weight = link["weight"];
-    nearest = static_cast<int>(peer->first);
+  for (const auto& name : list_folder(folder / "io_links")) {
+    const auto link = Properties::read(folder / "io_links" / name);
+    const auto peer = link ? nodes.find((*link)["node_to"]) : nodes.end();
+    if (peer != nodes.end() && peer->second["cpu_cores_count"] > 0) {
+      return static_cast<int>(peer->first);
+    }
   }
-  return nearest;
+  return -1;
 }
 
 std::uint64_t memory_of(const fs::path& folder) {
   constexpr std::uint64_t public_vram = 1;
   constexpr std::uint64_t private_vram = 2;
   std::uint64_t bytes = 0;
-  for (const auto& bank : read_each(folder / "mem_banks")) {
+  for (const auto& name : list_folder(folder / "mem_banks")) {
+    const auto bank = Properties::read(folder / "mem_banks" / name).value_or(Properties());
     const auto heap = bank["heap_type"];
     if (heap == public_vram || heap == private_vram) bytes += bank["size_in_bytes"];
   }

@@ -112,6 +112,24 @@ void add_gpus(const Topology& topology, hwloc_obj_t device, std::vector<Gpu>& gp
   }
 }
 
+// What hwloc itself refuses without a word, or crashes on.
+Result<> check_xml(const fs::path& file, std::string_view text) {
+  if (contains(text, "<topology version=\"3")) {
+    return bad_input("{} has the format of hwloc 3; export it with lstopo --export-xml-flags v2",
+                     file.string());
+  }
+  const bool is_version_2 = contains(text, "<topology version=\"2");
+  for (const auto& tag : split(text, '<')) {
+    if (!is_version_2 || !tag.starts_with("object") || !contains(tag, ">")) continue;
+    for (const std::string set : {"cpuset=", "nodeset="}) {
+      if (contains(tag, " " + set) == contains(tag, "complete_" + set)) continue;
+      return bad_input("{0} has an object with only one of {1} and complete_{1}; give it both",
+                       file.string(), set);
+    }
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<> locate_gpus(std::vector<Gpu>& gpus) {
@@ -136,10 +154,7 @@ Result<> locate_gpus(std::vector<Gpu>& gpus) {
 Result<Findings> read_hwloc_xml(const fs::path& file) {
   const auto text = read_file(file);
   if (!text) return bad_input("--machine: {}", text.error().message);
-  if (contains(*text, "<topology version=\"3")) {
-    return bad_input("{} has the format of hwloc 3; export it with lstopo --export-xml-flags v2",
-                     file.string());
-  }
+  TRY(check_xml(file, *text));
   TRY_ASSIGN(const Topology topology, new_topology());
   hwloc_topology_set_type_filter(topology.get(), HWLOC_OBJ_OS_DEVICE, HWLOC_TYPE_FILTER_KEEP_ALL);
   const int size = static_cast<int>(text->size() + 1);
