@@ -1,5 +1,7 @@
 find_package(GTest REQUIRED)
 
+add_subdirectory(fixtures/nvml)
+
 # One test program for each layer, linked to that layer alone.
 foreach(layer support config protocol agent daemon)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS "unit/${layer}/*.cpp")

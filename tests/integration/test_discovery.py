@@ -1,0 +1,133 @@
+"""Discovery of the machine itself, with stand-ins for the drivers."""
+
+import fcntl
+import json
+import os
+import pathlib
+import subprocess
+
+import pytest
+
+from fixtures.gpus import (DRIVER_NOT_LOADED, GPU_IS_LOST, NO_PERMISSION, VERSION_MISMATCH,
+                           NvidiaDriver, write_kfd)
+from fixtures.support import ROOT, missing
+
+NOT_SUPPORTED = 3
+
+
+@pytest.fixture
+def driver(runner, scratch):
+    return NvidiaDriver(scratch / "nvml", count=3).install(runner)
+
+
+def nvidia_gpus(output):
+    """The machine that runs the tests may have AMD GPUs of its own."""
+    return [gpu for gpu in output.json["gpus"] if gpu["vendor"] == "nvidia"]
+
+
+def test_nvidia_gpus(runner, driver):
+    output = runner("gpus", "--json")
+    assert output.json["simulated"] is False
+    assert [(gpu["id"], gpu["model"], gpu["pci"]) for gpu in nvidia_gpus(output)] == [
+        (uuid, "h100", pci) for uuid, pci in zip(driver.uuids, driver.addresses)]
+    table = runner("gpus").out
+    assert "80 GiB" in table
+    assert "simulated" not in table
+
+
+def test_numa_node_is_joined_by_pci_address(runner, driver):
+    # hwloc takes this file for the machine that it runs on.
+    runner.env["HWLOC_XMLFILE"] = str(ROOT / "examples/machines/8x-h100.xml")
+    driver.set(0, pci="0000:2a:00.0")
+    driver.set(1, pci="0000:db:00.0")
+    driver.set(2, pci="10000:01:00.1")
+    assert [(gpu["pci"], gpu["numa"]) for gpu in nvidia_gpus(runner("gpus", "--json"))] == [
+        ("0000:2a:00.0", 0), ("0000:db:00.0", 1), ("10000:01:00.1", -1)]
+
+
+@pytest.mark.parametrize("fault, warning", [
+    ({"nvmlDeviceGetHandleByIndex_v2": NO_PERMISSION}, "no permission"),
+    ({"nvmlDeviceGetUUID": GPU_IS_LOST}, "GPU is lost (NVML error 15)"),
+])
+def test_one_bad_gpu_leaves_the_others(runner, driver, fault, warning):
+    driver.set(1, **fault)
+    output = runner("gpus", "--json")
+    assert [gpu["id"] for gpu in nvidia_gpus(output)] == [driver.uuids[0], driver.uuids[2]]
+    assert f"NVIDIA GPU 1 is left out: {warning}" in output.err
+
+
+@pytest.mark.parametrize("gpu, fault, warning", [
+    (None, {"nvmlInit_v2": DRIVER_NOT_LOADED}, "the driver is not loaded"),
+    (None, {"nvmlInit_v2": VERSION_MISMATCH}, "differ in version"),
+    (None, {"nvmlInit_v2": "hang"}, "did not answer within 0.2s"),
+    (2, {"nvmlDeviceGetName": "hang"}, "did not answer within 0.2s"),
+])
+def test_a_bad_driver_leaves_the_cpu_pool(runner, driver, gpu, fault, warning):
+    driver.set(gpu, **fault)
+    if "hang" in fault.values():
+        runner.configure(node={"driver_timeout": "200ms"})
+    output = runner("gpus", "--json")
+    assert nvidia_gpus(output) == []
+    assert output.json["pools"][0]["name"] == "cpu"
+    assert warning in output.err
+
+
+def test_memory_and_minor_number_are_optional(runner, scratch, driver):
+    driver.set(0, nvmlDeviceGetMemoryInfo=NOT_SUPPORTED, nvmlDeviceGetMinorNumber=NOT_SUPPORTED)
+    assert len(nvidia_gpus(runner("gpus", "--json"))) == 3
+    old = NvidiaDriver(scratch / "old", build="minimal").install(runner)
+    old.set(1, nvmlDeviceGetName=GPU_IS_LOST)
+    output = runner("gpus", "--json")
+    assert [gpu["id"] for gpu in nvidia_gpus(output)] == old.uuids[:1]
+    assert "unknown (NVML error 15)" in output.err
+
+
+def test_a_locked_gpu_is_leased(root, runner, driver):
+    folder = pathlib.Path("/run/lock/gpu-runner")
+    folder.mkdir(exist_ok=True)
+    folder.chmod(0o1777)
+    with open(folder / driver.uuids[1], "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        states = [gpu["state"] for gpu in nvidia_gpus(runner("gpus", "--json"))]
+    assert states == ["free", "leased", "free"]
+
+
+def test_our_declarations_agree_with_nvidias_header():
+    header = os.environ.get("GPU_RUNNER_TEST_NVML_HEADER")
+    if not header:
+        missing("nvml.h is not installed: run ./dev test, or set GPU_RUNNER_TEST_NVML_HEADER")
+    subprocess.run(["g++", "-std=c++20", "-fsyntax-only", "-Werror=missing-declarations", "-I.",
+                    f'-DNVML_HEADER="{header}"', "tests/fixtures/nvml/stand_in.cpp"],
+                   cwd=ROOT, check=True)
+
+
+def with_amd_driver(runner, kfd, nodes):
+    """`gpus --json` where /sys/class/kfd shows this topology and /dev holds only these nodes."""
+    script = """
+        mount -t tmpfs tmpfs /sys/class; mkdir /sys/class/kfd; cp -r "$1" /sys/class/kfd/kfd
+        mount -t tmpfs tmpfs /dev; mkdir /dev/dri; mknod /dev/null c 1 3
+        for node in $2; do mknod "/dev/$node" c 1 5; done
+        shift 2; exec "$@"
+    """
+    done = subprocess.run(
+        ["unshare", "--mount", "sh", "-ec", script, "sh", kfd, " ".join(nodes),
+         *runner.command_line("gpus", "--json")], env=runner.env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout), done.stderr
+
+
+def test_amd_gpus_beside_nvidia_ones(root, runner, scratch, driver):
+    kfd = write_kfd(scratch / "kfd", [{"bus": 0xf1}, {"bus": 0xf2}, {"bus": 0xf3, "numa": 1}])
+    document, warnings = with_amd_driver(runner, kfd, ["kfd", "dri/renderD128", "dri/renderD130"])
+    assert [gpu["vendor"] for gpu in document["gpus"]] == ["nvidia"] * 3 + ["amd"] * 2
+    assert [(gpu["pci"], gpu["numa"]) for gpu in document["gpus"][3:]] == [
+        ("0000:f1:00.0", 0), ("0000:f3:00.0", 1)]
+    assert "AMD GPU 0000:f2:00.0 is left out: /dev/dri/renderD129" in warnings
+
+
+def test_a_machine_without_gpus(root, runner, scratch):
+    NvidiaDriver(scratch / "nvml", count=0).install(runner)
+    document, warnings = with_amd_driver(runner, write_kfd(scratch / "kfd", []), [])
+    assert document["gpus"] == []
+    assert [pool["name"] for pool in document["pools"]] == ["cpu"]
+    assert warnings == ""
