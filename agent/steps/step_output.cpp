@@ -1,6 +1,7 @@
 #include "agent/steps/step_output.hpp"
 
 #include "agent/steps/command_files.hpp"
+#include "agent/store/service.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -9,8 +10,13 @@ namespace {
 using Kind = WorkflowCommand::Kind;
 
 MatcherRepository repository_of(const JobFacts& facts) {
-  return {facts.github()["server_url"].string(), facts.github()["repository"].string(),
-          facts.spec().job.origin.local_repository};
+  MatcherRepository repository{facts.github()["server_url"].string(),
+                               facts.github()["repository"].string()};
+  // The origin of a local repository's checkout is its mirror.
+  if (const auto& local = facts.spec().job.origin.local_repository; !local.empty()) {
+    repository.other_url = entry_in_job(facts.spec(), StoreRequest::Kind::mirror, local).string();
+  }
+  return repository;
 }
 
 // These either log something themselves, or must not show their data.

@@ -94,9 +94,8 @@ class Errand {
   }
 
   [[nodiscard]] Result<fs::path> show_to(const Fd& job) const {
-    if (!spec_.sandbox.enabled) return entry_.folder;
-    const fs::path target =
-        fs::path(sandbox_provided) / to_string(request_.kind) / entry_.folder.filename();
+    const fs::path target = entry_in_job(spec_, request_.kind, request_.url);
+    if (!spec_.sandbox.enabled) return target;
     TRY_ASSIGN(const auto mount, DetachedMount::of(entry_.folder, Access::read_only));
     if (::setns(job.get(), CLONE_NEWNS) != 0) return fail_errno("cannot enter the job's sandbox");
     if (list_folder(target).empty()) TRY(mount.attach(target));
@@ -129,6 +128,12 @@ bool serve_store_request(const Fd& channel, const AgentSpec& spec, const Fd& job
   });
   if (!child) Errand::send(received->answer, "error", child.error().message);
   return true;
+}
+
+fs::path entry_in_job(const AgentSpec& spec, StoreRequest::Kind kind, std::string_view url) {
+  const fs::path folder = entry_paths(spec.state_folder, kind, url).folder;
+  return spec.sandbox.enabled ? fs::path(sandbox_provided) / to_string(kind) / folder.filename()
+                              : folder;
 }
 
 }  // namespace gpu_runner
