@@ -126,6 +126,11 @@ Result<> ActionLibrary::download(const ActionReference& reference, const fs::pat
   StoreRequest request{.kind = StoreRequest::Kind::action,
                        .url = fmt::format("{}/{}", server, reference.repository),
                        .ref = reference.ref};
+  const ActionResolver& resolver = facts_.spec().job.origin.action_resolver;
+  if (resolver.kind != ActionResolver::Kind::none && server == resolver.server) {
+    request.kind = StoreRequest::Kind::archive;
+    request.path = reference.path;
+  }
   // The job's token is for its own forge alone.
   if (is_same_server(server, facts_.github()["server_url"].string())) {
     request.token = facts_.github()["token"].string();

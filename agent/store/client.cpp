@@ -66,7 +66,8 @@ Result<Fd> send_request(const Fd& channel, const StoreRequest& request) {
                                     {"url", request.url},
                                     {"ref", request.ref},
                                     {"commit", request.commit},
-                                    {"token", request.token}});
+                                    {"token", request.token},
+                                    {"path", request.path}});
   Envelope envelope(text);
   envelope.attach(answer.keeper_end.get());
   if (::sendmsg(channel.get(), envelope.header(), MSG_NOSIGNAL) < 0) {
@@ -134,7 +135,8 @@ Result<StoreRequest> decode_store_request(std::string_view text) {
                       .url = request["url"].string(),
                       .ref = request["ref"].string(),
                       .commit = request["commit"].string(),
-                      .token = request["token"].string()};
+                      .token = request["token"].string(),
+                      .path = request["path"].string()};
 }
 
 }  // namespace gpu_runner

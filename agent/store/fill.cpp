@@ -11,6 +11,8 @@ Result<Value> fill_entry(const FillTask& task) {
       return fill_mirror(task);
     case StoreRequest::Kind::action:
       return fill_action(task);
+    case StoreRequest::Kind::archive:
+      return fill_archive(task);
     case StoreRequest::Kind::node:
       return fill_node(task);
   }

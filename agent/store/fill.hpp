@@ -11,12 +11,14 @@ namespace gpu_runner {
 //   mirror  The entry is a bare repository. {commit, ref, default_branch}: the commit to check out,
 //           and the full names of the ref that was meant (empty if none was) and of the default.
 //   action  {commit}. The action's files are in ENTRY/COMMIT.
+//   archive The same, for an action that FillTask::resolver resolves.
 //   node    {program}. The path of the node program, from the entry.
 [[nodiscard]] Result<Value> fill_entry(const FillTask& task);
 
 // The kinds, as fill_entry() calls them.
 [[nodiscard]] Result<Value> fill_mirror(const FillTask& task);
 [[nodiscard]] Result<Value> fill_action(const FillTask& task);
+[[nodiscard]] Result<Value> fill_archive(const FillTask& task);
 [[nodiscard]] Result<Value> fill_node(const FillTask& task);
 
 }  // namespace gpu_runner

@@ -11,10 +11,19 @@
 #include "agent/store/client.hpp"
 #include "agent/store/entry.hpp"
 #include "agent/store/fill.hpp"
+#include "protocol/http/url.hpp"
 #include "protocol/value/json.hpp"
+#include "support/crypto.hpp"
 
 namespace gpu_runner {
 namespace {
+
+// An archive holds what a forge's resolver says, so no other forge's may write to the same entry.
+std::string entry_key(const AgentSpec& spec, const StoreRequest& request) {
+  if (request.kind != StoreRequest::Kind::archive) return request.url;
+  const Url resolver = parse_url(spec.job.origin.action_resolver.url).value_or(Url());
+  return fmt::format("{}#{}", request.url, sha256_hex(resolver.origin()));
+}
 
 // One request, from a job that is not trusted.
 class Errand {
@@ -22,7 +31,7 @@ class Errand {
   Errand(const AgentSpec& spec, StoreRequest request, const Fd& answer)
       : spec_(spec),
         request_(std::move(request)),
-        entry_(entry_paths(spec.state_folder, request_.kind, request_.url)),
+        entry_(entry_paths(spec.state_folder, request_.kind, entry_key(spec, request_))),
         answer_(answer) {}
 
   Result<> run(const Fd& job) {
@@ -69,7 +78,8 @@ class Errand {
       TRY(become(owner));
     }
     const auto progress = [this](std::string_view line) { send(answer_, "progress", line); };
-    return fill_entry({request_, folder, spec_.job.origin.ca_pem, progress});
+    return fill_entry(
+        {request_, folder, spec_.job.origin.ca_pem, progress, spec_.job.origin.action_resolver});
   }
 
   // The store's user cannot enter the state folder, and so reaches this one entry only.

@@ -8,13 +8,14 @@
 #include <string>
 #include <string_view>
 
+#include "protocol/job/action_resolver.hpp"
 #include "protocol/value/value.hpp"
 #include "support/process.hpp"
 
 namespace gpu_runner {
 
 struct StoreRequest {
-  enum class Kind { mirror, action, node };
+  enum class Kind { mirror, action, archive, node };
 
   // `kind` and `url` together choose the entry.
   Kind kind = Kind::mirror;
@@ -26,6 +27,8 @@ struct StoreRequest {
   std::string commit;
   // Proves access on every request, also when the entry needs no update.
   std::string token;
+  // For an archive: the action's folder in its repository, which a forge's policy may ask about.
+  std::string path;
 };
 
 struct StoreItem {
@@ -55,6 +58,8 @@ struct FillTask {
   fs::path entry;
   std::string ca_pem;
   Progress progress;
+  // The job's, as the daemon gave it. No request can choose another.
+  ActionResolver resolver;
 };
 
 }  // namespace gpu_runner

@@ -60,6 +60,9 @@ class LocalNode final : public Node {
                                           std::string runner_name) override {
     AgentSpec spec = common_spec_;
     spec.job = std::move(job);
+    for (const auto& [name, value] : spec.job.host_variables) {
+      spec.environment[name] = value.string();
+    }
     if (!runner_name.empty()) spec.runner_name = std::move(runner_name);
     TRY_ASSIGN(JobFolder folder, numbers_.create_folder());
     TRY_ASSIGN(auto accepted, LocalJob::create(std::move(folder), std::move(spec), pool));

@@ -82,6 +82,14 @@ class HttpClient::Session {
     }
   }
 
+  static Task<HttpResult<Connection>> connect(std::shared_ptr<Session> self, Url server,
+                                              Deadline deadline) {
+    const auto proxy = proxy_for(server, self->environment_);
+    if (!proxy) co_return http_failure(Kind::request, "{}", proxy.error().message);
+    const Route route{.server = std::move(server), .proxy = *proxy, .tunnel = proxy->has_value()};
+    co_return co_await dial(route, self->trust_, deadline);
+  }
+
  private:
   struct Idle {
     std::string origin;
@@ -151,6 +159,10 @@ Result<HttpClient> HttpClient::make(std::string_view ca_pem, Environment environ
 
 Task<HttpResult<>> HttpClient::send(HttpRequest request) const {
   return Session::send(session_, std::move(request));
+}
+
+Task<HttpResult<Connection>> HttpClient::connect(Url server, Milliseconds timeout) const {
+  return Session::connect(session_, std::move(server), deadline_in(timeout));
 }
 
 }  // namespace gpu_runner

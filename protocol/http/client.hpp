@@ -10,6 +10,9 @@
 
 namespace gpu_runner {
 
+class Connection;
+struct Url;
+
 // For one event loop, which it must not outlive. Copies share their idle connections.
 class HttpClient {
  public:
@@ -19,6 +22,10 @@ class HttpClient {
 
   // Any number of calls may run at once. Every status is a response, not an error.
   [[nodiscard]] Task<HttpResult<>> send(HttpRequest request) const;
+
+  // A connection of the caller's own, for a protocol that takes over from HTTP. A proxy is always
+  // asked for a tunnel. The deadline is still set.
+  [[nodiscard]] Task<HttpResult<Connection>> connect(Url server, Milliseconds timeout) const;
 
  private:
   class Session;

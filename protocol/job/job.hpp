@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "protocol/job/action_resolver.hpp"
 #include "protocol/job/template.hpp"
 
 namespace gpu_runner {
@@ -80,6 +81,7 @@ struct Origin {
   std::string actions_url;
   // Certificates in PEM to trust beside the system's.
   std::string ca_pem;
+  ActionResolver action_resolver;
 };
 
 struct Job {
@@ -99,6 +101,8 @@ struct Job {
   // Variables from the source: for every step, and for actions alone (ACTIONS_RUNTIME_TOKEN).
   Object step_variables;
   Object action_variables;
+  // What the source adds to the host's environment. The node applies it; no agent sees it here.
+  Object host_variables;
   // What the job's token may do, for the log.
   Object permissions;
 

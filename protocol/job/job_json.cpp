@@ -107,6 +107,28 @@ Step decode_step(const Value& encoded) {
           .targets = encoded["targets"].strings()};
 }
 
+Value encode_resolver(const ActionResolver& resolver) {
+  return Object{{"kind", static_cast<int>(resolver.kind)},
+                {"server", resolver.server},
+                {"url", resolver.url},
+                {"token", resolver.token},
+                {"download_token", resolver.download_token},
+                {"bearer_for_codeload", resolver.bearer_for_codeload},
+                {"dependencies", resolver.dependencies},
+                {"user_agent", resolver.user_agent}};
+}
+
+ActionResolver decode_resolver(const Value& encoded) {
+  return {.kind = decode_enum<ActionResolver::Kind>(encoded["kind"]),
+          .server = encoded["server"].string(),
+          .url = encoded["url"].string(),
+          .token = encoded["token"].string(),
+          .download_token = encoded["download_token"].string(),
+          .bearer_for_codeload = encoded["bearer_for_codeload"].boolean(),
+          .dependencies = encoded["dependencies"],
+          .user_agent = encoded["user_agent"].string()};
+}
+
 }  // namespace
 
 Value encode_job(const Job& job) {
@@ -116,7 +138,8 @@ Value encode_job(const Job& job) {
                 {"origin", Object{{"repository_url", job.origin.repository_url},
                                   {"local_repository", job.origin.local_repository},
                                   {"actions_url", job.origin.actions_url},
-                                  {"ca_pem", job.origin.ca_pem}}},
+                                  {"ca_pem", job.origin.ca_pem},
+                                  {"resolver", encode_resolver(job.origin.action_resolver)}}},
                 {"contexts", job.contexts},
                 {"masks", job.masks},
                 {"mask_patterns", job.mask_patterns},
@@ -142,7 +165,8 @@ Job decode_job(const Value& encoded) {
           .origin = {.repository_url = origin["repository_url"].string(),
                      .local_repository = origin["local_repository"].string(),
                      .actions_url = origin["actions_url"].string(),
-                     .ca_pem = origin["ca_pem"].string()},
+                     .ca_pem = origin["ca_pem"].string(),
+                     .action_resolver = decode_resolver(origin["resolver"])},
           .contexts = encoded["contexts"].object(),
           .masks = encoded["masks"].strings(),
           .mask_patterns = encoded["mask_patterns"].strings(),

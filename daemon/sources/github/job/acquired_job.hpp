@@ -1,24 +1,13 @@
 // The life of one job that GitHub has handed over: it is run, reported and always completed.
 #pragma once
 
-#include <cstdint>
-#include <functional>
 #include <memory>
 #include <string>
 
 #include "daemon/node/node.hpp"
-#include "protocol/github/call.hpp"
+#include "protocol/github/job/services.hpp"
 
 namespace gpu_runner {
-
-// What renewing the lease of a job from Enterprise Server's pool takes. A job of the run service
-// needs none of it.
-struct PoolAccess {
-  std::string tenant_url;
-  std::int64_t pool_id = 0;
-  // Gives the runner's own token. `refused` is empty, or a token that has just met a 401.
-  std::function<Task<GitHubResult<std::string>>(std::string refused)> runner_token;
-};
 
 struct Assignment {
   // The job message. Its messageType chooses between the run service and the pool's calls.

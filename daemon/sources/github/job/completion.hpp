@@ -1,0 +1,14 @@
+// Gives GitHub a job's result.
+#pragma once
+
+#include "daemon/node/node.hpp"
+#include "protocol/github/job/services.hpp"
+
+namespace gpu_runner {
+
+// Tries for as long as a lease lasts, or briefly once the node is stopping. False if GitHub was not
+// reached, so that a later try might still help.
+Task<bool> complete_at_github(const Node& node, JobControl& control, Completion completion,
+                              std::string subject);
+
+}  // namespace gpu_runner

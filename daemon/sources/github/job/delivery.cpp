@@ -1,0 +1,124 @@
+#include "daemon/sources/github/job/delivery.hpp"
+
+#include <algorithm>
+
+#include "daemon/loop/log.hpp"
+
+namespace gpu_runner {
+namespace {
+
+constexpr Milliseconds state_interval{500};
+constexpr int most_restarts_of_a_log = 20;
+
+}  // namespace
+
+Delivery::Delivery(std::shared_ptr<ReportSink> sink, const JobProgress& progress, Notifier& changed,
+                   const std::string& subject, const Insister::GiveUp& give_up)
+    : sink_(std::move(sink)),
+      progress_(progress),
+      changed_(changed),
+      subject_(subject),
+      state_calls_(subject, give_up),
+      log_calls_(subject, give_up) {}
+
+Task<> Delivery::send_states() {
+  std::map<int, int> revisions;
+  std::vector<StepStatus> news;
+  // Each try says what is true by then.
+  const auto attempt = [&] {
+    news.clear();
+    for (const auto& [number, step] : progress_.steps()) {
+      const auto sent = sent_revisions_.find(number);
+      if (sent == sent_revisions_.end() || sent->second != step.revision)
+        news.push_back(step.status);
+      revisions[number] = step.revision;
+    }
+    return sink_->update_steps(news);
+  };
+  const auto is_sent = [&](const auto& entry) {
+    const auto sent = sent_revisions_.find(entry.first);
+    return sent != sent_revisions_.end() && sent->second == entry.second.revision;
+  };
+  while (!abandoned_) {
+    if (std::ranges::all_of(progress_.steps(), is_sent)) {
+      if (progress_.finished()) co_return;
+      co_await changed_.wait();
+      continue;
+    }
+    const auto sent = co_await state_calls_.insist("report the steps", attempt);
+    if (!sent) log_warning("{}: cannot report the steps: {}", subject_, sent.error().message);
+    sent_revisions_ = revisions;
+    changed_.notify();
+    const auto start = std::chrono::steady_clock::now();
+    while (!progress_.finished() && !abandoned_ && time_since(start) < state_interval) {
+      co_await changed_.wait_for(state_interval - time_since(start));
+    }
+  }
+}
+
+Task<> Delivery::send_logs() {
+  while (!abandoned_) {
+    const bool nothing_to_come =
+        progress_.finished() && sent_revisions_.size() == progress_.steps().size();
+    const bool sent = co_await send_one_thing();
+    if (sent) continue;
+    if (nothing_to_come) co_return;
+    co_await changed_.wait_for(std::chrono::seconds(1));
+  }
+}
+
+// Steps come before the job, because their logs are what a reader opens first.
+Task<bool> Delivery::send_one_thing() {
+  if (!journal_ || !has_announced_job()) co_return false;
+  for (const auto& [number, step] : progress_.steps()) {
+    if (!sent_revisions_.contains(number)) continue;
+    if (has_block(number, step.log)) {
+      co_await send_block(number, step.status.id, step.log);
+      co_return true;
+    }
+    if (step.log.closed && !step.summaries.empty() && sent_summaries_.insert(number).second) {
+      co_await send_summary(step);
+      co_return true;
+    }
+  }
+  if (!has_block(0, progress_.job_log())) co_return false;
+  co_await send_block(0, std::string(), progress_.job_log());
+  co_return true;
+}
+
+bool Delivery::has_block(int number, const LogExtent& extent) {
+  const OpenLog& log = logs_.try_emplace(number, OpenLog{LogCursor(number)}).first->second;
+  return !log.given_up && log.cursor.has_block(extent, sink_->block_size());
+}
+
+Task<> Delivery::send_block(int number, std::string step_id, LogExtent extent) {
+  OpenLog& log = logs_.at(number);
+  const auto give_up = [&](std::string_view cause) {
+    log.given_up = true;
+    log_error("{}: GitHub does not get the log of {}: {}; `gpu-runner logs` has all of it",
+              subject_, number == 0 ? "the job" : fmt::format("step {}", number), cause);
+  };
+  const auto block = co_await log.cursor.read_block(*journal_, extent, sink_->block_size());
+  if (!block) co_return give_up(block.error().message);
+  if (!log.upload) log.upload = sink_->open_log(step_id);
+  const auto attempt = [&] { return log.upload->append(*block); };
+  const auto fate = co_await log_calls_.insist("upload a log", attempt);
+  if (!fate) co_return give_up(fate.error().message);
+  if (*fate == BlockFate::stored) co_return;
+  if (++log.restarts > most_restarts_of_a_log) co_return give_up("its upload keeps being cut");
+  log.cursor = LogCursor(number);
+  log.upload.reset();
+  co_await sleep_for(Milliseconds(100) * log.restarts);
+}
+
+Task<> Delivery::send_summary(const TrackedStep& step) {
+  const std::string markdown = read_summary(*journal_, step);
+  if (markdown.empty()) co_return;
+  const auto attempt = [&] { return sink_->store_summary(step.status.id, markdown); };
+  const auto stored = co_await log_calls_.insist("upload a summary", attempt);
+  if (stored) co_return;
+  log_error("{}: GitHub does not get the summary of step {}: {}", subject_, step.status.number,
+            stored.error().message);
+}
+
+}  // namespace gpu_runner

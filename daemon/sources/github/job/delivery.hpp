@@ -1,0 +1,57 @@
+// Brings one sink up to date with a job's progress: step states, logs and summaries.
+#pragma once
+
+#include <set>
+
+#include "daemon/sources/github/job/insister.hpp"
+#include "daemon/sources/github/job/log_blocks.hpp"
+
+namespace gpu_runner {
+
+// Its two coroutines run side by side, so that a slow upload does not hold back the states. Each
+// ends when the progress is finished and all is sent or given up.
+class Delivery {
+ public:
+  // `changed` is notified when the progress has changed. Both outlive this.
+  Delivery(std::shared_ptr<ReportSink> sink, const JobProgress& progress, Notifier& changed,
+           const std::string& subject, const Insister::GiveUp& give_up);
+
+  // Before the progress has its first line. The reader is for this alone.
+  void follow(JournalReader journal) { journal_ = std::move(journal); }
+  // Starts no further call.
+  void abandon() { abandoned_ = true; }
+
+  Task<> send_states();
+  Task<> send_logs();
+
+  // Whether the server has been told that the job is in progress.
+  [[nodiscard]] bool has_announced_job() const { return !sent_revisions_.empty(); }
+
+ private:
+  struct OpenLog {
+    LogCursor cursor;
+    std::unique_ptr<LogUpload> upload;
+    int restarts = 0;
+    bool given_up = false;
+  };
+
+  Task<bool> send_one_thing();
+  [[nodiscard]] bool has_block(int number, const LogExtent& extent);
+  Task<> send_block(int number, std::string step_id, LogExtent extent);
+  Task<> send_summary(const TrackedStep& step);
+
+  std::shared_ptr<ReportSink> sink_;
+  const JobProgress& progress_;
+  Notifier& changed_;
+  std::string subject_;
+  Insister state_calls_;
+  Insister log_calls_;
+  std::optional<JournalReader> journal_;
+  bool abandoned_ = false;
+  // By step number; the job's log is 0.
+  std::map<int, int> sent_revisions_;
+  std::map<int, OpenLog> logs_;
+  std::set<int> sent_summaries_;
+};
+
+}  // namespace gpu_runner

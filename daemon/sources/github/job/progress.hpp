@@ -1,0 +1,74 @@
+// What a job's journal has said so far: its steps, and where each one's log lies. The journal is
+// untrusted and of any size, so this keeps no log text and only so many steps and annotations.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "protocol/github/job/report.hpp"
+
+namespace gpu_runner {
+
+// The lines of one log are among the journal's records from `offset` on.
+struct LogExtent {
+  std::uint64_t offset = 0;
+  std::int64_t lines = 0;
+  // Of their text, as log_line_size() counts it.
+  std::uint64_t bytes = 0;
+  // No line will be added.
+  bool closed = false;
+};
+
+// A time, a space, the text and a line feed.
+[[nodiscard]] constexpr std::size_t log_line_size(std::string_view text) {
+  return text.size() + 30;
+}
+
+// What the node says about the job before it starts, such as that it waits for GPUs, is shown as
+// part of this step.
+constexpr int setup_step = 1;
+
+struct TrackedStep {
+  StepStatus status;
+  // Rises with each change of `status` that GitHub should hear.
+  int revision = 1;
+  LogExtent log;
+  // Where its StepSummary records are.
+  std::vector<std::uint64_t> summaries;
+};
+
+class JobProgress {
+ public:
+  // Gets each line of a step's log with its number there, from 1.
+  using LineObserver =
+      std::function<void(const std::string& step_id, std::int64_t, std::string_view)>;
+
+  // "Set up job" is running from the start. `traits` are those of the job message.
+  explicit JobProgress(std::map<std::string, StepTraits> traits);
+
+  // Reads a bounded amount. False at the journal's present end.
+  bool read_some(JournalReader& journal, const LineObserver& observer);
+  // Ends the steps that the journal left open, and closes every log.
+  void finish(Outcome result);
+
+  [[nodiscard]] bool finished() const { return job_log_.closed; }
+  // By number. None is ever removed.
+  [[nodiscard]] const std::map<int, TrackedStep>& steps() const { return steps_; }
+  [[nodiscard]] const LogExtent& job_log() const { return job_log_; }
+  [[nodiscard]] const std::vector<Annotation>& job_annotations() const { return annotations_; }
+
+ private:
+  void take(JournalRecord& record, std::uint64_t offset, const LineObserver& observer);
+  static void take_step_event(TrackedStep& step, const JournalRecord& record, std::uint64_t offset);
+  TrackedStep* introduce(int number, const std::string& name, const std::string& key);
+  void keep(Annotation annotation, std::vector<Annotation>& list);
+
+  // Those that no step has claimed yet.
+  std::map<std::string, StepTraits> traits_;
+  std::map<int, TrackedStep> steps_;
+  LogExtent job_log_;
+  std::vector<Annotation> annotations_;
+  std::size_t annotation_bytes_ = 0;
+};
+
+}  // namespace gpu_runner

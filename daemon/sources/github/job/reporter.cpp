@@ -1,0 +1,134 @@
+#include "daemon/sources/github/job/reporter.hpp"
+
+#include <algorithm>
+
+#include "daemon/loop/log.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using std::chrono::seconds;
+
+constexpr Milliseconds read_interval{100};
+// While the job runs, a failing call is repeated for good. Afterwards it holds back the result.
+constexpr Milliseconds patience_after_the_end = seconds(120);
+constexpr Milliseconds longest_hurried_backlog = seconds(30);
+constexpr Milliseconds patience_with_the_feed = seconds(2);
+
+}  // namespace
+
+GitHubReporter::GitHubReporter(const GitHubCaller& caller, const JobAddress& address,
+                               const JobServices& services,
+                               std::map<std::string, StepTraits> traits, std::string subject)
+    : subject_(std::move(subject)), progress_(std::move(traits)), feed_(caller, address, services) {
+  for (const auto& sink : services.sinks) {
+    deliveries_.emplace_back(sink, progress_, changed_, subject_, [this](Milliseconds failing_for) {
+      return is_out_of_patience(failing_for);
+    });
+  }
+}
+
+void GitHubReporter::start(const Executor& executor) {
+  const auto begin = [&](Task<> task, int& running) {
+    ++running;
+    spawn(executor, subject_, keeping_alive(shared_from_this(), std::move(task), &running));
+  };
+  for (Delivery& delivery : deliveries_) {
+    begin(delivery.send_states(), running_others_);
+    begin(delivery.send_logs(), running_others_);
+  }
+  begin(read_journal(), running_others_);
+  begin(feed_.run(), running_feeds_);
+}
+
+Task<> GitHubReporter::wait_until_announced(Milliseconds limit) {
+  const Clock::time_point start = Clock::now();
+  while (!std::ranges::all_of(deliveries_, &Delivery::has_announced_job) &&
+         time_since(start) < limit) {
+    co_await changed_.wait_for(limit - time_since(start));
+  }
+}
+
+Result<> GitHubReporter::follow(const fs::path& journal) {
+  for (Delivery& delivery : deliveries_) {
+    TRY_ASSIGN(JournalReader reader, JournalReader::open(journal));
+    delivery.follow(std::move(reader));
+  }
+  TRY_ASSIGN(journal_, JournalReader::open(journal));
+  return {};
+}
+
+Task<Completion> GitHubReporter::finish(Outcome result, StopCheck is_hurried) {
+  result_ = result;
+  ended_ = Clock::now();
+  changed_.notify();
+  co_await wait_for_deliveries(is_hurried);
+  while (running_feeds_ > 0 && time_since(ended_) < patience_with_the_feed) {
+    co_await changed_.wait_for(read_interval);
+  }
+  abandon();
+  progress_.finish(result);
+  Completion completion{.result = result, .annotations = progress_.job_annotations()};
+  for (const auto& [number, step] : progress_.steps()) {
+    completion.steps.push_back(step.status);
+  }
+  co_return completion;
+}
+
+void GitHubReporter::abandon() {
+  abandoned_ = true;
+  for (Delivery& delivery : deliveries_) {
+    delivery.abandon();
+  }
+  feed_.finish();
+  changed_.notify();
+}
+
+Task<> GitHubReporter::keeping_alive(std::shared_ptr<GitHubReporter> self, Task<> task,
+                                     int* running) {
+  try {
+    co_await std::move(task);
+  } catch (const std::exception& error) {
+    log_error("{}: reporting failed unexpectedly: {}", self->subject_, error.what());
+    self->abandon();
+  }
+  --*running;
+  self->changed_.notify();
+}
+
+Task<> GitHubReporter::read_journal() {
+  const JobProgress::LineObserver observer = [this](const std::string& step_id, std::int64_t number,
+                                                    std::string_view text) {
+    feed_.add(step_id, number, text);
+  };
+  while (!abandoned_) {
+    const std::uint64_t before = journal_ ? journal_->offset() : 0;
+    const bool more = journal_ && progress_.read_some(*journal_, observer);
+    if (!more && result_) {
+      progress_.finish(*result_);
+      feed_.finish();
+      co_return;
+    }
+    if (journal_ && journal_->offset() != before) changed_.notify();
+    co_await changed_.wait_for(more ? Milliseconds(0) : read_interval);
+  }
+}
+
+bool GitHubReporter::is_out_of_patience(Milliseconds failing_for) const {
+  if (abandoned_ || !result_) return abandoned_;
+  const Milliseconds patience = hurried_since_ ? patience_when_stopping : patience_after_the_end;
+  return std::min(failing_for, time_since(ended_)) > patience;
+}
+
+Task<> GitHubReporter::wait_for_deliveries(const StopCheck& is_hurried) {
+  while (running_others_ > 0 && !abandoned_) {
+    if (!hurried_since_ && is_hurried()) hurried_since_ = Clock::now();
+    if (hurried_since_ && time_since(*hurried_since_) > longest_hurried_backlog) {
+      log_warning("{}: GitHub does not get all of the log; `gpu-runner logs` has it", subject_);
+      co_return;
+    }
+    co_await changed_.wait_for(read_interval);
+  }
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,149 @@
+#include "protocol/github/job/results_service.hpp"
+
+#include "protocol/github/job/blob.hpp"
+#include "protocol/github/job/run_service.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using State = StepStatus::State;
+
+constexpr std::string_view receiver = "twirp/results.services.receiver.Receiver/";
+constexpr std::string_view steps_update =
+    "twirp/github.actions.results.api.v1.WorkflowStepUpdateService/WorkflowStepsUpdate";
+
+int status_number(State state) {
+  if (state == State::pending) return 5;
+  return state == State::running ? 3 : 6;
+}
+
+int conclusion_number(const StepStatus& step) {
+  if (step.state != State::ended) return 0;
+  if (step.conclusion == Outcome::success) return 2;
+  if (step.conclusion == Outcome::failure) return 3;
+  return step.conclusion == Outcome::cancelled ? 4 : 7;
+}
+
+Value encode_step(const StepStatus& step) {
+  Object encoded{
+      {"external_id", step.id},
+      {"number", step.number},
+      {"name", step.name},
+      {"status", status_number(step.state)},
+      {"started_at", step.state == State::pending ? Value() : millisecond_time(step.started)},
+      {"completed_at", step.state == State::ended ? millisecond_time(step.ended) : Value()},
+      {"conclusion", conclusion_number(step)}};
+  add_background_traits(step.traits, encoded);
+  if (!step.traits.parallel_group.empty()) {
+    encoded.set("parallel_group_id", step.traits.parallel_group);
+  }
+  return encoded;
+}
+
+SignedBlobUrl signed_url(const Value& answer, std::string_view key) {
+  return {answer[key].string(), answer["blob_storage_type"].string() == "BLOB_STORAGE_TYPE_AZURE"};
+}
+
+// Names a step, or for an empty id nothing more than the job.
+Object about(const std::string& step_id) {
+  return step_id.empty() ? Object() : Object{{"step_backend_id", step_id}};
+}
+
+class ResultsService final : public ReportSink {
+ public:
+  ResultsService(GitHubCaller caller, JobAddress address)
+      : caller_(std::move(caller)), address_(std::move(address)) {}
+
+  Task<GitHubResult<>> update_steps(const std::vector<StepStatus>& steps) override {
+    Array encoded;
+    for (const StepStatus& step : steps) {
+      encoded.push_back(encode_step(step));
+    }
+    return tell(std::string(steps_update),
+                {{"steps", std::move(encoded)}, {"change_order", ++change_order_}});
+  }
+
+  [[nodiscard]] std::unique_ptr<LogUpload> open_log(std::string step_id) override;
+  [[nodiscard]] std::size_t block_size() const override { return 2 * mib; }
+
+  Task<GitHubResult<>> store_summary(const std::string& step_id,
+                                     const std::string& markdown) override {
+    const std::string get_url = fmt::format("{}GetStepSummarySignedBlobURL", receiver);
+    const std::string create = fmt::format("{}CreateStepSummaryMetadata", receiver);
+    Object body = about(step_id);
+    CO_TRY_ASSIGN(const GitHubReply reply, co_await ask(get_url, body));
+    const std::int64_t limit = reply.body["soft_size_limit"].integer();
+    if (limit > 0 && std::ssize(markdown) > limit) {
+      co_return tl::unexpected(
+          GitHubError{.kind = GitHubError::Kind::rejected,
+                      .message = fmt::format("it is over GitHub's limit of {} bytes", limit)});
+    }
+    const SignedBlobUrl blob = signed_url(reply.body, "summary_url");
+    CO_TRY(co_await put_whole_blob(caller_, blob, markdown));
+    body.set("size", markdown.size());
+    body.set("uploaded_at", millisecond_time(now()));
+    co_return co_await tell(create, body);
+  }
+
+  Task<GitHubResult<GitHubReply>> ask(const std::string& path, const Object& more) const {
+    Object body{{"workflow_run_backend_id", address_.plan_id},
+                {"workflow_job_run_backend_id", address_.job_id}};
+    body.merge(more);
+    return call_once(caller_, github_request("POST", join_url(address_.results_url, path),
+                                             address_.token, body));
+  }
+
+  Task<GitHubResult<>> tell(std::string path, Object more) const {
+    CO_TRY_ASSIGN(const GitHubReply reply, co_await ask(path, more));
+    if (reply.body["ok"].boolean()) co_return GitHubResult<>();
+    co_return tl::unexpected(GitHubError{.message = "the results service did not say ok"});
+  }
+
+ private:
+  GitHubCaller caller_;
+  JobAddress address_;
+  std::int64_t change_order_ = 0;
+};
+
+class ResultsLog final : public LogUpload {
+ public:
+  ResultsLog(const ResultsService& service, GitHubCaller caller, std::string step_id)
+      : service_(service), step_id_(std::move(step_id)), writer_(std::move(caller)) {}
+
+  Task<GitHubResult<BlockFate>> append(const LogBlock& block) override {
+    const std::string_view owner = step_id_.empty() ? "Job" : "Step";
+    const std::string get_url = fmt::format("{}Get{}LogsSignedBlobURL", receiver, owner);
+    const std::string create = fmt::format("{}Create{}LogsMetadata", receiver, owner);
+    Object body = about(step_id_);
+    if (!whole_) {
+      CO_TRY_ASSIGN(const GitHubReply reply, co_await service_.ask(get_url, body));
+      const SignedBlobUrl blob = signed_url(reply.body, "logs_url");
+      CO_TRY_ASSIGN(const BlockFate fate, co_await writer_.append(blob, block));
+      if (fate != BlockFate::stored || !block.is_last) co_return fate;
+      whole_ = true;
+    }
+    body.set("uploaded_at", millisecond_time(now()));
+    body.set("line_count", block.total_lines);
+    CO_TRY(co_await service_.tell(create, body));
+    co_return BlockFate::stored;
+  }
+
+ private:
+  const ResultsService& service_;
+  std::string step_id_;
+  BlobWriter writer_;
+  // Only the metadata is left to send.
+  bool whole_ = false;
+};
+
+std::unique_ptr<LogUpload> ResultsService::open_log(std::string step_id) {
+  return std::make_unique<ResultsLog>(*this, caller_, std::move(step_id));
+}
+
+}  // namespace
+
+std::shared_ptr<ReportSink> open_results_service(GitHubCaller caller, JobAddress address) {
+  return std::make_shared<ResultsService>(std::move(caller), std::move(address));
+}
+
+}  // namespace gpu_runner

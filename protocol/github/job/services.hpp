@@ -1,0 +1,87 @@
+// GitHub's side of one job, behind interfaces that hide which protocol it speaks.
+//
+// Every call makes one try, and may be repeated after any error without doing anything twice.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "protocol/github/call.hpp"
+#include "protocol/github/job/address.hpp"
+#include "protocol/github/job/report.hpp"
+
+namespace gpu_runner {
+
+// What renewing the lease of a job from Enterprise Server's pool takes. A job of the run service
+// needs none of it.
+struct PoolAccess {
+  std::string tenant_url;
+  std::int64_t pool_id = 0;
+  // Gives the runner's own token. `refused` is empty, or a token that has just met a 401.
+  std::function<Task<GitHubResult<std::string>>(std::string refused)> runner_token;
+};
+
+class JobControl {
+ public:
+  virtual ~JobControl() = default;
+
+  // Gives the lease's new end, if the server names it. Kind::not_found: the job is no longer ours.
+  virtual Task<GitHubResult<std::optional<Timestamp>>> renew() = 0;
+  // Sets the kind, the URL and the token, unless the server has no such service.
+  virtual Task<GitHubResult<>> locate(ActionResolver& resolver) = 0;
+  virtual Task<GitHubResult<>> complete(const Completion& completion) = 0;
+};
+
+// Whole lines of a log.
+struct LogBlock {
+  std::string text;
+  bool is_last = false;
+  // In the log up to the end of this block.
+  std::int64_t total_lines = 0;
+};
+
+enum class BlockFate {
+  stored,
+  start_over,  // what the server holds is uncertain: send the log again, with a new LogUpload
+};
+
+// One log on its way.
+class LogUpload {
+ public:
+  virtual ~LogUpload() = default;
+  // After an error, the next call must bring the same block.
+  virtual Task<GitHubResult<BlockFate>> append(const LogBlock& block) = 0;
+};
+
+class ReportSink {
+ public:
+  virtual ~ReportSink() = default;
+
+  virtual Task<GitHubResult<>> update_steps(const std::vector<StepStatus>& steps) = 0;
+  // For a step that update_steps() has announced, or with an empty id for the whole job. The sink
+  // must outlive it.
+  [[nodiscard]] virtual std::unique_ptr<LogUpload> open_log(std::string step_id) = 0;
+  [[nodiscard]] virtual std::size_t block_size() const = 0;
+  virtual Task<GitHubResult<>> store_summary(const std::string& step_id,
+                                             const std::string& markdown) = 0;
+};
+
+struct JobServices {
+  std::shared_ptr<JobControl> control;
+  // Each gets everything.
+  std::vector<std::shared_ptr<ReportSink>> sinks;
+  // Posts a message of the live log, for a server without the WebSocket. May be empty.
+  std::function<Task<GitHubResult<>>(Value)> post_live_lines;
+};
+
+// Fails if the address lacks what completing the job takes.
+[[nodiscard]] Result<JobServices> open_job_services(const GitHubCaller& caller,
+                                                    const JobAddress& address, PoolAccess pool,
+                                                    std::string runner_name);
+
+// For the implementations.
+[[nodiscard]] Task<GitHubResult<GitHubReply>> call_once(const GitHubCaller& caller,
+                                                        HttpRequest request);
+constexpr Milliseconds upload_timeout = std::chrono::seconds(100);
+
+}  // namespace gpu_runner
