@@ -1,16 +1,14 @@
 """Discovery of the machine itself, with stand-ins for the drivers."""
 
-import fcntl
 import json
 import os
-import pathlib
 import subprocess
 
 import pytest
 
 from fixtures.gpus import (DRIVER_NOT_LOADED, GPU_IS_LOST, NO_PERMISSION, VERSION_MISMATCH,
                            NvidiaDriver, write_kfd)
-from fixtures.support import ROOT, missing
+from fixtures.support import PATIENCE, ROOT, missing
 
 NOT_SUPPORTED = 3
 
@@ -82,14 +80,24 @@ def test_memory_and_minor_number_are_optional(runner, scratch, driver):
     assert "unknown (NVML error 15)" in output.err
 
 
-def test_a_locked_gpu_is_leased(root, runner, driver):
-    folder = pathlib.Path("/run/lock/gpu-runner")
-    folder.mkdir(exist_ok=True)
-    folder.chmod(0o1777)
-    with open(folder / driver.uuids[1], "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        states = [gpu["state"] for gpu in nvidia_gpus(runner("gpus", "--json"))]
-    assert states == ["free", "leased", "free"]
+def test_two_runners_never_lease_one_gpu(root, runner, make_runner, driver, rendezvous):
+    def start(node):
+        step = rendezvous.gate("held", "$CUDA_VISIBLE_DEVICES")
+        workflow = {"on": "push", "jobs": {"a": {"runs-on": "h100", "steps": [{"run": step}]}}}
+        return node.start("run", "ci.yml", cwd=node.repository({"ci.yml": json.dumps(workflow)}))
+
+    def states():
+        return {gpu["id"]: gpu["state"] for gpu in nvidia_gpus(runner("gpus", "--json"))}
+
+    other = make_runner()
+    driver.install(other)
+    runs = [start(runner), start(other)]
+    held = rendezvous.wait_for("held", 2)
+    assert len(set(held)) == 2
+    assert {uuid for uuid, state in states().items() if state == "leased"} == set(held)
+    rendezvous.open("held")
+    assert [run.wait(PATIENCE) for run in runs] == [0, 0]
+    assert set(states().values()) == {"free"}
 
 
 def test_our_declarations_agree_with_nvidias_header():
