@@ -87,7 +87,7 @@ def test_a_job_that_does_not_fit_stays_on_the_forge(daemon, gitea, rendezvous):
     repository.commit({**one_job("whole", "gpu-8", "echo"),
                        **one_job("two-pools", "[gpu-2, gpu-4]", "echo")})
     repository.job("whole")
-    repository.commit(one_job("later", "[gpu-4, gpu-4]", "echo") | one_job("last", "gpu-2", "echo"))
+    repository.commit(one_job("later", "gpu-4", "echo") | one_job("last", "gpu-2", "echo"))
 
     # The forge hands out the oldest match first, so the node has passed over the other two.
     assert repository.result("later") == repository.result("last") == "success"

@@ -224,7 +224,7 @@ def test_a_reusable_workflow_runs_inside_its_callers_task(gitea, where):
     assert repository.result("call") == "success", repository.log("call")
     log = repository.log("call")
     assert log.index("key ***") < log.index("count=4")
-    assert "==> call / never: skipped" in log
+    assert any(line.startswith("==> call / never: skipped") for line in log)
     assert repository.result("after") == "success"
     assert "had 4" in repository.log("after")
 
