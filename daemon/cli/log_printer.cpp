@@ -80,7 +80,9 @@ void LogPrinter::print_log_line(OpenStep& step, std::string_view text) {
     return;
   }
   if (text.starts_with(group)) {
-    print_line("  ┌ ", Style::dim, text.substr(group.size()));
+    // An unnamed step opens with a group of its own name, which the heading has just shown.
+    const std::string_view title = text.substr(group.size());
+    if (title != step.name) print_line("  ┌ ", Style::dim, title);
     step.in_group = true;
     return;
   }

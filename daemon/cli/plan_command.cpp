@@ -1,7 +1,7 @@
 // `plan`: checks a workflow and shows where each job would run.
 #include <algorithm>
 
-#include "daemon/cli/terminal.hpp"
+#include "daemon/cli/plan_table.hpp"
 #include "daemon/cli/workflow_request.hpp"
 #include "daemon/gpu/discover.hpp"
 #include "support/text.hpp"
@@ -31,13 +31,15 @@ Object invalid_document(const WorkflowErrors& errors) {
 }
 
 Object job_document(const PlannedJob& job) {
+  std::vector<std::string> reasons = job.reasons;
+  if (!job.calls.empty()) reasons.insert(reasons.begin(), "calls " + job.calls);
   return {{"id", job.id},
           {"name", job.name},
           {"matrix", job.matrix},
           {"runs_on", job.labels},
           {"pool", job.pool != nullptr ? Value(job.pool->name) : Value()},
           {"gpus", job.pool != nullptr ? Value(job.pool->gpus) : Value()},
-          {"reason", job.reason.empty() ? Value() : Value(job.reason)}};
+          {"reason", reasons.empty() ? Value() : Value(join(reasons, "; "))}};
 }
 
 Object plan_document(const Workflow& workflow, const std::vector<PlannedJob>& plan,
@@ -55,29 +57,6 @@ Object plan_document(const Workflow& workflow, const std::vector<PlannedJob>& pl
           {"job_ids", ids},
           {"jobs", jobs},
           {"simulated", machine.simulated}};
-}
-
-// Reasons are long and repeat, so the table refers to them by number.
-void print_plan(const Terminal& terminal, const std::vector<PlannedJob>& plan) {
-  std::vector<std::string> notes;
-  std::vector<std::vector<std::string>> rows{{"JOB", "RUNS ON", "POOL", "GPUS", "NOTE"}};
-  for (const auto& job : plan) {
-    const bool routed = job.pool != nullptr;
-    rows.push_back({terminal.sanitized(job.name),
-                    job.is_call ? "-" : terminal.sanitized(join(job.labels, ", ")),
-                    routed ? terminal.styled(Style::green, job.pool->name) : "-",
-                    routed ? std::to_string(job.pool->gpus) : "-"});
-    if (job.reason.empty()) continue;
-    auto note = std::ranges::find(notes, job.reason);
-    if (note == notes.end()) note = notes.insert(note, job.reason);
-    rows.back().push_back(fmt::format("[{}]", note - notes.begin() + 1));
-  }
-  if (notes.empty()) rows.front().pop_back();
-  terminal.print_table(rows);
-  if (!notes.empty()) terminal.print_line("");
-  for (std::size_t index = 0; index < notes.size(); ++index) {
-    terminal.print_line(fmt::format("[{}] {}", index + 1, terminal.sanitized(notes[index])));
-  }
 }
 
 }  // namespace
@@ -105,7 +84,7 @@ Result<int> plan_command(const Invocation& invocation, const WorkflowOptions& op
   terminal.print_line(
       terminal.sanitized(fmt::format("{} is valid. For a {} event on this {}node:\n", options.file,
                                      options.event, machine.simulated ? "simulated " : "")));
-  print_plan(terminal, plan);
+  print_plan_table(terminal, plan);
   return 0;
 }
 

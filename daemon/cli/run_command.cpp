@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <cstdlib>
 
 #include "agent/store/entry.hpp"
 #include "daemon/cli/log_printer.hpp"
@@ -76,7 +77,7 @@ class LocalRun {
     RunDisplay display(executor, terminal_, plan);
     LocalFetcher fetcher(LocalWorkflows(repository_.root, options_.file), request.base);
     WorkflowRun engine(node, fetcher, display);
-    const StopSignals signals(executor, [&](int) { on_signal(engine, display); });
+    const StopSignals signals(executor, [&](int) { on_signal(engine, display, fetcher); });
     const auto report = co_await engine.run(workflow_, request);
     const JobTraces traces = co_await display.finish();
     if (!report) co_return Failure(report.error());
@@ -85,7 +86,12 @@ class LocalRun {
     co_return run_result(*report) == Outcome::success ? 0 : 1;
   }
 
-  void on_signal(WorkflowRun& engine, RunDisplay& display) {
+  void on_signal(WorkflowRun& engine, RunDisplay& display, const LocalFetcher& fetcher) {
+    if (fetcher.is_waiting()) {
+      // No job has started, so there is nothing to clean up.
+      print_notice("Cancelled while fetching a called workflow.");
+      std::_Exit(1);
+    }
     if (++signals_seen_ == 1) {
       print_notice("Cancelling. Steps and jobs with always() still run; Ctrl-C again kills them.");
       engine.cancel();

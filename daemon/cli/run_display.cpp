@@ -4,6 +4,7 @@
 #include <array>
 
 #include "daemon/cli/log_printer.hpp"
+#include "daemon/cli/text_width.hpp"
 #include "daemon/workflow/tally.hpp"
 #include "support/text.hpp"
 
@@ -20,37 +21,12 @@ constexpr std::size_t assumed_name_width = 16;
 constexpr std::array job_colours{Style::cyan, Style::magenta, Style::blue, Style::green,
                                  Style::yellow};
 
-bool starts_character(unsigned char byte) {
-  return (byte & 0xc0) != 0x80;
-}
-
-std::size_t width_of(std::string_view text) {
-  return std::ranges::count_if(text, starts_character);
-}
-
-// Where character number `count` starts.
-std::size_t offset_of(std::string_view text, std::size_t count) {
-  for (std::size_t offset = 0; offset < text.size(); ++offset) {
-    if (starts_character(text[offset]) && count-- == 0) return offset;
-  }
-  return text.size();
-}
-
-// Cuts the middle: a name's end tells the legs of a matrix apart.
-std::string shortened(const std::string& name) {
-  const std::size_t width = width_of(name);
-  if (width <= widest_name) return name;
-  const std::size_t head = widest_name / 3;
-  const std::size_t tail = widest_name - head - 1;
-  return name.substr(0, offset_of(name, head)) + "…" + name.substr(offset_of(name, width - tail));
-}
-
 std::size_t name_width(const std::vector<PlannedJob>& plan) {
-  if (plan.size() == 1 && plan[0].legs_known && !plan[0].is_call) return 0;
+  if (plan.size() == 1 && !plan[0].hides_jobs()) return 0;
   std::size_t width = 1;
   for (const auto& job : plan) {
-    const bool has_more = !job.legs_known || (job.is_call && !job.inner_jobs_known);
-    width = std::max(width, has_more ? assumed_name_width : width_of(shortened(job.name)));
+    width = std::max(width, job.hides_jobs() ? assumed_name_width
+                                             : character_count(shortened(job.name, widest_name)));
   }
   return width;
 }
@@ -92,8 +68,9 @@ class Follower {
     for (int count = 0; count < records_per_turn; ++count) {
       const auto record = reader_.next();
       if (!record) return true;
-      if (!start_) start_ = record->time;
-      trace_.duration = record->time - *start_;
+      // The job's own lines may be from the time when it waited.
+      if (!start_ && record->step > 0) start_ = record->time;
+      trace_.duration = record->time - start_.value_or(record->time);
       note_step(*record, trace_.steps);
       if (showing) printer_.print(*record);
     }
@@ -133,15 +110,6 @@ Task<JobTraces> RunDisplay::finish() {
 }
 
 Task<> RunDisplay::follow(std::shared_ptr<NodeJob> job, std::string prefix) {
-  if (job->state() == NodeJob::State::waiting) {
-    print_now(prefix, Style::dim, "Waiting for room in pool " + job->pool().name);
-  }
-  while (job->state() == NodeJob::State::waiting) {
-    co_await job->changed().wait();
-  }
-  if (job->state() == NodeJob::State::running) print_now(prefix, Style::bold, describe_start(*job));
-  JobTrace& trace = traces_[job->id()];
-  trace.gpus = job->gpus();
   auto reader = JournalReader::open(job->journal());
   if (!reader) {
     print_now(prefix, Style::red, "Cannot show the log: " + reader.error().message);
@@ -149,7 +117,15 @@ Task<> RunDisplay::follow(std::shared_ptr<NodeJob> job, std::string prefix) {
   }
   LogPrinter printer(terminal_);
   printer.set_prefix(prefix);
+  JobTrace& trace = traces_[job->id()];
   Follower follower(std::move(*reader), std::move(printer), trace);
+  while (job->state() == NodeJob::State::waiting) {
+    follower.take_turn(showing_);
+    terminal_.flush();
+    co_await job->changed().wait();
+  }
+  if (job->state() == NodeJob::State::running) print_now(prefix, Style::bold, describe_start(*job));
+  trace.gpus = job->gpus();
   while (true) {
     const bool caught_up = follower.take_turn(showing_);
     terminal_.flush();
@@ -160,9 +136,9 @@ Task<> RunDisplay::follow(std::shared_ptr<NodeJob> job, std::string prefix) {
 
 std::string RunDisplay::prefix_for(const std::string& name, Style style) {
   if (name_width_ == 0) return "";
-  std::string label = shortened(terminal_.sanitized(name));
-  name_width_ = std::max(name_width_, width_of(label));
-  label.append(name_width_ - width_of(label), ' ');
+  std::string label = shortened(terminal_.sanitized(name), widest_name);
+  name_width_ = std::max(name_width_, character_count(label));
+  label.append(name_width_ - character_count(label), ' ');
   return terminal_.styled(style, label + " |") + " ";
 }
 

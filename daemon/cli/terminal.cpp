@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "daemon/cli/text_width.hpp"
 #include "protocol/value/json.hpp"
 #include "support/process.hpp"
 
@@ -62,8 +63,7 @@ std::string without_controls(std::string_view text, bool keep_colour) {
 }
 
 std::size_t width_of(std::string_view cell) {
-  const auto starts_character = [](unsigned char byte) { return (byte & 0xc0) != 0x80; };
-  return std::ranges::count_if(without_controls(cell, false), starts_character);
+  return character_count(without_controls(cell, false));
 }
 
 }  // namespace

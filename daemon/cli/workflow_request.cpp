@@ -141,8 +141,7 @@ Result<> check_leg_filter(const Object& only_legs, const std::vector<PlannedJob>
   for (const Object::Entry& wanted : only_legs) {
     const std::string& key = wanted.first;
     const auto may_have_key = [&](const PlannedJob& job) {
-      const bool hides_jobs = job.is_call && !job.inner_jobs_known;
-      return !job.legs_known || hides_jobs || !matrix_value(job.matrix, key).is_null();
+      return job.hides_jobs() || !matrix_value(job.matrix, key).is_null();
     };
     if (std::ranges::any_of(plan, may_have_key)) continue;
     return bad_input("--matrix {}={} matches no leg; 'gpu-runner plan' without it lists them", key,

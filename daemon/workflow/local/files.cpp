@@ -66,7 +66,9 @@ Task<Result<WorkflowText>> LocalFetcher::fetch(WorkflowLocation location) {
   const RemoteFileRequest request = remote_request(location, base_);
   Result<RemoteFile> file;
   const std::function<void()> read = [&] { file = read_remote_file(request); };
+  waiting_ = true;
   co_await run_blocking(read);
+  waiting_ = false;
   if (!file) co_return Failure(file.error());
   co_return WorkflowText{std::move(file->text), std::move(file->commit)};
 }

@@ -35,9 +35,13 @@ class LocalFetcher : public WorkflowFetcher {
 
   Task<Result<WorkflowText>> fetch(WorkflowLocation location) override;
 
+  // Whether it waits for a server, which nothing can interrupt.
+  [[nodiscard]] bool is_waiting() const { return waiting_; }
+
  private:
   LocalWorkflows files_;
   const Job& base_;
+  bool waiting_ = false;
 };
 
 }  // namespace gpu_runner

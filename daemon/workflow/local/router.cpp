@@ -66,7 +66,7 @@ Result<const Pool*> route_locally(const std::vector<Pool>& pools, const PoolMap&
     const std::string_view system = other_system(label);
     if (!system.empty()) return fail("'{}' asks for {}, and this node runs Linux", label, system);
   }
-  return routed;
+  return fail("{} (--map LABEL=POOL sends it to a pool)", routed.error().message);
 }
 
 }  // namespace

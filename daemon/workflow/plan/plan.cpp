@@ -67,9 +67,8 @@ std::string condition_note(const JobDefinition& job, const Scope& scope, const U
   return cause ? not_known("if", *cause) : "";
 }
 
-void add_reason(PlannedJob& row, std::string_view reason) {
-  if (!row.reason.empty() && !reason.empty()) row.reason += "; ";
-  row.reason += reason;
+void add_reason(PlannedJob& row, std::string reason) {
+  if (!reason.empty()) row.reasons.push_back(std::move(reason));
 }
 
 void place(PlannedJob& row, const JobDefinition& job, const Leg& leg, const PlanFrame& at) {
@@ -85,11 +84,9 @@ void place(PlannedJob& row, const JobDefinition& job, const Leg& leg, const Plan
   if (!pool) add_reason(row, pool.error().message);
 }
 
-std::string describe_call(const WorkflowCall& call) {
-  const std::string calls = "calls " + to_string(call.uses);
-  if (call.workflow) return calls;
+std::string not_loaded(const WorkflowCall& call) {
   const bool is_remote = call.uses.kind == ActionReference::Kind::remote;
-  return fmt::format("{}, which is {}: its jobs are not known before the run", calls,
+  return fmt::format("not known before the run: the called workflow is {}",
                      is_remote ? "in another repository" : "missing here");
 }
 
@@ -109,20 +106,21 @@ class Planner {
  private:
   void add_job(const PlanFrame& at, const JobDefinition& job, const std::string& skip) {
     const Scope scope = job_scope(at.frame, Object());
-    const std::string note = skip.empty() ? condition_note(job, scope, at.unknowns) : skip;
+    PlannedJob row;
+    add_reason(row, skip.empty() ? condition_note(job, scope, at.unknowns) : skip);
     const auto strategy = known_strategy(job, scope, at.unknowns);
     if (!strategy) {
       PlanFrame vaguer = at;
       vaguer.unknowns.add({"matrix"});
       vaguer.unknowns.add({"strategy"});
-      PlannedJob row{.legs_known = false, .reason = note};
+      row.legs_known = false;
       add_reason(row, strategy.error().message);
       add_leg(std::move(row), vaguer, job, unexpanded_leg(at.frame, job, scope), skip);
       return;
     }
     for (const std::size_t index : chosen_legs(*strategy, at.frame.request->only_legs)) {
-      add_leg({.matrix = strategy->legs[index].matrix, .reason = note}, at, job,
-              make_leg(at.frame, job, scope, *strategy, index), skip);
+      row.matrix = strategy->legs[index].matrix;
+      add_leg(row, at, job, make_leg(at.frame, job, scope, *strategy, index), skip);
     }
   }
 
@@ -133,13 +131,13 @@ class Planner {
     }
     row.id = leg.id;
     row.name = leg.name;
-    row.is_call = job.call.has_value();
     if (!job.call) {
       place(row, job, leg, at);
       rows_.push_back(std::move(row));
       return;
     }
-    add_reason(row, describe_call(*job.call));
+    row.calls = to_string(job.call->uses);
+    if (!job.call->workflow) add_reason(row, not_loaded(*job.call));
     rows_.push_back(std::move(row));
     if (job.call->workflow) add_inner_jobs(at, *job.call, leg, skip);
   }
@@ -169,7 +167,7 @@ Result<std::vector<PlannedJob>> plan_workflow(const Workflow& workflow, const Ru
   const SecretMasker masker = masker_for(request.base);
   for (auto& row : rows) {
     row.name = masker.mask(row.name);
-    row.reason = masker.mask(row.reason);
+    row.reasons = masked(row.reasons, masker).strings();
     row.matrix = masked(row.matrix, masker);
     row.labels = masked(row.labels, masker).strings();
   }

@@ -15,14 +15,20 @@ struct PlannedJob {
   // Null without a matrix, and where `legs_known` is false.
   Value matrix;
   bool legs_known = true;
-  bool is_call = false;
+  // What its `uses` names; empty for a job with steps.
+  std::string calls;
   bool inner_jobs_known = false;
   // As written where they cannot be evaluated.
   std::vector<std::string> labels;
   // Null for a call, and where there is none or it is not known.
   const Pool* pool = nullptr;
-  // Why it has no pool or would not run; otherwise empty.
-  std::string reason;
+  // Why it has no pool or might not run.
+  std::vector<std::string> reasons;
+
+  // Whether a run may make jobs of it that the plan does not list.
+  [[nodiscard]] bool hides_jobs() const {
+    return !legs_known || (!calls.empty() && !inner_jobs_known);
+  }
 };
 
 // In file order, each call before its inner jobs if its workflow is loaded. Fails only if the

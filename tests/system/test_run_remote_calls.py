@@ -1,0 +1,40 @@
+"""`run` with a reusable workflow that lies on a server."""
+
+OUTER = """
+    on:
+      workflow_call:
+        outputs: {where: {value: "${{ jobs.inner.outputs.where }}"}}
+    jobs:
+      inner: {uses: ./.github/workflows/inner.yml}
+    """
+INNER = """
+    on:
+      workflow_call:
+        outputs: {where: {value: "${{ jobs.a.outputs.where }}"}}
+    jobs:
+      a:
+        runs-on: cpu
+        outputs:
+          where: ${{ job.workflow_repository }} ${{ job.workflow_sha }} ${{ job.workflow_ref }}
+        steps: [run: "true"]
+    """
+
+
+def test_a_remote_workflow_calls_files_of_its_own_commit(runner, gitea):
+    library = gitea.repository(private=False)
+    commit = library.commit({".github/workflows/outer.yml": OUTER,
+                             ".github/workflows/inner.yml": INNER})
+    library.tag("v1")
+    library.commit({".github/workflows/inner.yml": "broken"})
+    runner.configure(actions={"url": gitea.url})
+    name = library.full_name
+
+    output = runner.run(f"""
+        on: push
+        jobs:
+          call:
+            uses: {name}/.github/workflows/outer.yml@v1
+        """, env={"SSL_CERT_FILE": str(gitea.ca_file)})
+
+    assert output.job("call")["outputs"] == {
+        "where": f"{name} {commit} {name}/.github/workflows/inner.yml@v1"}
