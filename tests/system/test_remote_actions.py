@@ -1,0 +1,84 @@
+"""What the node stores for remote actions: their commits, and Node.js."""
+
+import functools
+import hashlib
+import http.server
+import io
+import platform
+import tarfile
+import threading
+
+import pytest
+
+from fixtures.job import run_job
+from fixtures.support import write_files
+
+
+@pytest.fixture
+def trusting(runner, gitea):
+    """A runner whose `run` takes actions from Gitea."""
+    runner.configure(actions={"url": gitea.url})
+    runner.env["SSL_CERT_FILE"] = runner.env["GIT_SSL_CAINFO"] = str(gitea.ca_file)
+    return runner
+
+
+def test_a_commit_is_stored_once_and_no_job_changes_it(trusting, gitea):
+    action = gitea.repository(private=False, files={"word": "first", "action.yml": """
+        runs:
+          using: composite
+          steps:
+            - shell: bash
+              run: |
+                echo "> $(cat "$GITHUB_ACTION_PATH/word") $REF"
+                echo changed > "$GITHUB_ACTION_PATH/word"
+              env: {REF: '${{ github.action_ref }}'}
+        """})
+    steps = f"- uses: {action.full_name}@main"
+    assert run_job(trusting, steps).said == ["first main"]
+    (stored,) = trusting.state.glob("store/action/*/*/word")
+    written = stored.stat().st_ctime_ns
+    assert run_job(trusting, steps).said == ["first main"]
+    assert stored.stat().st_ctime_ns == written
+
+    action.commit({"other": "file"})
+    run_job(trusting, steps)
+    assert len(list(trusting.state.glob("store/action/*/*/word"))) == 2
+
+
+def test_an_unknown_action_fails_the_set_up_whatever_its_condition(trusting, gitea):
+    action = gitea.repository(private=False, files={"README": ""})
+    job = run_job(trusting, f"- {{uses: {action.full_name}@v9, if: 'false'}}", status=1)
+    assert job.steps == [("Set up job", "failure")]
+    assert f"Unable to resolve action '{action.full_name}@v9'" in job.annotations("error")[0]
+
+
+@pytest.fixture
+def node_mirror(scratch):
+    """Serves a release whose node program only says that it was started."""
+    name = f"node-v24.19.0-linux-{'arm64' if platform.machine() == 'aarch64' else 'x64'}"
+    program = b"#!/bin/sh\necho '> downloaded node'\n"
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        entry = tarfile.TarInfo(f"{name}/bin/node")
+        entry.size, entry.mode = len(program), 0o755
+        archive.addfile(entry, io.BytesIO(program))
+    checksum = hashlib.sha256(packed.getvalue()).hexdigest()
+    write_files(scratch / "dist/v24.19.0", {
+        f"{name}.tar.gz": packed.getvalue(), "SHASUMS256.txt": f"{checksum}  {name}.tar.gz\n"})
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=scratch / "dist")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_missing_node_is_downloaded_once(runner, scratch, node_mirror):
+    files = {"a/action.yml": "runs: {using: node24, main: m.js}", "a/m.js": ""}
+    runner.configure(job={"path": "/nonexistent"})
+    job = run_job(runner, "- uses: $/a", files=files, status=1)
+    assert "set actions.node24 or actions.node_mirror" in job.annotations("error")[0]
+
+    runner.configure(actions={"node_mirror": node_mirror})
+    assert run_job(runner, "- uses: $/a", files=files).said == ["downloaded node"]
+    (scratch / "dist").rename(scratch / "gone")
+    assert run_job(runner, "- uses: $/a", files=files).said == ["downloaded node"]
