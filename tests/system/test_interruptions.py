@@ -31,6 +31,15 @@ def test_a_cancel_ends_every_process_and_frees_the_gpus(daemon, gitea, rendezvou
     assert gitea.repository(workflow("echo")).result("job") == "success"
 
 
+def test_a_cancel_on_the_node_reaches_the_forge(daemon, gitea, rendezvous):
+    repository = gitea.repository(workflow(rendezvous.gate("hold")))
+    rendezvous.wait_for("hold")
+
+    daemon("cancel", daemon.status()["jobs"][0]["id"])
+
+    assert repository.result("job") == "cancelled"
+
+
 def test_a_job_that_waits_on_the_node_can_be_cancelled(node, gitea, rendezvous):
     node.configure(node={"cpu_jobs": 1})
     node.register(gitea)

@@ -148,10 +148,13 @@ TaskEnding TaskRun::ending_of(const Result<RunReport>& report) const {
   if (!report) return {.reason = report.error().message, .steps = steps_};
   TaskEnding ending{.result = report->result, .steps = steps_};
   if (!report->jobs.empty()) {
-    ending.reason = report->jobs.front().reason;
-    ending.outputs = report->jobs.front().outputs;
+    const JobReport& job = report->jobs.front();
+    ending.reason = job.reason;
+    ending.outputs = job.outputs;
+    // The run counts a job that was cancelled on the node as a failure.
+    if (job.result == JobResult::cancelled) ending.result = Outcome::cancelled;
   }
-  // On the forge nobody has cancelled it, so it must not look as if somebody had.
+  // Nobody has cancelled it, so it must not look as if somebody had.
   if (ending.result == Outcome::cancelled && stop_reason_ == StopReason::shutdown) {
     ending.result = Outcome::failure;
   }
