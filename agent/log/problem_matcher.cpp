@@ -10,6 +10,7 @@ namespace gpu_runner {
 namespace {
 
 constexpr std::size_t largest_file = mib;
+constexpr int most_timeouts = 3;
 
 using Captures = MatcherFields<std::string>;
 using Partials = std::vector<std::optional<Captures>>;
@@ -82,6 +83,20 @@ std::optional<Annotation> to_annotation(Captures captures, const Matcher& matche
 
 }  // namespace
 
+std::optional<std::chrono::milliseconds> parse_matcher_timeout(std::string_view text) {
+  const auto clock = Regex::compile(R"(^(\d\d?):([0-5]?\d):([0-5]?\d)(?:\.(\d{1,7}))?$)");
+  if (!clock || clock->search(trim(text)) != Regex::Search::found) return std::nullopt;
+  const auto number = [&](std::size_t group) {
+    return parse_integer(clock->group(group)).value_or(0);
+  };
+  const std::string thousandths = fmt::format("{:0<3.3}", clock->group(4));
+  const auto timeout = std::chrono::hours(number(1)) + std::chrono::minutes(number(2)) +
+                       std::chrono::seconds(number(3)) +
+                       std::chrono::milliseconds(parse_integer(thousandths).value_or(0));
+  if (timeout.count() == 0) return std::nullopt;
+  return timeout;
+}
+
 Result<> MatcherSet::add_file(const fs::path& file) {
   TRY_ASSIGN(const std::string text, read_regular_file(file, largest_file));
   return add_json(text);
@@ -115,6 +130,7 @@ void MatcherSet::remove_owner(std::string_view owner) {
 // How far one matcher has come in this step's output.
 struct MatcherScanner::Progress {
   std::shared_ptr<const Matcher> matcher;
+  std::chrono::milliseconds timeout;
   // Entry N holds the captures if the last lines matched the patterns up to N.
   Partials partial = Partials(matcher->patterns.size() - 1);
   bool too_slow = false;
@@ -140,15 +156,19 @@ struct MatcherScanner::Progress {
   std::optional<Captures> try_pattern(std::size_t step, std::string_view line) {
     if (step > 0 && !partial[step - 1]) return std::nullopt;
     const MatcherPattern& pattern = matcher->patterns[step];
-    const Regex::Search outcome = pattern.regex.search(line);
+    Regex::Search outcome = Regex::Search::gave_up;
+    for (int tries = 0; tries < most_timeouts && outcome == Regex::Search::gave_up; ++tries) {
+      outcome = pattern.regex.search(line, 0, timeout);
+    }
     too_slow = outcome == Regex::Search::gave_up;
     if (outcome != Regex::Search::found) return std::nullopt;
     return capture(pattern, step == 0 ? Captures() : *partial[step - 1]);
   }
 };
 
-MatcherScanner::MatcherScanner(const MatcherSet& set, StepPaths paths, MatcherRepository repository)
-    : set_(set), paths_(std::move(paths)), repository_(std::move(repository)) {}
+MatcherScanner::MatcherScanner(const MatcherSet& set, StepPaths paths, MatcherRepository repository,
+                               std::chrono::milliseconds timeout)
+    : set_(set), paths_(std::move(paths)), repository_(std::move(repository)), timeout_(timeout) {}
 
 MatcherScanner::MatcherScanner(MatcherScanner&& other) noexcept = default;
 MatcherScanner::~MatcherScanner() = default;
@@ -160,9 +180,9 @@ MatcherScanner::Findings MatcherScanner::scan(std::string_view line) {
     if (progress.too_slow) continue;
     auto captures = progress.advance(line);
     if (progress.too_slow) {
-      findings.warnings.push_back(
-          fmt::format("Removing issue matcher '{}'. It took too long to match a line.",
-                      progress.matcher->owner));
+      findings.warnings.push_back(fmt::format(
+          "Removing issue matcher '{}'. Matcher failed {} times: a line took longer than {} ms.",
+          progress.matcher->owner, most_timeouts, timeout_.count()));
     }
     if (!captures) continue;
     for (Progress& other : progress_) {
@@ -180,7 +200,7 @@ void MatcherScanner::follow_set() {
   std::vector<Progress> earlier = std::exchange(progress_, {});
   for (const auto& matcher : set_.all()) {
     const auto known = std::ranges::find(earlier, matcher, &Progress::matcher);
-    progress_.push_back(known == earlier.end() ? Progress{matcher} : std::move(*known));
+    progress_.push_back(known == earlier.end() ? Progress{matcher, timeout_} : std::move(*known));
   }
 }
 

@@ -1,6 +1,7 @@
 // Problem matchers: patterns, added by a job, that turn lines of its output into annotations.
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <optional>
 #include <string>
@@ -38,17 +39,24 @@ struct MatcherRepository {
   std::string other_url;
 };
 
+constexpr std::chrono::milliseconds default_matcher_timeout{1000};
+
+// Reads "HH:MM:SS" with an optional fraction. Nothing if `text` is no such time, or zero.
+[[nodiscard]] std::optional<std::chrono::milliseconds> parse_matcher_timeout(std::string_view text);
+
 // Follows one step's output, and sees changes to the set at once.
 class MatcherScanner {
  public:
-  MatcherScanner(const MatcherSet& set, StepPaths paths, MatcherRepository repository);
+  MatcherScanner(const MatcherSet& set, StepPaths paths, MatcherRepository repository,
+                 std::chrono::milliseconds timeout = default_matcher_timeout);
   MatcherScanner(MatcherScanner&& other) noexcept;
   ~MatcherScanner();
 
   struct Findings {
     // Not masked. The line belongs in the log behind the annotation's log_tag().
     std::optional<Annotation> annotation;
-    // One for each matcher that took too long and is off for the rest of the step.
+    // One for each matcher that timed out three times on the line, and is off for the rest of the
+    // step.
     std::vector<std::string> warnings;
   };
 
@@ -62,6 +70,7 @@ class MatcherScanner {
   const MatcherSet& set_;
   StepPaths paths_;
   MatcherRepository repository_;
+  std::chrono::milliseconds timeout_;
   std::vector<Progress> progress_;
 };
 

@@ -20,7 +20,6 @@ namespace {
 
 constexpr std::size_t longest_quick_text = 1024;
 constexpr std::uint32_t most_quick_steps = 5000;
-constexpr std::chrono::seconds time_limit{1};
 constexpr std::size_t largest_stack = 8 * mib;
 
 template <typename T>
@@ -69,6 +68,8 @@ Result<Owned<pcre2_code>> compile_code(std::string_view pattern, std::uint32_t o
 // Processor time, so that a busy node does not make a pattern look slow.
 class Stopwatch {
  public:
+  explicit Stopwatch(std::chrono::milliseconds limit) : limit_(limit) {}
+
   static int on_callout(pcre2_callout_block* /*block*/, void* self) {
     return static_cast<Stopwatch*>(self)->expired() ? PCRE2_ERROR_CALLOUT : 0;
   }
@@ -80,9 +81,10 @@ class Stopwatch {
     ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
     const auto used = std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
     if (!start_) start_ = used;
-    return used - *start_ > time_limit;
+    return used - *start_ > limit_;
   }
 
+  std::chrono::milliseconds limit_;
   unsigned calls_ = 0;
   std::optional<std::chrono::nanoseconds> start_;
 };
@@ -98,9 +100,10 @@ struct Regex::Engine {
   Owned<pcre2_jit_stack> stack{pcre2_jit_stack_create(32 * kib, largest_stack, nullptr),
                                pcre2_jit_stack_free};
   std::string_view text;
+  std::chrono::milliseconds limit{};
 
   [[nodiscard]] Search run(const pcre2_code* code, std::size_t from, std::uint32_t steps) const {
-    Stopwatch stopwatch;
+    Stopwatch stopwatch(limit);
     pcre2_set_callout(context.get(), Stopwatch::on_callout, &stopwatch);
     pcre2_set_match_limit(context.get(), steps);
     const int status =
@@ -125,8 +128,10 @@ Regex::Regex(Regex&& other) noexcept = default;
 Regex& Regex::operator=(Regex&& other) noexcept = default;
 Regex::~Regex() = default;
 
-Regex::Search Regex::search(std::string_view text, std::size_t from) const {
+Regex::Search Regex::search(std::string_view text, std::size_t from,
+                            std::chrono::milliseconds limit) const {
   engine_->text = text;
+  engine_->limit = limit;
   if (text.size() <= longest_quick_text) {
     const Search outcome = engine_->run(engine_->quick.get(), from, most_quick_steps);
     if (outcome != Search::gave_up) return outcome;

@@ -1,6 +1,7 @@
 // Regular expressions as .NET writes them, run by PCRE2 with a bound on time.
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <string_view>
 
@@ -17,9 +18,10 @@ class Regex {
   Regex& operator=(Regex&& other) noexcept;
   ~Regex();
 
-  // `gave_up` after a second of processor time, or when out of stack.
+  // `gave_up` after `limit` of processor time, or when out of stack.
   enum class Search { found, absent, gave_up };
-  [[nodiscard]] Search search(std::string_view text, std::size_t from = 0) const;
+  [[nodiscard]] Search search(std::string_view text, std::size_t from = 0,
+                              std::chrono::milliseconds limit = std::chrono::seconds(1)) const;
 
   // A part of the text that was last searched with success. Group 0 is the whole match.
   [[nodiscard]] std::string_view group(std::size_t number) const;

@@ -19,6 +19,17 @@ MatcherRepository repository_of(const JobFacts& facts) {
   return repository;
 }
 
+// The server's value goes before the host's.
+std::chrono::milliseconds matcher_timeout(const JobFacts& facts) {
+  constexpr std::string_view name = "GITHUB_ACTIONS_RUNNER_ISSUE_MATCHER_TIMEOUT";
+  for (const std::string& text :
+       {to_text(facts.spec().job.flags[name]), facts.host_variable(name)}) {
+    if (text.empty()) continue;
+    if (const auto timeout = parse_matcher_timeout(text)) return *timeout;
+  }
+  return default_matcher_timeout;
+}
+
 // These either log something themselves, or must not show their data.
 bool is_never_echoed(Kind kind) {
   return kind == Kind::add_mask || kind == Kind::debug || kind == Kind::error ||
@@ -41,7 +52,7 @@ StepOutput::StepOutput(const JobFacts& facts, MatcherSet& matchers, Object env, 
       log_(log),
       effects_(effects),
       paths_{facts.paths().workspace()},
-      scanner_(matchers, paths_, repository_of(facts)),
+      scanner_(matchers, paths_, repository_of(facts), matcher_timeout(facts)),
       splitter_(log.job().masker(),
                 [this](std::string_view line, LineKind kind) { take_line(line, kind); }),
       echo_(facts.debugging()) {}

@@ -107,6 +107,35 @@ def test_a_problem_matcher_lasts_until_it_is_removed(runner):
     assert "##[warning]a.c:7: warning: unused" in job.lines
 
 
+@pytest.mark.parametrize("setting, limit", [("00:00:00.05", 50), ("soon", 1000)])
+def test_a_slow_problem_matcher_is_removed_for_the_step(runner, setting, limit):
+    pattern = {"regexp": "^(a+)+$", "message": 1}
+    matcher = json.dumps({"problemMatcher": [{"owner": "slow", "pattern": [pattern]}]})
+    job = run_job(runner, f"""
+        - uses: actions/checkout@v4
+        - run: echo "::add-matcher::matcher.json"; echo '{"a" * 100}!'; echo a
+        - run: echo aa
+        """, files={"matcher.json": matcher},
+                  env={"GITHUB_ACTIONS_RUNNER_ISSUE_MATCHER_TIMEOUT": setting})
+    (warning,) = job.annotations("warning")
+    assert f"failed 3 times: a line took longer than {limit} ms" in warning
+    assert job.annotations("error") == ["aa"]
+
+
+def test_no_cut_of_a_line_or_a_name_shows_part_of_a_secret(runner):
+    job = run_job(runner, """
+        - run: |
+            for size in $((60 * 1024 - 4)) $((1024 * 1024 - 4)) $((2048 * 1024 - 4)); do
+              head -c $size /dev/zero | tr '\\0' .; echo "$ONE"
+            done
+          env: {ONE: '${{ secrets.ONE }}'}
+        - run: ": '${{ secrets.TWO }}'"
+        """, "--secret", "ONE=QQQQZZZZ", "--secret", "TWO=QQQQ-1\nZZZZ-2")
+    assert "QQ" not in job.text and "ZZ" not in job.text
+    assert sum(line.count(".") for line in job.lines if line.startswith(".")) == 3132 * 1024 - 12
+    assert job.steps[2][0] == "Run : '***"
+
+
 def test_a_secret_reaches_no_part_of_the_journal(runner):
     secret = "s3cr3t-v@lue"
     job = run_job(runner, """
