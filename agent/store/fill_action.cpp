@@ -2,6 +2,7 @@
 #include <fcntl.h>
 
 #include "agent/git/single_commit.hpp"
+#include "agent/store/archive_cache.hpp"
 #include "agent/store/entry.hpp"
 #include "agent/store/fill.hpp"
 #include "agent/store/unpack.hpp"
@@ -49,7 +50,9 @@ Result<Value> fill_action(const FillTask& task) {
   const git::RemoteAccess access{request.url, request.token, task.ca_pem, task.progress};
   const std::string& ref = request.commit.empty() ? request.ref : request.commit;
   TRY_ASSIGN(const git::RemoteCommit found, git::resolve_remote_ref(access, ref));
-  if (!is_folder(task.entry / found.commit)) TRY(store_commit(access, found, task.entry));
+  if (!is_folder(task.entry / found.commit) && !store_from_archive_cache(task, found.commit)) {
+    TRY(store_commit(access, found, task.entry));
+  }
   return Object{{"commit", found.commit}};
 }
 

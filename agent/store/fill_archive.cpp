@@ -1,6 +1,7 @@
 // fill_archive() of fill.hpp.
 #include <fcntl.h>
 
+#include "agent/store/archive_cache.hpp"
 #include "agent/store/entry.hpp"
 #include "agent/store/fill.hpp"
 #include "agent/store/unpack.hpp"
@@ -37,7 +38,9 @@ Result<> store_archive(const FillTask& task, const ActionArchive& archive) {
 Result<Value> fill_archive(const FillTask& task) {
   TRY_ASSIGN(const ActionReference action, action_of(task));
   TRY_ASSIGN(const ActionArchive archive, resolve_action(task.resolver, action, task.ca_pem));
-  if (!is_folder(task.entry / archive.commit)) TRY(store_archive(task, archive));
+  if (!is_folder(task.entry / archive.commit) && !store_from_archive_cache(task, archive.commit)) {
+    TRY(store_archive(task, archive));
+  }
   return Object{{"commit", archive.commit}};
 }
 
