@@ -80,6 +80,12 @@ Result<Outcome> run_script(StepRun& run) {
              text_or_default(run, step.working_directory, defaults.working_directory));
   TRY_ASSIGN(const Shell shell, choose_shell(run, shell_name));
   log_script(run, script, shell);
+  if (std::error_code ignored; !fs::is_directory(paths.workspace() / folder, ignored)) {
+    return fail(
+        "The working directory '{}' does not exist; create it, or check out the repository, in an "
+        "earlier step.",
+        (paths.workspace() / folder).string());
+  }
 
   const fs::path file = paths.temp() / (random_uuid() + shell.extension);
   TRY(write_file(file, wrap_script(shell, script)));

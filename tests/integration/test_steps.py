@@ -25,7 +25,7 @@ def test_shells_and_their_error_modes(runner):
     ("{run: kill -9 $$}", "Process completed with exit code 137."),
     ("{run: 'true', shell: 'nosuch {0}'}", "nosuch: command not found"),
     ("{run: 'true', shell: perl}", "{0}"),
-    ("{run: 'true', working-directory: missing}", "/missing"),
+    ("{run: 'true', working-directory: missing}", "/missing' does not exist"),
     ("{run: 'true', if: 'false', env: {A: \"${{ fromJSON('[') }}\"}}", "JSON"),
     ("{run: 'true', if: \"fromJSON('[')\", continue-on-error: true}", "JSON"),
 ])
