@@ -67,6 +67,9 @@ Result<Outcome> run_javascript(StepRun& run, const Object& inputs) {
   if (!path_exists(script)) return fail("File not found: '{}'", script.string());
   const int version = choose_node_version(action.manifest.node_version, facts, run.env(), run.log);
   TRY_ASSIGN(const fs::path node, run.shop.node_runtimes.program(version, run.log, run.fetching()));
+  if (version == 24 && action.manifest.node_version < 24) {
+    run.shop.node_runtimes.note_upgraded(to_string(run.node.step.uses));
+  }
 
   Object variables(KeyCase::exact);
   for (const auto& [name, value] : run.node.state) {

@@ -68,6 +68,21 @@ Result<fs::path> NodeRuntimes::program(int version, StepLog& log, const Fetching
   return program;
 }
 
+void NodeRuntimes::note_upgraded(std::string action) {
+  const std::lock_guard held(mutex_);
+  upgraded_.insert(std::move(action));
+}
+
+void NodeRuntimes::warn_about_upgraded(StepLog& log) {
+  const std::lock_guard held(mutex_);
+  if (upgraded_.empty()) return;
+  const std::vector<std::string> actions(upgraded_.begin(), upgraded_.end());
+  log.warning(
+      fmt::format("Node.js 20 is deprecated. The following actions target Node.js 20 but are being "
+                  "forced to run on Node.js 24: {}.",
+                  join(actions, ", ")));
+}
+
 Result<fs::path> NodeRuntimes::find(int version, StepLog& log, const Fetching& fetching) {
   const AgentSpec& spec = facts_.spec();
   const std::string& configured = version == 24 ? spec.node24 : spec.node20;

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "agent/actions/library.hpp"
 #include "agent/log/job_log.hpp"
@@ -23,6 +24,10 @@ class NodeRuntimes {
   // If that fails, an older one on the PATH is tried, with a warning.
   [[nodiscard]] Result<fs::path> program(int version, StepLog& log, const Fetching& fetching);
 
+  // Actions that ask for Node.js 20 or older and ran on 24 share one warning at the job's end.
+  void note_upgraded(std::string action);
+  void warn_about_upgraded(StepLog& log);
+
  private:
   [[nodiscard]] Result<fs::path> find(int version, StepLog& log, const Fetching& fetching);
 
@@ -30,6 +35,7 @@ class NodeRuntimes {
   Store& store_;
   std::mutex mutex_;
   std::map<int, fs::path> found_;
+  std::set<std::string> upgraded_;
 };
 
 }  // namespace gpu_runner

@@ -74,6 +74,7 @@ JobEnded complete_job(Workshop& shop, JobState& job, const Object& results, int 
   end.environment_url =
       evaluate_environment_url(spec.job.environment_url, scope, log).or_else(report).value_or("");
 
+  shop.node_runtimes.warn_about_upgraded(log);
   end_orphans(log);
   if (const auto statistics = ccache_report(shop.facts.paths())) log.line(*statistics);
   log.end(conclusion);

@@ -53,8 +53,11 @@ StepRun::StepRun(Workshop& its_shop, Frame& its_frame, StepNode& its_node, Stage
                                      : job_scope(shop.facts, frame.job, frame.list.results)) {
   if (frame.caller != nullptr) own_env_ = frame.caller->own_env_;
   Object github = names_of(node.action ? node.action.get() : nesting().action);
-  github.set("action", node.step.id);
-  if (frame.caller != nullptr) github.set("action_status", to_string(own_status()));
+  if (frame.caller == nullptr) {
+    github.set("action", node.step.id);
+  } else {
+    github.set("action_status", to_string(own_status()));
+  }
   set_github(github);
   set_env();
   add_functions();
@@ -106,6 +109,9 @@ bool StepRun::collect_effects() {
 Scope StepRun::inner_scope(const Frame& inner) const {
   Scope scope = job_scope(shop.facts, inner.job, inner.list.results);
   Object github = shop.facts.github().object();
+  // Inside a composite action this stays the id of the workflow's step.
+  github.set("action", scope_.contexts["github"]["action"]);
+  github.merge(names_of(node.action.get()));
   github.set("action_path", node.action->folder.string());
   set_github_context(scope.contexts, std::move(github));
   Object env = inner.job.env();

@@ -88,6 +88,18 @@ def test_a_composite_has_its_own_inputs_steps_and_status(runner):
     assert job.said == ["caller file [] outer", "failed", "012 failure [] file"]
 
 
+def test_github_action_stays_the_id_of_the_workflows_step(runner):
+    files = {"outer/action.yml": composite(["{id: child, uses: ./inner}"],
+                                           "outputs: {id: {value: '${{ github.action }}'}}"),
+             "inner/action.yml": composite(["{shell: sh, run: 'echo \"> $GITHUB_ACTION\"'}"])}
+    job = run_job(runner, CHECKOUT + """\
+- {uses: ./outer, id: mine}
+- uses: ./outer
+- run: echo "> ${{ steps.mine.outputs.id }}"
+""", files=files)
+    assert job.said == ["mine", "__self", "mine"]
+
+
 def test_nested_post_stages_run_in_reverse_in_one_step(runner):
     files = {"js/action.yml": "inputs: {n: {}}\nruns: {using: node20, main: m.js, post: p.js}",
              "js/m.js": "", "js/p.js": "console.log('>', process.env.INPUT_N);",
@@ -127,3 +139,5 @@ def test_the_node_program_follows_settings_and_switches(runner, scratch):
 - {uses: ./n16, env: {FORCE_JAVASCRIPT_ACTIONS_TO_NODE24: true}}
 """, files={**files, "m.js": "console.log('>', process.env.WRAPPER);"})
     assert job.said == ["20", "24", "24"]
+    (warning,) = job.annotations("warning")
+    assert warning.endswith("forced to run on Node.js 24: ./n16.")
