@@ -61,15 +61,16 @@ def test_calls_nest_in_a_matrix_and_pass_typed_inputs_and_outputs(runner):
     ("secrets: {key: '${{ secrets.KEY }}'}", "true false"),
 ])
 def test_a_callee_gets_only_the_secrets_that_are_passed(runner, secrets, seen):
-    output = runner.run(f"""
+    workflow = f"""
         on: push
         jobs:
           call:
             uses: ./.github/workflows/echo.yml
             with: {{count: 1}}
             {secrets}
-        """, "--secret=KEY=one-secret", "--secret=OTHER=two-secret",
-        files={FOLDER + "echo.yml": ECHO})
+        """
+    output = runner.run(workflow, "--secret=KEY=one-secret", "--secret=OTHER=two-secret",
+                        files={FOLDER + "echo.yml": ECHO})
     assert output.job("call/inner")["outputs"]["secrets"] == seen
 
 

@@ -58,12 +58,12 @@ def test_inputs_get_their_types_and_defaults(runner):
 
 
 def test_secrets_come_from_options_files_and_the_environment(runner):
-    secrets = {"PLAIN": "plain-value", "QUOTED": 'first-line\n"second" # line', "RAW": r"raw\nvalue",
-               "HASH": "with#hash", "WINS": "from-option", "EXPORTED": "from-environment",
-               "GITHUB_TOKEN": "token-value"}
+    secrets = {"PLAIN": "plain-value", "QUOTED": 'first-line\n"second" # line',
+               "RAW": r"raw\nvalue", "HASH": "with#hash", "WINS": "from-option",
+               "EXPORTED": "from-environment", "GITHUB_TOKEN": "token-value"}
     dotenv = ('\ufeff# comment\r\nexport PLAIN = plain-value # why\r\n\r\nWINS=from-file\r\n'
               'QUOTED="first-line\r\n\\"second\\" # line" # why\r\n'
-              "RAW='raw\\nvalue'\r\nHASH=with#hash").encode()
+              "RAW='raw\\nvalue'\rHASH=with#hash").encode()
     tests = [f"secrets.{name} == '{value}'" for name, value in secrets.items()]
     output = runner.run(
         shows(*tests, "github.token == 'token-value'"), "--secret=WINS=from-option",
