@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <grp.h>
+#include <linux/keyctl.h>
 #include <sys/fsuid.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "agent/sandbox/paths.hpp"
@@ -51,6 +53,10 @@ Result<> become(const User& user) {
                        ::setresuid(user.uid, user.uid, user.uid) == 0 &&
                        ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
   if (!changed) return fail_errno("cannot become user {} (see sandbox.first_uid)", user.uid);
+  // The session keyring is the daemon's, and the user's is as an earlier job with this id left it.
+  ::syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, nullptr);
+  ::syscall(SYS_keyctl, KEYCTL_CLEAR, KEY_SPEC_USER_KEYRING);
+  ::syscall(SYS_keyctl, KEYCTL_CLEAR, KEY_SPEC_USER_SESSION_KEYRING);
   // Steps run as this user too, and must not read this process's memory or descriptors.
   ::prctl(PR_SET_DUMPABLE, 0);
   return {};

@@ -101,6 +101,8 @@ class CommandLine {
     add_repeated(command, "--secret-file", workflow_.secret_files, "FILE", "Secrets as K=V lines");
     add_repeated(command, "--map", workflow_.maps, "LABEL=POOL",
                  "Send a label to a pool; * is any other label");
+    command.add_option("--ca-file", workflow_.ca_file, "Further certificates to trust")
+        ->type_name("FILE");
     command.add_flag("--dirty", workflow_.dirty, "Build the working tree as it is, not the commit");
     command.add_flag("--debug-on-failure", wants_debug_shell_)->group("");
     command.add_option("--debug-key", debug_key_)->group("");

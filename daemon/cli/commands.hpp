@@ -33,6 +33,7 @@ struct WorkflowOptions {
   std::vector<std::string> vars;
   std::vector<std::string> maps;
   std::vector<std::string> matrix;
+  std::string ca_file;
   bool dirty = false;
 };
 

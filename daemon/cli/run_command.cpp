@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "agent/sandbox/user.hpp"
 #include "agent/store/entry.hpp"
 #include "daemon/cli/log_printer.hpp"
 #include "daemon/cli/run_summary.hpp"
@@ -26,7 +27,7 @@ Terminal buffered_terminal(std::FILE* stream) {
 Result<std::string> snapshot(const LocalRepository& repository, const fs::path& state_folder) {
   const EntryPaths mirror =
       entry_paths(state_folder, StoreRequest::Kind::mirror, repository.root.string());
-  TRY(make_folders(mirror.folder));
+  TRY(provide_folder(mirror.folder, store_user({}), 0755));
   TRY_ASSIGN(const Fd lock, lock_file(mirror.lock));
   return snapshot_working_tree(repository, mirror.folder);
 }

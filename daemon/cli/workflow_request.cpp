@@ -8,6 +8,7 @@
 #include "daemon/workflow/local/github_context.hpp"
 #include "daemon/workflow/local/router.hpp"
 #include "daemon/workflow/selection.hpp"
+#include "protocol/http/tls.hpp"
 #include "protocol/value/json.hpp"
 #include "protocol/workflow/inputs.hpp"
 #include "support/process.hpp"
@@ -186,6 +187,9 @@ Result<RunRequest> make_request(const Settings& settings, const WorkflowOptions&
   request.base.origin = {.repository_url = event.repository.root,
                          .local_repository = event.repository.root,
                          .actions_url = actions_url(settings)};
+  if (!options.ca_file.empty()) {
+    TRY_ASSIGN(request.base.origin.ca_pem, read_ca_file(options.ca_file));
+  }
   request.base.contexts = Object{{"github", github}, {"vars", vars}, {"secrets", secrets}};
   add_event_inputs(workflow, request);
   return request;

@@ -15,14 +15,17 @@ from fixtures.support import write_files
 
 
 @pytest.fixture
-def trusting(runner, gitea):
-    """A runner whose `run` takes actions from Gitea."""
+def run_steps(runner, gitea):
+    """Like run_job(), with actions from Gitea."""
     runner.configure(actions={"url": gitea.url})
-    runner.env["SSL_CERT_FILE"] = runner.env["GIT_SSL_CAINFO"] = str(gitea.ca_file)
-    return runner
+    return functools.partial(run_job_trusting, runner, gitea.ca_file)
 
 
-def test_a_commit_is_stored_once_and_no_job_changes_it(trusting, gitea):
+def run_job_trusting(runner, ca_file, steps, **options):
+    return run_job(runner, steps, "--ca-file", ca_file, **options)
+
+
+def test_a_commit_is_stored_once_and_no_job_changes_it(runner, run_steps, gitea):
     action = gitea.repository(private=False, files={"word": "first", "action.yml": """
         runs:
           using: composite
@@ -34,20 +37,20 @@ def test_a_commit_is_stored_once_and_no_job_changes_it(trusting, gitea):
               env: {REF: '${{ github.action_ref }}'}
         """})
     steps = f"- uses: {action.full_name}@main"
-    assert run_job(trusting, steps).said == ["first main"]
-    (stored,) = trusting.state.glob("store/action/*/*/word")
+    assert run_steps(steps).said == ["first main"]
+    (stored,) = runner.state.glob("store/action/*/*/word")
     written = stored.stat().st_ctime_ns
-    assert run_job(trusting, steps).said == ["first main"]
+    assert run_steps(steps).said == ["first main"]
     assert stored.stat().st_ctime_ns == written
 
     action.commit({"other": "file"})
-    run_job(trusting, steps)
-    assert len(list(trusting.state.glob("store/action/*/*/word"))) == 2
+    run_steps(steps)
+    assert len(list(runner.state.glob("store/action/*/*/word"))) == 2
 
 
-def test_an_unknown_action_fails_the_set_up_whatever_its_condition(trusting, gitea):
+def test_an_unknown_action_fails_the_set_up_whatever_its_condition(run_steps, gitea):
     action = gitea.repository(private=False, files={"README": ""})
-    job = run_job(trusting, f"- {{uses: {action.full_name}@v9, if: 'false'}}", status=1)
+    job = run_steps(f"- {{uses: {action.full_name}@v9, if: 'false'}}", status=1)
     assert job.steps == [("Set up job", "failure")]
     assert f"Unable to resolve action '{action.full_name}@v9'" in job.annotations("error")[0]
 
