@@ -48,7 +48,10 @@ StepRun::StepRun(Workshop& its_shop, Frame& its_frame, StepNode& its_node, Stage
       stage(its_stage),
       log(its_log),
       watch(frame.caller != nullptr ? &frame.caller->watch : nullptr,
-            [this] { return !node.step.background && evaluate_condition().value_or(false); }),
+            [this] {
+              const bool in_background = node.step.background && stage == Stage::main;
+              return !in_background && evaluate_condition().value_or(false);
+            }),
       scope_(frame.caller != nullptr ? frame.caller->inner_scope(frame)
                                      : job_scope(shop.facts, frame.job, frame.list.results)) {
   if (frame.caller != nullptr) own_env_ = frame.caller->own_env_;

@@ -72,6 +72,21 @@ def test_a_step_that_always_runs_is_left_to_finish(runner, rendezvous):
     assert Journal(runner).said == ["finished"]
 
 
+def test_the_post_stage_of_a_background_step_is_left_to_finish(runner, rendezvous):
+    # The cancel shows as a signal that is pending for the script's grandparent.
+    process = start_job(runner, "- {uses: $/a, background: true}", files={
+        "a/action.yml": "runs: {using: node20, main: main.js, post: post.js}", "a/main.js": "",
+        "a/post.js": """require('child_process').execFileSync(
+            'bash', [`${__dirname}/post.sh`, process.ppid], {stdio: 'inherit'});""",
+        "a/post.sh": f"""
+            {rendezvous.signal("post")}
+            until grep -q '^ShdPnd:.*[1-9a-f]' /proc/$1/status; do sleep 0.05; done
+            sleep 0.5; echo "> finished"
+            """})
+    rendezvous.wait_for("post")
+    assert cancel(runner, process).said == ["finished"]
+
+
 def test_a_cancelled_job_is_killed_after_the_cancel_timeout(runner, rendezvous):
     runner.configure(job={"cancel_timeout": "1s"})
     process = start_job(runner, f"- if: always()\n  run: |\n    {rendezvous.gate('stuck')}")
