@@ -63,7 +63,7 @@ int choose_node_version(int declared, const JobFacts& facts, const Object& env, 
 Result<fs::path> NodeRuntimes::program(int version, StepLog& log, const Fetching& fetching) {
   const std::lock_guard held(mutex_);
   if (const auto known = found_.find(version); known != found_.end()) return known->second;
-  TRY_ASSIGN(const fs::path program, find(version, log, fetching));
+  TRY_ASSIGN(fs::path program, find(version, log, fetching));
   found_.emplace(version, program);
   return program;
 }
