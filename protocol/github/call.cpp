@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/use_awaitable.hpp>
+#include <ctime>
 
 #include "protocol/http/backoff.hpp"
 #include "protocol/http/url.hpp"
@@ -44,12 +45,19 @@ std::string_view words_of(const Value& body) {
   return {};
 }
 
+std::chrono::seconds offset_of(const std::string& date) {
+  std::tm parts{};
+  if (::strptime(date.c_str(), "%a, %d %b %Y %H:%M:%S", &parts) == nullptr) return {};
+  return std::chrono::seconds(::timegm(&parts) - std::time(nullptr));
+}
+
 GitHubError refusal(std::string_view server, const HttpResponse& response) {
   GitHubError error{.kind = kind_of(response.status),
                     .message = fmt::format("{} answered {}", server, response.status),
                     .status = response.status,
                     .body = parse_json(without_bom(response.body)).value_or(Value()),
-                    .maybe_done = response.status >= 500};
+                    .maybe_done = response.status >= 500,
+                    .clock_offset = offset_of(std::string(response.header("Date")))};
   if (const auto words = words_of(error.body); !words.empty()) {
     error.message += fmt::format(": {}", words);
   }

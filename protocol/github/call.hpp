@@ -32,6 +32,8 @@ struct GitHubError {
   Milliseconds retry_after{0};
   // Whether the server may have acted on one of the tries without our hearing of it.
   bool maybe_done = false;
+  // How far the answer's Date is ahead of this node's clock.
+  std::chrono::seconds clock_offset{0};
 };
 
 template <typename T = void>
