@@ -76,6 +76,7 @@ std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool) {
   return {
       {"node", "name", optional_text(settings.node.name, check_line)},
       {"node", "labels", list(settings.node.labels, check_label)},
+      {"node", "gpus", list(settings.node.gpus, check_label)},
       {"node", "cpu_jobs", number(settings.node.cpu_jobs, 0, 4096)},
       {"node", "kept_jobs", number(settings.node.kept_jobs, 0, 1'000'000)},
       {"node", "driver_timeout", duration(settings.node.driver_timeout, 100ms, 10min)},
@@ -84,6 +85,7 @@ std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool) {
       {pool_table, "labels", list(pool.labels, check_label)},
       {pool_table, "gpus", number(pool.gpus, 0, 1024)},
       {pool_table, "model", optional_text(pool.model, check_word)},
+      {pool_table, "runners", number(pool.runners, 0, 256)},
 
       {"job", "path", optional_text(settings.job.path, check_line)},
       {"job", "env", variables(settings.job.env)},
@@ -106,6 +108,10 @@ std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool) {
       {"actions", "node_mirror", text(settings.actions.node_mirror, check_url)},
 
       {"gitea", "poll_interval", duration(settings.gitea.poll_interval, 10ms, 1min)},
+
+      {"github", "protocol_version", text(settings.github.protocol_version, check_version)},
+      {"github", "retry_refused", duration(settings.github.retry_refused, 100ms, 24h)},
+      {"github", "glance_interval", duration(settings.github.glance_interval, 1s, 24h)},
   };
 }
 

@@ -14,6 +14,8 @@ struct PoolSettings {
   int gpus = 0;
   // Empty for any model.
   std::string model;
+  // Its runners in a fixed split on GitHub; -1 to derive the number.
+  int runners = -1;
 };
 
 struct NodeSettings {
@@ -21,6 +23,8 @@ struct NodeSettings {
   std::string name;
   // Added to every pool.
   std::vector<std::string> labels;
+  // The PCI addresses or ids of the GPUs that it may use; empty for all.
+  std::vector<std::string> gpus;
   // How many jobs without a GPU may run at once; 0 derives it from the number of cores.
   int cpu_jobs = 0;
   // How many ended jobs keep their log.
@@ -71,6 +75,15 @@ struct GiteaSettings {
   std::chrono::milliseconds poll_interval{std::chrono::seconds(2)};
 };
 
+struct GitHubSettings {
+  // The release of the official runner that is reported as this one's version.
+  std::string protocol_version = "2.337.0";
+  // The pause after a refusal that takes an operator to mend.
+  std::chrono::milliseconds retry_refused{std::chrono::minutes(5)};
+  // How often a scale set that has no room looks for a job all the same.
+  std::chrono::milliseconds glance_interval{std::chrono::seconds(30)};
+};
+
 struct Settings {
   NodeSettings node;
   // Empty for the default pools.
@@ -80,6 +93,7 @@ struct Settings {
   CcacheSettings ccache;
   ActionsSettings actions;
   GiteaSettings gitea;
+  GitHubSettings github;
 };
 
 }  // namespace gpu_runner

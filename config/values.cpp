@@ -101,6 +101,15 @@ Result<> check_size(std::string_view text) {
   return fail(R"(must be a size such as "500M", "20G" or "1.5Ti")");
 }
 
+Result<> check_version(std::string_view text) {
+  const auto is_number = [](const std::string& part) {
+    return !part.empty() && part.find_first_not_of("0123456789") == std::string::npos;
+  };
+  const auto parts = split(text, '.');
+  if (parts.size() == 3 && std::ranges::all_of(parts, is_number)) return {};
+  return fail(R"(must be three numbers, such as "2.337.0")");
+}
+
 Result<> check_variable(std::string_view name, std::string_view text) {
   if (name.empty() || contains(name, "=") || !check_line(name)) {
     return fail("is not a valid name for a variable");

@@ -46,16 +46,47 @@ struct RegisterOptions {
   std::string name;
   std::vector<std::string> labels;
   std::string ca_file;
+
+  // The rest is for GitHub alone.
+  std::string group;
+  bool replace = false;
+  // A GitHub App, in place of the token.
+  std::string app_id;
+  std::string app_installation;
+  std::string app_key_file;
 };
 
 struct UnregisterOptions {
   // Either chooses among several registrations.
   std::string url;
   std::string name;
+  // For deleting runners on GitHub.
+  std::string token;
+  // Leaves the forge as it is.
+  bool local = false;
+};
+
+struct ImportOptions {
+  std::vector<std::string> folders;
+  // For every runner, in place of what its variables say.
+  std::optional<int> gpus;
+  // For reading the labels, which only GitHub has.
+  std::string token;
+  std::string ca_file;
+};
+
+struct DoctorOptions {
+  // Whether a node without a registration with GitHub is an error.
+  bool github = false;
+  // For a trial runner, where the registration holds no credential to make one.
+  std::string token;
 };
 
 struct ServeOptions {
   std::string ca_file;
+  // The one identity to serve, in place of the registrations, and the pool of its job.
+  std::string jit_config;
+  std::string pool;
 };
 
 Result<int> run_command(const Invocation& invocation, const WorkflowOptions& options);
@@ -64,6 +95,8 @@ Result<int> eval_command(const std::string& expression, const std::string& conte
 Result<int> gpus_command(const Invocation& invocation, std::optional<int> place);
 Result<int> register_command(const Invocation& invocation, const RegisterOptions& options);
 Result<int> unregister_command(const Invocation& invocation, const UnregisterOptions& options);
+Result<int> import_command(const Invocation& invocation, const ImportOptions& options);
+Result<int> doctor_command(const Invocation& invocation, const DoctorOptions& options);
 Result<int> serve_command(const Invocation& invocation, const ServeOptions& options);
 Result<int> status_command(const Invocation& invocation);
 Result<int> logs_command(const Invocation& invocation, const std::string& job, bool follow);

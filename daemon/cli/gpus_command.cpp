@@ -3,7 +3,7 @@
 
 #include "daemon/cli/commands.hpp"
 #include "daemon/cli/terminal.hpp"
-#include "daemon/gpu/discover.hpp"
+#include "daemon/gpu/owned.hpp"
 #include "daemon/gpu/gpu_locks.hpp"
 #include "daemon/gpu/model.hpp"
 #include "daemon/scheduler/scheduler.hpp"
@@ -136,7 +136,7 @@ void print_report(const Report& report) {
 Result<int> gpus_command(const Invocation& invocation, std::optional<int> place) {
   const Settings& settings = invocation.settings;
   Report report{.cpu_jobs = settings.node.cpu_jobs};
-  TRY_ASSIGN(report.machine, discover_machine(invocation.machine, settings.node.driver_timeout));
+  TRY_ASSIGN(report.machine, discover_owned_machine(invocation.machine, settings.node));
   const GpuLocks locks(report.machine, invocation.state_folder);
   for (const auto& warning : report.machine.warnings) {
     print_warning(warning);

@@ -3,7 +3,7 @@
 
 #include "daemon/cli/plan_table.hpp"
 #include "daemon/cli/workflow_request.hpp"
-#include "daemon/gpu/discover.hpp"
+#include "daemon/gpu/owned.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -71,7 +71,7 @@ Result<int> plan_command(const Invocation& invocation, const WorkflowOptions& op
   }
   const Settings& settings = invocation.settings;
   TRY_ASSIGN(const Machine machine,
-             discover_machine(invocation.machine, settings.node.driver_timeout));
+             discover_owned_machine(invocation.machine, settings.node));
   std::ranges::for_each(machine.warnings, print_warning);
   TRY_ASSIGN(const auto pools, make_pools(settings, machine));
   TRY_ASSIGN(const auto request, make_request(settings, options, *workflow, repository, pools));

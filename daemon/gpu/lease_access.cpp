@@ -31,7 +31,8 @@ std::string counted_from_zero(std::size_t count) {
 }
 
 bool has_vendor(const Machine& machine, Vendor vendor) {
-  return std::ranges::find(machine.gpus, vendor, &Gpu::vendor) != machine.gpus.end();
+  return std::ranges::count(machine.gpus, vendor, &Gpu::vendor) > 0 ||
+         std::ranges::count(machine.other_gpus, vendor, &Gpu::vendor) > 0;
 }
 
 }  // namespace

@@ -36,6 +36,8 @@ struct Gpu {
 struct Machine {
   bool simulated = false;
   std::vector<Gpu> gpus;
+  // Those that the settings leave to someone else.
+  std::vector<Gpu> other_gpus;
   int cpus = 1;
   // What discovery could not do, for the operator.
   std::vector<std::string> warnings;

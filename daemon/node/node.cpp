@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <list>
 
-#include "daemon/gpu/discover.hpp"
+#include "daemon/gpu/owned.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/node/agent_spec.hpp"
 #include "daemon/node/local_job.hpp"
@@ -55,6 +55,10 @@ class LocalNode final : public Node {
     return is_open_for(pool) ? leases_.take(pool) : nullptr;
   }
 
+  std::unique_ptr<Claim> claim(const Pool& pool) override {
+    return std::make_unique<PlaceInLine>(*this, pool);
+  }
+
   Result<std::shared_ptr<NodeJob>> submit(Job job, const Pool& pool,
                                           std::unique_ptr<Reservation> reservation,
                                           std::string runner_name) override {
@@ -101,8 +105,31 @@ class LocalNode final : public Node {
   }
 
  private:
-  // A new job does not overtake one that waits for the same GPUs, so large jobs get their turn.
-  [[nodiscard]] bool is_open_for(const Pool& pool) const {
+  using Line = std::list<const Pool*>;
+
+  class PlaceInLine final : public Claim {
+   public:
+    PlaceInLine(LocalNode& node, const Pool& pool)
+        : node_(node), place_(node.line_.insert(node.line_.end(), &pool)) {}
+    PlaceInLine(const PlaceInLine&) = delete;
+    PlaceInLine& operator=(const PlaceInLine&) = delete;
+    ~PlaceInLine() override { node_.line_.erase(place_); }
+
+    std::unique_ptr<Reservation> reserve() override {
+      return node_.is_open_for(**place_, place_) ? node_.leases_.take(**place_) : nullptr;
+    }
+
+   private:
+    LocalNode& node_;
+    Line::const_iterator place_;
+  };
+
+  [[nodiscard]] bool is_open_for(const Pool& pool) const { return is_open_for(pool, line_.end()); }
+
+  // A new job overtakes no job or claim that waits for the same GPUs, so large ones get their turn.
+  [[nodiscard]] bool is_open_for(const Pool& pool, Line::const_iterator place) const {
+    const auto is_rival = [&](const Pool* other) { return compete(*other, pool); };
+    if (std::any_of(line_.begin(), place, is_rival)) return false;
     return !stop_reason_ && std::ranges::none_of(jobs_, [&](const auto& job) {
       return job->wants_lease() && compete(job->pool(), pool);
     });
@@ -189,6 +216,8 @@ class LocalNode final : public Node {
   // Waiting and running, oldest first. Before leases_, which calls back until it is destroyed.
   std::list<std::shared_ptr<LocalJob>> jobs_;
   Leases leases_;
+  // The pools of the claims, oldest first.
+  Line line_;
   std::optional<StopReason> stop_reason_;
   bool finishing_ = false;
   int chores_ = 0;
@@ -201,7 +230,7 @@ Result<std::unique_ptr<Node>> open_node(const Executor& executor, Settings setti
   TRY(open_state_folder(state_folder));
   // Before discovery, whose threads a fork would not survive.
   TRY_ASSIGN(AgentSpec spec, make_common_spec(settings, fs::canonical(state_folder)));
-  TRY_ASSIGN(Machine machine, discover_machine(description, settings.node.driver_timeout));
+  TRY_ASSIGN(Machine machine, discover_owned_machine(description, settings.node));
   for (const auto& warning : machine.warnings) {
     log_warning("{}", warning);
   }

@@ -50,6 +50,15 @@ class Reservation {
   virtual ~Reservation() = default;
 };
 
+// A place in the line for GPUs, for a job that still waits on its forge. While it lasts, nothing
+// that comes later and wants the same GPUs gets them.
+class Claim {
+ public:
+  virtual ~Claim() = default;
+  // Null until its turn has come and there is room.
+  [[nodiscard]] virtual std::unique_ptr<Reservation> reserve() = 0;
+};
+
 class Node {
  public:
   virtual ~Node() = default;
@@ -67,6 +76,8 @@ class Node {
   [[nodiscard]] virtual int waiting_jobs() const = 0;
   // Null if there is no room now.
   [[nodiscard]] virtual std::unique_ptr<Reservation> reserve(const Pool& pool) = 0;
+  // It must not outlive the node.
+  [[nodiscard]] virtual std::unique_ptr<Claim> claim(const Pool& pool) = 0;
   // Notified when a job has ended, when another process has given GPUs back, and on stopping. Not
   // for a reservation that is dropped, or sources that poll would keep waking each other.
   [[nodiscard]] virtual Notifier& changed() = 0;
@@ -74,7 +85,7 @@ class Node {
   [[nodiscard]] virtual bool stopping() const = 0;
 
   // The job starts at once on a reservation for its pool, and otherwise when its turn comes.
-  // `pool` is one of pools(). `runner_name` becomes runner.name; empty for the node's own name.
+  // `pool` must outlive it. `runner_name` becomes runner.name; empty for the node's own name.
   [[nodiscard]] virtual Result<std::shared_ptr<NodeJob>> submit(
       Job job, const Pool& pool, std::unique_ptr<Reservation> reservation = nullptr,
       std::string runner_name = {}) = 0;

@@ -77,8 +77,8 @@ std::string explain(const GitHubError& error) {
       return fmt::format("this node's clock differs from GitHub's ({}); set it right, as with NTP",
                          error.message);
     case Cause::runner_gone:
-      return fmt::format(
-          "GitHub no longer knows this runner ({}); register again, with --replace", error.message);
+      return fmt::format("GitHub no longer knows this runner ({}); register again, with --replace",
+                         error.message);
     default:
       return error.message;
   }

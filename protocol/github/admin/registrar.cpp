@@ -173,8 +173,9 @@ class RestRegistrar final : public Registrar {
   }
 
   Task<GitHubResult<Identity>> add(NewRunner runner) override {
-    HttpRequest request = remote_auth_request("POST", access_.site.api + "/actions/runners/register",
-                                              access_.tenant.runner_token, record_of(runner));
+    HttpRequest request =
+        remote_auth_request("POST", access_.site.api + "/actions/runners/register",
+                            access_.tenant.runner_token, record_of(runner));
     CO_TRY_ASSIGN(const auto reply, co_await access_.caller.call(std::move(request), once));
     co_return identity_of(runner, reply.body);
   }
@@ -185,9 +186,10 @@ class RestRegistrar final : public Registrar {
 
  private:
   Task<GitHubResult<GitHubReply>> call(std::string method, const std::string& path) const {
-    return access_.caller.call(remote_auth_request(std::move(method), access_.site.actions_url(path),
-                                                   access_.tenant.runner_token),
-                               access_.retry);
+    return access_.caller.call(
+        remote_auth_request(std::move(method), access_.site.actions_url(path),
+                            access_.tenant.runner_token),
+        access_.retry);
   }
 
   Object record_of(const NewRunner& runner) const {

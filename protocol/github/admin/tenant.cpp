@@ -78,10 +78,10 @@ Task<GitHubResult<Tenant>> look_up_tenant(GitHubCaller caller, Site site,
                 co_await runner_token(caller, site, credential, purpose, retry));
   const bool registers = purpose == Purpose::registration;
   const Value body = Object{{"url", site.url}, {"runner_event", registers ? "register" : "remove"}};
-  auto answer = co_await caller.call(
-      remote_auth_request("POST", site.api + "/actions/runner-registration", tenant.runner_token,
-                          body),
-      retry);
+  auto answer =
+      co_await caller.call(remote_auth_request("POST", site.api + "/actions/runner-registration",
+                                               tenant.runner_token, body),
+                           retry);
   if (tenant.runner_token == credential.token) {
     answer = with_advice(std::move(answer),
                          fmt::format("a {} token lasts an hour and fits one URL: copy a new one "

@@ -89,9 +89,12 @@ Task<GitHubResult<std::string>> RunnerAuth::renew(ExpiringToken& token, std::str
 
 Task<GitHubResult<GitHubReply>> RunnerAuth::assert_identity(std::string url, std::string audience) {
   const std::int64_t start = unix_time(clock_offset_ - window_lead);
-  const Object claims{{"iss", identity_.client_id}, {"sub", identity_.client_id},
-                      {"aud", std::move(audience)}, {"jti", random_uuid()},
-                      {"nbf", start},               {"exp", start + window.count()}};
+  const Object claims{{"iss", identity_.client_id},
+                      {"sub", identity_.client_id},
+                      {"aud", std::move(audience)},
+                      {"jti", random_uuid()},
+                      {"nbf", start},
+                      {"exp", start + window.count()}};
   const auto assertion = make_jwt(identity_.key, identity_.signature, claims);
   if (!assertion) co_return unusable("{}", assertion.error().message);
   HttpRequest request = github_request("POST", std::move(url), "");

@@ -49,7 +49,8 @@ Task<GitHubResult<>> Listener::open_session() {
                             {"ownerName", session_owner()},
                             {"agent", agent},
                             {"useFipsEncryption", false}};
-  HttpRequest request = github_request("POST", join_url(identity().broker_url, "session"), "", body);
+  HttpRequest request =
+      github_request("POST", join_url(identity().broker_url, "session"), "", body);
   Audience audience = Audience::broker;
   if (identity().broker_url.empty()) {
     CO_TRY_ASSIGN(const std::string url, co_await tenant_route(sessions_route, RouteValues()));

@@ -14,14 +14,10 @@ using Kind = RunnerMessage::Kind;
 
 Kind kind_of(std::string_view type) {
   constexpr std::pair<std::string_view, Kind> kinds[] = {
-      {"RunnerJobRequest", Kind::job_offer},
-      {"PipelineAgentJobRequest", Kind::job},
-      {"JobCancellation", Kind::cancellation},
-      {"AgentRefresh", Kind::update_order},
-      {"RunnerRefresh", Kind::update_order},
-      {"RunnerRefreshConfig", Kind::config_refresh},
-      {"ForceTokenRefresh", Kind::token_refresh},
-      {"BrokerMigration", Kind::migration},
+      {"RunnerJobRequest", Kind::job_offer},      {"PipelineAgentJobRequest", Kind::job},
+      {"JobCancellation", Kind::cancellation},    {"AgentRefresh", Kind::update_order},
+      {"RunnerRefresh", Kind::update_order},      {"RunnerRefreshConfig", Kind::config_refresh},
+      {"ForceTokenRefresh", Kind::token_refresh}, {"BrokerMigration", Kind::migration},
       {"RunnerShutdown", Kind::shutdown},
   };
   for (const auto& [name, kind] : kinds) {
