@@ -1,0 +1,84 @@
+#include "daemon/sources/github/account.hpp"
+
+#include <algorithm>
+#include <cctype>
+
+#include "support/crypto.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+
+Result<Account> read_account(const Registration& registration) {
+  const Object& stored = registration.credentials;
+  Account account{.group = stored["group"].integer()};
+  if (const Value& owner = stored["owner"]; owner.is_object()) {
+    account.owner = OwnerCredential{owner["token"].string(), owner["app_id"].string(),
+                                    owner["app_installation"].string(), owner["app_key"].string()};
+  }
+  const auto damaged = [&](std::string_view cause) {
+    return fail(
+        "the registration with {} as '{}' is damaged ({}); run `gpu-runner unregister --local` and "
+        "register again",
+        registration.url, registration.name, cause);
+  };
+  for (const Value& runner : stored["runners"].array()) {
+    auto identity = read_identity(runner["files"].object());
+    if (!identity) return damaged(identity.error().message);
+    account.runners.push_back({std::move(*identity), runner["pool"].string(),
+                               static_cast<int>(runner["gpus"].integer()),
+                               runner["variables"].object(), runner["imported_from"].string()});
+  }
+  if (!account.owner && account.runners.empty()) return damaged("it holds no runner");
+  return account;
+}
+
+Object to_credentials(const Account& account) {
+  if (const auto& owner = account.owner) {
+    return {{"group", account.group},
+            {"owner", Object{{"token", owner->token},
+                             {"app_id", owner->app_id},
+                             {"app_installation", owner->app_installation},
+                             {"app_key", owner->app_key_pem}}}};
+  }
+  Array runners;
+  for (const StoredRunner& runner : account.runners) {
+    runners.emplace_back(Object{{"pool", runner.pool},
+                                {"gpus", runner.gpus},
+                                {"variables", runner.variables},
+                                {"imported_from", runner.imported_from},
+                                {"files", runner.identity.files}});
+  }
+  return {{"runners", std::move(runners)}};
+}
+
+std::string name_on_github(std::string_view node, std::string_view pool, std::string_view suffix) {
+  constexpr std::size_t longest = 64;
+  constexpr std::size_t digest_length = 8;
+  std::string name = fmt::format("{}-{}", node, pool);
+  std::ranges::replace_if(
+      name, [](unsigned char c) { return std::isalnum(c) == 0 && c != '.' && c != '_'; }, '-');
+  if (name.size() + suffix.size() > longest) {
+    const std::string digest = sha256_hex(name).substr(0, digest_length);
+    name = name.substr(0, longest - suffix.size() - digest_length - 1) + "-" + digest;
+  }
+  return name.append(suffix);
+}
+
+std::vector<std::string> labels_on_github(const Pool& pool, const Registration& registration) {
+  std::vector<std::string> labels = pool.labels;
+  for (const std::string& label : registration.labels) {
+    const auto same = [&](const std::string& other) { return equals_ignoring_case(other, label); };
+    if (std::ranges::none_of(labels, same)) labels.push_back(label);
+  }
+  return labels;
+}
+
+Pool pool_for(const StoredRunner& runner, const std::vector<Pool>& pools) {
+  auto found = std::ranges::find(pools, runner.pool, &Pool::name);
+  if (found == pools.end()) found = std::ranges::find(pools, runner.gpus, &Pool::gpus);
+  if (found != pools.end()) return *found;
+  return {.name = runner.gpus == 0 ? "cpu" : fmt::format("gpu-{}", runner.gpus),
+          .gpus = runner.gpus};
+}
+
+}  // namespace gpu_runner

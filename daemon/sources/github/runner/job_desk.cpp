@@ -1,0 +1,121 @@
+#include "daemon/sources/github/runner/job_desk.hpp"
+
+#include "daemon/loop/log.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using namespace std::chrono_literals;
+
+// GitHub offers a job to someone else after a minute.
+constexpr auto time_to_acquire = 90s;
+// Once a try may have got through, nobody else will be offered the job; it is cancelled after
+// about a quarter of an hour.
+constexpr auto time_to_recover = 10min;
+constexpr int tries_when_stopping = 3;
+
+Task<GitHubResult<std::string>> runner_token(std::shared_ptr<RunnerAuth> auth,
+                                             std::string refused) {
+  co_return co_await auth->token(Audience::tenant, std::move(refused));
+}
+
+}  // namespace
+
+JobDesk::JobDesk(Station& station, Listener& listener, const Pool& pool, Object variables,
+                 std::unique_ptr<Reservation> reservation)
+    : station_(station),
+      listener_(listener),
+      pool_(pool),
+      variables_(std::move(variables)),
+      reservation_(std::move(reservation)) {}
+
+Task<> JobDesk::take(RunnerMessage message) {
+  // No call gives a job back, so room is held from before the claim. Without any, the job is taken
+  // all the same and waits here: GitHub cancels one that is passed over too often.
+  std::unique_ptr<Reservation> spare = reservation_ ? nullptr : station_.node.reserve(pool_);
+  Assignment assignment{.message = *message.body, .envelope_type = message.type};
+  if (message.kind == RunnerMessage::Kind::job_offer) {
+    const Value& offer = *message.body;
+    assignment.run_service_url = offer["run_service_url"].string();
+    assignment.runner_request_id = offer["runner_request_id"].string();
+    assignment.billing_owner_id = offer["billing_owner_id"].string();
+    // This is a courtesy; only the claim counts.
+    std::ignore = co_await listener_.acknowledge(message);
+    auto job = co_await acquire(message);
+    if (!job) co_return note_miss(job.error());
+    assignment.message = std::move(*job);
+  }
+  if (find(assignment.message["jobId"].string()) != nullptr) co_return;
+  assignment.reservation = std::move(spare ? spare : reservation_);
+  start(std::move(assignment));
+}
+
+Task<GitHubResult<Value>> JobDesk::acquire(const RunnerMessage& offer) {
+  const auto start = SteadyClock::now();
+  const StopCheck stopping = [this] { return station_.node.stopping(); };
+  Backoff backoff(250ms, 10s);
+  bool maybe_done = false;
+  for (int tries = 1;; ++tries) {
+    auto job = co_await listener_.acquire(offer);
+    if (job) co_return job;
+    maybe_done = maybe_done || job.error().maybe_done;
+    job.error().maybe_done = maybe_done;
+    const Milliseconds pause = std::max(backoff.next(), job.error().retry_after);
+    const Milliseconds limit = maybe_done ? time_to_recover : time_to_acquire;
+    if (cause_of(job.error()) != Cause::passing || SteadyClock::now() + pause > start + limit ||
+        (stopping() && tries >= tries_when_stopping)) {
+      co_return job;
+    }
+    co_await station_.pause(pause, stopping);
+  }
+}
+
+void JobDesk::note_miss(const GitHubError& error) {
+  const std::string& runner = listener_.identity().name;
+  if (!error.maybe_done) {
+    log_warning("runner '{}' did not get the job that it was offered: {}", runner, error.message);
+    return;
+  }
+  lost_job_ = true;
+  log_error(
+      "runner '{}' may have acquired a job whose message was lost or unreadable, and GitHub does "
+      "not send it again ({}); if a job hangs there without a log, run it again",
+      runner, error.message);
+}
+
+void JobDesk::start(Assignment assignment) {
+  const Identity& identity = listener_.identity();
+  assignment.pool_access = {identity.tenant_url, identity.pool_id,
+                            std::bind_front(runner_token, listener_.auth())};
+  assignment.runner_name = identity.name;
+  assignment.forge_url = station_.registration.url;
+  assignment.ca_pem = station_.registration.ca_pem;
+  assignment.variables = variables_;
+  jobs_.push_back(std::make_shared<AcquiredJob>(station_.node, pool_, listener_.auth()->caller(),
+                                                std::move(assignment)));
+  took_job_ = true;
+  spawn(station_.executor, "a job from GitHub", see_through(jobs_.back()));
+  station_.changed.notify();
+}
+
+Task<> JobDesk::see_through(std::shared_ptr<AcquiredJob> job) {
+  co_await job->run();
+  jobs_.remove(job);
+  station_.changed.notify();
+}
+
+void JobDesk::cancel(const Value& order) {
+  if (AcquiredJob* job = find(order["jobId"].string())) {
+    job->cancel(parse_time_span(order["timeout"].string()).value_or(5min));
+  }
+}
+
+AcquiredJob* JobDesk::find(std::string_view id) const {
+  for (const auto& job : jobs_) {
+    if (!id.empty() && equals_ignoring_case(job->id(), id)) return job.get();
+  }
+  return nullptr;
+}
+
+}  // namespace gpu_runner

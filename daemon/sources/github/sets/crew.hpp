@@ -1,0 +1,75 @@
+// The runners of one scale set. Each has its GPUs before it has an identity, and an identity before
+// it connects, so no job can arrive without room for it.
+#pragma once
+
+#include <list>
+#include <memory>
+#include <optional>
+
+#include "daemon/loop/task_group.hpp"
+#include "daemon/sources/github/runner/runner.hpp"
+#include "daemon/sources/github/sets/demand.hpp"
+#include "protocol/github/listener/set_session.hpp"
+
+namespace gpu_runner {
+
+class Crew {
+ public:
+  Crew(Station& station, ScaleSetAdmin& admin, const Pool& pool);
+
+  // Follows the demand. Ends when the node is stopping and every runner has ended.
+  Task<> run();
+
+  // The set that runners join, or nothing while its demand is unknown.
+  void serve_set(std::optional<std::int64_t> id);
+  void observe(const SetNews& news);
+
+  [[nodiscard]] const SetStatistics& statistics() const { return demand_.statistics(); }
+  // For the set's poll. The station is notified when it changes.
+  [[nodiscard]] int capacity() const { return capacity_; }
+  [[nodiscard]] bool empty() const { return members_.empty(); }
+  [[nodiscard]] bool has_runner(const std::string& name) const;
+
+ private:
+  struct Member {
+    std::string name;
+    SteadyClock::time_point started;
+    // Empty until it has its identity.
+    std::optional<Runner> runner;
+    SteadyClock::time_point next_recall;
+    bool working = false;
+    bool recalling = false;
+    bool deleted = false;
+  };
+  using Members = std::list<Member>;
+
+  void balance();
+  void count_jobs_taken();
+  [[nodiscard]] bool is_hiring(SteadyClock::time_point now) const;
+  void hire(SteadyClock::time_point now);
+  void recall_idle(SteadyClock::time_point now);
+  Task<> employ(Members::iterator member, std::int64_t set,
+                std::unique_ptr<Reservation> reservation);
+  Task<GitHubResult<>> enlist(Member& member, std::int64_t set,
+                              std::unique_ptr<Reservation> reservation);
+  Task<> recall(Member& member);
+  void note_failure(const GitHubError& error);
+
+  Station& station_;
+  ScaleSetAdmin& admin_;
+  const Pool& pool_;
+  std::string part_;
+  Demand demand_;
+  Setbacks setbacks_;
+  TaskGroup tasks_;
+  Members members_;
+  std::optional<std::int64_t> set_;
+  std::unique_ptr<Claim> claim_;
+  SteadyClock::time_point claimed_at_;
+  SteadyClock::time_point keep_claim_until_;
+  SteadyClock::time_point no_surplus_at_;
+  SteadyClock::time_point resume_at_;
+  int capacity_ = 0;
+};
+
+}  // namespace gpu_runner

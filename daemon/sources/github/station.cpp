@@ -1,0 +1,54 @@
+#include "daemon/sources/github/station.hpp"
+
+#include "daemon/loop/interrupt.hpp"
+
+namespace gpu_runner {
+namespace {
+
+constexpr std::chrono::seconds patience_when_stopping{5};
+
+Task<GitHubResult<>> attempt(Task<GitHubResult<>> step, Notifier& changed, StopCheck interrupted,
+                             GitHubResult<> if_interrupted) {
+  GitHubResult<> result = std::move(if_interrupted);
+  try {
+    co_await run_until(store_result(std::move(step), result), changed, std::move(interrupted));
+  } catch (const std::exception& error) {
+    result = unusable("{}", error.what());
+  }
+  co_return result;
+}
+
+}  // namespace
+
+Station::Station(const Executor& its_executor, Node& its_node, Registration its_registration,
+                 HttpClient http)
+    : executor(its_executor),
+      node(its_node),
+      registration(std::move(its_registration)),
+      caller(std::move(http), settings().protocol_version),
+      health(registration.url),
+      ledger(executor, node.state_folder(), registration) {}
+
+Task<GitHubResult<>> Station::interruptible(Task<GitHubResult<>> step, StopCheck interrupted) {
+  return attempt(std::move(step), changed, std::move(interrupted), {});
+}
+
+Task<GitHubResult<>> Station::bounded(Task<GitHubResult<>> step) {
+  const auto overdue = [this, deadline = SteadyClock::time_point::max()]() mutable {
+    const auto time = SteadyClock::now();
+    if (node.stopping()) deadline = std::min(deadline, time + patience_when_stopping);
+    return time > deadline;
+  };
+  const GitHubError late{.message = "GitHub did not answer before the shutdown",
+                         .maybe_done = true};
+  return attempt(std::move(step), changed, overdue, tl::unexpected(late));
+}
+
+Task<> Station::pause(Milliseconds duration, StopCheck cut_short) {
+  const auto end = SteadyClock::now() + duration;
+  while (!cut_short() && SteadyClock::now() < end) {
+    co_await changed.wait_for(std::chrono::ceil<Milliseconds>(end - SteadyClock::now()));
+  }
+}
+
+}  // namespace gpu_runner

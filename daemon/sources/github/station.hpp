@@ -1,0 +1,37 @@
+// What the runners and scale sets of one registration share while the daemon serves it.
+#pragma once
+
+#include <chrono>
+
+#include "daemon/node/node.hpp"
+#include "daemon/sources/github/health.hpp"
+#include "daemon/sources/github/ledger.hpp"
+
+namespace gpu_runner {
+
+using SteadyClock = std::chrono::steady_clock;
+
+struct Station {
+  Station(const Executor& its_executor, Node& its_node, Registration its_registration,
+          HttpClient http);
+
+  [[nodiscard]] const GitHubSettings& settings() const { return node.settings().github; }
+
+  // Runs a step until `interrupted` says so, which counts as success. An exception is an error.
+  Task<GitHubResult<>> interruptible(Task<GitHubResult<>> step, StopCheck interrupted);
+  // Runs a step to its end, but for only a few seconds once the node is stopping.
+  Task<GitHubResult<>> bounded(Task<GitHubResult<>> step);
+  // `cut_short` is asked whenever `changed` is notified.
+  Task<> pause(Milliseconds duration, StopCheck cut_short);
+
+  Executor executor;
+  Node& node;
+  Registration registration;
+  GitHubCaller caller;
+  Health health;
+  Ledger ledger;
+  // Notified with the node's, and whenever a part has changed what another may wait for.
+  Notifier changed;
+};
+
+}  // namespace gpu_runner
