@@ -6,26 +6,15 @@
 #include <csignal>
 
 #include "config/load.hpp"
-#include "daemon/cli/commands.hpp"
+#include "daemon/cli/command_set.hpp"
 #include "support/text.hpp"
 #include "support/version.hpp"
 
 namespace gpu_runner {
 namespace {
 
-using Action = std::function<Result<int>(const Invocation&)>;
-
 bool takes_secret(std::string_view option) {
   return option == "--secret" || option == "--token" || option == "--jitconfig";
-}
-
-Result<std::string> resolve_token(const std::string& token) {
-  if (token != "-") return token;
-  std::string line;
-  std::getline(std::cin, line);
-  if (trim(line).empty())
-    return bad_input("--token - reads the token from standard input, which was empty");
-  return std::string(trim(line));
 }
 
 class CommandLine {
@@ -39,7 +28,7 @@ class CommandLine {
         "'gpu-runner COMMAND --help' describes a command.");
     add_common_options(app_);
     add_workflow_commands();
-    add_forge_commands();
+    add_forge_commands(std::bind_front(&CommandLine::add_command, this));
     add_node_commands();
   }
 
@@ -73,7 +62,7 @@ class CommandLine {
   }
 
   CLI::App& add_command(const std::string& name, const std::string& purpose,
-                        const std::string& example, Action action) {
+                        const std::string& example, CommandAction action) {
     CLI::App& command = *app_.add_subcommand(name, purpose);
     command.footer("Example:\n  " + example);
     add_common_options(command);
@@ -132,45 +121,6 @@ class CommandLine {
     eval.add_option("--contexts", contexts_, "A JSON object of named contexts")->type_name("FILE");
   }
 
-  void add_forge_commands() {
-    CLI::App& enrol =
-        add_command("register", "Register this node with a forge",
-                    "gpu-runner register --url https://git.example.com --token - < token.txt",
-                    [this](const Invocation& invocation) -> Result<int> {
-                      TRY_ASSIGN(register_.token, resolve_token(register_.token));
-                      return register_command(invocation, register_);
-                    });
-    enrol.add_option("--url", register_.url, "The forge's address")->required()->type_name("URL");
-    enrol.add_option("--token", register_.token, "A registration token; - reads standard input")
-        ->required()
-        ->type_name("TOKEN");
-    enrol.add_option("--forge", register_.forge, "Detected if not given")
-        ->check(CLI::IsMember({"github", "gitea", "forgejo"}))
-        ->type_name("");
-    enrol.add_option("--name", register_.name, "The runner's name (default: the node's)")
-        ->type_name("NAME");
-    add_repeated(enrol, "--labels", register_.labels, "A,B", "Further labels for every pool")
-        ->delimiter(',');
-    enrol.add_option("--ca-file", register_.ca_file, "Certificates to trust; remembered")
-        ->type_name("FILE");
-
-    CLI::App& leave = add_command("unregister", "Remove a registration",
-                                  "gpu-runner unregister --url https://git.example.com",
-                                  [this](const Invocation& invocation) {
-                                    return unregister_command(invocation, unregister_);
-                                  });
-    leave.add_option("--url", unregister_.url, "Which, if there are several")->type_name("URL");
-    leave.add_option("--name", unregister_.name, "Which, if there are several")->type_name("NAME");
-
-    CLI::App& serve = add_command("serve", "Take jobs from the registered forges",
-                                  "sudo gpu-runner serve", [this](const Invocation& invocation) {
-                                    outlive_closed_output();
-                                    return serve_command(invocation, serve_);
-                                  });
-    serve.add_option("--ca-file", serve_.ca_file, "Further certificates to trust")
-        ->type_name("FILE");
-  }
-
   void add_node_commands() {
     add_command("gpus", "Show the GPUs and the pools", "gpu-runner gpus --place 4",
                 [this](const Invocation& invocation) { return gpus_command(invocation, place_); })
@@ -191,9 +141,6 @@ class CommandLine {
         ->required()
         ->type_name("");
   }
-
-  // A process that owns jobs must live to clear them up.
-  static void outlive_closed_output() { std::signal(SIGPIPE, SIG_IGN); }
 
   [[nodiscard]] const CLI::App& chosen() const {
     const auto commands = app_.get_subcommands();
@@ -236,7 +183,7 @@ class CommandLine {
   }
 
   CLI::App app_;
-  std::map<const CLI::App*, Action> actions_;
+  std::map<const CLI::App*, CommandAction> actions_;
   std::string config_;
   std::string state_folder_;
   std::string machine_;
@@ -244,9 +191,6 @@ class CommandLine {
   WorkflowOptions workflow_;
   bool wants_debug_shell_ = false;
   std::string debug_key_;
-  RegisterOptions register_;
-  UnregisterOptions unregister_;
-  ServeOptions serve_;
   // The expression or the job.
   std::string operand_;
   std::string contexts_;
@@ -255,6 +199,10 @@ class CommandLine {
 };
 
 }  // namespace
+
+void outlive_closed_output() {
+  std::signal(SIGPIPE, SIG_IGN);
+}
 
 std::vector<std::string> take_arguments(int count, char** values) {
   std::vector<std::string> arguments(values + std::min(count, 1), values + count);

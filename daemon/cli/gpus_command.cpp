@@ -3,9 +3,9 @@
 
 #include "daemon/cli/commands.hpp"
 #include "daemon/cli/terminal.hpp"
-#include "daemon/gpu/owned.hpp"
 #include "daemon/gpu/gpu_locks.hpp"
 #include "daemon/gpu/model.hpp"
+#include "daemon/gpu/owned.hpp"
 #include "daemon/scheduler/scheduler.hpp"
 #include "support/text.hpp"
 

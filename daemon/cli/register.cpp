@@ -1,13 +1,14 @@
 // The commands `register` and `unregister`.
+#include "daemon/cli/register.hpp"
+
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <climits>
 
-#include "daemon/cli/commands.hpp"
 #include "daemon/cli/terminal.hpp"
-#include "daemon/loop/async.hpp"
+#include "daemon/loop/interrupt.hpp"
 #include "daemon/sources/detect_forge.hpp"
 #include "daemon/sources/gitea/source.hpp"
 #include "daemon/store/state_folder.hpp"
@@ -32,50 +33,67 @@ std::vector<std::string> split_labels(const std::vector<std::string>& options) {
   return labels;
 }
 
+bool names_app(const RegisterOptions& options) {
+  return !options.app_id.empty() || !options.app_installation.empty() ||
+         !options.app_key_file.empty();
+}
+
 Result<> check_options(const RegisterOptions& options) {
-  if (!options.forge.empty() && options.forge != "gitea" && options.forge != "github") {
-    return bad_input("--forge must be github, or gitea for Gitea and Forgejo");
+  if (!names_app(options)) {
+    if (!trim(options.token).empty()) return {};
+    return bad_input(
+        "--token is missing or empty; copy one from the forge, under Actions > Runners");
   }
-  if (trim(options.token).empty()) {
-    return bad_input("the token is empty; copy one from the forge, under Actions > Runners");
+  if (!options.token.empty()) return bad_input("give --token or a GitHub App, not both");
+  if (options.app_id.empty() || options.app_installation.empty() || options.app_key_file.empty()) {
+    return bad_input("a GitHub App takes all of --app-id, --app-installation and --app-key");
   }
   return {};
 }
 
 Result<> check_is_new(const fs::path& state_folder, const Registration& wanted) {
-  TRY_ASSIGN(const auto known, load_registrations(state_folder));
-  for (const Registration& each : known) {
-    if (each.url != wanted.url || each.name != wanted.name) continue;
-    return fail(
-        "this node is already registered with {} as '{}'; run `gpu-runner unregister` first, or "
-        "choose another --name",
-        each.url, each.name);
-  }
-  return {};
+  TRY_ASSIGN(const auto known, find_registration(state_folder, wanted));
+  if (!known) return {};
+  return fail(
+      "this node is already registered with {} as '{}'; run `gpu-runner unregister` first, or "
+      "choose another --name{}",
+      wanted.url, wanted.name, wanted.forge == "github" ? ", or give --replace" : "");
 }
 
-// Completes `registration` with what the forge says.
-Task<Result<>> enrol(const fs::path& state_folder, const RegisterOptions& options, Url url,
-                     Registration& registration) {
+// Completes `registration` with what the forge says. Gives what there is to add for the operator.
+Task<Result<std::string>> enrol(const Invocation& invocation, const RegisterOptions& options,
+                                Url url, Registration& registration) {
+  const fs::path& state_folder = invocation.state_folder;
   CO_TRY_ASSIGN(const HttpClient http, HttpClient::make(registration.ca_pem));
   CO_TRY_ASSIGN(const DetectedForge found, co_await detect_forge(http, url, options.forge));
-  if (found.forge == "github") {
-    co_return fail("{} is GitHub, and this gpu-runner registers only with Gitea and Forgejo",
-                   found.url);
-  }
   registration.forge = found.forge;
   registration.url = found.url;
+  if (found.forge != "github" &&
+      (names_app(options) || options.replace || !options.group.empty())) {
+    co_return bad_input("--group, --replace and an App are for GitHub, which {} is not", found.url);
+  }
   // A folder that cannot be written must show before the forge has made a runner.
   CO_TRY(open_state_folder(state_folder));
   CO_TRY_ASSIGN(const Fd lock, lock_registrations(state_folder));
-  CO_TRY(check_is_new(state_folder, registration));
+  if (!options.replace) CO_TRY(check_is_new(state_folder, registration));
+  if (found.forge == "github") {
+    co_return co_await register_with_github(invocation, options, http, registration);
+  }
   const std::string token(trim(options.token));
   CO_TRY_ASSIGN(registration.credentials, co_await register_with_gitea(http, registration, token));
-  co_return save_registration(state_folder, registration);
+  CO_TRY(save_registration(state_folder, registration));
+  co_return "";
 }
 
-Task<> keep_result(Task<Result<>> task, Result<>& result) {
-  result = co_await std::move(task);
+Result<std::string> leave(const Invocation& invocation, const UnregisterOptions& options,
+                          const Registration& registration) {
+  if (registration.forge == "github") {
+    return run_to_result(leave_github(invocation, options, registration));
+  }
+  return fmt::format(
+      "A runner cannot delete itself there: delete '{}' under Settings > Actions > Runners\n"
+      "where its token came from, such as {}/-/admin/actions/runners.",
+      registration.name, registration.url);
 }
 
 void print_outcome(const Invocation& invocation, const Registration& registration,
@@ -119,6 +137,15 @@ Result<Registration> choose(const std::vector<Registration>& known,
 
 }  // namespace
 
+Result<std::optional<Registration>> find_registration(const fs::path& state_folder,
+                                                      const Registration& wanted) {
+  TRY_ASSIGN(const auto known, load_registrations(state_folder));
+  for (const Registration& each : known) {
+    if (each.url == wanted.url && each.name == wanted.name) return each;
+  }
+  return std::nullopt;
+}
+
 Result<int> register_command(const Invocation& invocation, const RegisterOptions& options) {
   TRY(check_options(options));
   TRY_ASSIGN(const Url url, parse_forge_url(options.url));
@@ -127,17 +154,14 @@ Result<int> register_command(const Invocation& invocation, const RegisterOptions
   if (!options.ca_file.empty()) {
     TRY_ASSIGN(registration.ca_pem, read_ca_file(options.ca_file));
   }
-  Result<> enrolled;
-  run_loop([&](const Executor&) {
-    return keep_result(enrol(invocation.state_folder, options, url, registration), enrolled);
-  });
-  TRY(std::move(enrolled));
+  TRY_ASSIGN(const std::string remarks,
+             run_to_result(enrol(invocation, options, url, registration)));
   if (!url.secure())
     print_warning("over http, tokens and secrets travel unencrypted; prefer https");
   print_outcome(invocation, registration,
-                fmt::format("Registered with {} as '{}'.\n"
+                fmt::format("Registered with {} as '{}'.\n{}"
                             "Start `gpu-runner serve`, or restart it, to take jobs from there.",
-                            registration.url, registration.name));
+                            registration.url, registration.name, remarks));
   return 0;
 }
 
@@ -148,13 +172,12 @@ Result<int> unregister_command(const Invocation& invocation, const UnregisterOpt
   TRY_ASSIGN(const Registration chosen, choose(known, options));
   TRY(open_state_folder(state_folder));
   TRY_ASSIGN(const Fd lock, lock_registrations(state_folder));
+  TRY_ASSIGN(const std::string remarks, leave(invocation, options, chosen));
   TRY(remove_registration(state_folder, chosen));
   print_outcome(
       invocation, chosen,
-      fmt::format("Removed the registration with {0} as '{1}'. Restart a running daemon.\n"
-                  "A runner cannot delete itself there: delete '{1}' under Settings > Actions > "
-                  "Runners\nwhere its token came from, such as {0}/-/admin/actions/runners.",
-                  chosen.url, chosen.name));
+      fmt::format("Removed the registration with {} as '{}'. Restart a running daemon.\n{}",
+                  chosen.url, chosen.name, remarks));
   return 0;
 }
 

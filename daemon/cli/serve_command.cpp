@@ -6,6 +6,7 @@
 #include "daemon/control/service.hpp"
 #include "daemon/control/socket.hpp"
 #include "daemon/loop/log.hpp"
+#include "daemon/sources/github/source.hpp"
 #include "daemon/store/state_folder.hpp"
 #include "protocol/http/tls.hpp"
 #include "support/text.hpp"
@@ -35,8 +36,8 @@ void introduce(const Node& node) {
 
 class Daemon {
  public:
-  Daemon(const Invocation& invocation, std::string ca_pem)
-      : invocation_(invocation), ca_pem_(std::move(ca_pem)) {}
+  Daemon(const Invocation& invocation, const ServeOptions& options, std::string ca_pem)
+      : invocation_(invocation), options_(options), ca_pem_(std::move(ca_pem)) {}
 
   Task<> run(Executor executor) {
     auto node =
@@ -56,6 +57,10 @@ class Daemon {
       co_await source_ended_.wait();
     }
     co_await (*node)->finish();
+    if (result_ && !options_.jit_config.empty()) {
+      const SourceStatus only = sources.front()->status();
+      if (only.state == "refused") result_ = fail("{}", only.detail);
+    }
   }
 
   [[nodiscard]] const Result<>& result() const { return result_; }
@@ -63,7 +68,13 @@ class Daemon {
  private:
   Result<> start(const Executor& executor, Node& node,
                  std::vector<std::unique_ptr<Source>>& sources) {
-    TRY_ASSIGN(sources, open_sources(executor, node, ca_pem_));
+    if (options_.jit_config.empty()) {
+      TRY_ASSIGN(sources, open_sources(executor, node, ca_pem_));
+    } else {
+      TRY_ASSIGN(auto source,
+                 open_jit_source(executor, node, options_.jit_config, options_.pool, ca_pem_));
+      sources.push_back(std::move(source));
+    }
     TRY_ASSIGN(Fd listener, listen_for_control(node.state_folder()));
     introduce(node);
     if (sources.empty()) {
@@ -107,6 +118,7 @@ class Daemon {
   }
 
   const Invocation& invocation_;
+  const ServeOptions& options_;
   std::string ca_pem_;
   Result<> result_;
   int running_sources_ = 0;
@@ -122,7 +134,7 @@ Result<int> serve_command(const Invocation& invocation, const ServeOptions& opti
   }
   TRY_ASSIGN(const Fd lock, lock_as_daemon(invocation.state_folder));
   start_service_log();
-  Daemon daemon(invocation, std::move(ca_pem));
+  Daemon daemon(invocation, options, std::move(ca_pem));
   run_loop(std::bind_front(&Daemon::run, &daemon));
   TRY(daemon.result());
   return EXIT_SUCCESS;

@@ -55,7 +55,7 @@ class LocalNode final : public Node {
     return is_open_for(pool) ? leases_.take(pool) : nullptr;
   }
 
-  std::unique_ptr<Claim> claim(const Pool& pool) override {
+  std::unique_ptr<Turn> queue_up(const Pool& pool) override {
     return std::make_unique<PlaceInLine>(*this, pool);
   }
 
@@ -107,7 +107,7 @@ class LocalNode final : public Node {
  private:
   using Line = std::list<const Pool*>;
 
-  class PlaceInLine final : public Claim {
+  class PlaceInLine final : public Turn {
    public:
     PlaceInLine(LocalNode& node, const Pool& pool)
         : node_(node), place_(node.line_.insert(node.line_.end(), &pool)) {}
@@ -126,7 +126,7 @@ class LocalNode final : public Node {
 
   [[nodiscard]] bool is_open_for(const Pool& pool) const { return is_open_for(pool, line_.end()); }
 
-  // A new job overtakes no job or claim that waits for the same GPUs, so large ones get their turn.
+  // A new job overtakes no job or turn that waits for the same GPUs, so large ones get their turn.
   [[nodiscard]] bool is_open_for(const Pool& pool, Line::const_iterator place) const {
     const auto is_rival = [&](const Pool* other) { return compete(*other, pool); };
     if (std::any_of(line_.begin(), place, is_rival)) return false;
@@ -216,7 +216,7 @@ class LocalNode final : public Node {
   // Waiting and running, oldest first. Before leases_, which calls back until it is destroyed.
   std::list<std::shared_ptr<LocalJob>> jobs_;
   Leases leases_;
-  // The pools of the claims, oldest first.
+  // The pools of the turns, oldest first.
   Line line_;
   std::optional<StopReason> stop_reason_;
   bool finishing_ = false;

@@ -52,10 +52,10 @@ class Reservation {
 
 // A place in the line for GPUs, for a job that still waits on its forge. While it lasts, nothing
 // that comes later and wants the same GPUs gets them.
-class Claim {
+class Turn {
  public:
-  virtual ~Claim() = default;
-  // Null until its turn has come and there is room.
+  virtual ~Turn() = default;
+  // Null until it is first in line and there is room.
   [[nodiscard]] virtual std::unique_ptr<Reservation> reserve() = 0;
 };
 
@@ -77,7 +77,7 @@ class Node {
   // Null if there is no room now.
   [[nodiscard]] virtual std::unique_ptr<Reservation> reserve(const Pool& pool) = 0;
   // It must not outlive the node.
-  [[nodiscard]] virtual std::unique_ptr<Claim> claim(const Pool& pool) = 0;
+  [[nodiscard]] virtual std::unique_ptr<Turn> queue_up(const Pool& pool) = 0;
   // Notified when a job has ended, when another process has given GPUs back, and on stopping. Not
   // for a reservation that is dropped, or sources that poll would keep waking each other.
   [[nodiscard]] virtual Notifier& changed() = 0;

@@ -1,19 +1,22 @@
 #include "daemon/sources/detect_forge.hpp"
 
 #include "protocol/gitea/client.hpp"
+#include "protocol/github/admin/site.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
 
-bool is_hosted_by_github(const Url& url) {
-  return url.host == "github.com" || url.host == "www.github.com" || url.host.ends_with(".ghe.com");
+Result<DetectedForge> on_github(const Url& url) {
+  TRY_ASSIGN(const Site site, parse_site(url.text()));
+  return DetectedForge{"github", site.url};
 }
 
 Task<bool> is_enterprise_server(HttpClient http, Url url) {
   HttpRequest request{.url = url.origin() + "/api/v3/meta"};
   const auto response = co_await http.send(std::move(request));
-  co_return response && !response->header("X-GitHub-Enterprise-Version").empty();
+  co_return response && (!response->header("X-GitHub-Enterprise-Version").empty() ||
+                         contains(response->body, "verifiable_password_authentication"));
 }
 
 // The runner service gives itself away by refusing a stranger, even where pages need a login.
@@ -50,13 +53,13 @@ std::string forge_url_text(const Url& url) {
 }
 
 Task<Result<DetectedForge>> detect_forge(HttpClient http, Url url, std::string forge) {
-  const DetectedForge github{"github", forge_url_text(url)};
-  if (forge == "github" || (forge.empty() && is_hosted_by_github(url))) co_return github;
+  if (forge == "github" || (forge.empty() && is_hosted_by_github(url.host)))
+    co_return on_github(url);
   const auto root = co_await find_gitea_root(http, url);
   if (root) co_return DetectedForge{"gitea", *root};
   if (forge.empty() && root.error().kind != GiteaError::Kind::transient) {
     const bool enterprise = co_await is_enterprise_server(http, url);
-    if (enterprise) co_return github;
+    if (enterprise) co_return on_github(url);
   }
   co_return fail("cannot register with {}: {}", forge_url_text(url), root.error().message);
 }

@@ -1,6 +1,7 @@
 #include "daemon/sources/source.hpp"
 
 #include "daemon/sources/gitea/source.hpp"
+#include "daemon/sources/github/source.hpp"
 
 namespace gpu_runner {
 
@@ -9,14 +10,15 @@ Result<std::vector<std::unique_ptr<Source>>> open_sources(const Executor& execut
   TRY_ASSIGN(auto registrations, load_registrations(node.state_folder()));
   std::vector<std::unique_ptr<Source>> sources;
   for (Registration& registration : registrations) {
-    if (registration.forge != "gitea") {
+    if (registration.forge != "gitea" && registration.forge != "github") {
       return fail(
           "the registration with {} is for the forge '{}', which this gpu-runner cannot serve; "
           "use a newer gpu-runner, or unregister it",
           registration.url, registration.forge);
     }
     registration.ca_pem += ca_pem;
-    TRY_ASSIGN(auto source, open_gitea_source(executor, node, std::move(registration)));
+    const auto open = registration.forge == "gitea" ? open_gitea_source : open_github_source;
+    TRY_ASSIGN(auto source, open(executor, node, std::move(registration)));
     sources.push_back(std::move(source));
   }
   return sources;

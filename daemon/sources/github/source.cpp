@@ -120,11 +120,10 @@ Result<std::unique_ptr<Source>> open_jit_source(const Executor& executor, Node& 
   }
   TRY_ASSIGN(const Pool* chosen, choose_pool(node.pools(), pool));
   TRY_ASSIGN(const HttpClient http, HttpClient::make(ca_pem));
-  Registration registration{
-      .forge = "github",
-      .url = identity->github_url.empty() ? "GitHub" : identity->github_url,
-      .name = identity->name,
-      .ca_pem = ca_pem};
+  Registration registration{.forge = "github",
+                            .url = identity->github_url.empty() ? "GitHub" : identity->github_url,
+                            .name = identity->name,
+                            .ca_pem = ca_pem};
   auto source = std::make_unique<GitHubSource>(executor, node, std::move(registration), http);
   TRY(source->add_runner({*identity, chosen->name, chosen->gpus}, Duty::one_job));
   return source;

@@ -54,7 +54,7 @@ GitHubResult<Identity> make_identity(const RsaKey& key, Object settings, Object 
   return unusable("the server's answer does not make a runner: {}", identity.error().message);
 }
 
-struct Access {
+struct RegistrarAccess {
   GitHubCaller caller;
   Site site;
   Tenant tenant;
@@ -64,7 +64,7 @@ struct Access {
 // The pools and agents of the tenant.
 class PoolRegistrar final : public Registrar {
  public:
-  PoolRegistrar(Access access, TenantRoutes routes)
+  PoolRegistrar(RegistrarAccess access, TenantRoutes routes)
       : access_(std::move(access)), routes_(std::move(routes)) {}
 
   Task<GitHubResult<std::int64_t>> find_group(std::string name) override {
@@ -152,14 +152,14 @@ class PoolRegistrar final : public Registrar {
          {"enableAuthMigrationByDefault", property("EnableAuthMigrationByDefault")}});
   }
 
-  Access access_;
+  RegistrarAccess access_;
   TenantRoutes routes_;
 };
 
 // The runner-admin flow, through the REST API.
 class RestRegistrar final : public Registrar {
  public:
-  explicit RestRegistrar(Access access) : access_(std::move(access)) {}
+  explicit RestRegistrar(RegistrarAccess access) : access_(std::move(access)) {}
 
   Task<GitHubResult<std::int64_t>> find_group(std::string name) override {
     CO_TRY_ASSIGN(const auto reply, co_await call("GET", "runner-groups"));
@@ -230,7 +230,7 @@ class RestRegistrar final : public Registrar {
                          std::move(credentials));
   }
 
-  Access access_;
+  RegistrarAccess access_;
 };
 
 }  // namespace
@@ -240,7 +240,7 @@ Task<GitHubResult<std::unique_ptr<Registrar>>> open_registrar(GitHubCaller calle
                                                               Purpose purpose, Retry retry) {
   CO_TRY_ASSIGN(const Tenant tenant,
                 co_await look_up_tenant(caller, site, credential, purpose, retry));
-  const Access access{caller, site, tenant, retry};
+  const RegistrarAccess access{caller, site, tenant, retry};
   if (tenant.runner_admin_flow) co_return std::make_unique<RestRegistrar>(access);
   const Url url = parse_url(tenant.url).value_or(Url());
   if (url.host.starts_with("broker.") && url.target.starts_with("/rest")) {

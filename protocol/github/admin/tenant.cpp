@@ -26,7 +26,7 @@ Task<GitHubResult<GitHubReply>> ask_as_app(GitHubCaller caller, Site site, Owner
   const std::int64_t start = unix_time(clock_offset - 60s);
   const Object claims{{"iss", app.app_id}, {"iat", start}, {"exp", start + 540}};
   const auto jwt = RsaKey::from_pem(app.app_key_pem).and_then([&](const RsaKey& key) {
-    return make_jwt(key, Signature::rs256, claims);
+    return make_jwt(key, SignatureScheme::rs256, claims);
   });
   if (!jwt) co_return unusable("the App's key: {}", jwt.error().message);
   const std::string url = fmt::format("{}/app/installations/{}/access_tokens", site.api,

@@ -44,7 +44,7 @@ Result<> read_credentials(const Value& credentials, Identity& identity) {
   if (is_true(data["enableAuthMigrationByDefault"])) {
     identity.migrated_authorization_url = data["authorizationUrlV2"].string();
   }
-  if (is_true(data["requireFipsCryptography"])) identity.signature = Signature::ps256;
+  if (is_true(data["requireFipsCryptography"])) identity.signature = SignatureScheme::ps256;
   return {};
 }
 

@@ -34,7 +34,7 @@ struct Identity {
   std::string token_url;
   // Tried first for the broker and the run service, where the server asks for that.
   std::string migrated_authorization_url;
-  Signature signature = Signature::rs256;
+  SignatureScheme signature = SignatureScheme::rs256;
 };
 
 // An error names the file and the key, and quotes nothing.

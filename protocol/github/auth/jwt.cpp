@@ -29,8 +29,9 @@ std::string from_base64url(std::string text) {
 
 }  // namespace
 
-Result<std::string> make_jwt(const RsaKey& key, Signature scheme, const Object& claims) {
-  const Object header{{"typ", "JWT"}, {"alg", scheme == Signature::ps256 ? "PS256" : "RS256"}};
+Result<std::string> make_jwt(const RsaKey& key, SignatureScheme scheme, const Object& claims) {
+  const Object header{{"typ", "JWT"},
+                      {"alg", scheme == SignatureScheme::ps256 ? "PS256" : "RS256"}};
   const std::string content = to_base64url(to_json(header)) + "." + to_base64url(to_json(claims));
   TRY_ASSIGN(const std::string signature, key.sign(scheme, content));
   return content + "." + to_base64url(signature);

@@ -10,7 +10,7 @@
 
 namespace gpu_runner {
 
-[[nodiscard]] Result<std::string> make_jwt(const RsaKey& key, Signature scheme,
+[[nodiscard]] Result<std::string> make_jwt(const RsaKey& key, SignatureScheme scheme,
                                            const Object& claims);
 
 // Seconds since 1970, on a clock that is `offset` ahead of this node's.

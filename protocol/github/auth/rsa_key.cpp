@@ -110,11 +110,11 @@ Object RsaKey::parameters() const {
   return parameters;
 }
 
-Result<std::string> RsaKey::sign(Signature scheme, std::string_view data) const {
+Result<std::string> RsaKey::sign(SignatureScheme scheme, std::string_view data) const {
   const Owned<EVP_MD_CTX, EVP_MD_CTX_free> digest(EVP_MD_CTX_new());
   EVP_PKEY_CTX* context = nullptr;
   bool good = EVP_DigestSignInit(digest.get(), &context, EVP_sha256(), nullptr, key_.get()) == 1;
-  if (good && scheme == Signature::ps256) {
+  if (good && scheme == SignatureScheme::ps256) {
     good = EVP_PKEY_CTX_set_rsa_padding(context, RSA_PKCS1_PSS_PADDING) == 1 &&
            EVP_PKEY_CTX_set_rsa_pss_saltlen(context, RSA_PSS_SALTLEN_DIGEST) == 1;
   }

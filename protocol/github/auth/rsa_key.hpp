@@ -12,7 +12,7 @@ struct evp_pkey_st;
 
 namespace gpu_runner {
 
-enum class Signature { rs256, ps256 };
+enum class SignatureScheme { rs256, ps256 };
 enum class KeyWrap { oaep_sha1, oaep_sha256 };
 
 // Cheap to copy.
@@ -25,7 +25,7 @@ class RsaKey {
   [[nodiscard]] static Result<RsaKey> from_parameters(const Value& parameters);
   [[nodiscard]] Object parameters() const;
 
-  [[nodiscard]] Result<std::string> sign(Signature scheme, std::string_view data) const;
+  [[nodiscard]] Result<std::string> sign(SignatureScheme scheme, std::string_view data) const;
   [[nodiscard]] Result<std::string> unwrap(KeyWrap scheme, std::string_view wrapped) const;
 
  private:

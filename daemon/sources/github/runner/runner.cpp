@@ -71,7 +71,8 @@ bool Runner::is_done() const {
 
 bool Runner::should_listen() {
   const auto time = SteadyClock::now();
-  if (duty_ != Duty::lasting || desk_.busy() || station_.node.capacity(pool_) > 0) last_room_ = time;
+  if (duty_ != Duty::lasting || desk_.busy() || station_.node.capacity(pool_) > 0)
+    last_room_ = time;
   return time - last_room_ < time_without_room;
 }
 
@@ -177,8 +178,9 @@ Task<> Runner::recover(GitHubError error) {
       co_return;
     }
     report(reaction.condition, describe_setback(error));
-    const bool hopeless = duty_ == Duty::in_set ? cause != Cause::passing
-                                                : duty_ == Duty::one_job && cause == Cause::runner_gone;
+    const bool hopeless = duty_ == Duty::in_set
+                              ? cause != Cause::passing
+                              : duty_ == Duty::one_job && cause == Cause::runner_gone;
     if (hopeless && !took_job()) failure_ = error;
   }
   if (desk_.busy()) {

@@ -24,7 +24,8 @@ struct RunnerPlan {
 
 class Runner {
  public:
-  Runner(Station& station, GitHubCaller caller, Identity identity, const Pool& pool, RunnerPlan plan);
+  Runner(Station& station, GitHubCaller caller, Identity identity, const Pool& pool,
+         RunnerPlan plan);
 
   // Ends when its duty is done, it is retired or the node stops, and its jobs are completed.
   Task<> run();

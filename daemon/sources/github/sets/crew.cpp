@@ -16,7 +16,7 @@ constexpr auto surplus_grace = 2s;
 constexpr auto time_between_recalls = 5s;
 // Longer than GitHub takes to offer a job again whose first offer was lost.
 constexpr auto longest_idle_time = 3min;
-// GitHub takes a job back from a set after about five minutes, and soon assigns it again. A claim
+// GitHub takes a job back from a set after about five minutes, and soon assigns it again. A turn
 // that has waited long keeps its place over that gap.
 constexpr auto long_wait = 2min;
 constexpr auto time_to_be_assigned_again = 2min;
@@ -37,7 +37,7 @@ Task<> Crew::run() {
     balance();
     co_await station_.changed.wait_for(500ms);
   }
-  claim_.reset();
+  turn_.reset();
   co_await tasks_.join();
 }
 
@@ -64,7 +64,7 @@ void Crew::balance() {
   count_jobs_taken();
   hire(now);
   recall_idle(now);
-  const bool wanted = claim_ || station_.node.capacity(pool_) > 0;
+  const bool wanted = turn_ || station_.node.capacity(pool_) > 0;
   const int capacity = is_hiring(now) ? demand_.capacity(wanted, now) : demand_.served(now);
   if (std::exchange(capacity_, capacity) != capacity) station_.changed.notify();
 }
@@ -85,16 +85,16 @@ bool Crew::is_hiring(SteadyClock::time_point now) const {
 
 void Crew::hire(SteadyClock::time_point now) {
   while (is_hiring(now) && demand_.shortfall(now) > 0) {
-    if (!claim_) {
-      claim_ = station_.node.claim(pool_);
-      claimed_at_ = now;
+    if (!turn_) {
+      turn_ = station_.node.queue_up(pool_);
+      queued_at_ = now;
     }
-    auto reservation = claim_->reserve();
+    auto reservation = turn_->reserve();
     if (!reservation) {
-      keep_claim_until_ = now - claimed_at_ > long_wait ? now + time_to_be_assigned_again : now;
+      keep_turn_until_ = now - queued_at_ > long_wait ? now + time_to_be_assigned_again : now;
       return;
     }
-    claim_.reset();
+    turn_.reset();
     const std::string name =
         name_on_github(station_.registration.name, pool_.name, "-" + random_hex(4));
     demand_.runner_started(name);
@@ -103,8 +103,8 @@ void Crew::hire(SteadyClock::time_point now) {
     member->started = now;
     tasks_.start("a runner", employ(member, *set_, std::move(reservation)));
   }
-  if (claim_ && (!is_hiring(now) || now >= keep_claim_until_)) {
-    claim_.reset();
+  if (turn_ && (!is_hiring(now) || now >= keep_turn_until_)) {
+    turn_.reset();
     station_.node.changed().notify();
   }
 }
@@ -124,7 +124,8 @@ void Crew::recall_idle(SteadyClock::time_point now) {
 
 // The runner is deleted first: GitHub refuses that if a job is on its way to it.
 Task<> Crew::recall(Member& member) {
-  const auto removed = co_await station_.bounded(admin_.remove_runner(member.runner->identity().id));
+  const auto removed =
+      co_await station_.bounded(admin_.remove_runner(member.runner->identity().id));
   const auto now = SteadyClock::now();
   member.deleted = removed.has_value();
   member.recalling = false;

@@ -64,9 +64,9 @@ class Crew {
   TaskGroup tasks_;
   Members members_;
   std::optional<std::int64_t> set_;
-  std::unique_ptr<Claim> claim_;
-  SteadyClock::time_point claimed_at_;
-  SteadyClock::time_point keep_claim_until_;
+  std::unique_ptr<Turn> turn_;
+  SteadyClock::time_point queued_at_;
+  SteadyClock::time_point keep_turn_until_;
   SteadyClock::time_point no_surplus_at_;
   SteadyClock::time_point resume_at_;
   int capacity_ = 0;

@@ -12,7 +12,7 @@ namespace gpu_runner {
 namespace {
 
 using namespace std::chrono_literals;
-using Verdict = Finding::Verdict;
+using Verdict = CallCheck::Verdict;
 
 const Retry once{.attempts = 1};
 // A refusal comes at once; a poll that is held this long was accepted.
@@ -112,8 +112,9 @@ class Examination {
     const auto set = co_await admin.save(trial);
     if (note("make a scale set", set, name_)) {
       const bool kept = set->labels.size() == trial.labels.size();
-      checkup_.report({"several labels", kept ? Verdict::ok : Verdict::differs,
-                       kept ? "" : "a set keeps one label, so runs-on must be a pool's name alone"});
+      checkup_.report(
+          {"several labels", kept ? Verdict::ok : Verdict::differs,
+           kept ? "" : "a set keeps one label, so runs-on must be a pool's name alone"});
       note("read the scale set", co_await admin.get(set->id));
       co_await check_set_session(admin, set->id);
       co_await check_set_runner(admin, set->id);

@@ -9,7 +9,7 @@
 
 namespace gpu_runner {
 
-struct Finding {
+struct CallCheck {
   enum class Verdict { ok, differs, skipped };
 
   std::string call;
@@ -25,7 +25,7 @@ struct Checkup {
   Account account;
   // Lets a registration without a credential of its own make a trial runner.
   std::optional<OwnerCredential> credential;
-  std::function<void(const Finding&)> report;
+  std::function<void(const CallCheck&)> report;
   StopCheck interrupted;
 };
 

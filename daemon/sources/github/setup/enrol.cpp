@@ -19,12 +19,14 @@ const Retry patiently;
 
 template <typename T>
 Result<T> explained(GitHubResult<T> result) {
-  return std::move(result).map_error([](const GitHubError& error) { return Error{explain(error)}; });
+  return std::move(result).map_error(
+      [](const GitHubError& error) { return Error{explain(error)}; });
 }
 
 Failure name_is_taken(std::string_view thing, std::string_view name) {
-  return fail("it already has a {} named '{}'; choose another --name, or take it over with --replace",
-              thing, name);
+  return fail(
+      "it already has a {} named '{}'; choose another --name, or take it over with --replace",
+      thing, name);
 }
 
 Task<Result<Account>> check_for_scale_sets(const Enrolment& enrolment) {
@@ -86,11 +88,13 @@ class RunnerEnroller {
             name_on_github(enrolment_.registration.name, pool.name, fmt::format("-{}", number));
         CO_TRY_ASSIGN(const auto known, explained(co_await registrar_.find(name)));
         if (known && !enrolment_.replace) co_return name_is_taken("runner", name);
-        plan_.push_back({name, &pool, known});
+        const auto first_replacement = std::ranges::find_if(
+            plan_, [](const Planned& each) { return each.replaces.has_value(); });
+        plan_.insert(known ? plan_.end() : first_replacement, {name, &pool, known});
       }
     }
-    if (plan_.empty()) co_return bad_input("no pool has a runner; raise a pool's setting 'runners'");
-    std::ranges::stable_partition(plan_, [](const Planned& each) { return !each.replaces; });
+    if (plan_.empty())
+      co_return bad_input("no pool has a runner; raise a pool's setting 'runners'");
     co_return Result<>();
   }
 
@@ -99,9 +103,12 @@ class RunnerEnroller {
     const std::function<void()> generate = [&key] { key = RsaKey::generate(); };
     co_await run_blocking(generate);
     if (!key) co_return Failure(key.error());
-    NewRunner runner{planned.name, labels_on_github(*planned.pool, enrolment_.registration),
-                     group_,       *key,
-                     enrolment_.protocol_version, planned.replaces};
+    NewRunner runner{planned.name,
+                     labels_on_github(*planned.pool, enrolment_.registration),
+                     group_,
+                     *key,
+                     enrolment_.protocol_version,
+                     planned.replaces};
     Backoff backoff(patiently.first_pause, patiently.longest_pause);
     for (int tries = 1;; ++tries) {
       auto identity = co_await registrar_.add(runner);
@@ -150,10 +157,9 @@ Task<GitHubResult<>> remove_listed(ScaleSetAdmin& admin, const Ledger& ledger) {
 
 Task<Result<Account>> enrol_with_github(Enrolment enrolment) {
   if (enrolment.credential.lasts()) co_return co_await check_for_scale_sets(enrolment);
-  CO_TRY_ASSIGN(const auto registrar,
-                explained(co_await open_registrar(enrolment.caller, enrolment.site,
-                                                  enrolment.credential, Purpose::registration,
-                                                  patiently)));
+  CO_TRY_ASSIGN(const auto registrar, explained(co_await open_registrar(
+                                          enrolment.caller, enrolment.site, enrolment.credential,
+                                          Purpose::registration, patiently)));
   RunnerEnroller enroller(enrolment, *registrar);
   auto account = co_await enroller.run();
   if (account) co_return account;
@@ -167,11 +173,10 @@ Task<Result<Account>> enrol_with_github(Enrolment enrolment) {
 }
 
 Task<Result<>> remove_runners(GitHubCaller caller, Site site, OwnerCredential credential,
-                              std::vector<StoredRunner> runners) {
+                              std::vector<StoredRunner> runners, Purpose purpose) {
   if (runners.empty()) co_return Result<>();
   CO_TRY_ASSIGN(const auto registrar,
-                explained(co_await open_registrar(caller, site, credential, Purpose::removal,
-                                                  patiently)));
+                explained(co_await open_registrar(caller, site, credential, purpose, patiently)));
   for (const StoredRunner& runner : runners) {
     const auto removed = co_await registrar->remove(runner.identity.id);
     if (removed) continue;

@@ -31,9 +31,9 @@ struct Enrolment {
 // runners are made; after a failure they are removed again, and the error names any that remain.
 Task<Result<Account>> enrol_with_github(Enrolment enrolment);
 
-// Deletes these runners from GitHub.
+// Deletes these runners from GitHub. `purpose` is what a runner token in `credential` was made for.
 Task<Result<>> remove_runners(GitHubCaller caller, Site site, OwnerCredential credential,
-                              std::vector<StoredRunner> runners);
+                              std::vector<StoredRunner> runners, Purpose purpose);
 
 // Deletes the scale sets and their runners that the daemon has made for a registration.
 Task<Result<>> remove_scale_sets(GitHubCaller caller, Site site, OwnerCredential credential,

@@ -15,9 +15,9 @@ constexpr auto pin_variables = std::to_array<std::string_view>(
     {"CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES", "NV_GPU", "ROCR_VISIBLE_DEVICES",
      "HIP_VISIBLE_DEVICES", "AMD_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"});
 
-constexpr auto runner_programs = std::to_array<std::string_view>(
-    {"Runner.Listener", "Runner.Worker", "RunnerService.js", "run.sh", "run-helper.sh",
-     "runsvc.sh"});
+constexpr auto runner_programs =
+    std::to_array<std::string_view>({"Runner.Listener", "Runner.Worker", "RunnerService.js",
+                                     "run.sh", "run-helper.sh", "runsvc.sh"});
 
 std::string_view without_bom(std::string_view text) {
   return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
@@ -47,7 +47,8 @@ Result<std::string> read_if_present(const fs::path& file) {
 Result<Value> read_document(const fs::path& file) {
   TRY_ASSIGN(const std::string text, read_regular_file(file, largest_file));
   auto document = parse_document(text);
-  if (!document) return fail("{} is not JSON; a runner from Windows cannot be moved", file.string());
+  if (!document)
+    return fail("{} is not JSON; a runner from Windows cannot be moved", file.string());
   return document;
 }
 

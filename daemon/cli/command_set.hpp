@@ -1,0 +1,28 @@
+// What the two files that declare the command line share. No others include CLI11, which is slow
+// to compile.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "daemon/cli/commands.hpp"
+
+namespace CLI {
+class App;
+}
+
+namespace gpu_runner {
+
+using CommandAction = std::function<Result<int>(const Invocation&)>;
+
+// Declares a command, to which its own options are then added.
+using AddCommand = std::function<CLI::App&(const std::string& name, const std::string& purpose,
+                                           const std::string& example, CommandAction action)>;
+
+// register, unregister, import, serve and doctor. Their actions own the options' values.
+void add_forge_commands(const AddCommand& add_command);
+
+// A process that owns jobs must live to clear them up.
+void outlive_closed_output();
+
+}  // namespace gpu_runner
