@@ -26,3 +26,17 @@ def make_github(scratch, make_runner):
 @pytest.fixture
 def github(make_github):
     return make_github()
+
+
+@pytest.fixture
+def serve_one(make_github, runner):
+    """Makes a stand-in with these options, and serves it with one runner of no GPUs."""
+    def start(**options):
+        github = make_github(**options)
+        runner.configure(node={"cpu_jobs": 1}, job={"stop_grace": "500ms"},
+                         pool=[{"name": "cpu", "labels": ["cpu"], "gpus": 0}])
+        github.register(runner)
+        runner.serve()
+        return github
+
+    return start
