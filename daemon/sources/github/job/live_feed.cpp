@@ -39,11 +39,18 @@ void LiveFeed::finish() {
   finishing_.notify();
 }
 
+void LiveFeed::abandon() {
+  queue_.clear();
+  queued_lines_ = 0;
+  finish();
+}
+
 Task<> LiveFeed::run() {
   if (url_.empty() && !post_) co_return;
   Backoff backoff(flush_interval, std::chrono::minutes(10));
   for (bool last_round = false; !last_round;) {
     last_round = finished_;
+    if (last_round && queue_.empty()) break;
     bool working = co_await connect();
     if (working) working = co_await flush();
     if (working) backoff.reset();

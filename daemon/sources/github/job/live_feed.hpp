@@ -17,6 +17,8 @@ class LiveFeed {
   void add(const std::string& step_id, std::int64_t number, std::string_view text);
   // run() sends what is queued, if it can do so at once, and ends.
   void finish();
+  // The same, but what is queued is dropped.
+  void abandon();
   Task<> run();
 
  private:

@@ -80,7 +80,7 @@ void GitHubReporter::abandon() {
   for (Delivery& delivery : deliveries_) {
     delivery.abandon();
   }
-  feed_.finish();
+  feed_.abandon();
   changed_.notify();
 }
 
