@@ -195,13 +195,16 @@ def test_stopping_the_daemon_fails_the_job(serve_one, runner, rendezvous):
 def test_the_next_daemon_completes_an_orphan(serve_one, runner, rendezvous, enterprise_server):
     job = serve_one(enterprise_server=enterprise_server).queue([rendezvous.gate("stuck")])
     rendezvous.wait_for("stuck")
-    assert {stat.S_IMODE(path.stat().st_mode) for path in claims(runner)} == {0o600}
+    (record,) = (path for path in claims(runner) if path.suffix == ".json")
+    wait_until(lambda: json.loads(record.read_text())["node_job"], "the record to name the job")
+    assert stat.S_IMODE(record.stat().st_mode) == 0o600
     runner.daemon.kill()
     runner.daemon.wait()
     runner.serve()
     assert job.wait().conclusion == "failed"
     notes = job.records[job.id]["issues"] if enterprise_server else job.annotations
     assert "The runner stopped" in notes[0]["message"]
+    wait_until(lambda: rendezvous.waiting("stuck") == 0, "the orphan's step to be stopped")
     wait_until(lambda: not claims(runner), "the job's record to go")
 
 

@@ -9,6 +9,7 @@
 #include "daemon/sources/github/job/lease.hpp"
 #include "daemon/sources/github/job/reporter.hpp"
 #include "protocol/github/job/message.hpp"
+#include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -92,7 +93,8 @@ class AcquiredJob::Life {
 
  private:
   Task<> store_claim(std::optional<Completion> completion) {
-    const ClaimRecord record{assignment_.forge_url, address_, std::move(completion)};
+    const std::int64_t node_job = job_ && !completion ? parse_integer(job_->id()).value_or(0) : 0;
+    const ClaimRecord record{assignment_.forge_url, address_, std::move(completion), node_job};
     const auto store = [&]() -> Result<> {
       if (claim_) return claim_->write(record);
       TRY_ASSIGN(claim_, JobClaim::create(node_.state_folder(), record));
@@ -135,6 +137,7 @@ class AcquiredJob::Life {
     if (started && !message) started = Failure(message.error());
     if (started) started = co_await submit(std::move(*message));
     if (!started) co_return co_await refuse(started.error().message);
+    co_await store_claim(std::nullopt);
     co_await watch(lease);
     co_return co_await report_ending(lease);
   }

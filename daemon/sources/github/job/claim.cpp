@@ -62,6 +62,7 @@ Result<ClaimRecord> JobClaim::read() const {
     return fail("{} was written by a newer gpu-runner", file.string());
   }
   ClaimRecord record{stored["forge_url"].string(), decode_job_address(stored["address"])};
+  record.node_job = stored["node_job"].integer();
   if (const auto result = parse_outcome(stored["result"].string())) {
     record.completion =
         Completion{*result, stored["outputs"].object(), stored["environment_url"].string()};
@@ -72,6 +73,7 @@ Result<ClaimRecord> JobClaim::read() const {
 Result<> JobClaim::write(const ClaimRecord& record) const {
   Object stored{{"format", record_version},
                 {"forge_url", record.forge_url},
+                {"node_job", record.node_job},
                 {"address", encode_job_address(record.address)}};
   if (record.completion) {
     stored.merge({{"result", to_string(record.completion->result)},

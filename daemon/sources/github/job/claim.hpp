@@ -14,6 +14,8 @@ struct ClaimRecord {
   JobAddress address;
   // Of a job that has ended, without its steps.
   std::optional<Completion> completion;
+  // NodeJob::id(), while it has not ended; else zero.
+  std::int64_t node_job = 0;
 };
 
 // Everything here blocks on the disk.

@@ -1,12 +1,6 @@
-// Also complete_orphaned_jobs() of acquired_job.hpp.
 #include "daemon/sources/github/job/completion.hpp"
 
-#include <boost/asio/this_coro.hpp>
-
 #include "daemon/loop/log.hpp"
-#include "daemon/loop/task_group.hpp"
-#include "daemon/sources/github/job/acquired_job.hpp"
-#include "daemon/sources/github/job/claim.hpp"
 #include "daemon/sources/github/job/insister.hpp"
 
 namespace gpu_runner {
@@ -19,19 +13,6 @@ constexpr Milliseconds longest_patience = std::chrono::minutes(15);
 // What GitHub answers when an earlier try has arrived and ended the job.
 bool may_mean_completed(const GitHubError& error) {
   return error.maybe_done && error.kind != Kind::unavailable && error.kind != Kind::unusable;
-}
-
-Task<> complete_orphan(Node& node, GitHubCaller caller, JobClaim claim, ClaimRecord record) {
-  const std::string subject = fmt::format("job {} of {}", record.address.job_id, record.forge_url);
-  const Annotation cause{.message = "The runner stopped while this job ran. Run it again."};
-  const Completion completion = record.completion.value_or(Completion{.annotations = {cause}});
-  log_warning("{} was left by an earlier daemon; completing it as {}", subject,
-              to_string(completion.result));
-  const auto services = open_job_services(caller, record.address, {}, {});
-  bool settled = true;
-  if (services)
-    settled = co_await complete_at_github(node, *services->control, completion, subject);
-  if (settled) claim.remove();
 }
 
 }  // namespace
@@ -54,19 +35,6 @@ Task<bool> complete_at_github(const Node& node, JobControl& control, Completion 
   if (completed || may_mean_completed(completed.error())) co_return true;
   log_error("{}: cannot complete it: {}", subject, completed.error().message);
   co_return completed.error().kind != Kind::unavailable;
-}
-
-Task<> complete_orphaned_jobs(Node& node, GitHubCaller caller, std::string forge_url) {
-  TaskGroup tasks(co_await boost::asio::this_coro::executor);
-  // Nothing is awaited in this loop, so another source never finds its own records locked by it.
-  for (JobClaim& claim : JobClaim::take_orphans(node.state_folder())) {
-    auto record = claim.read();
-    if (!record) log_warning("{}", record.error().message);
-    if (!record || record->forge_url != forge_url) continue;
-    tasks.start("completing an orphaned job",
-                complete_orphan(node, caller, std::move(claim), std::move(*record)));
-  }
-  co_await tasks.join();
 }
 
 }  // namespace gpu_runner
