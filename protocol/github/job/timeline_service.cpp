@@ -23,6 +23,8 @@ constexpr PlanCall logs_call{"POST", "46f5667d-263a-4684-91b1-dff7fdcf64e2"};
 constexpr PlanCall events_call{"POST", "557624af-b29e-4c20-8ab0-0399d2204f3f", "2.0-preview.1"};
 constexpr std::string_view download_info_route = "27d7f831-88c1-4719-8ca1-6a061dad90eb";
 
+const RouteValues no_values;
+
 constexpr int first_plan_version_with_events = 8;
 
 class TimelineService final : public JobControl, public ReportSink {
@@ -78,8 +80,16 @@ class TimelineService final : public JobControl, public ReportSink {
 
   Task<GitHubResult<>> store_summary(const std::string& step_id,
                                      const std::string& markdown) override {
-    const RouteValues values{{"type", "Checks.Step.Summary"}, {"name", step_id}};
+    const RouteValues values{
+        {"recordId", address_.job_id}, {"type", "Checks.Step.Summary"}, {"name", step_id}};
     co_return co_await send_bytes(attachment_call, values, markdown);
+  }
+
+  // `self` keeps the service alive.
+  static Task<GitHubResult<>> post_feed(std::shared_ptr<TimelineService> self, Value lines) {
+    const RouteValues values{{"recordId", self->address_.job_id}};
+    CO_TRY(co_await self->send_json(feed_call, lines, values));
+    co_return GitHubResult<>();
   }
 
   Task<GitHubResult<>> update_records(const Array& records) {
@@ -88,9 +98,10 @@ class TimelineService final : public JobControl, public ReportSink {
     co_return GitHubResult<>();
   }
 
-  Task<GitHubResult<GitHubReply>> send_json(PlanCall call, const Value& body) {
+  Task<GitHubResult<GitHubReply>> send_json(PlanCall call, const Value& body,
+                                            const RouteValues& values = no_values) {
     CO_TRY(co_await discover());
-    CO_TRY_ASSIGN(const std::string url, routes_->url(call.route, plan_values({})));
+    CO_TRY_ASSIGN(const std::string url, routes_->url(call.route, plan_values(values)));
     HttpRequest request = github_request(call.method, url, address_.token, body, call.api_version);
     co_return co_await call_once(caller_, std::move(request));
   }
@@ -122,8 +133,7 @@ class TimelineService final : public JobControl, public ReportSink {
     values.insert({{"scopeIdentifier", address_.scope_id},
                    {"hubName", address_.plan_type},
                    {"planId", address_.plan_id},
-                   {"timelineId", address_.timeline_id},
-                   {"recordId", address_.job_id}});
+                   {"timelineId", address_.timeline_id}});
     return values;
   }
 
@@ -211,11 +221,6 @@ std::unique_ptr<LogUpload> TimelineService::open_log(std::string step_id) {
   return std::make_unique<TimelineLog>(*this, record_id, is_first ? record_id : random_uuid());
 }
 
-Task<GitHubResult<>> post_feed(std::shared_ptr<TimelineService> service, Value lines) {
-  CO_TRY(co_await service->send_json(feed_call, lines));
-  co_return GitHubResult<>();
-}
-
 }  // namespace
 
 JobServices open_timeline_service(const GitHubCaller& caller, const JobAddress& address,
@@ -223,8 +228,9 @@ JobServices open_timeline_service(const GitHubCaller& caller, const JobAddress& 
   const auto service =
       std::make_shared<TimelineService>(caller, address, std::move(pool), std::move(runner_name));
   if (address.endpoint.empty()) return {service};
-  return {
-      service, {service}, [service](Value lines) { return post_feed(service, std::move(lines)); }};
+  return {service, {service}, [service](Value lines) {
+            return TimelineService::post_feed(service, std::move(lines));
+          }};
 }
 
 }  // namespace gpu_runner
