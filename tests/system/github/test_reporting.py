@@ -43,7 +43,8 @@ def test_states_and_lines_arrive_while_the_job_runs(serve_one, rendezvous):
     stored = job.log("Talk")
     assert all(stored[number - 1].startswith(line.removesuffix("..."))
                for number, line in job.feed[job.step("Talk")["id"]].items())
-    assert job.log() == [line for step in job.steps for line in job.log(step["name"])]
+    logged = [step["name"] for step in job.steps if step["id"] in job.logs]
+    assert job.log() == [line for name in logged for line in job.log(name)]
 
 
 def test_summaries_annotations_outputs_and_the_environment(serve_one):
