@@ -1,5 +1,7 @@
 #include "agent/steps/step_loop.hpp"
 
+#include <ranges>
+
 #include "agent/steps/background.hpp"
 #include "agent/steps/lifecycle.hpp"
 
@@ -27,8 +29,8 @@ Outcome run_control_step(StepRun& run, BackgroundSteps& background) {
 std::vector<ScheduledStep> schedule(const StepList& list, Stage stage) {
   std::vector<ScheduledStep> steps;
   if (stage == Stage::post) {
-    for (auto node = list.posts.rbegin(); node != list.posts.rend(); ++node) {
-      steps.push_back({*node, stage});
+    for (StepNode* node : std::views::reverse(list.posts)) {
+      steps.push_back({node, stage});
     }
     return steps;
   }

@@ -84,7 +84,7 @@ class Errand {
 
   // The store's user cannot enter the state folder, and so reaches this one entry only.
   [[nodiscard]] Result<fs::path> bring_entry_within_reach() const {
-    const fs::path folder = "/dev/shm/entry";
+    fs::path folder = "/dev/shm/entry";
     if (::unshare(CLONE_NEWNS) != 0) return fail_errno("cannot make a mount namespace");
     TRY(stop_propagation());
     TRY_ASSIGN(const auto mount, DetachedMount::of(entry_.folder, Access::writable));
@@ -104,7 +104,7 @@ class Errand {
   }
 
   [[nodiscard]] Result<fs::path> show_to(const Fd& job) const {
-    const fs::path target = entry_in_job(spec_, request_.kind, request_.url);
+    fs::path target = entry_in_job(spec_, request_.kind, request_.url);
     if (!spec_.sandbox.enabled) return target;
     TRY_ASSIGN(const auto mount, DetachedMount::of(entry_.folder, Access::read_only));
     if (::setns(job.get(), CLONE_NEWNS) != 0) return fail_errno("cannot enter the job's sandbox");

@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <ranges>
 #include <thread>
 
 #include "daemon/cli/commands.hpp"
@@ -22,10 +23,10 @@ Result<JobFolder> find_job(const fs::path& state_folder, const std::string& job)
   constexpr std::size_t most_listed = 5;
   const auto folders = list_job_folders(state_folder);
   std::vector<std::string> newest;
-  for (auto folder = folders.rbegin(); folder != folders.rend(); ++folder) {
-    const std::string name = folder->read_record().value_or(JobRecord()).name;
-    if (name == job) return *folder;
-    if (newest.size() < most_listed) newest.push_back(fmt::format("{} ({})", folder->id(), name));
+  for (const JobFolder& folder : std::views::reverse(folders)) {
+    const std::string name = folder.read_record().value_or(JobRecord()).name;
+    if (name == job) return folder;
+    if (newest.size() < most_listed) newest.push_back(fmt::format("{} ({})", folder.id(), name));
   }
   return fail("there is no job '{}' in {}; {}", job, state_folder.string(),
               newest.empty() ? "no job has run there" : "the newest are " + join(newest, ", "));

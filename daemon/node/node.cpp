@@ -5,6 +5,7 @@
 
 #include "daemon/gpu/owned.hpp"
 #include "daemon/loop/log.hpp"
+#include "daemon/loop/task_group.hpp"
 #include "daemon/node/agent_spec.hpp"
 #include "daemon/node/local_job.hpp"
 #include "daemon/store/cleanup.hpp"
@@ -23,15 +24,15 @@ class LocalNode final : public Node {
  public:
   LocalNode(Executor executor, Settings settings, Machine machine, std::vector<Pool> pools,
             AgentSpec common_spec)
-      : executor_(std::move(executor)),
+      : chores_(std::move(executor)),
         settings_(std::move(settings)),
         machine_(std::move(machine)),
         pools_(std::move(pools)),
         common_spec_(std::move(common_spec)),
         numbers_(state_folder()),
         leases_(machine_, settings_, state_folder(), [this] { on_lease_released(); }) {
-    begin_chore("the dispatcher", dispatch());
-    begin_chore("clearing up", clear_up_earlier_jobs());
+    chores_.start("the dispatcher", dispatch());
+    chores_.start("clearing up", clear_up_earlier_jobs());
   }
 
   const Settings& settings() const override { return settings_; }
@@ -80,7 +81,7 @@ class LocalNode final : public Node {
       accepted->start(machine_, std::move(lease));
     }
     jobs_.push_back(accepted);
-    begin_chore("job " + accepted->id(), follow(accepted));
+    chores_.start("job " + accepted->id(), follow(accepted));
     return accepted;
   }
 
@@ -99,9 +100,7 @@ class LocalNode final : public Node {
   Task<> finish() override {
     finishing_ = true;
     room_changed_.notify();
-    while (chores_ > 0) {
-      co_await chore_ended_.wait();
-    }
+    co_await chores_.join();
   }
 
  private:
@@ -186,25 +185,8 @@ class LocalNode final : public Node {
     co_await run_blocking(work);
   }
 
-  // Starts a coroutine that finish() waits for.
-  void begin_chore(std::string name, Task<> task) {
-    ++chores_;
-    spawn(executor_, std::move(name), counted(std::move(task)));
-  }
-
-  Task<> counted(Task<> task) {
-    std::exception_ptr thrown;
-    try {
-      co_await std::move(task);
-    } catch (...) {
-      thrown = std::current_exception();
-    }
-    --chores_;
-    chore_ended_.notify();
-    if (thrown) std::rethrow_exception(thrown);
-  }
-
-  Executor executor_;
+  // What finish() waits for.
+  TaskGroup chores_;
   Settings settings_;
   Machine machine_;
   std::vector<Pool> pools_;
@@ -212,7 +194,6 @@ class LocalNode final : public Node {
   JobNumbers numbers_;
   Notifier changed_;
   Notifier room_changed_;
-  Notifier chore_ended_;
   // Waiting and running, oldest first. Before leases_, which calls back until it is destroyed.
   std::list<std::shared_ptr<LocalJob>> jobs_;
   Leases leases_;
@@ -220,7 +201,6 @@ class LocalNode final : public Node {
   Line line_;
   std::optional<StopReason> stop_reason_;
   bool finishing_ = false;
-  int chores_ = 0;
 };
 
 }  // namespace
