@@ -109,24 +109,28 @@ std::string to_string(const ActionReference& action) {
                      action.repository, action.path.empty() ? "" : "/", action.path, action.ref);
 }
 
+// The events with a suffix hold the repository's secrets even for a fork, so they must not run the
+// tools that the fork's own build has cached.
 std::string trust_level(const Job& job) {
   const Value& github = job.contexts["github"];
   const Value& event = github["event"];
   const std::string& event_name = github["event_name"].string();
   const std::string& ref = github["ref"].string();
   if (event_name.starts_with("pull_request") || ref.starts_with("refs/pull/")) {
-    return pull_level({event["pull_request"]["number"].integer(), event["number"].integer(),
-                       pull_number_of_ref(ref)},
-                      github);
+    const std::string level = pull_level({event["pull_request"]["number"].integer(),
+                                          event["number"].integer(), pull_number_of_ref(ref)},
+                                         github);
+    return event_name == "pull_request_target" ? level + "-target" : level;
   }
   // A comment on a pull request is the usual way to ask for a build of its code.
   if (event["issue"]["pull_request"].is_object()) {
-    return pull_level({event["issue"]["number"].integer()}, github);
+    return pull_level({event["issue"]["number"].integer()}, github) + "-comment";
   }
   const Value& cause = event["workflow_run"];
   if (event_name == "workflow_run" && cause["event"].string().starts_with("pull_request")) {
     const Array& pulls = cause["pull_requests"].array();
-    return pull_level({pulls.size() == 1 ? pulls.front()["number"].integer() : 0}, github);
+    return pull_level({pulls.size() == 1 ? pulls.front()["number"].integer() : 0}, github) +
+           "-after";
   }
   return "branch";
 }
