@@ -26,6 +26,14 @@ Task<> expiry_or_cancel(Timer& timer) {
   co_await timer.async_wait(asio::redirect_error(asio::use_awaitable, cancelled));
 }
 
+std::jthread try_thread(const std::function<void()>& body) {
+  try {
+    return std::jthread(body);
+  } catch (const std::system_error&) {
+    return {};
+  }
+}
+
 // A timer in a Notifier's list. It leaves the list also when its coroutine is destroyed unfinished.
 class Waiter {
  public:
@@ -75,14 +83,21 @@ Task<> run_blocking(std::function<void()> work) {
   const Executor executor = co_await asio::this_coro::executor;
   Timer done(executor, Timer::time_point::max());
   std::exception_ptr thrown;
-  std::jthread thread([&] {
+  const std::function<void()> body = [&] {
     try {
       work();
     } catch (...) {
       thrown = std::current_exception();
     }
     asio::post(executor, [&done] { done.cancel(); });
-  });
+  };
+  // One job can use up the machine's process ids, and the others must still be cleared up.
+  std::jthread thread = try_thread(body);
+  if (!thread.joinable()) log_warning("cannot start a thread; waiting for processes to end");
+  while (!thread.joinable()) {
+    co_await sleep_for(std::chrono::milliseconds(100));
+    thread = try_thread(body);
+  }
   co_await expiry_or_cancel(done);
   thread.join();
   if (thrown) std::rethrow_exception(thrown);
