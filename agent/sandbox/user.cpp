@@ -27,6 +27,18 @@ std::string with_entry(std::string_view table, const std::string& entry) {
   return result;
 }
 
+// The session keyring is inherited, so it is the operator's or shared by all jobs of the service.
+// The user's keyrings outlive the job that had this id before. A kernel may have none of them.
+void start_with_empty_keyrings() {
+  ::syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, nullptr);
+  ::syscall(SYS_keyctl, KEYCTL_CLEAR, KEY_SPEC_USER_KEYRING);
+  ::syscall(SYS_keyctl, KEYCTL_CLEAR, KEY_SPEC_USER_SESSION_KEYRING);
+  const long persistent = ::syscall(SYS_keyctl, KEYCTL_GET_PERSISTENT, -1, KEY_SPEC_THREAD_KEYRING);
+  if (persistent > 0) ::syscall(SYS_keyctl, KEYCTL_CLEAR, persistent);
+  // As in a login session; without it a job could not read the keys that it adds for its user.
+  ::syscall(SYS_keyctl, KEYCTL_LINK, KEY_SPEC_USER_KEYRING, KEY_SPEC_SESSION_KEYRING);
+}
+
 }  // namespace
 
 Result<UserLease> lease_user(const SandboxSpec& sandbox) {
@@ -53,10 +65,7 @@ Result<> become(const User& user) {
                        ::setresuid(user.uid, user.uid, user.uid) == 0 &&
                        ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
   if (!changed) return fail_errno("cannot become user {} (see sandbox.first_uid)", user.uid);
-  // The session keyring is the daemon's, and the user's is as an earlier job with this id left it.
-  ::syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, nullptr);
-  ::syscall(SYS_keyctl, KEYCTL_CLEAR, KEY_SPEC_USER_KEYRING);
-  ::syscall(SYS_keyctl, KEYCTL_CLEAR, KEY_SPEC_USER_SESSION_KEYRING);
+  start_with_empty_keyrings();
   // Steps run as this user too, and must not read this process's memory or descriptors.
   ::prctl(PR_SET_DUMPABLE, 0);
   return {};
