@@ -2,6 +2,8 @@
 
 import os
 import pathlib
+import platform
+import resource
 import shutil
 import subprocess
 
@@ -91,11 +93,55 @@ def test_what_a_job_caches_belongs_to_no_job(runner):
     assert stored.stat().st_uid not in (0, int(uid))
 
 
+def test_a_job_with_secrets_gets_no_tool_that_a_pull_request_cached(runner):
+    steps = '- run: cd "$RUNNER_TOOL_CACHE"; echo "> [$(ls)]"; touch tool'
+    workflow = workflow_of(steps).replace("push", "[pull_request, pull_request_target]")
+    folder = runner.repository({WORKFLOW: workflow, "event.json": '{"number": 7}'})
+
+    def cached(event):
+        runner("run", WORKFLOW, "--event", event, "--payload", "event.json", cwd=folder)
+        return Journal(runner).said
+
+    assert cached("pull_request") == ["[]"]
+    assert cached("pull_request") == ["[tool]"]
+    assert cached("pull_request_target") == ["[]"]
+
+
+def test_the_store_is_closed_in_a_state_folder_that_is_open(runner):
+    runner.state.mkdir(mode=0o755)
+    run_job(runner, "- uses: actions/checkout@v4", "--dirty")
+    assert (runner.state / "store").stat().st_mode & 0o077 == 0
+
+
+def test_no_kernel_key_passes_from_job_to_job(runner):
+    add_key, keyctl = {"x86_64": (248, 250), "aarch64": (217, 219)}[platform.machine()]
+    join, search, session, user = 1, 10, -3, -4
+    # A range of its own, so that the second job has the first one's id.
+    runner.configure(sandbox={"first_uid": 61200})
+    folder = runner.repository({WORKFLOW: workflow_of(f"""
+        - shell: python3 {{0}}
+          run: |
+            import ctypes
+            call = ctypes.CDLL(None).syscall
+            for ring, name in (({session}, b"session"), ({user}, b"user")):
+                found = call({keyctl}, {search}, ring, b"user", name, 0) > 0
+                added = call({add_key}, b"user", name, b"x", 1, ring) > 0
+                print(">", found, added)
+        """)})
+    # Like a service, or a login: both runs have one session keyring.
+    script = (f"import ctypes, subprocess, sys; ctypes.CDLL(None).syscall({keyctl}, {join}, None)\n"
+              "for _ in range(2): subprocess.run(sys.argv[1:], check=True)")
+    subprocess.run(["python3", "-c", script, *runner.command_line("run", WORKFLOW)], cwd=folder,
+                   env=runner.env, check=True)
+    assert Journal(runner).said == ["False True", "False True"]
+
+
 def test_clearing_up_follows_no_link_and_takes_any_tree(runner, open_folder):
     (open_folder / "kept").write_text("")
     run_job(runner, f"""
         - run: |
-            ln -s {open_folder} link; mkdir -p locked/in; touch locked/in/f; chmod 0 locked/in locked
+            ln -s {open_folder} link
+            mkdir -p locked/in; touch locked/in/f; chmod 0 locked/in locked
             python3 -c 'import os
             for _ in range(3000): os.mkdir("d"); os.chdir("d")'
         """)
@@ -128,6 +174,33 @@ def test_root_without_namespaces_is_told_its_choices(runner):
     assert "sandbox.isolation" in done.stderr
 
 
+def start_as_nobody(runner, folder, **options):
+    program = shutil.copy(BINARY, runner.folder)
+    subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", runner.folder], check=True)
+    return subprocess.Popen([program, *runner.command_line("run", WORKFLOW)[1:]], cwd=folder,
+                            env=runner.env, user=NOBODY, group=NOBODY, extra_groups=[], **options)
+
+
+def test_a_job_still_ends_after_processes_have_run_out(runner, rendezvous):
+    folder = runner.repository({WORKFLOW: workflow_of(f"- run: |\n    {rendezvous.gate('held')}")})
+    usual, _ = resource.getrlimit(resource.RLIMIT_NPROC)
+
+    def limit_processes(count):
+        subprocess.run(["prlimit", f"--pid={process.pid}", f"--nproc={count}:"], check=True,
+                       user=NOBODY, group=NOBODY)
+
+    process = start_as_nobody(runner, folder, stderr=subprocess.PIPE, text=True)
+    try:
+        rendezvous.wait_for("held")
+        limit_processes(1)
+        rendezvous.open("held")
+        assert "cannot start a thread" in process.stderr.readline()
+        limit_processes(usual)
+        assert process.wait(PATIENCE) == 0
+    finally:
+        process.kill()
+
+
 def test_an_ordinary_user_runs_jobs_and_no_process_outlives_them(runner, rendezvous):
     folder = runner.repository({"file": "checked out", WORKFLOW: workflow_of(f"""
         - uses: actions/checkout@v4
@@ -136,10 +209,7 @@ def test_an_ordinary_user_runs_jobs_and_no_process_outlives_them(runner, rendezv
             (env -i setsid {rendezvous.gate("orphan")} &>/dev/null &)
             {rendezvous.gate("step")}
         """)})
-    program = shutil.copy(BINARY, runner.folder)
-    subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", runner.folder], check=True)
-    with subprocess.Popen([program, *runner.command_line("run", WORKFLOW)[1:]], cwd=folder,
-                          env=runner.env, user=NOBODY, group=NOBODY, extra_groups=[]) as process:
+    with start_as_nobody(runner, folder) as process:
         try:
             rendezvous.wait_for("orphan")
         finally:

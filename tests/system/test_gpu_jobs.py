@@ -2,6 +2,7 @@
 
 import re
 
+from fixtures.job import workflow_of
 from fixtures.runner import WORKFLOW
 from fixtures.support import wait_until
 
@@ -171,3 +172,18 @@ def test_an_idle_poll_is_one_call_that_names_the_version(node, meddler):
     idle = meddler.calls("Declare", "FetchTask")[12:20]
     assert all(method == "FetchTask" and int(sent["tasksVersion"]) > 0 for method, sent, _ in idle)
     assert len({headers["x-runner-request-key"] for *_, headers in idle}) == len(idle)
+
+
+def test_eight_jobs_check_out_a_new_repository_at_once(daemon, gitea, rendezvous):
+    legs = list(range(8))
+    workflow = workflow_of(f"""
+        - run: |
+            {rendezvous.barrier("ready", len(legs))}
+        - uses: actions/checkout@v4
+        - run: test -f file && git fsck
+        """, f"strategy: {{matrix: {{leg: {legs}}}}}", label="gpu-1")
+    repository = gitea.repository({WORKFLOW: workflow, "file": "content"})
+    names = [f"main ({leg})" for leg in legs]
+    assert {repository.result(name) for name in names} == {"success"}
+    lines = [line for name in names for line in repository.log(name)]
+    assert sum(line.startswith("Mirroring ") for line in lines) == 1
