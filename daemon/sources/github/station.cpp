@@ -9,12 +9,19 @@ constexpr std::chrono::seconds patience_when_stopping{5};
 
 Task<GitHubResult<>> attempt(Task<GitHubResult<>> step, Notifier& changed, StopCheck interrupted,
                              GitHubResult<> if_interrupted) {
-  GitHubResult<> result = std::move(if_interrupted);
+  GitHubResult<> result = if_interrupted;
+  bool was_interrupted = false;
+  const StopCheck check = [&] {
+    was_interrupted = interrupted();
+    return was_interrupted;
+  };
   try {
-    co_await run_until(store_result(std::move(step), result), changed, std::move(interrupted));
+    co_await run_until(store_result(std::move(step), result), changed, check);
   } catch (const std::exception& error) {
     result = unusable("{}", error.what());
   }
+  // A call that is cancelled fails as if its connection had broken.
+  if (was_interrupted && !result && result.error().status == 0) co_return if_interrupted;
   co_return result;
 }
 
