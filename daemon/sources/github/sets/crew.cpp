@@ -64,6 +64,10 @@ void Crew::balance() {
   count_jobs_taken();
   hire(now);
   recall_idle(now);
+  // With nothing to try, no success would ever show that an outage is over.
+  if (trouble_ == Condition::offline && members_.empty() && demand_.shortfall(now) == 0) {
+    clear_trouble();
+  }
   const bool wanted = turn_ || station_.node.capacity(pool_) > 0;
   const int capacity = is_hiring(now) ? demand_.capacity(wanted, now) : demand_.served(now);
   if (std::exchange(capacity_, capacity) != capacity) station_.changed.notify();
@@ -74,9 +78,14 @@ void Crew::count_jobs_taken() {
     if (!member.runner || !member.runner->took_job() || member.working) continue;
     member.working = true;
     demand_.runner_took_job(member.name);
-    setbacks_.clear();
-    station_.health.forget(part_);
+    clear_trouble();
   }
+}
+
+void Crew::clear_trouble() {
+  setbacks_.clear();
+  trouble_ = Condition::online;
+  station_.health.forget(part_);
 }
 
 bool Crew::is_hiring(SteadyClock::time_point now) const {
@@ -178,6 +187,7 @@ void Crew::note_failure(const GitHubError& error) {
   const Reaction reaction = setbacks_.note(setback);
   resume_at_ = SteadyClock::now() + reaction.pause;
   if (reaction.condition == Condition::online) return;
+  trouble_ = reaction.condition;
   station_.health.report(part_, reaction.condition, describe_setback(setback));
 }
 

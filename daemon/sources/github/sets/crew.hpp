@@ -54,6 +54,7 @@ class Crew {
                               std::unique_ptr<Reservation> reservation);
   Task<> recall(Member& member);
   void note_failure(const GitHubError& error);
+  void clear_trouble();
 
   Station& station_;
   ScaleSetAdmin& admin_;
@@ -61,6 +62,7 @@ class Crew {
   std::string part_;
   Demand demand_;
   Setbacks setbacks_;
+  Condition trouble_ = Condition::online;
   TaskGroup tasks_;
   Members members_;
   std::optional<std::int64_t> set_;
