@@ -69,7 +69,7 @@ def test_refuses_a_certificate_for_another_name(runner, gitea):
 
 @pytest.mark.parametrize("url, token, arguments, status, message", [
     (NOWHERE, "t", [], 1, "cannot connect to 127.0.0.1:9"),
-    (NOWHERE, "t", ["--forge", "github"], 1, "only with Gitea and Forgejo"),
+    (NOWHERE, "t", ["--forge", "github"], 2, "must name a repository"),
     (NOWHERE, "t", ["--forge", "gitlab"], 2, "--forge"),
     (NOWHERE, "t", ["--ca-file", "missing.pem"], 2, "missing.pem"),
     (NOWHERE, "t", ["--ca-file", "config.toml"], 2, "no certificate"),
