@@ -51,6 +51,15 @@ std::chrono::seconds offset_of(const std::string& date) {
   return std::chrono::seconds(::timegm(&parts) - std::time(nullptr));
 }
 
+// The REST API's hourly limit names the moment of its end, by the server's clock.
+std::optional<std::int64_t> seconds_to_wait(const HttpResponse& response,
+                                            std::chrono::seconds clock_offset) {
+  if (const auto seconds = parse_integer(trim(response.header("Retry-After")))) return seconds;
+  const auto reset = parse_integer(trim(response.header("X-RateLimit-Reset")));
+  if (!reset || *reset < 0 || response.header("X-RateLimit-Remaining") != "0") return std::nullopt;
+  return *reset - std::time(nullptr) - clock_offset.count();
+}
+
 GitHubError refusal(std::string_view server, const HttpResponse& response) {
   GitHubError error{.kind = kind_of(response.status),
                     .message = fmt::format("{} answered {}", server, response.status),
@@ -64,9 +73,9 @@ GitHubError refusal(std::string_view server, const HttpResponse& response) {
   if (const auto id = response.header("x-github-request-id"); !id.empty()) {
     error.message += fmt::format(" (request {})", utf8_prefix(id, 80));
   }
-  if (const auto seconds = parse_integer(trim(response.header("Retry-After")))) {
+  if (const auto seconds = seconds_to_wait(response, error.clock_offset)) {
     error.retry_after = std::chrono::seconds(std::clamp<std::int64_t>(*seconds, 0, 3600));
-    // The REST API's secondary rate limit.
+    // The REST API's rate limits say nothing against the credential.
     if (error.kind == Kind::forbidden) error.kind = Kind::unavailable;
   }
   return error;

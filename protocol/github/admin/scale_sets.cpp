@@ -139,8 +139,11 @@ Task<GitHubResult<GitHubReply>> ScaleSetAdmin::call(std::string method, std::str
       token_.set(tenant->admin_token, trusted_life(tenant->admin_token));
     }
     const std::string used = token.empty() ? token_.text() : token;
-    auto reply = co_await caller_.call(
-        github_request(method, join_url(tenant_url_, "_apis/" + path), used, body), retry);
+    HttpRequest request =
+        github_request(method, join_url(tenant_url_, "_apis/" + path), used, body);
+    // GitHub's own client names it on every call, such as the PATCH that has no body.
+    if (body.is_null()) request.headers.emplace_back("Content-Type", "application/json");
+    auto reply = co_await caller_.call(std::move(request), retry);
     if (reply || last || reply.error().kind != GitHubError::Kind::unauthorized) co_return reply;
     token_.drop(used);
   }

@@ -21,6 +21,8 @@ constexpr std::string_view newer_api = "6.0-preview.1";
 
 // The server holds a poll for about 50 s.
 constexpr auto poll_timeout = 100s;
+// As the official runner's. An answer that is not waited for may be a job that nobody runs.
+constexpr auto acquire_timeout = 100s;
 // For calls that a job or a shutdown must not wait long for.
 constexpr auto brief_timeout = 5s;
 
@@ -161,6 +163,7 @@ Task<GitHubResult<Value>> Listener::acquire(RunnerMessage offer) {
     audience = Audience::tenant;
   }
   request.body_limit = 64 * mib;
+  request.timeout = acquire_timeout;
   CO_TRY_ASSIGN(const GitHubReply reply, co_await auth_->call(audience, std::move(request)));
   co_return reply.body;
 }

@@ -218,3 +218,10 @@ def test_a_result_that_github_did_not_take_outlives_the_daemon(serve_one, runner
     github.faults.clear()
     runner.serve()
     assert (job.wait().conclusion, job.outputs) == ("succeeded", {"answer": "42"})
+
+
+def test_a_refusal_after_an_outage_is_not_taken_for_a_completion(serve_one):
+    github = serve_one()
+    github.faults.script("completejob", 503, 400)
+    job = github.queue(["true"]).wait()
+    assert job.conclusion == "succeeded" and not job.steps

@@ -25,12 +25,13 @@ Task<bool> complete_at_github(const Node& node, JobControl& control, Completion 
   const auto attempt = [&] { return control.complete(completion); };
   auto completed = co_await calls.insist("complete it", attempt);
   // Steps and annotations hold text that the job chose, which must not cost it its result.
-  if (!completed && completed.error().kind == Kind::rejected && !completion.steps.empty() &&
-      !completed.error().maybe_done) {
+  if (!completed && completed.error().kind == Kind::rejected && !completion.steps.empty()) {
+    const bool maybe_done = completed.error().maybe_done;
     log_warning("{}: completing it without its steps: {}", subject, completed.error().message);
     completion.steps.clear();
     completion.annotations.clear();
     completed = co_await calls.insist("complete it", attempt);
+    if (!completed && maybe_done) completed.error().maybe_done = true;
   }
   if (completed || may_mean_completed(completed.error())) co_return true;
   log_error("{}: cannot complete it: {}", subject, completed.error().message);

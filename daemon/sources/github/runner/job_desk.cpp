@@ -14,6 +14,7 @@ constexpr auto time_to_acquire = 90s;
 // about a quarter of an hour.
 constexpr auto time_to_recover = 10min;
 constexpr int tries_when_stopping = 3;
+constexpr auto time_when_stopping = 15s;
 
 Task<GitHubResult<std::string>> runner_token(std::shared_ptr<RunnerAuth> auth,
                                              std::string refused) {
@@ -62,7 +63,8 @@ Task<GitHubResult<Value>> JobDesk::acquire(const RunnerMessage& offer) {
     maybe_done = maybe_done || job.error().maybe_done;
     job.error().maybe_done = maybe_done;
     const Milliseconds pause = std::max(backoff.next(), job.error().retry_after);
-    const Milliseconds limit = maybe_done ? time_to_recover : time_to_acquire;
+    Milliseconds limit = maybe_done ? time_to_recover : time_to_acquire;
+    if (stopping()) limit = time_when_stopping;
     if (cause_of(job.error()) != Cause::passing || SteadyClock::now() + pause > start + limit ||
         (stopping() && tries >= tries_when_stopping)) {
       co_return job;

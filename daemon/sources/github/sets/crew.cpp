@@ -140,8 +140,11 @@ Task<> Crew::recall(Member& member) {
   member.recalling = false;
   member.next_recall = now + time_between_recalls;
   if (removed) log_info("took back the idle runner '{}' and its GPUs", member.name);
-  // A GitHub that cannot be reached must not keep the GPUs from other forges.
-  if (removed || now - member.started > longest_idle_time) member.runner->retire();
+  // A GitHub that cannot be reached must not keep the GPUs from other forges. A job that is on its
+  // way gets time to arrive.
+  const bool job_is_coming = !removed && cause_of(removed.error()) == Cause::job_running;
+  const auto patience = longest_idle_time * (job_is_coming ? 2 : 1);
+  if (removed || now - member.started > patience) member.runner->retire();
   station_.changed.notify();
 }
 

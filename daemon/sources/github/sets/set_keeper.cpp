@@ -85,7 +85,10 @@ Task<GitHubResult<SetStatistics>> SetKeeper::open_session(std::int64_t set) {
     unnamed_session_ = true;
   } else if (cause_of(opened.error()) == Cause::session_conflict && unnamed_session_ &&
              crew_.empty()) {
-    // A session cannot be closed without its id, but it goes with its set. The jobs are requeued.
+    // A session cannot be closed without its id, but it goes with its set. Nothing says that jobs
+    // outlive their set, so one that has any waits for the session to run out.
+    CO_TRY_ASSIGN(const ScaleSet current, co_await admin_.get(set));
+    if (current.statistics.value_or(SetStatistics()).assigned > 0) co_return opened;
     CO_TRY(co_await admin_.remove(wanted_.group, wanted_.name));
     unnamed_session_ = false;
     opened.error() = {.message = "the answer that opened its session was lost"};
