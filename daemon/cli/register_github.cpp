@@ -76,7 +76,7 @@ Result<> check_no_daemon(const fs::path& state_folder) {
 Task<Result<>> retire(const Invocation& invocation, const Enrolment& enrolment, const Account& now,
                       const Registration& earlier) {
   CO_TRY_ASSIGN(Account before, read_account(earlier));
-  if (before.owner && !(now.owner && now.group == before.group)) {
+  if (before.owner && (!now.owner || now.group != before.group)) {
     const OwnerCredential credential = now.owner.value_or(*before.owner);
     co_return co_await remove_scale_sets(enrolment.caller, enrolment.site, credential,
                                          invocation.state_folder, earlier);

@@ -69,7 +69,7 @@ Result<RsaKey> RsaKey::generate() {
 
 Result<RsaKey> RsaKey::from_pem(std::string_view pem) {
   const Owned<BIO, BIO_free> input(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())));
-  const RsaKey key(PEM_read_bio_PrivateKey(input.get(), nullptr, no_password, nullptr));
+  RsaKey key(PEM_read_bio_PrivateKey(input.get(), nullptr, no_password, nullptr));
   if (!key.key_ || EVP_PKEY_is_a(key.key_.get(), "RSA") != 1) {
     return refuse("it is not an RSA private key in PEM form, without a password");
   }
