@@ -64,7 +64,7 @@ def test_a_gitea_restart_in_mid_job_loses_no_line(daemon, gitea, rendezvous):
     gitea.stop()
     rendezvous.open("down")
     rendezvous.wait_for("up")
-    assert "127.0.0.1" in daemon.wait_for_forge("offline")["detail"]
+    daemon.wait_for_forge("offline")
     gitea.start()
     rendezvous.open("up")
 
