@@ -205,11 +205,13 @@ def verdicts(output):
 
 def test_doctor_tries_scale_sets_and_clears_up(github, node):
     github.register(node, token=github.personal_token())
+    github.settings.poll_hold = 50
     job = github.queue(["true"])
     output = node("doctor", "--github", "--json")
     assert verdicts(output)["poll"] == verdicts(output)["poll the set's queue"] == "ok"
     assert github.sets_ever and github.registry.ever and job.state == "queued"
 
+    github.settings.poll_hold = 0.1
     github.settings.version_floor = "9.0.0"
     github.settings.custom_set_labels = False
     failing = node("doctor", "--json", status=1)

@@ -53,12 +53,16 @@ class Examination {
   template <typename T>
   Task<GitHubResult<T>> unless_held(Task<GitHubResult<T>> poll) {
     const auto end = std::chrono::steady_clock::now() + time_to_refuse;
+    bool dropped = false;
     const StopCheck held = [&] {
-      return checkup_.interrupted() || std::chrono::steady_clock::now() > end;
+      dropped = checkup_.interrupted() || std::chrono::steady_clock::now() > end;
+      return dropped;
     };
     Notifier ended;
     GitHubResult<T> result;
     co_await run_until(store_result(std::move(poll), result), ended, held);
+    // A call that is cancelled fails as if its connection had broken.
+    if (dropped && !result && result.error().status == 0) co_return GitHubResult<T>();
     co_return result;
   }
 
