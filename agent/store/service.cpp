@@ -19,10 +19,10 @@ namespace gpu_runner {
 namespace {
 
 // An archive holds what a forge's resolver says, so no other forge's may write to the same entry.
-std::string entry_key(const AgentSpec& spec, const StoreRequest& request) {
-  if (request.kind != StoreRequest::Kind::archive) return request.url;
+std::string entry_key(const AgentSpec& spec, StoreRequest::Kind kind, std::string_view url) {
+  if (kind != StoreRequest::Kind::archive) return std::string(url);
   const Url resolver = parse_url(spec.job.origin.action_resolver.url).value_or(Url());
-  return fmt::format("{}#{}", request.url, sha256_hex(resolver.origin()));
+  return fmt::format("{}#{}", url, sha256_hex(resolver.origin()));
 }
 
 // One request, from a job that is not trusted.
@@ -31,7 +31,8 @@ class Errand {
   Errand(const AgentSpec& spec, StoreRequest request, const Fd& answer)
       : spec_(spec),
         request_(std::move(request)),
-        entry_(entry_paths(spec.state_folder, request_.kind, entry_key(spec, request_))),
+        entry_(entry_paths(spec.state_folder, request_.kind,
+                           entry_key(spec, request_.kind, request_.url))),
         answer_(answer) {}
 
   Result<> run(const Fd& job) {
@@ -141,7 +142,7 @@ bool serve_store_request(const Fd& channel, const AgentSpec& spec, const Fd& job
 }
 
 fs::path entry_in_job(const AgentSpec& spec, StoreRequest::Kind kind, std::string_view url) {
-  const fs::path folder = entry_paths(spec.state_folder, kind, url).folder;
+  const fs::path folder = entry_paths(spec.state_folder, kind, entry_key(spec, kind, url)).folder;
   return spec.sandbox.enabled ? fs::path(sandbox_provided) / to_string(kind) / folder.filename()
                               : folder;
 }
