@@ -15,6 +15,16 @@ check_javascript() {
   return "$status"
 }
 
+# Two types of one name link without complaint, and may then run each other's destructors.
+check_type_names() {
+  local headers twice
+  mapfile -t headers < <(grep -rlx --include='*.hpp' 'namespace gpu_runner {' \
+    agent config daemon protocol support)
+  twice=$(sed -nE 's/^(struct|class|enum class) (\w+) .*\{.*/\2/p' "${headers[@]}" | sort | uniq -d)
+  [[ -z $twice ]] || say "these types are defined in two headers: ${twice//$'\n'/ }"
+  [[ -z $twice ]]
+}
+
 # Usage: lint_files JOBS FILE...
 # Every linter runs, whatever the ones before it found.
 lint_files() {
@@ -31,6 +41,7 @@ lint_files() {
   ((${#python[@]} == 0)) || /usr/bin/python3 -m flake8 "${python[@]}" || failed+=(flake8)
   ((${#javascript[@]} == 0)) || check_javascript "${javascript[@]}" || failed+=("node --check")
   if ((${#cpp[@]} > 0)); then
+    check_type_names || failed+=("type names")
     clang-format-19 --dry-run --Werror "${cpp[@]}" || failed+=("clang-format-19 (-i mends it)")
     /usr/bin/python3 scripts/tidy.py --jobs "$parallel" --cache "${cache_folder:?}/tidy" \
       "${cpp[@]}" || failed+=(clang-tidy)

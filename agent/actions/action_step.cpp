@@ -87,7 +87,7 @@ Result<Outcome> run_javascript(StepRun& run, const Object& inputs) {
 }
 
 Result<Outcome> run_composite(StepRun& run, Object inputs) {
-  Frame inner{run.frame.job, run.node.children, &run, std::move(inputs)};
+  StepFrame inner{run.frame.job, run.node.children, &run, std::move(inputs)};
   const Outcome outcome = run_steps(run.shop, inner, schedule(inner.list, run.stage));
   if (run.stage == Stage::main) {
     TRY_ASSIGN(const Object outputs,

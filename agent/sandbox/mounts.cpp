@@ -28,12 +28,12 @@ Result<> make_mount_point(const Fd& tree, const fs::path& target) {
 
 }  // namespace
 
-Result<DetachedMount> DetachedMount::of(const fs::path& source, Access access) {
+Result<DetachedMount> DetachedMount::of(const fs::path& source, MountAccess access) {
   Fd tree(
       ::open_tree(AT_FDCWD, source.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE));
   mount_attr attributes{.attr_set = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV,
                         .propagation = MS_PRIVATE};
-  if (access == Access::read_only) attributes.attr_set |= MOUNT_ATTR_RDONLY;
+  if (access == MountAccess::read_only) attributes.attr_set |= MOUNT_ATTR_RDONLY;
   if (!tree || !set_attributes(tree, attributes)) {
     return fail_errno("cannot show {} in the sandbox", source.string());
   }

@@ -6,12 +6,12 @@
 
 namespace gpu_runner {
 
-enum class Access { read_only, writable };
+enum class MountAccess { read_only, writable };
 
 class DetachedMount {
  public:
   // Of a folder with the mounts below it, or of a file. Setuid bits and devices have no effect.
-  [[nodiscard]] static Result<DetachedMount> of(const fs::path& source, Access access);
+  [[nodiscard]] static Result<DetachedMount> of(const fs::path& source, MountAccess access);
 
   // Shows the files of one user as another's, and stores that other's as the first's. False where
   // the file system cannot.

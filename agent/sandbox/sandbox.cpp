@@ -30,7 +30,7 @@ Result<> cover(const fs::path& folder, const char* mode) {
 Result<> replace_table(const fs::path& table, const std::string& content) {
   const fs::path copy = fs::path(sandbox_provided) / table.filename();
   TRY(write_file(copy, content));
-  TRY_ASSIGN(const auto mount, DetachedMount::of(copy, Access::read_only));
+  TRY_ASSIGN(const auto mount, DetachedMount::of(copy, MountAccess::read_only));
   return mount.attach(table);
 }
 
@@ -64,7 +64,7 @@ void volunteer_for_oom_killer(const Environment& environment) {
 Result<> check_sandbox_support() {
   const auto try_mounts = [] {
     const bool works = stop_propagation() && mount_new("proc", "/proc", "") &&
-                       DetachedMount::of("/proc", Access::read_only);
+                       DetachedMount::of("/proc", MountAccess::read_only);
     return works ? EXIT_SUCCESS : EXIT_FAILURE;
   };
   const auto child = fork_to(try_mounts, {}, job_namespaces);
@@ -114,13 +114,13 @@ Result<> Sandbox::enter() const {
   // Every source is taken hold of before anything is hidden.
   std::vector<PendingMount> pending;
   for (const auto& mapping : paths_->mappings()) {
-    TRY_ASSIGN(auto mount, DetachedMount::of(mapping.host, Access::writable));
+    TRY_ASSIGN(auto mount, DetachedMount::of(mapping.host, MountAccess::writable));
     // Where owners cannot be mapped, jobs share a cache through their common group instead.
     if (mapping.life == JobPaths::Mapping::Life::cache) mount.map_owner(cache_owner_mapping_);
     pending.push_back({std::move(mount), mapping.job});
   }
   for (const auto& path : spec_->sandbox.exposed) {
-    TRY_ASSIGN(auto mount, DetachedMount::of(path, Access::read_only));
+    TRY_ASSIGN(auto mount, DetachedMount::of(path, MountAccess::read_only));
     pending.push_back({std::move(mount), path});
   }
   TRY(hide_host(spec_->state_folder));

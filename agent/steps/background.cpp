@@ -24,7 +24,7 @@ bool names(const Step& control, const std::string& id) {
 
 // A step with its own view of the job, so that its thread shares nothing that changes.
 struct BackgroundSteps::Task {
-  Task(Workshop& shop, const Frame& parent, StepNode& node, int number)
+  Task(Workshop& shop, const StepFrame& parent, StepNode& node, int number)
       : job(parent.job.copy_for_background()),
         list{.results = parent.list.results},
         frame{job, list},
@@ -34,7 +34,7 @@ struct BackgroundSteps::Task {
 
   JobState job;
   StepList list;
-  Frame frame;
+  StepFrame frame;
   StepLog log;
   StepRun run;
   std::string name;
@@ -43,7 +43,7 @@ struct BackgroundSteps::Task {
   std::future<Outcome> conclusion;
 };
 
-BackgroundSteps::BackgroundSteps(Workshop& shop, Frame& frame)
+BackgroundSteps::BackgroundSteps(Workshop& shop, StepFrame& frame)
     : shop_(shop), frame_(frame), slots_(slot_count(shop.facts)) {}
 
 BackgroundSteps::~BackgroundSteps() {

@@ -10,7 +10,7 @@ namespace gpu_runner {
 // What a background step sets reaches `frame` only when a control step names it.
 class BackgroundSteps {
  public:
-  BackgroundSteps(Workshop& shop, Frame& frame);
+  BackgroundSteps(Workshop& shop, StepFrame& frame);
   // Waits for the steps that a `cancel` gave up waiting for.
   ~BackgroundSteps();
 
@@ -28,7 +28,7 @@ class BackgroundSteps {
   void publish(const Task& task);
 
   Workshop& shop_;
-  Frame& frame_;
+  StepFrame& frame_;
   std::counting_semaphore<> slots_;
   std::vector<std::unique_ptr<Task>> tasks_;
 };

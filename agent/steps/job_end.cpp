@@ -83,12 +83,12 @@ JobEnded complete_job(Workshop& shop, JobState& job, const Object& results, int 
 }
 
 void explain_interruption(const AgentSpec& spec, StepLog& log) {
-  const Interruption interruption = job_interruption();
-  if (interruption == Interruption::out_of_time) {
+  const StopOrder interruption = job_interruption();
+  if (interruption == StopOrder::out_of_time) {
     log.error(
         fmt::format("The job has exceeded the maximum execution time of {} (timeout-minutes).",
                     describe_duration(spec.job.time_limit)));
-  } else if (interruption == Interruption::shutdown) {
+  } else if (interruption == StopOrder::shutdown) {
     log.error("The runner has received a shutdown signal, so the job was stopped. Run it again.");
   }
 }

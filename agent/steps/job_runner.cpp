@@ -39,7 +39,7 @@ class JobRunner {
     const auto planned = plan(*job);
     log.end(Outcome::success);
 
-    Frame frame{*job, steps_};
+    StepFrame frame{*job, steps_};
     run_steps(shop_, frame, planned);
     const auto posts = plan_posts(planned.size());
     run_steps(shop_, frame, posts);

@@ -83,7 +83,7 @@ Result<JobState> set_up_job(Workshop& shop, StepList& steps, StepLog& log) {
   TRY_ASSIGN(shop.defaults, evaluate_defaults(job, scope));
 
   const Fetching fetching{[&](std::string_view line) { log.say(line); },
-                          [] { return job_interruption() != Interruption::none; }};
+                          [] { return job_interruption() != StopOrder::none; }};
   TRY(load_remote_actions(steps, {}, shop.actions, fetching));
   return state;
 }

@@ -30,9 +30,9 @@ std::string JobState::search_path(const std::string& base) const {
 }
 
 Outcome JobState::status() const {
-  const Interruption interruption = job_interruption();
-  if (interruption == Interruption::shutdown) return Outcome::failure;
-  if (interruption != Interruption::none) return Outcome::cancelled;
+  const StopOrder interruption = job_interruption();
+  if (interruption == StopOrder::shutdown) return Outcome::failure;
+  if (interruption != StopOrder::none) return Outcome::cancelled;
   return failed_ ? Outcome::failure : Outcome::success;
 }
 

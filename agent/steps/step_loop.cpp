@@ -40,7 +40,7 @@ std::vector<ScheduledStep> schedule(const StepList& list, Stage stage) {
   return steps;
 }
 
-Outcome run_steps(Workshop& shop, Frame& frame, const std::vector<ScheduledStep>& steps) {
+Outcome run_steps(Workshop& shop, StepFrame& frame, const std::vector<ScheduledStep>& steps) {
   BackgroundSteps background(shop, frame);
   for (const auto& [node, stage, number] : steps) {
     StepLog own_log(shop.log, number);

@@ -40,7 +40,7 @@ Scope job_scope(const JobFacts& facts, const JobState& job, const Object& result
   return scope;
 }
 
-StepRun::StepRun(Workshop& its_shop, Frame& its_frame, StepNode& its_node, Stage its_stage,
+StepRun::StepRun(Workshop& its_shop, StepFrame& its_frame, StepNode& its_node, Stage its_stage,
                  StepLog& its_log)
     : shop(its_shop),
       frame(its_frame),
@@ -109,7 +109,7 @@ bool StepRun::collect_effects() {
   return well_formed;
 }
 
-Scope StepRun::inner_scope(const Frame& inner) const {
+Scope StepRun::inner_scope(const StepFrame& inner) const {
   Scope scope = job_scope(shop.facts, inner.job, inner.list.results);
   Object github = shop.facts.github().object();
   // Inside a composite action this stays the id of the workflow's step.

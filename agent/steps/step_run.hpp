@@ -38,7 +38,7 @@ struct Workshop {
 class StepRun;
 
 // The list that a step runs in.
-struct Frame {
+struct StepFrame {
   JobState& job;
   StepList& list;
   // For the steps of a composite action: the step that uses it, its inputs, and how it stands.
@@ -52,7 +52,7 @@ struct Frame {
 
 class StepRun {
  public:
-  StepRun(Workshop& shop, Frame& frame, StepNode& node, Stage stage, StepLog& log);
+  StepRun(Workshop& shop, StepFrame& frame, StepNode& node, Stage stage, StepLog& log);
   StepRun(const StepRun&) = delete;
   StepRun& operator=(const StepRun&) = delete;
 
@@ -65,7 +65,7 @@ class StepRun {
 
   [[nodiscard]] const Scope& scope() const { return scope_; }
   // The scope of a composite action's outputs.
-  [[nodiscard]] Scope inner_scope(const Frame& inner) const;
+  [[nodiscard]] Scope inner_scope(const StepFrame& inner) const;
   // The `env` context.
   [[nodiscard]] const Object& env() const { return scope_.contexts["env"].object(); }
   [[nodiscard]] Nesting nesting() const;
@@ -79,7 +79,7 @@ class StepRun {
   void log_env();
 
   Workshop& shop;
-  Frame& frame;
+  StepFrame& frame;
   StepNode& node;
   const Stage stage;
   StepLog& log;

@@ -7,10 +7,10 @@
 
 namespace gpu_runner {
 
-enum class Interruption { none, cancelled, out_of_time, shutdown };
+enum class StopOrder { none, cancelled, out_of_time, shutdown };
 
 // What the keeper has told this job so far. It never goes back to none.
-[[nodiscard]] Interruption job_interruption();
+[[nodiscard]] StopOrder job_interruption();
 
 // Asked by the thread that runs the step; only abort() is for other threads.
 class StepWatch {

@@ -88,7 +88,7 @@ class Errand {
     fs::path folder = "/dev/shm/entry";
     if (::unshare(CLONE_NEWNS) != 0) return fail_errno("cannot make a mount namespace");
     TRY(stop_propagation());
-    TRY_ASSIGN(const auto mount, DetachedMount::of(entry_.folder, Access::writable));
+    TRY_ASSIGN(const auto mount, DetachedMount::of(entry_.folder, MountAccess::writable));
     TRY(mount_new("tmpfs", folder.parent_path(), "mode=755"));
     TRY(mount.attach(folder));
     return folder;
@@ -107,7 +107,7 @@ class Errand {
   [[nodiscard]] Result<fs::path> show_to(const Fd& job) const {
     fs::path target = entry_in_job(spec_, request_.kind, request_.url);
     if (!spec_.sandbox.enabled) return target;
-    TRY_ASSIGN(const auto mount, DetachedMount::of(entry_.folder, Access::read_only));
+    TRY_ASSIGN(const auto mount, DetachedMount::of(entry_.folder, MountAccess::read_only));
     if (::setns(job.get(), CLONE_NEWNS) != 0) return fail_errno("cannot enter the job's sandbox");
     if (list_folder(target).empty()) TRY(mount.attach(target));
     return target;

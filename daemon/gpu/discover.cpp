@@ -21,9 +21,9 @@ int usable_cpus() {
   return static_cast<int>(std::thread::hardware_concurrency());
 }
 
-Findings find_real(std::chrono::milliseconds driver_timeout) {
-  Findings found = find_nvidia_gpus(driver_timeout);
-  const Findings amd = find_amd_gpus();
+FoundGpus find_real(std::chrono::milliseconds driver_timeout) {
+  FoundGpus found = find_nvidia_gpus(driver_timeout);
+  const FoundGpus amd = find_amd_gpus();
   found.gpus.insert(found.gpus.end(), amd.gpus.begin(), amd.gpus.end());
   found.warnings.insert(found.warnings.end(), amd.warnings.begin(), amd.warnings.end());
   found.cpus = usable_cpus();
@@ -35,9 +35,9 @@ Findings find_real(std::chrono::milliseconds driver_timeout) {
   return found;
 }
 
-Result<Findings> read_description(const fs::path& path) {
+Result<FoundGpus> read_description(const fs::path& path) {
   if (!is_folder(path)) return read_hwloc_xml(path);
-  Findings found = read_kfd_topology(is_folder(path / "nodes") ? path : path / "topology");
+  FoundGpus found = read_kfd_topology(is_folder(path / "nodes") ? path : path / "topology");
   if (found.cpus > 0 || !found.gpus.empty()) return found;
   return bad_input(
       "{} describes no machine: a folder needs topology/nodes/N/properties, as in "
@@ -80,7 +80,8 @@ std::vector<Gpu> identified(const std::vector<Gpu>& found) {
 Result<Machine> discover_machine(const fs::path& description,
                                  std::chrono::milliseconds driver_timeout) {
   const bool simulated = !description.empty();
-  TRY_ASSIGN(Findings found, simulated ? read_description(description) : find_real(driver_timeout));
+  TRY_ASSIGN(FoundGpus found,
+             simulated ? read_description(description) : find_real(driver_timeout));
   if (simulated) {
     for (auto& gpu : found.gpus) {
       gpu.devices.clear();

@@ -105,7 +105,7 @@ Gpu read_gpu(const fs::path& folder, const Properties& node, const Nodes& nodes)
 }
 
 // The runtime skips a GPU whose render node is missing, and numbers the others without it.
-void keep_reachable(Findings& found) {
+void keep_reachable(FoundGpus& found) {
   std::vector<std::string> forbidden;
   std::erase_if(found.gpus, [&](const Gpu& gpu) {
     for (const auto& device : gpu.devices) {
@@ -127,9 +127,9 @@ void keep_reachable(Findings& found) {
 
 }  // namespace
 
-Findings read_kfd_topology(const fs::path& topology) {
+FoundGpus read_kfd_topology(const fs::path& topology) {
   const fs::path folder = topology / "nodes";
-  Findings found;
+  FoundGpus found;
   Nodes nodes;
   for (const auto& name : list_folder(folder)) {
     const auto number = parse_integer(name);
@@ -149,8 +149,8 @@ Findings read_kfd_topology(const fs::path& topology) {
   return found;
 }
 
-Findings find_amd_gpus() {
-  Findings found = read_kfd_topology("/sys/class/kfd/kfd/topology");
+FoundGpus find_amd_gpus() {
+  FoundGpus found = read_kfd_topology("/sys/class/kfd/kfd/topology");
   keep_reachable(found);
   return found;
 }

@@ -88,16 +88,16 @@ Result<Gpu> read_gpu(const nvml::Api& api, unsigned index) {
   return gpu;
 }
 
-Findings no_gpus(std::string_view reason) {
+FoundGpus no_gpus(std::string_view reason) {
   return {.warnings = {fmt::format("NVIDIA GPUs are left out: {}", reason)}};
 }
 
-Findings read_gpus(const nvml::Api& api) {
+FoundGpus read_gpus(const nvml::Api& api) {
   unsigned count = 0;
   if (const auto counted = check(api, call(api.device_count, &count)); !counted) {
     return no_gpus(counted.error().message);
   }
-  Findings found;
+  FoundGpus found;
   for (unsigned index = 0; index < count; ++index) {
     if (auto gpu = read_gpu(api, index)) {
       found.gpus.push_back(std::move(*gpu));
@@ -115,9 +115,9 @@ Findings read_gpus(const nvml::Api& api) {
   return found;
 }
 
-Findings ask_driver(const nvml::Api& api) {
+FoundGpus ask_driver(const nvml::Api& api) {
   if (const auto ready = check(api, call(api.init)); !ready) return no_gpus(ready.error().message);
-  Findings found = read_gpus(api);
+  FoundGpus found = read_gpus(api);
   // Whoever keeps the driver open stands in the way of a GPU's reset.
   call(api.shutdown);
   return found;
@@ -125,11 +125,11 @@ Findings ask_driver(const nvml::Api& api) {
 
 }  // namespace
 
-Findings find_nvidia_gpus(std::chrono::milliseconds timeout) {
+FoundGpus find_nvidia_gpus(std::chrono::milliseconds timeout) {
   const auto api = load_library();
-  if (!api) return path_exists(control_node) ? no_gpus(api.error().message) : Findings();
+  if (!api) return path_exists(control_node) ? no_gpus(api.error().message) : FoundGpus();
 
-  std::packaged_task<Findings(const nvml::Api&)> task(ask_driver);
+  std::packaged_task<FoundGpus(const nvml::Api&)> task(ask_driver);
   auto answer = task.get_future();
   std::thread thread(std::move(task), *api);
   if (answer.wait_for(timeout) == std::future_status::timeout) {

@@ -3,12 +3,12 @@
 
 #include <chrono>
 
-#include "daemon/gpu/findings.hpp"
+#include "daemon/gpu/found_gpus.hpp"
 
 namespace gpu_runner {
 
 // Finds nothing, and says nothing, on a machine without the driver. A driver that has not answered
 // within `timeout` is left behind on a thread of its own.
-[[nodiscard]] Findings find_nvidia_gpus(std::chrono::milliseconds timeout);
+[[nodiscard]] FoundGpus find_nvidia_gpus(std::chrono::milliseconds timeout);
 
 }  // namespace gpu_runner

@@ -151,7 +151,7 @@ Result<> locate_gpus(std::vector<Gpu>& gpus) {
   return {};
 }
 
-Result<Findings> read_hwloc_xml(const fs::path& file) {
+Result<FoundGpus> read_hwloc_xml(const fs::path& file) {
   const auto text = read_file(file);
   if (!text) return bad_input("--machine: {}", text.error().message);
   TRY(check_xml(file, *text));
@@ -163,7 +163,7 @@ Result<Findings> read_hwloc_xml(const fs::path& file) {
     return bad_input("{} is not an hwloc XML file; make one with: lstopo --whole-io machine.xml",
                      file.string());
   }
-  Findings found{.cpus = hwloc_get_nbobjs_by_type(topology.get(), HWLOC_OBJ_PU)};
+  FoundGpus found{.cpus = hwloc_get_nbobjs_by_type(topology.get(), HWLOC_OBJ_PU)};
   for (auto* device : pci_devices(topology)) {
     if (is_gpu(device)) add_gpus(topology, device, found.gpus);
   }

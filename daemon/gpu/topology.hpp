@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "daemon/gpu/findings.hpp"
+#include "daemon/gpu/found_gpus.hpp"
 #include "support/files.hpp"
 
 namespace gpu_runner {
@@ -13,6 +13,6 @@ namespace gpu_runner {
 [[nodiscard]] Result<> locate_gpus(std::vector<Gpu>& gpus);
 
 // The error is bad_input.
-[[nodiscard]] Result<Findings> read_hwloc_xml(const fs::path& file);
+[[nodiscard]] Result<FoundGpus> read_hwloc_xml(const fs::path& file);
 
 }  // namespace gpu_runner

@@ -23,9 +23,9 @@ std::vector<Positions> cover(std::vector<Positions> groups, std::size_t count) {
 }
 
 // Takes the nodes in turn, and within each as few cards as possible.
-Placement place_on(const std::vector<Gpu>& gpus, const std::vector<Positions>& numa_nodes,
+GpuChoice place_on(const std::vector<Gpu>& gpus, const std::vector<Positions>& numa_nodes,
                    std::size_t count) {
-  Placement placement{.cost = {.numa_nodes = numa_nodes.size()}};
+  GpuChoice placement{.cost = {.numa_nodes = numa_nodes.size()}};
   for (const auto& node : numa_nodes) {
     const auto wanted = std::min(count - placement.gpus.size(), node.size());
     placement.cost.left_on_numa_nodes += node.size() - wanted;
@@ -42,9 +42,9 @@ Placement place_on(const std::vector<Gpu>& gpus, const std::vector<Positions>& n
 
 }  // namespace
 
-Placement place(const std::vector<Gpu>& gpus, const Positions& free, std::size_t count) {
+GpuChoice place(const std::vector<Gpu>& gpus, const Positions& free, std::size_t count) {
   const auto numa_nodes = group_by(gpus, free, &Gpu::numa);
-  std::optional<Placement> best;
+  std::optional<GpuChoice> best;
   for (const auto& node : numa_nodes) {
     if (node.size() < count) continue;
     auto placement = place_on(gpus, {node}, count);

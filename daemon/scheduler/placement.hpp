@@ -41,14 +41,14 @@ struct PlacementCost {
   auto operator<=>(const PlacementCost&) const = default;
 };
 
-struct Placement {
+struct GpuChoice {
   // Ascending.
   Positions gpus;
   PlacementCost cost;
 };
 
 // `free` holds at least `count` ascending positions in `gpus`. Of equal choices, the earliest wins.
-[[nodiscard]] Placement place(const std::vector<Gpu>& gpus, const Positions& free,
+[[nodiscard]] GpuChoice place(const std::vector<Gpu>& gpus, const Positions& free,
                               std::size_t count);
 
 }  // namespace gpu_runner

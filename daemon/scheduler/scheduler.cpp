@@ -37,7 +37,7 @@ std::optional<Lease> Scheduler::acquire(const Pool& pool) {
     return Lease{.id = last_lease_};
   }
   const auto count = static_cast<std::size_t>(pool.gpus);
-  std::optional<Placement> best;
+  std::optional<GpuChoice> best;
   for (const auto& free : free_gpus(pool)) {
     if (free.size() < count) continue;
     auto placement = place(gpus_, free, count);

@@ -8,7 +8,7 @@
 
 namespace gpu_runner {
 
-struct Findings {
+struct FoundGpus {
   // In the order of the vendor's runtime. `id` and `index` are left to discover_machine().
   std::vector<Gpu> gpus;
   // 0 if the source does not know.
