@@ -9,8 +9,8 @@ readonly build_packages=(
   libsystemd-dev libtomlplusplus-dev libyaml-dev nlohmann-json3-dev
 )
 readonly test_packages=(
-  iproute2 libclang-rt-19-dev openssl procps python-is-python3 python3-cryptography python3-pytest
-  python3-pytest-xdist sudo tinyproxy-bin
+  curl iproute2 libclang-rt-19-dev openssl procps python-is-python3 python3-cryptography
+  python3-pytest python3-pytest-xdist sudo tinyproxy-bin
 )
 # shellcheck disable=SC2034 # ./dev reads it.
 readonly lint_packages=(clang-format-19 clang-tidy-19 clang-tools-19 flake8 shellcheck)
