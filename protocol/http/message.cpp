@@ -23,6 +23,10 @@ bool is_header_value(std::string_view text) {
 }  // namespace
 
 std::string_view HttpResponse::header(std::string_view name) const {
+  return find_header(headers, name);
+}
+
+std::string_view find_header(const HttpHeaders& headers, std::string_view name) {
   for (const auto& [key, value] : headers) {
     if (equals_ignoring_case(key, name)) return value;
   }

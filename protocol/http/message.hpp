@@ -14,6 +14,9 @@ namespace gpu_runner {
 
 using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
 
+// By its name in any letter case; empty if it is missing.
+[[nodiscard]] std::string_view find_header(const HttpHeaders& headers, std::string_view name);
+
 // Takes the next piece of a body. Its error ends the transfer.
 using BodySink = std::function<Result<>(std::string_view)>;
 
