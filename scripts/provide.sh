@@ -12,8 +12,9 @@ readonly test_packages=(
   curl iproute2 libclang-rt-19-dev openssl procps python-is-python3 python3-cryptography
   python3-pytest python3-pytest-xdist sudo tinyproxy-bin
 )
+# clang-tidy 22 does not look inside library headers, which halves its time.
 # shellcheck disable=SC2034 # ./dev reads it.
-readonly lint_packages=(clang-format-19 clang-tidy-19 clang-tools-19 flake8 shellcheck)
+readonly lint_packages=(clang-format-19 clang-tidy-22 clang-tools-19 flake8 shellcheck)
 
 # Outside the checkout, so that a fresh clone finds it filled.
 readonly cache_folder=${XDG_CACHE_HOME:-$HOME/.cache}/gpu-runner-dev

@@ -18,7 +18,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-TIDY = ["clang-tidy-19", "--quiet", "-p", "build"]
+TIDY = ["clang-tidy-22", "--quiet", "-p", "build"]
 KEEP_SECONDS = 30 * 24 * 3600
 
 
