@@ -1,76 +1,12 @@
 #include "config/schema.hpp"
 
+#include "config/fields.hpp"
 #include "config/values.hpp"
 
 namespace gpu_runner {
-namespace {
 
 using namespace std::chrono_literals;
-using std::chrono::milliseconds;
-using Check = Result<> (*)(std::string_view);
-
-NumberField number(int& target, int least, int most) {
-  return {[&target, least, most](std::int64_t value) -> Result<> {
-    if (value < least || value > most) return fail("must be from {} to {}", least, most);
-    target = static_cast<int>(value);
-    return {};
-  }};
-}
-
-TextField text(std::string& target, Check check) {
-  return {[&target, check](const std::string& value) {
-    target = value;
-    return check(value);
-  }};
-}
-
-// The empty string stands for the default.
-TextField optional_text(std::string& target, Check check) {
-  return {[&target, check](const std::string& value) {
-    target = value;
-    return value.empty() ? Result<>() : check(value);
-  }};
-}
-
-ListField list(std::vector<std::string>& target, Check check) {
-  return {[&target, check](const std::string& value) {
-    target.push_back(value);
-    return check(value);
-  }};
-}
-
-TextField duration(milliseconds& target, milliseconds least, milliseconds most) {
-  constexpr std::string_view expected = R"(a duration such as "500ms", "7.5s", "5m" or "1h30m")";
-  const auto set = [=, &target](const std::string& value) -> Result<> {
-    const auto parsed = parse_duration(value);
-    if (!parsed) return fail("must be {}", expected);
-    if (*parsed < least || *parsed > most) {
-      return fail("must be from {} to {}", format_duration(least), format_duration(most));
-    }
-    target = *parsed;
-    return {};
-  };
-  return {set, expected};
-}
-
-TextField isolation(Isolation& target) {
-  constexpr std::string_view expected = R"("auto" or "none")";
-  const auto set = [=, &target](const std::string& value) -> Result<> {
-    if (value != "auto" && value != "none") return fail("must be {}", expected);
-    target = value == "auto" ? Isolation::automatic : Isolation::none;
-    return {};
-  };
-  return {set, expected};
-}
-
-MapField variables(std::map<std::string, std::string>& target) {
-  return {[&target](const std::string& name, const std::string& value) {
-    target[name] = value;
-    return check_variable(name, value);
-  }};
-}
-
-}  // namespace
+using namespace fields;
 
 std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool) {
   return {
@@ -94,7 +30,7 @@ std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool) {
       {"job", "started_hook", optional_text(settings.job.started_hook, check_absolute_path)},
       {"job", "completed_hook", optional_text(settings.job.completed_hook, check_absolute_path)},
 
-      {"sandbox", "isolation", isolation(settings.sandbox.isolation)},
+      {"sandbox", "isolation", choice(settings.sandbox.isolation, {"auto", "none"})},
       {"sandbox", "first_uid", number(settings.sandbox.first_uid, 1000, 2'000'000'000)},
       {"sandbox", "uid_count", number(settings.sandbox.uid_count, 2, 65'536)},
       {"sandbox", "expose", list(settings.sandbox.expose, check_absolute_path)},

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace gpu_runner {
@@ -95,5 +97,8 @@ struct Settings {
   GiteaSettings gitea;
   GitHubSettings github;
 };
+
+// The defaults for a pool that the settings do not name.
+[[nodiscard]] const PoolSettings& pool_settings(const Settings& settings, std::string_view name);
 
 }  // namespace gpu_runner

@@ -17,6 +17,18 @@ struct Unit {
 };
 
 constexpr std::array<Unit, 4> units{{{"h", 3'600'000}, {"m", 60'000}, {"s", 1000}, {"ms", 1}}};
+
+struct SizeUnit {
+  std::string_view name;
+  double bytes;
+};
+
+// clang-format off
+constexpr auto size_units = std::to_array<SizeUnit>({
+    {"", 0x1p30}, {"k", 1e3}, {"M", 1e6}, {"G", 1e9}, {"T", 1e12},
+    {"Ki", 0x1p10}, {"Mi", 0x1p20}, {"Gi", 0x1p30}, {"Ti", 0x1p40}});
+// clang-format on
+
 constexpr std::string_view number_characters = "0123456789.";
 
 std::string_view take(std::string_view& text, std::size_t count) {
@@ -60,6 +72,15 @@ std::string format_duration(std::chrono::milliseconds duration) {
   return fmt::format("{}{}", duration.count() / unit->milliseconds, unit->name);
 }
 
+std::optional<std::uint64_t> parse_size(std::string_view text) {
+  const auto number = take_number(text);
+  if (text.size() > 1 && text.ends_with('B')) text.remove_suffix(1);
+  const auto* unit = std::ranges::find(size_units, text, &SizeUnit::name);
+  if (!number || unit == size_units.end()) return std::nullopt;
+  constexpr double beyond_any_size = 1e18;
+  return static_cast<std::uint64_t>(std::min(*number * unit->bytes, beyond_any_size));
+}
+
 Result<> check_line(std::string_view text) {
   if (std::ranges::any_of(text, is_control)) return fail("must not hold control characters");
   return {};
@@ -93,11 +114,7 @@ Result<> check_url(std::string_view text) {
 }
 
 Result<> check_size(std::string_view text) {
-  constexpr std::array<std::string_view, 9> suffixes{"",   "k",  "M",  "G", "T",
-                                                     "Ki", "Mi", "Gi", "Ti"};
-  const bool has_number = take_number(text).has_value();
-  if (text.size() > 1 && text.ends_with('B')) text.remove_suffix(1);
-  if (has_number && std::ranges::find(suffixes, text) != suffixes.end()) return {};
+  if (parse_size(text)) return {};
   return fail(R"(must be a size such as "500M", "20G" or "1.5Ti")");
 }
 

@@ -14,6 +14,9 @@ namespace gpu_runner {
 [[nodiscard]] std::optional<std::chrono::milliseconds> parse_duration(std::string_view text);
 [[nodiscard]] std::string format_duration(std::chrono::milliseconds duration);
 
+// As ccache writes sizes: "500M", "1.5Ti". A bare number counts in Gi.
+[[nodiscard]] std::optional<std::uint64_t> parse_size(std::string_view text);
+
 // An error continues the setting's name. It never quotes the text, which may be a secret.
 [[nodiscard]] Result<> check_line(std::string_view text);
 [[nodiscard]] Result<> check_word(std::string_view text);

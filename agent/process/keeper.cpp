@@ -8,10 +8,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
+#include <span>
+#include <vector>
 
 #include "agent/process/init.hpp"
 #include "agent/process/launch.hpp"
+#include "agent/process/side_service.hpp"
 #include "agent/process/signals.hpp"
 #include "agent/sandbox/fork.hpp"
 #include "agent/sandbox/sandbox.hpp"
@@ -27,8 +29,12 @@ using Clock = std::chrono::steady_clock;
 // Watches the job until its first process has ended.
 class Keeper {
  public:
-  Keeper(const AgentSpec& spec, pid_t init, Fd requests)
-      : spec_(spec), init_(init), process_(open_process(init)), requests_(std::move(requests)) {
+  Keeper(const AgentSpec& spec, pid_t init, Fd requests, SideServices& services)
+      : spec_(spec),
+        init_(init),
+        process_(open_process(init)),
+        requests_(std::move(requests)),
+        services_(services) {
     if (spec.job.time_limit.count() > 0) time_limit_ = Clock::now() + spec.job.time_limit;
   }
 
@@ -36,13 +42,20 @@ class Keeper {
     const sigset_t watched = agent_signals();
     const Fd signals(::signalfd(-1, &watched, SFD_CLOEXEC));
     for (;;) {
-      std::array<pollfd, 3> waits{
-          {{process_.get(), POLLIN}, {signals.get(), POLLIN}, {requests_.get(), POLLIN}}};
+      std::vector<pollfd> waits{
+          {process_.get(), POLLIN}, {signals.get(), POLLIN}, {requests_.get(), POLLIN}};
+      const std::size_t first_listener = waits.size();
+      for (const int listener : services_.listeners()) {
+        waits.push_back({listener, POLLIN});
+      }
       ::poll(waits.data(), waits.size(), milliseconds_to_deadline());
       if (waits[0].revents != 0) return wait_for_child(init_);
       if (waits[1].revents != 0) take_signal(signals);
       if (waits[2].revents != 0 && !serve_store_request(requests_, spec_, process_)) {
         requests_.reset();
+      }
+      for (const pollfd& wait : std::span(waits).subspan(first_listener)) {
+        if (wait.revents != 0) services_.start(wait.fd, process_);
       }
       if (has_passed(time_limit_)) stop(time_limit_signal);
       if (has_passed(last_moment_)) stop(kill_signal);
@@ -87,6 +100,7 @@ class Keeper {
   pid_t init_;
   Fd process_;
   Fd requests_;
+  SideServices& services_;
   Clock::time_point time_limit_ = Clock::time_point::max();
   // When a job that was told to stop is killed.
   Clock::time_point last_moment_ = Clock::time_point::max();
@@ -104,10 +118,18 @@ Result<AgentSpec> take_spec() {
   return decode_spec(text);
 }
 
+// Each adds to `spec` what the job needs to find it.
+Result<std::vector<SideService>> offer_services(AgentSpec&, const JobPaths&, const Sandbox&) {
+  std::vector<SideService> services;
+  return services;
+}
+
 Result<int> keep_job() {
-  TRY_ASSIGN(const AgentSpec spec, take_spec());
+  TRY_ASSIGN(AgentSpec spec, take_spec());
   const JobPaths paths(spec);
   TRY_ASSIGN(const Sandbox sandbox, Sandbox::prepare(spec, paths));
+  TRY_ASSIGN(auto offered, offer_services(spec, paths, sandbox));
+  SideServices services(std::move(offered));
   TRY_ASSIGN(StoreChannel channel, make_store_channel());
   const auto worker = [&] {
     StoreClient store(std::move(channel.job_end));
@@ -120,7 +142,8 @@ Result<int> keep_job() {
   };
   TRY_ASSIGN(const pid_t init, sandbox.start(first_process));
   channel.job_end.reset();
-  const int status = Keeper(spec, init, std::move(channel.keeper_end)).run();
+  const int status = Keeper(spec, init, std::move(channel.keeper_end), services).run();
+  services.wait_for_all();
   kill_descendants();
   return status;
 }

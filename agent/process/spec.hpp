@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/sandbox/resources.hpp"
 #include "protocol/job/job.hpp"
 #include "support/process.hpp"
 
@@ -32,6 +33,7 @@ struct AgentSpec {
   fs::path state_folder;
   fs::path job_folder;
   SandboxSpec sandbox;
+  JobResources resources;
 
   // What a step's environment starts from: the official runner's "host environment".
   Environment environment;
@@ -44,6 +46,11 @@ struct AgentSpec {
   std::string node20;
   std::string node24;
   std::string node_mirror;
+
+  // The keeper adds the rest, so it is not encoded.
+
+  // The ports of the runner's services on the job's loopback.
+  std::vector<int> service_ports;
 };
 
 [[nodiscard]] std::string encode_spec(const AgentSpec& spec);

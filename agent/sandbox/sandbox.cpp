@@ -87,6 +87,10 @@ Result<Sandbox> Sandbox::prepare(const AgentSpec& spec, const JobPaths& paths) {
   return sandbox;
 }
 
+Result<LoopbackListener> Sandbox::listen() const {
+  return listen_on_loopback();
+}
+
 Result<pid_t> Sandbox::start(const std::function<int(const Result<>&)>& body) const {
   const bool enabled = spec_->sandbox.enabled;
   const auto first_process = [&] {

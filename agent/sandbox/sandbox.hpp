@@ -7,6 +7,7 @@
 
 #include "agent/sandbox/paths.hpp"
 #include "agent/sandbox/user.hpp"
+#include "support/sockets.hpp"
 
 namespace gpu_runner {
 
@@ -17,6 +18,11 @@ class Sandbox {
  public:
   // Takes a user id and makes the job's folders on the host.
   [[nodiscard]] static Result<Sandbox> prepare(const AgentSpec& spec, const JobPaths& paths);
+
+  [[nodiscard]] const User& user() const { return lease_.user; }
+
+  // On a free port of the loopback that the job will have.
+  [[nodiscard]] Result<LoopbackListener> listen() const;
 
   // Forks the job's first process. It enters the sandbox, gives up root, and exits with the result
   // of `body`, which is told whether entering worked.

@@ -3,6 +3,7 @@
 #include "agent/ccache/ccache.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
+#include "support/regular_file.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -25,7 +26,7 @@ bool wants_debugging(const Job& job) {
 
 // Replaced by renaming, because a background step may be reading it.
 Result<> restore_file(const fs::path& file, std::string_view content) {
-  if (read_file(file) == content) return {};
+  if (read_regular_file(file, content.size()) == content) return {};
   const fs::path aside = file.parent_path() / random_hex(8);
   TRY(make_folders(file.parent_path()));
   TRY(write_file(aside, content));

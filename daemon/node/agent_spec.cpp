@@ -109,6 +109,8 @@ void add_lease(AgentSpec& spec, const Machine& machine, const HeldLease& lease) 
   spec.lease_description.push_back(
       fmt::format("Job {} in pool {}", spec.job_folder.filename().string(), lease.pool.name));
   for (const auto& gpu : lease.gpus) {
+    spec.resources.gpus.push_back(
+        {gpu.vendor == Vendor::nvidia ? "nvidia" : "amd", gpu.pci, gpu.uuid, gpu.devices});
     spec.lease_description.push_back(
         fmt::format("GPU {}: {}{}", gpu.pci, gpu.name, machine.simulated ? " (simulated)" : ""));
   }

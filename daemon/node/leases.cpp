@@ -26,6 +26,7 @@ std::vector<int> HeldLease::lock_descriptors() const {
 Leases::Leases(const Machine& machine, const Settings& settings, const fs::path& state_folder,
                std::function<void()> on_release)
     : machine_(machine),
+      settings_(settings),
       locks_(machine, state_folder),
       shared_(std::make_shared<Shared>(
           Shared{Scheduler(machine, settings.node.cpu_jobs), std::move(on_release)})) {
@@ -53,7 +54,8 @@ std::unique_ptr<HeldLease> Leases::take(const Pool& pool) {
       shared->scheduler.release(lease);
       shared->on_release();
     };
-    return std::make_unique<HeldLease>(pool, scheduler.gpus_of(*lease), std::move(*locks),
+    return std::make_unique<HeldLease>(pool, pool_settings(settings_, pool.name),
+                                       scheduler.gpus_of(*lease), std::move(*locks),
                                        std::move(give_back));
   }
   return nullptr;

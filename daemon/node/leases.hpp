@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 
+#include "config/settings.hpp"
 #include "daemon/gpu/gpu_locks.hpp"
 #include "daemon/node/node.hpp"
 #include "daemon/scheduler/scheduler.hpp"
@@ -13,9 +14,10 @@ namespace gpu_runner {
 // Given back when it is destroyed.
 class HeldLease final : public Reservation {
  public:
-  HeldLease(const Pool& its_pool, std::vector<Gpu> its_gpus, std::vector<Fd> its_locks,
-            std::function<void()> give_back)
+  HeldLease(const Pool& its_pool, const PoolSettings& its_settings, std::vector<Gpu> its_gpus,
+            std::vector<Fd> its_locks, std::function<void()> give_back)
       : pool(its_pool),
+        settings(its_settings),
         gpus(std::move(its_gpus)),
         locks_(std::move(its_locks)),
         give_back_(std::move(give_back)) {}
@@ -26,6 +28,7 @@ class HeldLease final : public Reservation {
   [[nodiscard]] std::vector<int> lock_descriptors() const;
 
   const Pool& pool;
+  const PoolSettings& settings;
   const std::vector<Gpu> gpus;
 
  private:
@@ -57,6 +60,7 @@ class Leases {
   };
 
   const Machine& machine_;
+  const Settings& settings_;
   GpuLocks locks_;
   std::shared_ptr<Shared> shared_;
 };

@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "config/settings.hpp"
 #include "daemon/loop/async.hpp"
 #include "daemon/scheduler/pool.hpp"
 #include "protocol/journal/journal.hpp"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "config/settings.hpp"
 #include "daemon/gpu/model.hpp"
 #include "support/text.hpp"
 

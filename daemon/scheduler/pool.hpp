@@ -4,11 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "config/settings.hpp"
 #include "daemon/gpu/machine.hpp"
 #include "support/error.hpp"
 
 namespace gpu_runner {
+
+struct Settings;
 
 struct Pool {
   std::string name;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "config/settings.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/sources/gitea/task_log.hpp"
 #include "protocol/http/backoff.hpp"

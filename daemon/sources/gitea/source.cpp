@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "config/settings.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/sources/gitea/reporter.hpp"
 #include "protocol/http/backoff.hpp"

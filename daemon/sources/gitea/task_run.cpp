@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <boost/asio/this_coro.hpp>
 
+#include "config/settings.hpp"
 #include "daemon/sources/gitea/called_workflows.hpp"
 #include "support/text.hpp"
 

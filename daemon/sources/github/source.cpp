@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <list>
 
+#include "config/settings.hpp"
 #include "daemon/loop/task_group.hpp"
 #include "daemon/scheduler/scheduler.hpp"
 #include "daemon/sources/github/account.hpp"

@@ -1,5 +1,6 @@
 #include "daemon/sources/github/station.hpp"
 
+#include "config/settings.hpp"
 #include "daemon/loop/interrupt.hpp"
 
 namespace gpu_runner {
@@ -35,6 +36,10 @@ Station::Station(const Executor& its_executor, Node& its_node, Registration its_
       caller(std::move(http), settings().protocol_version),
       health(registration.url),
       ledger(executor, node.state_folder(), registration) {}
+
+const GitHubSettings& Station::settings() const {
+  return node.settings().github;
+}
 
 Task<GitHubResult<>> Station::interruptible(Task<GitHubResult<>> step, StopCheck interrupted) {
   return attempt(std::move(step), changed, std::move(interrupted), {});

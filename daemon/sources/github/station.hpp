@@ -9,13 +9,15 @@
 
 namespace gpu_runner {
 
+struct GitHubSettings;
+
 using SteadyClock = std::chrono::steady_clock;
 
 struct Station {
   Station(const Executor& its_executor, Node& its_node, Registration its_registration,
           HttpClient http);
 
-  [[nodiscard]] const GitHubSettings& settings() const { return node.settings().github; }
+  [[nodiscard]] const GitHubSettings& settings() const;
 
   // Runs a step until `interrupted` says so, which counts as success. An exception is an error.
   Task<GitHubResult<>> interruptible(Task<GitHubResult<>> step, StopCheck interrupted);

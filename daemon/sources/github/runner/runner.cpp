@@ -1,5 +1,6 @@
 #include "daemon/sources/github/runner/runner.hpp"
 
+#include "config/settings.hpp"
 #include "daemon/loop/log.hpp"
 
 namespace gpu_runner {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "config/settings.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/sources/github/account.hpp"
 #include "support/text.hpp"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "config/settings.hpp"
 #include "daemon/scheduler/scheduler.hpp"
 
 namespace gpu_runner {

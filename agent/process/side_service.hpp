@@ -1,0 +1,41 @@
+// A service that the keeper offers to its job, from a process that the job cannot reach.
+//
+// The process starts with the first connection, so a job that never asks pays nothing, and it needs
+// no daemon.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "support/fd.hpp"
+
+namespace gpu_runner {
+
+struct SideService {
+  Fd listener;
+  // Runs with the keeper's rights and no other descriptors, and gives an exit status. `job` is the
+  // job's first process: it leads into the job's namespaces, and is readable once the job has
+  // ended. The keeper then waits for this to return, for five minutes at most.
+  std::function<int(const Fd& listener, const Fd& job)> serve;
+};
+
+// The keeper's part.
+class SideServices {
+ public:
+  explicit SideServices(std::vector<SideService> services) : waiting_(std::move(services)) {}
+
+  // Of those that have not started.
+  [[nodiscard]] std::vector<int> listeners() const;
+  void start(int listener, const Fd& job);
+  void wait_for_all() const;
+
+ private:
+  std::vector<SideService> waiting_;
+  std::vector<Fd> processes_;
+};
+
+// The service's part: calls `handle` on a thread for each connection, until `job` is readable. Then
+// it shuts the connections down and waits for the threads.
+void serve_connections(const Fd& listener, const Fd& job, const std::function<void(Fd)>& handle);
+
+}  // namespace gpu_runner

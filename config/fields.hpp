@@ -1,0 +1,27 @@
+// Makes the fields of the schema: each checks one value and stores it in `target`.
+#pragma once
+
+#include "config/schema.hpp"
+
+namespace gpu_runner::fields {
+
+using Check = Result<> (*)(std::string_view);
+
+[[nodiscard]] NumberField number(int& target, int least, int most);
+[[nodiscard]] TextField text(std::string& target, Check check);
+// The empty string stands for the default.
+[[nodiscard]] TextField optional_text(std::string& target, Check check);
+[[nodiscard]] ListField list(std::vector<std::string>& target, Check check);
+[[nodiscard]] TextField duration(std::chrono::milliseconds& target, std::chrono::milliseconds least,
+                                 std::chrono::milliseconds most);
+[[nodiscard]] TextField bytes(std::uint64_t& target);
+[[nodiscard]] MapField variables(std::map<std::string, std::string>& target);
+
+// One of `names`, which are in the order of the enum's values.
+[[nodiscard]] TextField choice(std::vector<std::string> names, std::function<void(int)> store);
+template <typename Enum>
+[[nodiscard]] TextField choice(Enum& target, std::vector<std::string> names) {
+  return choice(std::move(names), [&target](int position) { target = Enum(position); });
+}
+
+}  // namespace gpu_runner::fields
