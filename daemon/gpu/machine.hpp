@@ -9,6 +9,10 @@ namespace gpu_runner {
 
 enum class Vendor { nvidia, amd };
 
+// What joins a card to others, besides PCIe.
+enum class Fabric { none, nvlink, nvswitch, xgmi };
+
+// What can be leased: a whole card, an AMD partition or a MIG instance.
 struct Gpu {
   // Unique on the node, the same after a reboot, and usable as a file name.
   std::string id;
@@ -17,9 +21,9 @@ struct Gpu {
   std::string model;
   // As the driver reports it.
   std::string name;
-  // Such as "0000:4e:00.0". Partitions of one GPU share it.
+  // Such as "0000:4e:00.0". The partitions or MIG instances of one card share it.
   std::string pci;
-  // Its number among the partitions of that GPU, or -1 for a whole GPU.
+  // Its number among the partitions or MIG instances of that card, or -1 for a whole card.
   int partition = -1;
   // The system's number, or -1.
   int numa = -1;
@@ -31,6 +35,31 @@ struct Gpu {
   int index = 0;
   // What a process must open to use it, shared nodes included. Empty when simulated.
   std::vector<std::string> devices;
+
+  // How its card is split: "cpx" for an AMD partition, "1g.10gb" for a MIG instance. Else empty.
+  std::string profile;
+  // Of a MIG instance: the UUID of its card, and the driver's number for its GPU instance.
+  std::string parent_uuid;
+  int gpu_instance = -1;
+
+  Fabric fabric = Fabric::none;
+  // The same for all cards that XGMI or NVLink joins, directly or not; empty for a card alone.
+  std::string hive;
+  // The PCI addresses of the cards that the fabric reaches without passing through another card.
+  std::vector<std::string> peers;
+  // The PCI address of the outermost PCIe switch above it, or empty.
+  std::string pci_switch;
+};
+
+// The system's numbers for the hardware threads of one core.
+using Core = std::vector<int>;
+
+// The CPUs and memory of one NUMA node, as far as this process may use them.
+struct NumaNode {
+  int number = 0;
+  std::vector<Core> cores;
+  // 0 if unknown.
+  std::uint64_t memory_bytes = 0;
 };
 
 struct Machine {
@@ -39,6 +68,8 @@ struct Machine {
   // Those that the settings leave to someone else.
   std::vector<Gpu> other_gpus;
   int cpus = 1;
+  // Ascending. Empty if nothing is known of them.
+  std::vector<NumaNode> numa_nodes;
   // What discovery could not do, for the operator.
   std::vector<std::string> warnings;
 };
