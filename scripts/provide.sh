@@ -11,6 +11,7 @@ readonly build_packages=(
 readonly test_packages=(
   curl iproute2 libclang-rt-19-dev openssl procps python-is-python3 python3-cryptography
   python3-pytest python3-pytest-xdist sudo tinyproxy-bin
+  aardvark-dns busybox-static catatonit crun docker-registry docker.io iptables musl netavark podman
 )
 # clang-tidy 22 does not look inside library headers, which halves its time.
 # shellcheck disable=SC2034 # ./dev reads it.

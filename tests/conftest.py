@@ -7,7 +7,9 @@ import tempfile
 
 import pytest
 
+from fixtures.engine import KINDS, Engine
 from fixtures.gitea import Gitea, find_gitea
+from fixtures.registry import Registry
 from fixtures.rendezvous import Rendezvous
 from fixtures.runner import Runner
 from fixtures.support import DATA, in_sandbox, missing
@@ -83,6 +85,29 @@ def root():
     """For tests of isolation, which need root and must not touch the machine's own cgroups."""
     if os.geteuid() != 0 or not in_sandbox():
         missing("needs root inside the test sandbox: run sudo ./dev test, or tests/sandbox.sh")
+
+
+@pytest.fixture(params=KINDS)
+def engine(request, root, runner, make_runner):
+    """Docker, then Podman, which `runner` is told of. For one of them alone:
+    @pytest.mark.parametrize("engine", ["docker"], indirect=True)
+    """
+    with Engine(request.param) as running:
+        runner.env["DOCKER_HOST"] = running.host
+        yield running
+        make_runner.close_all()
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory):
+    with Registry(tmp_path_factory.mktemp("registry")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def private_registry(tmp_path_factory):
+    with Registry(tmp_path_factory.mktemp("registry"), private=True) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -82,6 +82,8 @@ run_inside() {
   umount --recursive --lazy /sys/fs/cgroup
   mount -t sysfs sysfs /sys
   mount_cgroups "$1"
+  # As systemd leaves a host. unshare has cut every tie to the machine's own mounts.
+  mount --make-rshared /
   PATH=$PATH:/usr/sbin:/sbin ip link set lo up
   local status=0
   GPU_RUNNER_TEST_SANDBOX=1 "${@:2}" || status=$?
