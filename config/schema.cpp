@@ -15,6 +15,7 @@ std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool) {
       {"node", "gpus", list(settings.node.gpus, check_label)},
       {"node", "cpu_jobs", number(settings.node.cpu_jobs, 0, 4096)},
       {"node", "kept_jobs", number(settings.node.kept_jobs, 0, 1'000'000)},
+      {"node", "image_budget", bytes(settings.node.image_budget)},
       {"node", "driver_timeout", duration(settings.node.driver_timeout, 100ms, 10min)},
 
       {pool_table, "name", text(pool.name, check_word)},
@@ -22,6 +23,12 @@ std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool) {
       {pool_table, "gpus", number(pool.gpus, 0, 1024)},
       {pool_table, "model", optional_text(pool.model, check_word)},
       {pool_table, "runners", number(pool.runners, 0, 256)},
+      {pool_table, "container_privileged", FlagField{&pool.container_policy.privileged}},
+      {pool_table, "container_host_socket", FlagField{&pool.container_policy.host_socket}},
+      {pool_table, "container_mounts", list(pool.container_policy.mounts, check_absolute_path)},
+      {pool_table, "container_namespaces", list(pool.container_policy.namespaces, check_namespace)},
+      {pool_table, "container_capabilities", list(pool.container_policy.capabilities, check_word)},
+      {pool_table, "container_images", list(pool.container_policy.images, check_line)},
 
       {"job", "path", optional_text(settings.job.path, check_line)},
       {"job", "env", variables(settings.job.env)},

@@ -10,6 +10,18 @@
 
 namespace gpu_runner {
 
+// What a pool's containers may have beyond the safe default.
+struct ContainerPolicySettings {
+  bool privileged = false;
+  bool host_socket = false;
+  // Host paths; ":ro" after one makes it read-only.
+  std::vector<std::string> mounts;
+  std::vector<std::string> namespaces;
+  std::vector<std::string> capabilities;
+  // Patterns; empty for any image.
+  std::vector<std::string> images;
+};
+
 struct PoolSettings {
   std::string name;
   std::vector<std::string> labels;
@@ -18,6 +30,7 @@ struct PoolSettings {
   std::string model;
   // Its runners in a fixed split on GitHub; -1 to derive the number.
   int runners = -1;
+  ContainerPolicySettings container_policy;
 };
 
 struct NodeSettings {
@@ -31,6 +44,8 @@ struct NodeSettings {
   int cpu_jobs = 0;
   // How many ended jobs keep their log.
   int kept_jobs = 1000;
+  // For the container images that jobs have pulled, in bytes.
+  std::uint64_t image_budget = 200'000'000'000;
   // How long the GPU driver may take to answer.
   std::chrono::milliseconds driver_timeout{std::chrono::seconds(30)};
 };

@@ -118,6 +118,13 @@ Result<> check_size(std::string_view text) {
   return fail(R"(must be a size such as "500M", "20G" or "1.5Ti")");
 }
 
+Result<> check_namespace(std::string_view text) {
+  for (const std::string_view name : {"cgroup", "ipc", "network", "pid", "user", "uts"}) {
+    if (text == name) return {};
+  }
+  return bad_input(R"(must be "cgroup", "ipc", "network", "pid", "user" or "uts")");
+}
+
 Result<> check_version(std::string_view text) {
   const auto is_number = [](const std::string& part) {
     return !part.empty() && part.find_first_not_of("0123456789") == std::string::npos;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/container/gate/policy.hpp"
 #include "agent/sandbox/resources.hpp"
 #include "protocol/job/job.hpp"
 #include "support/process.hpp"
@@ -34,6 +35,7 @@ struct AgentSpec {
   fs::path job_folder;
   SandboxSpec sandbox;
   JobResources resources;
+  gate::Policy container_policy;
 
   // What a step's environment starts from: the official runner's "host environment".
   Environment environment;
@@ -51,6 +53,8 @@ struct AgentSpec {
 
   // The ports of the runner's services on the job's loopback.
   std::vector<int> service_ports;
+  // The job's own socket to the container engine, as the job sees it; empty without an engine.
+  fs::path engine_socket;
 };
 
 [[nodiscard]] std::string encode_spec(const AgentSpec& spec);

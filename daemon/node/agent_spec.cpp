@@ -78,6 +78,15 @@ std::string node_name(const NodeSettings& node) {
   return host.data();
 }
 
+void set_container_policy(gate::Policy& policy, const ContainerPolicySettings& settings) {
+  policy.privileged = settings.privileged;
+  policy.host_socket = settings.host_socket;
+  policy.mounts = settings.mounts;
+  policy.namespaces = settings.namespaces;
+  policy.capabilities = settings.capabilities;
+  policy.images = settings.images;
+}
+
 }  // namespace
 
 Result<AgentSpec> make_common_spec(const Settings& settings, const fs::path& state_folder) {
@@ -96,6 +105,7 @@ Result<AgentSpec> make_common_spec(const Settings& settings, const fs::path& sta
       .node20 = settings.actions.node20,
       .node24 = settings.actions.node24,
       .node_mirror = settings.actions.node_mirror};
+  spec.container_policy.image_budget = settings.node.image_budget;
   TRY_ASSIGN(spec.sandbox, make_sandbox(settings.sandbox, spec));
   return spec;
 }
@@ -105,6 +115,7 @@ void add_lease(AgentSpec& spec, const Machine& machine, const HeldLease& lease) 
     spec.environment[name] = value;
   }
   spec.environment["GPU_RUNNER_POOL"] = lease.pool.name;
+  set_container_policy(spec.container_policy, lease.settings.container_policy);
   spec.sandbox.groups = lease_groups(lease.gpus);
   spec.lease_description.push_back(
       fmt::format("Job {} in pool {}", spec.job_folder.filename().string(), lease.pool.name));
