@@ -22,6 +22,19 @@ struct ContainerPolicySettings {
   std::vector<std::string> images;
 };
 
+struct VolumeSettings {
+  std::string name;
+  // Where jobs have it.
+  std::string path;
+  // A folder of the host; empty for one that the runner makes.
+  std::string source;
+  bool writable = false;
+  // One runner-made folder for all repositories instead of one for each.
+  bool shared = false;
+};
+
+enum class PoolNetwork { host, own };
+
 struct PoolSettings {
   std::string name;
   std::vector<std::string> labels;
@@ -30,6 +43,12 @@ struct PoolSettings {
   std::string model;
   // Its runners in a fixed split on GitHub; -1 to derive the number.
   int runners = -1;
+  bool sudo = false;
+  PoolNetwork network = PoolNetwork::host;
+  // The ports of the host's loopback that a private network reaches.
+  std::vector<int> host_ports;
+  // By name. The reader of the file fills in the rest.
+  std::vector<VolumeSettings> volumes;
   ContainerPolicySettings container_policy;
 };
 
@@ -69,6 +88,8 @@ struct SandboxSettings {
   // The first id owns the store and is the jobs' group; each running job has one of the others.
   int first_uid = 60710;
   int uid_count = 400;
+  // Each running job with sudo has 65536 ids from here on. systemd leaves this range unused.
+  int first_sudo_uid = 1'879'048'192;
   // Host paths that jobs see, read-only, although they lie in a folder that the sandbox hides.
   std::vector<std::string> expose;
 };
@@ -105,6 +126,7 @@ struct Settings {
   NodeSettings node;
   // Empty for the default pools.
   std::vector<PoolSettings> pools;
+  std::vector<VolumeSettings> volumes;
   JobSettings job;
   SandboxSettings sandbox;
   CcacheSettings ccache;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "agent/container/gate/policy.hpp"
+#include "agent/sandbox/pool_features.hpp"
 #include "agent/sandbox/resources.hpp"
 #include "protocol/job/job.hpp"
 #include "support/process.hpp"
@@ -35,6 +36,7 @@ struct AgentSpec {
   fs::path job_folder;
   SandboxSpec sandbox;
   JobResources resources;
+  PoolFeatures features;
   gate::Policy container_policy;
 
   // What a step's environment starts from: the official runner's "host environment".

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -40,6 +41,34 @@ Result<DetachedMount> DetachedMount::of(const fs::path& source, MountAccess acce
   return DetachedMount(std::move(tree));
 }
 
+Result<DetachedMount> DetachedMount::of_one(const fs::path& source) {
+  return clone(source, 0);
+}
+
+Result<DetachedMount> DetachedMount::unchanged(const fs::path& source) {
+  return clone(source, AT_RECURSIVE);
+}
+
+Result<DetachedMount> DetachedMount::clone(const fs::path& source, unsigned flags) {
+  flags |= OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_NO_AUTOMOUNT;
+  Fd tree(::open_tree(AT_FDCWD, source.c_str(), flags));
+  if (!tree) return fail_errno("cannot show {} in the sandbox", source.string());
+  return DetachedMount(std::move(tree));
+}
+
+Result<DetachedMount> DetachedMount::in_memory(mode_t mode) {
+  const Fd context(::fsopen("tmpfs", FSOPEN_CLOEXEC));
+  const auto set = [&](const char* key, const std::string& text) {
+    return ::fsconfig(context.get(), FSCONFIG_SET_STRING, key, text.c_str(), 0) == 0;
+  };
+  const bool made = set("source", sandbox_mount_source) && set("mode", fmt::format("{:o}", mode)) &&
+                    ::fsconfig(context.get(), FSCONFIG_CMD_CREATE, nullptr, nullptr, 0) == 0;
+  constexpr unsigned attributes = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
+  Fd tree(made ? ::fsmount(context.get(), FSMOUNT_CLOEXEC, attributes) : -1);
+  if (!tree) return fail_errno("cannot make a tmpfs");
+  return DetachedMount(std::move(tree));
+}
+
 bool DetachedMount::map_owner(const Fd& mapping) {
   const auto descriptor = static_cast<std::uint64_t>(mapping.get());
   return mapping && set_attributes(tree_, {.attr_set = MOUNT_ATTR_IDMAP, .userns_fd = descriptor});
@@ -54,19 +83,46 @@ Result<> DetachedMount::attach(const fs::path& target) const {
   return {};
 }
 
-// The kernel takes a mapping only as a user namespace, and a namespace needs a process to make it.
-Fd make_owner_mapping(const User& stored, const User& shown) {
-  const auto holder = fork_to(::pause, {}, CLONE_NEWUSER);
-  if (!holder) return {};
-  const fs::path process = fmt::format("/proc/{}", *holder);
-  Fd mapping;
-  if (write_file(process / "uid_map", fmt::format("{} {} 1", stored.uid, shown.uid)) &&
-      write_file(process / "gid_map", fmt::format("{} {} 1", stored.gid, shown.gid))) {
-    mapping = open_file(process / "ns/user", O_RDONLY).value_or(Fd());
+Result<> DetachedMount::attach_without_links(const fs::path& target) const {
+  TRY_ASSIGN(Fd folder, open_file("/", O_PATH));
+  for (const auto& name : target.relative_path()) {
+    ::mkdirat(folder.get(), name.c_str(), 0755);
+    Fd next(::openat(folder.get(), name.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+    if (!next) return fail_errno("cannot create the folder {}", target.string());
+    folder = std::move(next);
   }
-  ::kill(*holder, SIGKILL);
-  wait_for_child(*holder);
-  return mapping;
+  constexpr unsigned flags = MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH;
+  if (::move_mount(tree_.get(), "", folder.get(), "", flags) == 0) return {};
+  return fail_errno("cannot mount on {}", target.string());
+}
+
+Result<> DetachedMount::become_root() const {
+  // This stacks the old root on the new one, from where it is taken off.
+  const bool changed = ::fchdir(tree_.get()) == 0 && ::syscall(SYS_pivot_root, ".", ".") == 0 &&
+                       ::umount2(".", MNT_DETACH) == 0 && ::chdir("/") == 0;
+  return changed ? Result<>() : fail_errno("cannot change the sandbox's root");
+}
+
+// A namespace needs a process to make it.
+Result<Fd> make_user_namespace(std::string_view uids, std::string_view gids) {
+  TRY_ASSIGN(const pid_t holder, fork_to(::pause, {}, CLONE_NEWUSER));
+  const fs::path process = fmt::format("/proc/{}", holder);
+  const auto open_mapped = [&]() -> Result<Fd> {
+    TRY(write_file(process / "uid_map", uids));
+    TRY(write_file(process / "gid_map", gids));
+    return open_file(process / "ns/user", O_RDONLY);
+  };
+  auto made = open_mapped();
+  ::kill(holder, SIGKILL);
+  wait_for_child(holder);
+  return made;
+}
+
+// The kernel takes a mapping only as a user namespace.
+Fd make_owner_mapping(const User& stored, const User& shown) {
+  return make_user_namespace(fmt::format("{} {} 1", stored.uid, shown.uid),
+                             fmt::format("{} {} 1", stored.gid, shown.gid))
+      .value_or(Fd());
 }
 
 Result<> stop_propagation() {
@@ -74,8 +130,15 @@ Result<> stop_propagation() {
   return fail_errno("cannot separate the sandbox's mounts from the host's");
 }
 
+Result<> share_mount(const fs::path& target) {
+  if (::mount(nullptr, target.c_str(), nullptr, MS_SHARED, nullptr) == 0) return {};
+  return fail_errno("cannot share the mount {}", target.string());
+}
+
 Result<> mount_new(const char* type, const fs::path& target, const char* options) {
-  if (::mount(type, target.c_str(), type, MS_NOSUID | MS_NODEV, options) == 0) return {};
+  if (::mount(sandbox_mount_source, target.c_str(), type, MS_NOSUID | MS_NODEV, options) == 0) {
+    return {};
+  }
   return fail_errno("cannot mount a {} on {}", type, target.string());
 }
 

@@ -35,7 +35,6 @@ Result<> replace_table(const fs::path& table, const std::string& content) {
 }
 
 Result<> name_user(const User& user) {
-  TRY(make_folders(sandbox_provided));
   TRY_ASSIGN(const std::string passwd, read_file("/etc/passwd"));
   TRY_ASSIGN(const std::string group, read_file("/etc/group"));
   TRY(replace_table("/etc/passwd", passwd_with(user, passwd)));
@@ -46,6 +45,8 @@ Result<> name_user(const User& user) {
 Result<> hide_host(const fs::path& state_folder) {
   TRY(cover(state_folder, "mode=755"));
   TRY(mount_new("tmpfs", "/home", "mode=755"));
+  TRY(make_folders(sandbox_provided));
+  TRY(mount_new("tmpfs", sandbox_provided, "mode=755"));
   TRY(cover("/dev/shm", "mode=1777"));
   TRY(cover("/run/lock", "mode=1777"));
   if (is_folder("/dev/mqueue")) TRY(mount_new("mqueue", "/dev/mqueue", ""));
@@ -134,6 +135,8 @@ Result<> Sandbox::enter() const {
   // An exposed folder may have brought the state folder back into view.
   TRY(cover(spec_->state_folder, "mode=755"));
   TRY(name_user(lease_.user));
+  // So that what the store attaches later reaches the job's containers too.
+  TRY(share_mount(sandbox_provided));
   return become(lease_.user);
 }
 

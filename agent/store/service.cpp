@@ -109,7 +109,7 @@ class Errand {
     if (!spec_.sandbox.enabled) return target;
     TRY_ASSIGN(const auto mount, DetachedMount::of(entry_.folder, MountAccess::read_only));
     if (::setns(job.get(), CLONE_NEWNS) != 0) return fail_errno("cannot enter the job's sandbox");
-    if (list_folder(target).empty()) TRY(mount.attach(target));
+    if (list_folder(target).empty()) TRY(mount.attach_without_links(target));
     return target;
   }
 
