@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "config/pool_limits.hpp"
+
 namespace gpu_runner {
 
 // What a pool's containers may have beyond the safe default.
@@ -43,6 +45,7 @@ struct PoolSettings {
   std::string model;
   // Its runners in a fixed split on GitHub; -1 to derive the number.
   int runners = -1;
+  PoolLimits limits;
   bool sudo = false;
   PoolNetwork network = PoolNetwork::host;
   // The ports of the host's loopback that a private network reaches.
@@ -81,7 +84,7 @@ struct JobSettings {
   std::string completed_hook;
 };
 
-enum class Isolation { automatic, none };
+enum class Isolation { automatic, none, required };
 
 struct SandboxSettings {
   Isolation isolation = Isolation::automatic;
@@ -133,6 +136,8 @@ struct Settings {
   ActionsSettings actions;
   GiteaSettings gitea;
   GitHubSettings github;
+  // Where these were read; empty if nowhere.
+  std::string file;
 };
 
 // The defaults for a pool that the settings do not name.

@@ -8,11 +8,19 @@ import tempfile
 import pytest
 
 from fixtures.engine import KINDS, Engine
+from fixtures.devices import GpuNodes, take_own_mounts
 from fixtures.gitea import Gitea, find_gitea
 from fixtures.registry import Registry
 from fixtures.rendezvous import Rendezvous
 from fixtures.runner import Runner
 from fixtures.support import DATA, in_sandbox, missing
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_mounts():
+    """What a test mounts below /dev and /sys is seen by no other pytest process."""
+    if os.geteuid() == 0 and in_sandbox():
+        take_own_mounts()
 
 
 @pytest.fixture
@@ -108,6 +116,14 @@ def registry(tmp_path_factory):
 def private_registry(tmp_path_factory):
     with Registry(tmp_path_factory.mktemp("registry"), private=True) as server:
         yield server
+
+
+@pytest.fixture
+def gpu_nodes(root, scratch):
+    """GPUs whose nodes open: call gpu_nodes.nvidia(runner) or gpu_nodes.amd()."""
+    nodes = GpuNodes(scratch / "gpu-nodes")
+    yield nodes
+    nodes.close()
 
 
 @pytest.fixture(scope="session")

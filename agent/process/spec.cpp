@@ -12,6 +12,8 @@ Value encode_sandbox(const SandboxSpec& sandbox) {
                 {"job_uids", sandbox.job_uids},
                 {"groups", Array(sandbox.groups.begin(), sandbox.groups.end())},
                 {"exposed", sandbox.exposed},
+                {"container_cgroup", sandbox.container_cgroup},
+                {"confinement", encode_confinement(sandbox.confinement)},
                 {"cgroup", sandbox.cgroup.string()}};
 }
 
@@ -21,6 +23,8 @@ SandboxSpec decode_sandbox(const Value& encoded) {
                       .job_uids = static_cast<int>(encoded["job_uids"].integer()),
                       .exposed = encoded["exposed"].strings(),
                       .cgroup = encoded["cgroup"].string()};
+  sandbox.container_cgroup = encoded["container_cgroup"].string();
+  sandbox.confinement = decode_confinement(encoded["confinement"]);
   for (const auto& group : encoded["groups"].array()) {
     sandbox.groups.push_back(static_cast<gid_t>(group.integer()));
   }

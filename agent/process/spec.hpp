@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "agent/container/gate/policy.hpp"
+#include "agent/sandbox/confinement.hpp"
 #include "agent/sandbox/pool_features.hpp"
 #include "agent/sandbox/resources.hpp"
 #include "protocol/job/job.hpp"
@@ -23,8 +24,12 @@ struct SandboxSpec {
   // For the lease's device nodes.
   std::vector<gid_t> groups;
   std::vector<std::string> exposed;
-  // The cgroup for the job's processes; empty where there is none.
+  // The version 2 cgroup for the job's processes; empty where there is none.
   fs::path cgroup;
+  // As CgroupParent, it puts a container under the job's limits and device filter, if the engine
+  // writes cgroups itself and not through systemd. Empty where that is impossible.
+  std::string container_cgroup;
+  Confinement confinement;
 };
 
 struct AgentSpec {

@@ -1,37 +1,43 @@
-// A job's cgroups, made below the runner's own in the version 2 hierarchy.
+// A job's cgroups, in version 1, version 2 or both.
+//
+//   NAME/agent       the keeper, which the job's limits leave alone (version 2 only)
+//   NAME/job         has the limits and the device filter; containers go below it
+//   NAME/job/steps   the sandbox's processes (version 2 only; in version 1 they are in job)
 #pragma once
 
 #include <chrono>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "support/files.hpp"
 
 namespace gpu_runner {
 
+struct AgentSpec;
+
 class JobCgroup {
  public:
-  // No cgroup: both folders are empty.
+  // No cgroup: all folders are empty.
   JobCgroup() = default;
-  // One that was made earlier, maybe by another process.
+  // One that was made earlier, maybe by another process, from its folder().
   explicit JobCgroup(fs::path folder) : folder_(std::move(folder)) {}
 
-  [[nodiscard]] static Result<JobCgroup> create(std::string_view name);
+  // Applies spec.resources, and tells spec.sandbox where the job goes and what is not enforced.
+  [[nodiscard]] static Result<JobCgroup> create(std::string_view name, AgentSpec& spec);
 
   [[nodiscard]] const fs::path& folder() const { return folder_; }
-  // The agent is apart from the job, so that limits on the job leave it alone.
-  [[nodiscard]] fs::path for_agent() const { return child("agent"); }
-  [[nodiscard]] fs::path for_job() const { return child("job"); }
+  // That one and its counterparts in the other hierarchies, as far as they exist.
+  [[nodiscard]] std::vector<fs::path> folders() const;
+  // Empty without version 2.
+  [[nodiscard]] fs::path for_agent() const;
 
-  // Whether every process has gone within `limit`. Blocks.
+  // Whether every process, in containers too, has gone within `limit`. Blocks.
   [[nodiscard]] bool kill_all(std::chrono::seconds limit) const;
-  // For empty cgroups.
+  // For empty cgroups. Takes those that an engine has added below with it.
   [[nodiscard]] Result<> remove() const;
 
  private:
-  [[nodiscard]] fs::path child(std::string_view name) const {
-    return folder_.empty() ? fs::path() : folder_ / name;
-  }
-
   fs::path folder_;
 };
 

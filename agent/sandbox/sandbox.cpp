@@ -3,7 +3,9 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include "agent/sandbox/devices.hpp"
 #include "agent/sandbox/fork.hpp"
+#include "agent/sandbox/host_view.hpp"
 #include "agent/sandbox/mounts.hpp"
 
 namespace gpu_runner {
@@ -41,15 +43,14 @@ Result<> name_user(const User& user) {
   return replace_table("/etc/group", group_with(user, group));
 }
 
-// Hides the runner's state, people's homes, the GPU locks, and what other jobs left in memory.
-Result<> hide_host(const fs::path& state_folder) {
-  TRY(cover(state_folder, "mode=755"));
+// Hides the runner's state, people's homes, the host's services, and others' devices.
+Result<> hide_host(const AgentSpec& spec) {
+  TRY(cover(spec.state_folder, "mode=755"));
   TRY(mount_new("tmpfs", "/home", "mode=755"));
   TRY(make_folders(sandbox_provided));
   TRY(mount_new("tmpfs", sandbox_provided, "mode=755"));
-  TRY(cover("/dev/shm", "mode=1777"));
-  TRY(cover("/run/lock", "mode=1777"));
-  if (is_folder("/dev/mqueue")) TRY(mount_new("mqueue", "/dev/mqueue", ""));
+  TRY(hide_host_services());
+  TRY(make_private_dev(spec.resources));
   return mount_new("proc", "/proc", "");
 }
 
@@ -96,7 +97,8 @@ Result<pid_t> Sandbox::start(const std::function<int(const Result<>&)>& body) co
   const bool enabled = spec_->sandbox.enabled;
   const auto first_process = [&] {
     volunteer_for_oom_killer(spec_->environment);
-    return body(enabled ? enter() : Result<>());
+    const auto confined = confine_process(*spec_);
+    return body(confined && enabled ? enter() : confined);
   };
   return fork_to(first_process, spec_->sandbox.cgroup, enabled ? job_namespaces : 0);
 }
@@ -128,12 +130,13 @@ Result<> Sandbox::enter() const {
     TRY_ASSIGN(auto mount, DetachedMount::of(path, MountAccess::read_only));
     pending.push_back({std::move(mount), path});
   }
-  TRY(hide_host(spec_->state_folder));
+  TRY(hide_host(*spec_));
   for (const auto& [mount, target] : pending) {
     TRY(mount.attach(target));
   }
   // An exposed folder may have brought the state folder back into view.
   TRY(cover(spec_->state_folder, "mode=755"));
+  TRY(arrange_files(spec_->sandbox.confinement));
   TRY(name_user(lease_.user));
   // So that what the store attaches later reaches the job's containers too.
   TRY(share_mount(sandbox_provided));

@@ -85,14 +85,13 @@ Task<> LocalJob::run_to_end() {
 
 Result<> LocalJob::launch() {
   if (spec_.sandbox.enabled) {
-    auto cgroup = JobCgroup::create(fmt::format("gpu-runner-job-{}-{}", id_, random_hex(4)));
+    auto cgroup = JobCgroup::create(fmt::format("gpu-runner-job-{}-{}", id_, random_hex(4)), spec_);
     if (cgroup) {
       cgroup_ = std::move(*cgroup);
       TRY(folder_.write_record({name_, cgroup_.folder()}));
     } else {
       log_warning("job {} has no cgroup of its own: {}", id_, cgroup.error().message);
     }
-    spec_.sandbox.cgroup = cgroup_.for_job();
   }
   std::vector<int> locks = lease_->lock_descriptors();
   locks.push_back(lock_.get());

@@ -56,8 +56,8 @@ def test_jobs_share_no_user_namespace_cgroup_or_file(runner, rendezvous):
     assert len(first) == 5 and all(a != b for a, b in zip(first, second))
     assert rendezvous.arrivals("seen") == ["4 1", "4 1"]
     cgroup = first[-1].removeprefix("0::/")
-    assert not any((pathlib.Path(root) / cgroup).parent.exists()
-                   for root in ("/sys/fs/cgroup", "/sys/fs/cgroup/unified"))
+    hierarchies = [pathlib.Path("/sys/fs/cgroup"), *pathlib.Path("/sys/fs/cgroup").iterdir()]
+    assert not any((root / cgroup).parents[1].exists() for root in hierarchies)
     assert pathlib.Path("/proc/self/mounts").read_text() == mounts
 
 

@@ -1,0 +1,69 @@
+#include "agent/sandbox/confinement.hpp"
+
+#include <sched.h>
+
+#include "agent/process/spec.hpp"
+#include "agent/sandbox/cgroup/hierarchy.hpp"
+#include "agent/sandbox/ulimits.hpp"
+
+namespace gpu_runner {
+namespace {
+
+// Without a cpuset this is what makes nproc true. The kernel drops CPUs that are not there or not
+// allowed, and refuses if that leaves none, as on a simulated machine.
+void prefer_cpus(const std::vector<int>& cpus) {
+  constexpr std::size_t most_cpus = 8192;
+  std::vector<cpu_set_t> chosen(most_cpus / CPU_SETSIZE);
+  const std::size_t size = chosen.size() * sizeof(cpu_set_t);
+  for (const int cpu : cpus) {
+    CPU_SET_S(static_cast<std::size_t>(cpu), size, chosen.data());
+  }
+  if (!cpus.empty()) ::sched_setaffinity(0, size, chosen.data());
+}
+
+}  // namespace
+
+Value encode_confinement(const Confinement& confinement) {
+  Array files;
+  for (const auto& [path, content] : confinement.files) {
+    files.emplace_back(Object{{"path", path}, {"content", content}});
+  }
+  return Object{{"required", confinement.required},
+                {"v1_cgroups", confinement.v1_cgroups},
+                {"cgroup_limits_processes", confinement.cgroup_limits_processes},
+                {"hidden_files", confinement.hidden_files},
+                {"files", files},
+                {"gaps", confinement.gaps}};
+}
+
+Confinement decode_confinement(const Value& encoded) {
+  Confinement confinement{.required = encoded["required"].boolean(),
+                          .v1_cgroups = encoded["v1_cgroups"].strings(),
+                          .cgroup_limits_processes = encoded["cgroup_limits_processes"].boolean(),
+                          .hidden_files = encoded["hidden_files"].strings(),
+                          .gaps = encoded["gaps"].strings()};
+  for (const auto& file : encoded["files"].array()) {
+    confinement.files.emplace(file["path"].string(), file["content"].string());
+  }
+  return confinement;
+}
+
+Result<> confine_process(const AgentSpec& spec) {
+  const Confinement& confinement = spec.sandbox.confinement;
+  // A thread that moves itself spares the kernel a global lock that takes milliseconds.
+  for (const fs::path folder : confinement.v1_cgroups) {
+    TRY(cgroups::write_value(folder / "tasks", "0"));
+  }
+  prefer_cpus(spec.resources.cpus);
+  // This limit counts by user, and in a sandbox the user is the job's alone.
+  if (spec.sandbox.enabled && spec.resources.processes > 0 &&
+      !confinement.cgroup_limits_processes) {
+    TRY(set_ulimit(attainable({"nproc", spec.resources.processes})));
+  }
+  for (const auto& limit : spec.resources.ulimits) {
+    TRY(set_ulimit(limit));
+  }
+  return {};
+}
+
+}  // namespace gpu_runner

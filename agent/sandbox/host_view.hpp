@@ -1,0 +1,15 @@
+// Hides the host's services and secrets from a job, and adds the pool's files to what it sees.
+// All of it is for the job's mount namespace, before the job runs.
+#pragma once
+
+#include "agent/sandbox/confinement.hpp"
+
+namespace gpu_runner {
+
+// Covers /root, and /run with its sockets and locks, but for what name lookup and GPU drivers need.
+[[nodiscard]] Result<> hide_host_services();
+
+// Empties the hidden files and shows the pool's, read-only. The host gets no file or folder.
+[[nodiscard]] Result<> arrange_files(const Confinement& confinement);
+
+}  // namespace gpu_runner
