@@ -14,6 +14,7 @@ include(CTest)
 include(GNUInstallDirs)
 include(cmake/options.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/embed.cmake)
 
 # One library for each top folder. A layer links only to those before it, so a call against the
 # arrows of docs/architecture.md fails to link.
@@ -32,6 +33,7 @@ add_layer(agent protocol PkgConfig::git2 PkgConfig::archive PkgConfig::pcre2)
 add_layer(daemon agent config spdlog::spdlog CLI11::CLI11 PkgConfig::hwloc PkgConfig::systemd
           ${CMAKE_DL_LIBS})
 
+embed_text(agent ccache_launch_script agent/ccache/launch.sh)
 set_source_files_properties(support/version.cpp PROPERTIES
                             COMPILE_DEFINITIONS GPU_RUNNER_VERSION="${PROJECT_VERSION}")
 

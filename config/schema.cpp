@@ -44,6 +44,13 @@ std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool) {
 
       {"ccache", "enabled", FlagField{&settings.ccache.enabled}},
       {"ccache", "max_size", text(settings.ccache.max_size, check_size)},
+      {"ccache", "compilers", list(settings.ccache.compilers, check_label)},
+      {"ccache", "remote_storage", optional_text(settings.ccache.remote_storage, check_storage)},
+      {"ccache", "pull_request_storage",
+       optional_text(settings.ccache.pull_request_storage, check_storage)},
+
+      {"disk", "budget", optional_text(settings.disk.budget, check_size)},
+      {"disk", "min_free", optional_text(settings.disk.min_free, check_size)},
 
       {"actions", "url", optional_text(settings.actions.url, check_url)},
       {"actions", "node20", optional_text(settings.actions.node20, check_absolute_path)},

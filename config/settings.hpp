@@ -101,6 +101,17 @@ struct CcacheSettings {
   bool enabled = true;
   // For each repository and trust level, in ccache's notation.
   std::string max_size = "20G";
+  // Beside gcc and clang.
+  std::vector<std::string> compilers;
+  // Shared by the fleet, in ccache's notation. Pull requests get only the second.
+  std::string remote_storage;
+  std::string pull_request_storage;
+};
+
+// Empty to derive each from the size of the state folder's file system.
+struct DiskSettings {
+  std::string budget;
+  std::string min_free;
 };
 
 struct ActionsSettings {
@@ -133,6 +144,7 @@ struct Settings {
   JobSettings job;
   SandboxSettings sandbox;
   CcacheSettings ccache;
+  DiskSettings disk;
   ActionsSettings actions;
   GiteaSettings gitea;
   GitHubSettings github;

@@ -125,6 +125,12 @@ Result<> check_namespace(std::string_view text) {
   return bad_input(R"(must be "cgroup", "ipc", "network", "pid", "user" or "uts")");
 }
 
+Result<> check_storage(std::string_view text) {
+  const bool known = text.starts_with("redis://") || text.starts_with("http://");
+  if (known && !contains(text, " ")) return check_line(text);
+  return fail("must be one redis:// or http:// address, as ccache's remote_storage takes it");
+}
+
 Result<> check_version(std::string_view text) {
   const auto is_number = [](const std::string& part) {
     return !part.empty() && part.find_first_not_of("0123456789") == std::string::npos;

@@ -25,6 +25,7 @@ namespace gpu_runner {
 [[nodiscard]] Result<> check_url(std::string_view text);
 [[nodiscard]] Result<> check_size(std::string_view text);
 [[nodiscard]] Result<> check_namespace(std::string_view text);
+[[nodiscard]] Result<> check_storage(std::string_view text);
 [[nodiscard]] Result<> check_version(std::string_view text);
 [[nodiscard]] Result<> check_variable(std::string_view name, std::string_view text);
 

@@ -9,6 +9,7 @@ readonly build_packages=(
   libsystemd-dev libtomlplusplus-dev libyaml-dev nlohmann-json3-dev
 )
 readonly test_packages=(
+  meson python3-dev python3-setuptools redis-server
   curl iproute2 libclang-rt-19-dev openssl procps python-is-python3 python3-cryptography
   python3-pytest python3-pytest-xdist sudo tinyproxy-bin
   aardvark-dns busybox-static catatonit crun docker-registry docker.io iptables musl netavark podman

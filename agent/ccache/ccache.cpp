@@ -2,48 +2,46 @@
 
 #include <fstream>
 
+#include "protocol/http/url.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
 
-// The cache's own counters mix in the jobs that run beside this one.
+// A workflow may reset ccache's counters, or have several caches.
 fs::path statistics_log(const JobPaths& paths) {
-  return paths.home() / ".ccache-statistics";
+  return paths.compilers() / "statistics";
 }
 
-// ccache expands variables in its settings.
-std::string literal(const fs::path& path) {
-  return replace_all(path.string(), "$", "$$");
+std::string file_storage(const fs::path& folder, std::string_view attributes) {
+  return fmt::format("file:{}|{}", escape_url_path(folder.string()), attributes);
+}
+
+std::string storage_list(const AgentSpec& spec, const JobPaths& paths) {
+  // The umask lets the jobs' group share the store where the file system cannot map its owner.
+  // Eviction goes by the files' times.
+  std::vector<std::string> stores{file_storage(paths.ccache(), "umask=002|update-mtime=true")};
+  if (!paths.branch_ccache().empty()) {
+    stores.push_back(file_storage(paths.branch_ccache(), "read-only=true"));
+  }
+  if (!spec.ccache.remote_storage.empty()) stores.push_back(spec.ccache.remote_storage);
+  // ccache expands variables in its settings.
+  return replace_all(join(stores, " "), "$", "$$");
 }
 
 }  // namespace
 
-Environment ccache_environment(const AgentSpec& spec, const JobPaths& paths) {
-  const auto path = spec.environment.find("PATH");
-  if (spec.ccache_size.empty() || path == spec.environment.end()) return {};
-  const auto program = find_program("ccache", path->second);
-  if (!program) return {};
-  Environment environment{{"CCACHE_STATSLOG", statistics_log(paths).string()}};
-  for (const auto* language : {"C", "CXX", "CUDA", "HIP"}) {
-    environment.emplace(fmt::format("CMAKE_{}_COMPILER_LAUNCHER", language), program->string());
-  }
+Result<Environment> set_up_ccache(const AgentSpec& spec, const JobPaths& paths,
+                                  const Toolchain& toolchain, std::string_view place) {
+  if (!spec.ccache.enabled) return Environment();
+  TRY_ASSIGN(Environment environment, install_shims(toolchain, paths.compilers() / place));
+  if (environment.empty()) return environment;
+  environment["CCACHE_STATSLOG"] = statistics_log(paths);
+  // By the second, launch.sh tells our value from a workflow's.
+  environment["CCACHE_REMOTE_STORAGE"] = storage_list(spec, paths);
+  environment["GPU_RUNNER_CCACHE_STORAGE"] = environment["CCACHE_REMOTE_STORAGE"];
+  if (!spec.sandbox.enabled) environment["GPU_RUNNER_CCACHE_BASE"] = paths.home();
   return environment;
-}
-
-Result<> configure_ccache(const AgentSpec& spec, const JobPaths& paths) {
-  if (spec.ccache_size.empty()) return {};
-  // The umask lets the jobs' group share the cache where the file system cannot map its owner.
-  std::string settings = fmt::format(
-      "cache_dir = {}\ntemporary_dir = {}\nmax_size = {}\numask = 002\n", literal(paths.ccache()),
-      literal(paths.home() / ".cache/ccache-temporary"), spec.ccache_size);
-  // Without the sandbox each job has another path, which must not count in the hash.
-  if (!spec.sandbox.enabled) {
-    settings += fmt::format("base_dir = {}\nhash_dir = false\n", literal(paths.home()));
-  }
-  const fs::path file = paths.home() / ".config/ccache/ccache.conf";
-  TRY(make_folders(file.parent_path()));
-  return write_file(file, settings);
 }
 
 std::optional<std::string> ccache_report(const JobPaths& paths) {
@@ -56,6 +54,7 @@ std::optional<std::string> ccache_report(const JobPaths& paths) {
     if (line == "direct_cache_hit" || line == "preprocessed_cache_hit") ++hits;
     if (line == "cache_miss") ++misses;
   }
+  if (hits + misses == 0) return std::nullopt;
   return fmt::format("ccache: {} hits, {} misses", hits, misses);
 }
 

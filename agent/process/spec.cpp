@@ -31,6 +31,17 @@ SandboxSpec decode_sandbox(const Value& encoded) {
   return sandbox;
 }
 
+Value encode_ccache(const CcacheSpec& ccache) {
+  return Object{{"enabled", ccache.enabled},
+                {"compilers", ccache.compilers},
+                {"remote_storage", ccache.remote_storage}};
+}
+
+CcacheSpec decode_ccache(const Value& encoded) {
+  return {encoded["enabled"].boolean(), encoded["compilers"].strings(),
+          encoded["remote_storage"].string()};
+}
+
 // Pairs and not an object, because https_proxy and HTTPS_PROXY are different names.
 Value encode_environment(const Environment& environment) {
   Array pairs;
@@ -65,7 +76,7 @@ std::string encode_spec(const AgentSpec& spec) {
                         {"cancel_timeout", spec.cancel_timeout.count()},
                         {"started_hook", spec.started_hook},
                         {"completed_hook", spec.completed_hook},
-                        {"ccache_size", spec.ccache_size},
+                        {"ccache", encode_ccache(spec.ccache)},
                         {"node20", spec.node20},
                         {"node24", spec.node24},
                         {"node_mirror", spec.node_mirror}});
@@ -87,7 +98,7 @@ Result<AgentSpec> decode_spec(std::string_view text) {
                    .cancel_timeout = std::chrono::milliseconds(encoded["cancel_timeout"].integer()),
                    .started_hook = encoded["started_hook"].string(),
                    .completed_hook = encoded["completed_hook"].string(),
-                   .ccache_size = encoded["ccache_size"].string(),
+                   .ccache = decode_ccache(encoded["ccache"]),
                    .node20 = encoded["node20"].string(),
                    .node24 = encoded["node24"].string(),
                    .node_mirror = encoded["node_mirror"].string()};

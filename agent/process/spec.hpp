@@ -32,6 +32,13 @@ struct SandboxSpec {
   Confinement confinement;
 };
 
+struct CcacheSpec {
+  bool enabled = false;
+  std::vector<std::string> compilers;
+  // The fleet's, in ccache's notation; empty for none.
+  std::string remote_storage;
+};
+
 struct AgentSpec {
   Job job;
   std::string runner_name;
@@ -50,8 +57,7 @@ struct AgentSpec {
   std::chrono::milliseconds cancel_timeout{};
   std::string started_hook;
   std::string completed_hook;
-  // Empty when ccache is switched off.
-  std::string ccache_size;
+  CcacheSpec ccache;
   std::string node20;
   std::string node24;
   std::string node_mirror;

@@ -34,6 +34,11 @@ JobPaths::JobPaths(const AgentSpec& spec)
   if (sandboxed_) map(tree / "var-tmp", "/var/tmp", job);
   tool_cache_ = map(caches / "tools", provided / "tools", cache);
   ccache_ = map(caches / "ccache", provided / "ccache", cache);
+  if (caches.filename() != "branch") {
+    branch_ccache_ =
+        map(caches.parent_path() / "branch/ccache", provided / "branch-ccache", borrowed_cache);
+  }
+  compilers_ = map(tree / "compilers", provided / "compilers", job);
 }
 
 std::optional<fs::path> JobPaths::to_host(const fs::path& path) const {

@@ -13,11 +13,12 @@ namespace gpu_runner {
 class JobPaths {
  public:
   struct Mapping {
-    enum class Life { job, cache };
+    enum class Life { job, cache, borrowed_cache };
 
     fs::path host;
     fs::path job;
     // A cache outlives the job, and is shared by the jobs of one repository and trust level.
+    // A borrowed one is of a higher level, and read-only.
     Life life = Life::job;
   };
 
@@ -39,6 +40,10 @@ class JobPaths {
   [[nodiscard]] const fs::path& system_temp() const { return system_temp_; }
   [[nodiscard]] const fs::path& tool_cache() const { return tool_cache_; }
   [[nodiscard]] const fs::path& ccache() const { return ccache_; }
+  // Empty unless the job is of a pull request.
+  [[nodiscard]] const fs::path& branch_ccache() const { return branch_ccache_; }
+  // For the shims of compilers.
+  [[nodiscard]] const fs::path& compilers() const { return compilers_; }
 
  private:
   fs::path map(const fs::path& host, const fs::path& job, Mapping::Life life);
@@ -50,6 +55,8 @@ class JobPaths {
   fs::path system_temp_;
   fs::path tool_cache_;
   fs::path ccache_;
+  fs::path branch_ccache_;
+  fs::path compilers_;
 };
 
 // The jobs' user, and the folder in which the sandbox shows what the node provides.

@@ -7,6 +7,7 @@
 #include "agent/sandbox/fork.hpp"
 #include "agent/sandbox/host_view.hpp"
 #include "agent/sandbox/mounts.hpp"
+#include "support/use_lock.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -103,10 +104,11 @@ Result<pid_t> Sandbox::start(const std::function<int(const Result<>&)>& body) co
   return fork_to(first_process, spec_->sandbox.cgroup, enabled ? job_namespaces : 0);
 }
 
-Result<> Sandbox::make_job_folders() const {
+Result<> Sandbox::make_job_folders() {
   TRY(make_owned_folder(JobPaths::tree_of(spec_->job_folder), lease_.user, 0700));
   for (const auto& mapping : paths_->mappings()) {
-    if (mapping.life == JobPaths::Mapping::Life::cache) {
+    if (mapping.life != JobPaths::Mapping::Life::job) {
+      TRY_ASSIGN(cache_uses_.emplace_back(), use_folder(mapping.host.parent_path()));
       TRY(provide_folder(mapping.host, store_user(spec_->sandbox), 0775));
     } else {
       TRY(make_owned_folder(mapping.host, lease_.user,
@@ -121,7 +123,9 @@ Result<> Sandbox::enter() const {
   // Every source is taken hold of before anything is hidden.
   std::vector<PendingMount> pending;
   for (const auto& mapping : paths_->mappings()) {
-    TRY_ASSIGN(auto mount, DetachedMount::of(mapping.host, MountAccess::writable));
+    const bool borrowed = mapping.life == JobPaths::Mapping::Life::borrowed_cache;
+    TRY_ASSIGN(auto mount, DetachedMount::of(mapping.host, borrowed ? MountAccess::read_only
+                                                                    : MountAccess::writable));
     // Where owners cannot be mapped, jobs share a cache through their common group instead.
     if (mapping.life == JobPaths::Mapping::Life::cache) mount.map_owner(cache_owner_mapping_);
     pending.push_back({std::move(mount), mapping.job});

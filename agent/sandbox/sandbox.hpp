@@ -31,13 +31,14 @@ class Sandbox {
  private:
   Sandbox(const AgentSpec& spec, const JobPaths& paths) : spec_(&spec), paths_(&paths) {}
 
-  [[nodiscard]] Result<> make_job_folders() const;
+  [[nodiscard]] Result<> make_job_folders();
   [[nodiscard]] Result<> enter() const;
 
   const AgentSpec* spec_;
   const JobPaths* paths_;
   UserLease lease_;
   Fd cache_owner_mapping_;
+  std::vector<Fd> cache_uses_;
 };
 
 }  // namespace gpu_runner

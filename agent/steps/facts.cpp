@@ -99,11 +99,20 @@ void JobFacts::complete_environment() {
     environment_.emplace("TMPDIR", paths_.system_temp().string());
   }
   environment_["RUNNER_TRACKING_ID"] = "github_" + random_uuid();
-  environment_.merge(ccache_environment(spec_, paths_));
+  use_ccache();
   if (spec_.job.origin.ca_pem.empty()) return;
   const std::string own = read_file(host_variable("NODE_EXTRA_CA_CERTS")).value_or("");
   certificates_ = own + "\n" + spec_.job.origin.ca_pem;
   environment_["NODE_EXTRA_CA_CERTS"] = (paths_.temp() / "_certificates.pem").string();
+}
+
+// A job that cannot write the shims fails at its next file, with a better message.
+void JobFacts::use_ccache() {
+  if (!spec_.ccache.enabled) return;
+  const Toolchain toolchain = find_local_toolchain(host_variable("PATH"), spec_.ccache.compilers);
+  Environment variables = set_up_ccache(spec_, paths_, toolchain, "host").value_or(Environment());
+  if (variables.contains("PATH")) environment_.erase("PATH");
+  environment_.merge(variables);
 }
 
 bool is_switched_on(const Value& value) {

@@ -4,7 +4,6 @@
 
 #include <array>
 
-#include "agent/ccache/ccache.hpp"
 #include "support/version.hpp"
 
 namespace gpu_runner {
@@ -74,7 +73,6 @@ Result<JobState> set_up_job(Workshop& shop, StepList& steps, StepLog& log) {
   introduce(facts.spec(), log);
   TRY(make_folders(facts.paths().workspace()));
   TRY(facts.restore_files());
-  TRY(configure_ccache(facts.spec(), facts.paths()));
 
   TRY_ASSIGN(Object env, evaluate_env(facts));
   JobState state(std::move(env));

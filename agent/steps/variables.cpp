@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "agent/ccache/shims.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -47,6 +48,7 @@ Environment step_environment(const JobFacts& facts, const Object& contexts,
   }
   environment["GITHUB_ACTIONS"] = "true";
   environment.emplace("CI", "true");
+  yield_to_other_launchers(environment, facts.paths().compilers());
   return environment;
 }
 

@@ -101,7 +101,6 @@ Result<AgentSpec> make_common_spec(const Settings& settings, const fs::path& sta
       .started_hook = hook_script(job.started_hook, environment, "ACTIONS_RUNNER_HOOK_JOB_STARTED"),
       .completed_hook =
           hook_script(job.completed_hook, environment, "ACTIONS_RUNNER_HOOK_JOB_COMPLETED"),
-      .ccache_size = settings.ccache.enabled ? settings.ccache.max_size : "",
       .node20 = settings.actions.node20,
       .node24 = settings.actions.node24,
       .node_mirror = settings.actions.node_mirror};

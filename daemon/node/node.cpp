@@ -7,6 +7,7 @@
 #include "daemon/loop/log.hpp"
 #include "daemon/loop/task_group.hpp"
 #include "daemon/node/agent_spec.hpp"
+#include "daemon/node/ccache_spec.hpp"
 #include "daemon/node/local_job.hpp"
 #include "daemon/store/cleanup.hpp"
 #include "daemon/store/state_folder.hpp"
@@ -68,6 +69,7 @@ class LocalNode final : public Node {
     for (const auto& [name, value] : spec.job.host_variables) {
       spec.environment[name] = value.string();
     }
+    add_ccache(spec, settings_.ccache);
     if (!runner_name.empty()) spec.runner_name = std::move(runner_name);
     TRY_ASSIGN(JobFolder folder, numbers_.create_folder());
     TRY_ASSIGN(auto accepted, LocalJob::create(std::move(folder), std::move(spec), pool));

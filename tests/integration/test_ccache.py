@@ -1,54 +1,183 @@
-"""CMake builds use the node's ccache although the workflow never names it."""
+"""Builds use the node's store of compiled files although the workflow never names ccache."""
+
+import re
+import shutil
+import subprocess
 
 import pytest
 
 from fixtures.job import Journal, run_job
 from fixtures.runner import WORKFLOW
+from fixtures.support import end_process, free_port, git, is_listening, wait_until, write_files
 
 PROJECT = {
     "CMakeLists.txt": """
         cmake_minimum_required(VERSION 3.20)
-        set(CMAKE_C_COMPILER_FORCED ON)
         project(small C)
         add_library(small a.c b.c)
+        """,
+    "Makefile": "all: a.o b.o\n",
+    "meson.build": "project('small', 'c')\nstatic_library('small', 'a.c', 'b.c')\n",
+    "setup.py": """
+        from setuptools import Extension, setup
+        setup(name="small", ext_modules=[Extension("small", ["a.c", "b.c"])])
         """,
     "a.c": "int a(void) { return 1; }\n",
     "b.c": "int b(void) { return 2; }\n",
 }
-BUILD = """
-    - uses: actions/checkout@v4
-    - run: cmake -B build -DCMAKE_BUILD_TYPE=Debug && cmake --build build
-    """
+CMAKE = "cmake -B build -DCMAKE_BUILD_TYPE=Debug && cmake --build build"
+PULL = ("--event", "pull_request")
+COLD = (0, 2)
+WARM = (2, 0)
 
 
-def build_again(runner, *arguments):
-    runner("run", WORKFLOW, *arguments, cwd=runner.folder / "project1")
-    return Journal(runner).lines[-1]
+def counts(job):
+    found = re.search(r"^ccache: (\d+) hits, (\d+) misses$", "\n".join(job.lines), re.M)
+    return found and (int(found[1]), int(found[2]))
 
 
-@pytest.mark.parametrize("isolation", ["auto", "none"])
-def test_a_second_job_hits_but_other_code_does_not_share_the_cache(runner, request, isolation):
-    if isolation == "auto":
+def build(runner, script, *arguments, keys="", files=PROJECT):
+    steps = f"- uses: actions/checkout@v4\n- run: |\n    {script}\n"
+    return run_job(runner, steps, *arguments, keys=keys, files=files)
+
+
+def build_again(runner, *arguments, folder=None, commit=None):
+    folder = folder or runner.folder / "project1"
+    if commit:
+        write_files(folder, commit)
+        git(folder, "add", "-A")
+        git(folder, "commit", "-q", "-m", "Change")
+    runner("run", WORKFLOW, *arguments, cwd=folder)
+    return counts(Journal(runner))
+
+
+@pytest.fixture(params=["auto", "none"])
+def any_runner(runner, request):
+    if request.param == "auto":
         request.getfixturevalue("root")
-    runner.configure(sandbox={"isolation": isolation})
-    cold = "ccache: 0 hits, 2 misses"
-    assert run_job(runner, BUILD, files=PROJECT).lines[-1] == cold
-    assert build_again(runner) == "ccache: 2 hits, 0 misses"
-    assert build_again(runner, "--event", "pull_request") == cold
-    assert run_job(runner, BUILD, files=PROJECT).lines[-1] == cold
+    runner.configure(sandbox={"isolation": request.param})
+    return runner
 
 
-def test_a_workflows_own_settings_win(runner):
-    job = run_job(runner, """
-        - run: |
-            ccache --max-size 1G >/dev/null
-            echo "> $(ccache --get-config max_size) $CMAKE_CXX_COMPILER_LAUNCHER"
-            echo "> $(CCACHE_DIR=/own ccache --get-config cache_dir)"
-        """, keys="env: {CMAKE_CXX_COMPILER_LAUNCHER: sccache}")
-    assert job.said == ["1.0G sccache", "/own"]
+def test_hits_survive_a_new_commit_but_other_repositories_share_nothing(any_runner):
+    assert counts(build(any_runner, CMAKE)) == COLD
+    assert build_again(any_runner, commit={"b.c": "int b(void) { return 3; }\n"}) == (1, 1)
+    assert counts(build(any_runner, CMAKE)) == COLD
+
+
+@pytest.mark.parametrize("script", [
+    "make", "make CC=clang-19", "make CC='ccache gcc'", "meson setup out && ninja -C out",
+    "/usr/bin/python3 setup.py build_ext", "PATH=/usr/lib/ccache:$PATH make CC=gcc",
+])
+def test_other_build_systems_hit(root, runner, script):
+    hits, misses = counts(build(runner, script))
+    assert hits == 0 and misses >= 2
+    assert build_again(runner)[0] >= 2
+
+
+def test_cuda_hits_through_cmake(root, runner):
+    if not shutil.which("nvcc"):
+        pytest.skip("nvcc is not installed")
+    files = {"k.cu": "__global__ void k() {}\n", "CMakeLists.txt": """
+        cmake_minimum_required(VERSION 3.20)
+        set(CMAKE_CUDA_COMPILER_FORCED ON)
+        set(CMAKE_CUDA_ARCHITECTURES 80)
+        project(small CUDA)
+        add_library(small k.cu)
+        """}
+    assert counts(build(runner, CMAKE, files=files)) == (0, 1)
+    assert build_again(runner) == (1, 0)
+
+
+def test_a_setting_adds_a_compiler(root, runner, scratch):
+    write_files(scratch, {"tools/hipcc": '#!/bin/sh\nexec /usr/bin/clang-19 "$@"\n'})
+    runner.configure(ccache={"compilers": ["hipcc"]}, sandbox={"expose": [scratch / "tools"]},
+                     job={"path": f"{scratch}/tools:/usr/bin"})
+    assert counts(build(runner, "make CC=hipcc")) == COLD
+    assert build_again(runner) == WARM
+
+
+def test_a_pull_request_reads_the_branch_store_and_writes_its_own(any_runner):
+    build(any_runner, "make")
+    change = {"b.c": "int b(void) { return 3; }\n"}
+    assert build_again(any_runner, *PULL, commit=change) == (1, 1)
+    assert build_again(any_runner, *PULL) == WARM
+    assert build_again(any_runner) == (1, 1)
+
+
+def test_a_pull_request_cannot_write_to_the_branch_store(root, runner):
+    job = build(runner, 'touch /home/.gpu-runner/branch-ccache/x 2>&1 | sed "s/^/> /"', *PULL)
+    assert "Read-only file system" in job.said[0]
+
+
+def test_a_workflows_own_folder_and_storage_win_and_the_node_still_helps(any_runner):
+    script = """export CCACHE_DIR=$PWD/own CMAKE_C_COMPILER_LAUNCHER=ccache
+    ccache --max-size 1G --set-config "remote_storage=file:$PWD/far" >/dev/null
+    """ + CMAKE + """
+    echo "> $(ccache --get-config max_size) $(find own -name '*R' | wc -l)"
+    echo "> $(ls -d far)"
+    """
+    job = build(any_runner, script)
+    assert job.said == [f"1.0G {counts(job)[1]}", "far"]
+    assert build_again(any_runner)[0] >= 2
+
+
+OTHER_LAUNCHER = {"tools/sccache": '#!/bin/sh\necho "> launched ${1##*/}"\n"$@"\n'}
+
+
+@pytest.mark.parametrize("script, keys", [
+    ("make CC='sccache gcc'", ""),
+    (CMAKE.replace("-B", "-DCMAKE_C_COMPILER_LAUNCHER=sccache -B"), ""),
+    (f"export CC='sccache gcc'; {CMAKE}", ""),
+    (CMAKE, "env: {CMAKE_C_COMPILER_LAUNCHER: sccache}"),
+])
+def test_another_launcher_is_neither_replaced_nor_wrapped(runner, script, keys):
+    job = build(runner, f"PATH=$PWD/tools:$PATH; {script}", keys=keys,
+                files={**PROJECT, **OTHER_LAUNCHER})
+    assert len(job.said) == 2
+    assert counts(job) is None
+
+
+def test_a_build_that_cannot_write_a_cache_still_works(runner):
+    assert counts(build(runner, 'env -i PATH="$PATH" make && test -f b.o')) is None
 
 
 def test_a_setting_turns_it_off(runner):
     runner.configure(ccache={"enabled": False})
-    job = run_job(runner, BUILD, files=PROJECT)
-    assert not [line for line in job.lines if "ccache" in line]
+    job = build(runner, f"{CMAKE} && make && env | grep -i ccache || true")
+    assert [line for line in job.lines if "ccache" in line.lower() and "grep" not in line] == []
+
+
+@pytest.fixture
+def redis(scratch):
+    """The port of a server with one login that may write and one that may not."""
+    port = free_port()
+    write_files(scratch, {"redis.conf": f"""
+        bind 127.0.0.1
+        port {port}
+        save ""
+        user default off
+        user writer on >first-password ~* +@all
+        user reader on >second-password ~* +get
+        """})
+    server = subprocess.Popen(["redis-server", "redis.conf"], cwd=scratch,
+                              stdout=subprocess.DEVNULL)
+    wait_until(lambda: is_listening(port), "Redis")
+    yield port
+    end_process(server)
+
+
+def test_nodes_share_through_redis_and_a_pull_request_only_reads(make_runner, redis):
+    nodes = [make_runner() for _ in range(3)]
+    for node in nodes:
+        node.configure(ccache={
+            "remote_storage": f"redis://writer:first-password@127.0.0.1:{redis}",
+            "pull_request_storage": f"redis://reader:second-password@127.0.0.1:{redis}"})
+    job = build(nodes[0], 'make; echo "> $CCACHE_REMOTE_STORAGE"')
+    assert counts(job) == COLD
+    assert "writer:***@" in job.said[0]
+    project = nodes[0].folder / "project1"
+    change = {"b.c": "int b(void) { return 3; }\n"}
+    assert build_again(nodes[1], *PULL, folder=project, commit=change) == (1, 1)
+    assert "writer" not in Journal(nodes[1]).text
+    assert build_again(nodes[2], folder=project) == (1, 1)

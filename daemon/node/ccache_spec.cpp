@@ -1,0 +1,42 @@
+#include "daemon/node/ccache_spec.hpp"
+
+#include "support/crypto.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+// Of "scheme://[user:]password@host|bearer-token=token".
+std::vector<std::string> secrets_in(const std::string& storage) {
+  constexpr std::string_view token_key = "bearer-token=";
+  std::vector<std::string> secrets;
+  for (const auto& part : split(storage, '|')) {
+    if (part.starts_with(token_key)) secrets.push_back(part.substr(token_key.size()));
+    const auto start = part.find("://");
+    const auto end = part.rfind('@');
+    if (start == std::string::npos || end == std::string::npos || end < start) continue;
+    const std::string login = part.substr(start + 3, end - start - 3);
+    secrets.push_back(login.substr(login.find(':') + 1));
+  }
+  return secrets;
+}
+
+}  // namespace
+
+void add_ccache(AgentSpec& spec, const CcacheSettings& settings) {
+  spec.ccache = {.enabled = settings.enabled, .compilers = settings.compilers};
+  // Not nvcc or hipcc: build scripts find the toolkit from their place on the PATH.
+  spec.ccache.compilers.insert(spec.ccache.compilers.end(),
+                               {"cc", "c++", "gcc", "g++", "clang", "clang++"});
+  const bool trusted = trust_level(spec.job) == "branch";
+  const std::string& storage = trusted ? settings.remote_storage : settings.pull_request_storage;
+  if (!settings.enabled || storage.empty()) return;
+  const std::string repository = sha256_hex(spec.job.origin.repository_url).substr(0, 32);
+  spec.ccache.remote_storage =
+      replace_all(storage, "{repository}", repository) + (trusted ? "" : "|read-only=true");
+  for (auto& secret : secrets_in(storage)) {
+    spec.job.masks.push_back(std::move(secret));
+  }
+}
+
+}  // namespace gpu_runner

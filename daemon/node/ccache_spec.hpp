@@ -1,0 +1,12 @@
+// What a job is told of ccache. A pull request never learns the address that can write.
+#pragma once
+
+#include "agent/process/spec.hpp"
+#include "config/settings.hpp"
+
+namespace gpu_runner {
+
+// For a spec that has its job.
+void add_ccache(AgentSpec& spec, const CcacheSettings& settings);
+
+}  // namespace gpu_runner
