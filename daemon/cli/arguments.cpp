@@ -128,6 +128,10 @@ class CommandLine {
         ->type_name("N");
     add_command("status", "Show what the daemon is doing", "sudo gpu-runner status --json",
                 status_command);
+    add_command("gc", "Show what uses the disk, and evict down to the budget",
+                "sudo gpu-runner gc --dry-run",
+                [this](const Invocation& invocation) { return gc_command(invocation, dry_run_); })
+        .add_flag("--dry-run", dry_run_, "Remove nothing");
     CLI::App& logs = add_command("logs", "Print a job's log", "sudo gpu-runner logs -f 42",
                                  [this](const Invocation& invocation) {
                                    return logs_command(invocation, operand_, follow_);
@@ -196,6 +200,7 @@ class CommandLine {
   std::string contexts_;
   std::optional<int> place_;
   bool follow_ = false;
+  bool dry_run_ = false;
 };
 
 }  // namespace

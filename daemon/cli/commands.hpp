@@ -99,6 +99,7 @@ Result<int> import_command(const Invocation& invocation, const ImportOptions& op
 Result<int> doctor_command(const Invocation& invocation, const DoctorOptions& options);
 Result<int> serve_command(const Invocation& invocation, const ServeOptions& options);
 Result<int> status_command(const Invocation& invocation);
+Result<int> gc_command(const Invocation& invocation, bool dry_run);
 Result<int> logs_command(const Invocation& invocation, const std::string& job, bool follow);
 Result<int> cancel_command(const Invocation& invocation, const std::string& job);
 

@@ -9,6 +9,7 @@
 #include "daemon/cli/log_printer.hpp"
 #include "daemon/cli/run_summary.hpp"
 #include "daemon/cli/workflow_request.hpp"
+#include "daemon/disk/steward.hpp"
 #include "daemon/workflow/local/files.hpp"
 
 namespace gpu_runner {
@@ -68,6 +69,7 @@ class LocalRun {
  private:
   Task<Result<int>> run_on(Executor executor, Node& node) {
     // Nothing else is on the loop yet, so this may block.
+    CO_TRY(make_room(node.state_folder(), node.settings()));
     CO_TRY_ASSIGN(repository_.commit, commit_to_build(repository_, options_, node.state_folder()));
     CO_TRY_ASSIGN(const RunRequest request, make_request(invocation_.settings, options_, workflow_,
                                                          repository_, node.pools()));

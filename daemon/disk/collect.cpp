@@ -1,0 +1,128 @@
+#include "daemon/disk/collect.hpp"
+
+#include <unistd.h>
+
+#include <map>
+
+#include "agent/sandbox/paths.hpp"
+#include "daemon/disk/walk.hpp"
+#include "daemon/store/job_folder.hpp"
+#include "support/crypto.hpp"
+#include "support/use_lock.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using enum StoredItem::Form;
+
+// Nothing while the item is in use. Items without a lock give an empty descriptor.
+std::optional<Fd> claim(const StoredItem& item, GcMode mode) {
+  if (item.form == guarded_folder) {
+    // To make the lock's file would count as a use.
+    if (mode == GcMode::dry_run && !path_exists(use_file(item.path))) return Fd();
+    return try_lock_file(use_file(item.path)).value_or(std::nullopt);
+  }
+  if (item.form != job) return Fd();
+  if (path_exists(JobPaths::tree_of(item.path))) return std::nullopt;
+  return JobFolder(item.path).try_lock().value_or(std::nullopt);
+}
+
+class Collector {
+ public:
+  Collector(const fs::path& state_folder, const DiskSpace& space, GcMode mode)
+      : trash_(state_folder / "trash"),
+        space_(space),
+        mode_(mode),
+        items_(take_inventory(state_folder)) {
+    std::uint64_t caches = 0;
+    for (const auto& item : items_) {
+      if (item.form != kept) used_ += item.bytes;
+      if (item.form != kept && item.form != job) caches += item.bytes;
+      if (item.form == ccache_minute) ccache_sizes_[item.path] += item.bytes;
+    }
+    // Where something else has filled the disk, losing every cache would gain nothing. Otherwise
+    // the aim lies above the floor, or the next job would be back at it.
+    if (space.is_low() && space.free + caches >= space.min_free) {
+      to_free_ = space.min_free + space.min_free / 4 - space.free;
+    }
+  }
+
+  GcReport run() {
+    for (auto& item : items_) {
+      const bool evicted = should_go(item) && evict(item);
+      (evicted ? report_.evicted : report_.kept).push_back(std::move(item));
+    }
+    if (mode_ == GcMode::evict) {
+      trim_ccache_stores();
+      note(remove_tree(trash_));
+    }
+    return std::move(report_);
+  }
+
+ private:
+  bool should_go(const StoredItem& item) {
+    if (item.form == kept) return false;
+    if (used_ > space_.budget || (to_free_ > 0 && item.form != job)) return true;
+    return item.form == ccache_minute && space_.ccache_limit > 0 &&
+           ccache_sizes_[item.path] > space_.ccache_limit;
+  }
+
+  bool evict(const StoredItem& item) {
+    const auto lock = claim(item, mode_);
+    if (!lock) return false;
+    if (item.form == ccache_minute) {
+      ccache_sizes_[item.path] -= item.bytes;
+      ccache_cutoffs_[item.path] = item.last_use;
+    } else if (mode_ == GcMode::evict && !note(move_to_trash(item))) {
+      return false;
+    }
+    used_ -= item.bytes;
+    to_free_ -= std::min(to_free_, item.bytes);
+    return true;
+  }
+
+  // One step, so that a kill leaves no half of an entry under its name.
+  [[nodiscard]] Result<> move_to_trash(const StoredItem& item) const {
+    if (::unlink(item.path.c_str()) == 0 || errno == ENOENT) return {};
+    TRY(make_folders(trash_, 0700));
+    if (::rename(item.path.c_str(), (trash_ / random_hex(8)).c_str()) != 0) {
+      // A full disk may have no room for the name, and the folder may be a mount of its own.
+      TRY(remove_tree(item.path));
+    }
+    if (item.form == guarded_folder) ::unlink(use_file(item.path).c_str());
+    return {};
+  }
+
+  void trim_ccache_stores() const {
+    for (const auto& [store, last_use] : ccache_cutoffs_) {
+      walk_tree(store, [cutoff = last_use](const FoundFile& file) {
+        if (file.status.st_mtime <= cutoff) ::unlinkat(file.parent, file.name, 0);
+      });
+    }
+  }
+
+  bool note(const Result<>& done) {
+    if (!done) report_.problems.push_back(done.error().message);
+    return done.has_value();
+  }
+
+  fs::path trash_;
+  DiskSpace space_;
+  GcMode mode_;
+  std::vector<StoredItem> items_;
+  std::uint64_t used_ = 0;
+  std::uint64_t to_free_ = 0;
+  std::map<fs::path, std::uint64_t> ccache_sizes_;
+  std::map<fs::path, std::time_t> ccache_cutoffs_;
+  GcReport report_;
+};
+
+}  // namespace
+
+GcReport collect_garbage(const fs::path& state_folder, const DiskSpace& space, GcMode mode) {
+  // Without the lock, as on a full disk, two collectors only get in each other's way.
+  const auto turn = lock_file(state_folder / "gc.lock");
+  return Collector(state_folder, space, mode).run();
+}
+
+}  // namespace gpu_runner

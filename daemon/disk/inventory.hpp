@@ -1,0 +1,34 @@
+// What the state folder holds, in the pieces in which it can be evicted.
+#pragma once
+
+#include <cstdint>
+#include <ctime>
+#include <string>
+#include <vector>
+
+#include "support/files.hpp"
+
+namespace gpu_runner {
+
+struct StoredItem {
+  enum class Form {
+    guarded_folder,  // with a use lock
+    plain,           // a file or folder that may go at any moment
+    job,
+    // The files of the ccache store at `path` that were last used in the minute up to `last_use`.
+    ccache_minute,
+    kept,  // shown, but outside the budget
+  };
+
+  // For people: "mirror", "ccache", "logs".
+  std::string kind;
+  Form form = Form::plain;
+  fs::path path;
+  std::uint64_t bytes = 0;
+  std::time_t last_use = 0;
+};
+
+// Least recently used first. Blocks.
+[[nodiscard]] std::vector<StoredItem> take_inventory(const fs::path& state_folder);
+
+}  // namespace gpu_runner

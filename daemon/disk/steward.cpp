@@ -1,0 +1,73 @@
+#include "daemon/disk/steward.hpp"
+
+#include "daemon/disk/collect.hpp"
+#include "daemon/loop/async.hpp"
+#include "daemon/loop/log.hpp"
+#include "support/size.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using namespace std::chrono_literals;
+
+// An inventory reads every stored file's size.
+constexpr auto usual_pause = 10min;
+constexpr auto pause_in_shortage = 1min;
+
+void collect_and_log(const fs::path& state_folder, const DiskSpace& space) {
+  const GcReport report = collect_garbage(state_folder, space, GcMode::evict);
+  std::uint64_t bytes = 0;
+  for (const auto& item : report.evicted) {
+    bytes += item.bytes;
+  }
+  if (bytes > 0) log_info("evicted {} of what was least recently used", describe_size(bytes));
+  for (const auto& problem : report.problems) {
+    log_warning("{}", problem);
+  }
+}
+
+}  // namespace
+
+DiskSteward::DiskSteward(fs::path state_folder, const Settings& settings)
+    : state_folder_(std::move(state_folder)), settings_(settings) {}
+
+bool DiskSteward::look() {
+  const DiskSpace space = measure_space(state_folder_, settings_);
+  const bool was_low = std::exchange(low_, space.is_low());
+  if (low_ && !was_low) log_warning("taking no jobs: {}", describe_shortage(state_folder_, space));
+  if (was_low && !low_) log_info("the disk has room again");
+  return was_low && !low_;
+}
+
+Task<> DiskSteward::tidy() {
+  if (tidying_ || !take_turn()) co_return;
+  tidying_ = true;
+  const std::function<void()> work = [this, space = measure_space(state_folder_, settings_)] {
+    collect_and_log(state_folder_, space);
+  };
+  co_await run_blocking(work);
+  tidying_ = false;
+}
+
+// The time of the last collection is that of a file, because each `run` is a process of its own.
+bool DiskSteward::take_turn() const {
+  const fs::path stamp = state_folder_ / "gc.lock";
+  const auto time = fs::file_time_type::clock::now();
+  std::error_code error;
+  const auto age = std::chrono::abs(time - fs::last_write_time(stamp, error));
+  if (error) return !write_file(stamp, "", 0600) || low_;
+  if (age < (low_ ? pause_in_shortage : usual_pause)) return false;
+  fs::last_write_time(stamp, time, error);
+  return true;
+}
+
+Result<> make_room(const fs::path& state_folder, const Settings& settings) {
+  DiskSpace space = measure_space(state_folder, settings);
+  if (!space.is_low()) return {};
+  collect_and_log(state_folder, space);
+  space = measure_space(state_folder, settings);
+  if (!space.is_low()) return {};
+  return fail("{}", describe_shortage(state_folder, space));
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,36 @@
+// Keeps a node's state folder within its budget, and knows when the disk is too full for a job.
+#pragma once
+
+#include <chrono>
+
+#include "daemon/disk/space.hpp"
+#include "protocol/async/task.hpp"
+
+namespace gpu_runner {
+
+class DiskSteward {
+ public:
+  DiskSteward(fs::path state_folder, const Settings& settings);
+
+  // As of the last look().
+  [[nodiscard]] bool is_low() const { return low_; }
+
+  // Measures the free space, and logs a change. True if a shortage has ended.
+  bool look();
+
+  // Collects garbage, unless some process has lately. A shortage shortens that pause.
+  Task<> tidy();
+
+ private:
+  [[nodiscard]] bool take_turn() const;
+
+  fs::path state_folder_;
+  const Settings& settings_;
+  bool low_ = false;
+  bool tidying_ = false;
+};
+
+// For a command that runs jobs at once: evicts if the disk is short, and fails if it stays so.
+[[nodiscard]] Result<> make_room(const fs::path& state_folder, const Settings& settings);
+
+}  // namespace gpu_runner

@@ -1,0 +1,51 @@
+#include "daemon/disk/walk.hpp"
+
+#include <dirent.h>
+#include <fcntl.h>
+
+#include <memory>
+
+namespace gpu_runner {
+namespace {
+
+// Bounds the stack and the open descriptors.
+constexpr int deepest = 128;
+
+void walk_folder(int parent, const char* name, const fs::path& path, int depth,
+                 const std::function<void(const FoundFile&)>& visit) {
+  Fd folder(::openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  struct stat own{};
+  if (::fstat(folder.get(), &own) != 0) return;
+  const std::unique_ptr<DIR, int (*)(DIR*)> stream(::fdopendir(folder.get()), ::closedir);
+  if (!stream) return;
+  const int descriptor = folder.release();
+  while (const dirent* entry = ::readdir(stream.get())) {
+    const std::string_view child = entry->d_name;
+    if (child == "." || child == "..") continue;
+    FoundFile found{descriptor, path, entry->d_name};
+    if (::fstatat(descriptor, found.name, &found.status, AT_SYMLINK_NOFOLLOW) != 0) continue;
+    visit(found);
+    if (S_ISDIR(found.status.st_mode) && found.status.st_dev == own.st_dev && depth < deepest) {
+      walk_folder(descriptor, found.name, path / child, depth + 1, visit);
+    }
+  }
+}
+
+}  // namespace
+
+std::uint64_t FoundFile::bytes() const {
+  constexpr std::uint64_t block = 512;
+  return static_cast<std::uint64_t>(status.st_blocks) * block;
+}
+
+void walk_tree(const fs::path& root, const std::function<void(const FoundFile&)>& visit) {
+  walk_folder(AT_FDCWD, root.c_str(), root, 0, visit);
+}
+
+std::uint64_t tree_bytes(const fs::path& root) {
+  std::uint64_t bytes = 0;
+  walk_tree(root, [&](const FoundFile& file) { bytes += file.bytes(); });
+  return bytes;
+}
+
+}  // namespace gpu_runner
