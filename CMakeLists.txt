@@ -37,13 +37,24 @@ embed_text(agent ccache_launch_script agent/ccache/launch.sh)
 set_source_files_properties(support/version.cpp PROPERTIES
                             COMPILE_DEFINITIONS GPU_RUNNER_VERSION="${PROJECT_VERSION}")
 
+set(commit_source "${PROJECT_BINARY_DIR}/embedded/commit.cpp")
+add_custom_target(commit BYPRODUCTS "${commit_source}" COMMENT "Reading the commit"
+                  COMMAND "${CMAKE_COMMAND}" "-DSOURCE=${PROJECT_SOURCE_DIR}"
+                          "-DOUTPUT=${commit_source}" -P "${PROJECT_SOURCE_DIR}/cmake/commit.cmake")
+target_sources(support PRIVATE "${commit_source}")
+
 add_executable(gpu-runner daemon/main.cpp)
 target_link_libraries(gpu-runner PRIVATE daemon)
 install(TARGETS gpu-runner)
-install(FILES systemd/gpu-runner.service DESTINATION lib/systemd/system)
-install(FILES README.md LICENSE config/config.toml TYPE DOC)
-install(DIRECTORY docs TYPE DOC)
+install(FILES systemd/gpu-runner.service DESTINATION lib/systemd/system COMPONENT data)
+foreach(kind sysusers tmpfiles)
+  install(FILES systemd/gpu-runner.${kind} DESTINATION lib/${kind}.d RENAME gpu-runner.conf
+          COMPONENT data)
+endforeach()
+install(FILES README.md LICENSE config/config.toml TYPE DOC COMPONENT data)
+install(DIRECTORY docs examples TYPE DOC USE_SOURCE_PERMISSIONS COMPONENT data)
 
+add_subdirectory(packaging)
 if(BUILD_TESTING)
   add_subdirectory(tests)
 endif()

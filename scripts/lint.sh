@@ -28,17 +28,20 @@ check_type_names() {
 # Usage: lint_files JOBS FILE...
 # Every linter runs, whatever the ones before it found.
 lint_files() {
-  local parallel=$1 file cpp=() shell=() python=() javascript=() failed=()
+  local parallel=$1 file cpp=() shell=() python=() typed=() javascript=() failed=()
   for file in "${@:2}"; do
     case $file in
       *.cpp | *.hpp) cpp+=("$file") ;;
       *.sh | dev | .ci/run) shell+=("$file") ;;
-      *.py) python+=("$file") ;;
+      tests/*.py) python+=("$file") ;;
+      *.py) python+=("$file") typed+=("$file") ;;
       *.js | *.cjs | *.mjs) javascript+=("$file") ;;
     esac
   done
   ((${#shell[@]} == 0)) || shellcheck --external-sources "${shell[@]}" || failed+=(shellcheck)
   ((${#python[@]} == 0)) || /usr/bin/python3 -m flake8 "${python[@]}" || failed+=(flake8)
+  ((${#typed[@]} == 0)) || /usr/bin/python3 -m mypy --strict --cache-dir "${cache_folder:?}/mypy" \
+    --no-error-summary "${typed[@]}" || failed+=(mypy)
   ((${#javascript[@]} == 0)) || check_javascript "${javascript[@]}" || failed+=("node --check")
   if ((${#cpp[@]} > 0)); then
     check_type_names || failed+=("type names")

@@ -8,7 +8,9 @@ readonly build_packages=(
   libgit2-dev libgmock-dev libgtest-dev libhwloc-dev libpcre2-dev libspdlog-dev libssl-dev
   libsystemd-dev libtomlplusplus-dev libyaml-dev nlohmann-json3-dev
 )
+readonly packaging_packages=(binutils python3 rpm)
 readonly test_packages=(
+  "${packaging_packages[@]}" man-db
   meson python3-dev python3-setuptools redis-server
   curl iproute2 libclang-rt-19-dev openssl procps python-is-python3 python3-cryptography
   python3-pytest python3-pytest-xdist sudo tinyproxy-bin
@@ -16,7 +18,7 @@ readonly test_packages=(
 )
 # clang-tidy 22 does not look inside library headers, which halves its time.
 # shellcheck disable=SC2034 # ./dev reads it.
-readonly lint_packages=(clang-format-19 clang-tidy-22 clang-tools-19 flake8 shellcheck)
+readonly lint_packages=(clang-format-19 clang-tidy-22 clang-tools-19 flake8 mypy shellcheck)
 
 # Outside the checkout, so that a fresh clone finds it filled.
 readonly cache_folder=${XDG_CACHE_HOME:-$HOME/.cache}/gpu-runner-dev

@@ -21,20 +21,23 @@ ROOT = Path(__file__).resolve().parent.parent
 TIDY = ["clang-tidy-22", "--quiet", "-p", "build"]
 KEEP_SECONDS = 30 * 24 * 3600
 
+# One of compile_commands.json.
+Entry = dict[str, str]
 
-def compile_commands():
+
+def compile_commands() -> dict[Path, Entry]:
     """Maps each source to the first command that compiles it."""
     entries = json.loads((ROOT / "build/compile_commands.json").read_text())
     return {Path(entry["file"]).resolve(): entry for entry in reversed(entries)}
 
 
-def sources_for(files):
+def sources_for(files: list[str]) -> list[Path]:
     """A header is checked through the sources that include it; here, the one of its own name."""
     sources = {(ROOT / file).with_suffix(".cpp") for file in files}
     return sorted(source for source in sources if source.exists())
 
 
-def scan_includes(entries, jobs):
+def scan_includes(entries: list[Entry], jobs: int) -> dict[Path, list[str]]:
     """Maps each source to the files that it reads. One that does not preprocess is left out."""
     with tempfile.NamedTemporaryFile("w", suffix=".json") as database:
         json.dump(entries, database)
@@ -52,17 +55,17 @@ def scan_includes(entries, jobs):
 
 
 @functools.cache
-def content_hash(path):
+def content_hash(path: str) -> str:
     return hashlib.sha256(Path(path).read_bytes()).hexdigest()
 
 
 @functools.cache
-def tool_version():
+def tool_version() -> str:
     output = subprocess.check_output([TIDY[0], "--version"], text=True)
     return output.strip().splitlines()[0]
 
 
-def cache_key(source, entry, includes):
+def cache_key(source: Path, entry: Entry, includes: list[str]) -> str:
     settings = [folder / ".clang-tidy" for folder in source.parents if folder.is_relative_to(ROOT)]
     files = [str(path) for path in settings if path.exists()] + includes
     checkout = os.path.dirname(entry["directory"])
@@ -74,7 +77,7 @@ def cache_key(source, entry, includes):
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def check(source, stamp):
+def check(source: Path, stamp: Path | None) -> bool:
     started = time.time()
     result = subprocess.run([*TIDY, source], cwd=ROOT, capture_output=True, text=True)
     passed = result.returncode == 0
@@ -85,13 +88,13 @@ def check(source, stamp):
     return passed
 
 
-def forget_old_passes(cache):
+def forget_old_passes(cache: Path) -> None:
     for stamp in cache.iterdir():
         if stamp.stat().st_mtime < time.time() - KEEP_SECONDS:
             stamp.unlink(missing_ok=True)
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, required=True)
     parser.add_argument("--cache", type=Path, required=True)

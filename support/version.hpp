@@ -6,5 +6,7 @@
 namespace gpu_runner {
 
 [[nodiscard]] std::string_view version();
+// Abbreviated, or "unknown" for a build outside a git checkout.
+[[nodiscard]] std::string_view version_commit();
 
 }  // namespace gpu_runner

@@ -21,7 +21,8 @@ class CommandLine {
  public:
   CommandLine()
       : app_("Runs GitHub Actions jobs on a GPU node, each on GPUs of its own.", "gpu-runner") {
-    app_.set_version_flag("--version", fmt::format("gpu-runner {}", version()));
+    app_.set_version_flag("--version",
+                          fmt::format("gpu-runner {} ({})", version(), version_commit()));
     app_.require_subcommand(0, 1);
     app_.footer(
         "Example:\n  gpu-runner run .github/workflows/ci.yml\n\n"
