@@ -14,6 +14,8 @@ std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool) {
       {"node", "labels", list(settings.node.labels, check_label)},
       {"node", "gpus", list(settings.node.gpus, check_label)},
       {"node", "cpu_jobs", number(settings.node.cpu_jobs, 0, 4096)},
+      {"node", "host_cpus", number(settings.node.host_cpus, -1, 4096)},
+      {"node", "host_memory", bytes(settings.node.host_memory)},
       {"node", "kept_jobs", number(settings.node.kept_jobs, 0, 1'000'000)},
       {"node", "image_budget", bytes(settings.node.image_budget)},
       {"node", "driver_timeout", duration(settings.node.driver_timeout, 100ms, 10min)},
@@ -21,6 +23,8 @@ std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool) {
       {pool_table, "name", text(pool.name, check_word)},
       {pool_table, "labels", list(pool.labels, check_label)},
       {pool_table, "gpus", number(pool.gpus, 0, 1024)},
+      {pool_table, "cpus", number(pool.cpus, 0, 4096)},
+      {pool_table, "memory", bytes(pool.memory)},
       {pool_table, "model", optional_text(pool.model, check_word)},
       {pool_table, "runners", number(pool.runners, 0, 256)},
       {pool_table, "container_privileged", FlagField{&pool.container_policy.privileged}},
@@ -58,6 +62,7 @@ std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool) {
       {"actions", "node_mirror", text(settings.actions.node_mirror, check_url)},
 
       {"gitea", "poll_interval", duration(settings.gitea.poll_interval, 10ms, 1min)},
+      {"gitea", "glance_interval", duration(settings.gitea.glance_interval, 100ms, 24h)},
 
       {"github", "protocol_version", text(settings.github.protocol_version, check_version)},
       {"github", "retry_refused", duration(settings.github.retry_refused, 100ms, 24h)},

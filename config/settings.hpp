@@ -46,6 +46,9 @@ struct PoolSettings {
   // Its runners in a fixed split on GitHub; -1 to derive the number.
   int runners = -1;
   PoolLimits limits;
+  // Set aside for each job; 0 for a share in proportion to its GPUs.
+  int cpus = 0;
+  std::uint64_t memory = 0;
   bool sudo = false;
   PoolNetwork network = PoolNetwork::host;
   // The ports of the host's loopback that a private network reaches.
@@ -64,6 +67,9 @@ struct NodeSettings {
   std::vector<std::string> gpus;
   // How many jobs without a GPU may run at once; 0 derives it from the number of cores.
   int cpu_jobs = 0;
+  // What no job gets; -1 and 0 derive it from the machine's size.
+  int host_cpus = -1;
+  std::uint64_t host_memory = 0;
   // How many ended jobs keep their log.
   int kept_jobs = 1000;
   // For the container images that jobs have pulled, in bytes.
@@ -125,6 +131,8 @@ struct ActionsSettings {
 
 struct GiteaSettings {
   std::chrono::milliseconds poll_interval{std::chrono::seconds(2)};
+  // How long a pool without room is passed over before it takes a job all the same.
+  std::chrono::milliseconds glance_interval{std::chrono::seconds(30)};
 };
 
 struct GitHubSettings {

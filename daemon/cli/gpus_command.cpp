@@ -3,8 +3,12 @@
 
 #include "daemon/cli/commands.hpp"
 #include "daemon/cli/terminal.hpp"
+#include "daemon/cli/topology_view.hpp"
 #include "daemon/gpu/gpu_locks.hpp"
+#include "daemon/gpu/host_nodes.hpp"
+#include "daemon/gpu/links.hpp"
 #include "daemon/gpu/model.hpp"
+#include "daemon/gpu/notation.hpp"
 #include "daemon/gpu/owned.hpp"
 #include "daemon/scheduler/scheduler.hpp"
 #include "support/text.hpp"
@@ -17,7 +21,7 @@ using Table = std::vector<std::vector<std::string>>;
 struct Report {
   Machine machine;
   std::vector<Pool> pools;
-  int cpu_jobs = 0;
+  NodeSettings node;
   // One for each GPU.
   std::vector<bool> leased;
   // The positions of the GPUs that --place chose.
@@ -34,7 +38,20 @@ Result<std::vector<std::size_t>> place_on_idle(const Machine& machine, int count
   if (lease) return lease->gpus;
   const bool mixed = machine.gpus.size() >= static_cast<std::size_t>(count);
   return bad_input("cannot place {}: this machine has {}{}", counted(count, "GPU"),
-                   machine.gpus.size(), mixed ? ", but a job never gets different models" : "");
+                   machine.gpus.size(),
+                   mixed ? ", but a job never gets different models or several MIG instances" : "");
+}
+
+Array numa_document(const Machine& machine) {
+  Array nodes;
+  for (const NumaNode& node : machine.numa_nodes) {
+    auto cpus = cpus_of({node});
+    std::ranges::sort(cpus);
+    nodes.emplace_back(Object{{"number", node.number},
+                              {"cpus", Array(cpus.begin(), cpus.end())},
+                              {"memory_bytes", node.memory_bytes}});
+  }
+  return nodes;
 }
 
 Value to_document(const Report& report) {
@@ -46,7 +63,12 @@ Value to_document(const Report& report) {
                              {"model", gpu.model},
                              {"pci", gpu.pci},
                              {"numa", gpu.numa},
-                             {"state", leased ? "leased" : "free"}});
+                             {"state", leased ? "leased" : "free"},
+                             {"profile", gpu.profile},
+                             {"pci_switch", gpu.pci_switch},
+                             {"fabric", to_lower(fabric_name(gpu.fabric))},
+                             {"hive", gpu.hive},
+                             {"peers", gpu.peers}});
   }
   Array pools;
   for (const auto& pool : report.pools) {
@@ -59,12 +81,12 @@ Value to_document(const Report& report) {
   return Object{{"simulated", report.machine.simulated},
                 {"gpus", std::move(gpus)},
                 {"pools", std::move(pools)},
-                {"placement", std::move(placement)}};
+                {"placement", std::move(placement)},
+                {"numa_nodes", numa_document(report.machine)}};
 }
 
-std::string describe_memory(std::uint64_t bytes) {
-  if (bytes == 0) return "-";
-  return fmt::format("{:.0f} GiB", static_cast<double>(bytes) / (kib * mib));
+std::string memory_cell(std::uint64_t bytes) {
+  return bytes == 0 ? "-" : describe_memory(bytes);
 }
 
 Table gpu_table(const Report& report, const Terminal& terminal) {
@@ -73,7 +95,8 @@ Table gpu_table(const Report& report, const Terminal& terminal) {
     const Gpu& gpu = report.machine.gpus[position];
     const auto state = report.leased[position] ? terminal.styled(Style::yellow, "leased")
                                                : terminal.styled(Style::green, "free");
-    rows.push_back({std::to_string(position), gpu.model, describe_memory(gpu.memory_bytes), gpu.pci,
+    rows.push_back({std::to_string(position), kind_name(gpu.model, gpu.profile),
+                    memory_cell(gpu.memory_bytes), gpu.pci,
                     gpu.numa < 0 ? "-" : std::to_string(gpu.numa), state,
                     terminal.styled(Style::dim, gpu.id)});
   }
@@ -92,13 +115,17 @@ std::vector<std::string> common_labels(const std::vector<Pool>& pools) {
 }
 
 void print_pools(const Report& report, const Terminal& terminal) {
-  const Scheduler idle(report.machine, report.cpu_jobs);
+  const Scheduler idle(report.machine, report.node.cpu_jobs,
+                       {report.node.host_cpus, report.node.host_memory});
   const auto common = common_labels(report.pools);
-  Table rows{{"POOL", "GPUS", "AT ONCE", "LABELS"}};
+  Table rows{{"POOL", "GPUS", "CPUS", "MEMORY", "AT ONCE", "LABELS"}};
   for (const auto& pool : report.pools) {
     auto own = pool.labels;
     std::erase_if(own, [&](const auto& label) { return std::ranges::count(common, label) > 0; });
-    rows.push_back({pool.name, std::to_string(pool.gpus), std::to_string(idle.capacity(pool)),
+    const Allotment got = Scheduler(idle).acquire(pool).value_or(Lease()).allotment;
+    rows.push_back({pool.name, std::to_string(pool.gpus),
+                    fmt::format("{}{}", got.cpus.size(), got.shared ? " shared" : ""),
+                    memory_cell(got.memory_bytes), std::to_string(idle.capacity(pool)),
                     join(own, ", ")});
   }
   terminal.print_table(rows);
@@ -126,6 +153,10 @@ void print_report(const Report& report) {
   if (!machine.gpus.empty()) {
     terminal.print_table(gpu_table(report, terminal));
     terminal.print_line("");
+    for (const std::string& line : draw_topology(machine)) {
+      terminal.print_line(line);
+    }
+    terminal.print_line("");
   }
   print_pools(report, terminal);
   if (!report.placement.empty()) print_placement(report, terminal);
@@ -135,7 +166,7 @@ void print_report(const Report& report) {
 
 Result<int> gpus_command(const Invocation& invocation, std::optional<int> place) {
   const Settings& settings = invocation.settings;
-  Report report{.cpu_jobs = settings.node.cpu_jobs};
+  Report report{.node = settings.node};
   TRY_ASSIGN(report.machine, discover_owned_machine(invocation.machine, settings.node));
   const GpuLocks locks(report.machine, invocation.state_folder);
   for (const auto& warning : report.machine.warnings) {

@@ -1,12 +1,10 @@
 #include "daemon/gpu/discover.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <cctype>
 #include <map>
-#include <thread>
 
+#include "daemon/gpu/host_nodes.hpp"
 #include "daemon/gpu/kfd.hpp"
 #include "daemon/gpu/model.hpp"
 #include "daemon/gpu/nvml.hpp"
@@ -15,18 +13,12 @@
 namespace gpu_runner {
 namespace {
 
-int usable_cpus() {
-  cpu_set_t allowed;
-  if (::sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-  return static_cast<int>(std::thread::hardware_concurrency());
-}
-
 FoundGpus find_real(std::chrono::milliseconds driver_timeout) {
   FoundGpus found = find_nvidia_gpus(driver_timeout);
   const FoundGpus amd = find_amd_gpus();
   found.gpus.insert(found.gpus.end(), amd.gpus.begin(), amd.gpus.end());
   found.warnings.insert(found.warnings.end(), amd.warnings.begin(), amd.warnings.end());
-  found.cpus = usable_cpus();
+  found.numa_nodes = read_host_nodes();
   // Without GPUs there is nothing to locate, and starting hwloc would delay every command.
   if (found.gpus.empty()) return found;
   if (const auto located = locate_gpus(found.gpus); !located) {
@@ -38,7 +30,7 @@ FoundGpus find_real(std::chrono::milliseconds driver_timeout) {
 Result<FoundGpus> read_description(const fs::path& path) {
   if (!is_folder(path)) return read_hwloc_xml(path);
   FoundGpus found = read_kfd_topology(is_folder(path / "nodes") ? path : path / "topology");
-  if (found.cpus > 0 || !found.gpus.empty()) return found;
+  if (!found.numa_nodes.empty() || !found.gpus.empty()) return found;
   return bad_input(
       "{} describes no machine: a folder needs topology/nodes/N/properties, as in "
       "/sys/class/kfd/kfd",
@@ -48,8 +40,9 @@ Result<FoundGpus> read_description(const fs::path& path) {
 // Descriptions often have their UUIDs blanked, and one becomes a file name and a list item.
 bool is_usable_uuid(std::string_view uuid) {
   const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-'; };
-  return uuid.starts_with("GPU-") && std::ranges::all_of(uuid, is_plain) &&
-         uuid.find_first_not_of("GPU-0") != std::string_view::npos;
+  return (uuid.starts_with("GPU-") || uuid.starts_with("MIG-")) &&
+         std::ranges::all_of(uuid, is_plain) &&
+         uuid.find_first_not_of("-0", 3) != std::string_view::npos;
 }
 
 // A UUID that the partitions of one GPU share still names that GPU, but cannot select a partition.
@@ -58,6 +51,7 @@ std::string id_of(const Gpu& gpu, const std::vector<Gpu>& all) {
     return other.uuid == gpu.uuid && other.pci != gpu.pci;
   };
   const bool named = is_usable_uuid(gpu.uuid) && std::ranges::none_of(all, is_namesake);
+  if (named && !gpu.parent_uuid.empty()) return gpu.uuid;
   const std::string whole = named ? gpu.uuid : "pci-" + gpu.pci;
   return gpu.partition < 0 ? whole : fmt::format("{}-p{}", whole, gpu.partition);
 }
@@ -69,7 +63,9 @@ std::vector<Gpu> identified(const std::vector<Gpu>& found) {
     gpu.id = id_of(gpu, found);
     gpu.index = counts[gpu.vendor]++;
     if (gpu.model.empty()) gpu.model = vendor_name(gpu.vendor);
-    const bool shared = gpu.partition >= 0 || std::ranges::count(found, gpu.uuid, &Gpu::uuid) > 1;
+    const bool is_mig = !gpu.parent_uuid.empty();
+    const bool shared =
+        (gpu.partition >= 0 && !is_mig) || std::ranges::count(found, gpu.uuid, &Gpu::uuid) > 1;
     if (shared || !is_usable_uuid(gpu.uuid)) gpu.uuid.clear();
   }
   return gpus;
@@ -89,7 +85,8 @@ Result<Machine> discover_machine(const fs::path& description,
   }
   return Machine{.simulated = simulated,
                  .gpus = identified(found.gpus),
-                 .cpus = std::max(found.cpus, 1),
+                 .cpus = std::max(static_cast<int>(cpus_of(found.numa_nodes).size()), 1),
+                 .numa_nodes = found.numa_nodes,
                  .warnings = std::move(found.warnings)};
 }
 

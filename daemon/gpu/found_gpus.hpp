@@ -11,8 +11,8 @@ namespace gpu_runner {
 struct FoundGpus {
   // In the order of the vendor's runtime. `id` and `index` are left to discover_machine().
   std::vector<Gpu> gpus;
-  // 0 if the source does not know.
-  int cpus = 0;
+  // Empty if the source does not know.
+  std::vector<NumaNode> numa_nodes;
   std::vector<std::string> warnings;
 };
 

@@ -5,8 +5,11 @@
 
 #include <algorithm>
 #include <charconv>
+#include <initializer_list>
 #include <map>
+#include <set>
 
+#include "daemon/gpu/links.hpp"
 #include "daemon/gpu/model.hpp"
 #include "daemon/gpu/pci.hpp"
 #include "support/text.hpp"
@@ -53,14 +56,15 @@ int nearest_cpu_node(const fs::path& folder, const Nodes& nodes) {
   return -1;
 }
 
-std::uint64_t memory_of(const fs::path& folder) {
-  constexpr std::uint64_t public_vram = 1;
-  constexpr std::uint64_t private_vram = 2;
+constexpr std::uint64_t system_heap = 0;
+constexpr std::uint64_t public_vram = 1;
+constexpr std::uint64_t private_vram = 2;
+
+std::uint64_t memory_of(const fs::path& folder, std::initializer_list<std::uint64_t> heaps) {
   std::uint64_t bytes = 0;
   for (const auto& name : list_folder(folder / "mem_banks")) {
     const auto bank = Properties::read(folder / "mem_banks" / name).value_or(Properties());
-    const auto heap = bank["heap_type"];
-    if (heap == public_vram || heap == private_vram) bytes += bank["size_in_bytes"];
+    if (std::ranges::count(heaps, bank["heap_type"]) > 0) bytes += bank["size_in_bytes"];
   }
   return bytes;
 }
@@ -99,9 +103,59 @@ Gpu read_gpu(const fs::path& folder, const Properties& node, const Nodes& nodes)
                              location >> 3 & 0x1f, partition ? 0 : function),
           .partition = partition ? static_cast<int>(function) : -1,
           .numa = nearest_cpu_node(folder, nodes),
-          .memory_bytes = memory_of(folder),
+          .memory_bytes = memory_of(folder, {public_vram, private_vram}),
           .uuid = serial == 0 ? "" : fmt::format("GPU-{:016x}", serial),
-          .devices = {fmt::format("/dev/dri/renderD{}", node["drm_render_minor"]), "/dev/kfd"}};
+          .devices = {fmt::format("/dev/dri/renderD{}", node["drm_render_minor"]), "/dev/kfd"},
+          .hive = node["hive_id"] == 0 ? "" : std::to_string(node["hive_id"])};
+}
+
+// `cards` has the PCI address of each GPU's node.
+void add_links(const fs::path& folder, const std::map<std::uint64_t, std::string>& cards,
+               std::vector<CardLink>& links) {
+  constexpr std::uint64_t xgmi = 11;
+  for (const auto& name : list_folder(folder / "io_links")) {
+    const auto link = Properties::read(folder / "io_links" / name).value_or(Properties());
+    const auto from = cards.find(link["node_from"]);
+    const auto to = cards.find(link["node_to"]);
+    if (link["type"] != xgmi || from == cards.end() || to == cards.end()) continue;
+    links.push_back({Fabric::xgmi, from->second, to->second});
+  }
+}
+
+void add_gpus(const fs::path& folder, const Nodes& nodes, std::vector<Gpu>& gpus) {
+  std::map<std::uint64_t, std::string> cards;
+  for (const auto& [number, node] : nodes) {
+    if (node["simd_count"] == 0) continue;
+    gpus.push_back(read_gpu(folder / std::to_string(number), node, nodes));
+    cards[number] = gpus.back().pci;
+  }
+  // The partitions of a card all have the same links, and those are thousands of files.
+  std::set<std::string> seen;
+  std::vector<CardLink> links;
+  for (const auto& [number, card] : cards) {
+    if (seen.insert(card).second) add_links(folder / std::to_string(number), cards, links);
+  }
+  join_cards(gpus, links);
+  for (Gpu& gpu : gpus) {
+    if (gpu.partition < 0) continue;
+    gpu.profile = partition_profile(gpu.model, std::ranges::count(gpus, gpu.pci, &Gpu::pci));
+  }
+}
+
+// The tree gives only the number of CPUs in each node, so they are numbered in a row.
+std::vector<NumaNode> numa_nodes_of(const fs::path& folder, const Nodes& nodes) {
+  constexpr std::uint64_t most_cpus = 1 << 12;
+  std::vector<NumaNode> found;
+  int next_cpu = 0;
+  for (const auto& [number, node] : nodes) {
+    if (node["cpu_cores_count"] == 0) continue;
+    found.push_back({.number = static_cast<int>(number),
+                     .memory_bytes = memory_of(folder / std::to_string(number), {system_heap})});
+    while (found.back().cores.size() < std::min(node["cpu_cores_count"], most_cpus)) {
+      found.back().cores.push_back({next_cpu++});
+    }
+  }
+  return found;
 }
 
 // The runtime skips a GPU whose render node is missing, and numbers the others without it.
@@ -140,12 +194,8 @@ FoundGpus read_kfd_topology(const fs::path& topology) {
       found.warnings.push_back("an AMD GPU is left out: " + node.error().message);
     }
   }
-  constexpr std::uint64_t most_cores = 1 << 16;
-  for (const auto& [number, node] : nodes) {
-    found.cpus += static_cast<int>(std::min(node["cpu_cores_count"], most_cores));
-    if (node["simd_count"] == 0) continue;
-    found.gpus.push_back(read_gpu(folder / std::to_string(number), node, nodes));
-  }
+  add_gpus(folder, nodes, found.gpus);
+  found.numa_nodes = numa_nodes_of(folder, nodes);
   return found;
 }
 

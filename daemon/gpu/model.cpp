@@ -67,6 +67,13 @@ std::string instinct_name(unsigned device_id) {
   return found == instincts.end() ? "" : "AMD Instinct " + std::string(found->name);
 }
 
+std::string partition_profile(std::string_view model, std::size_t partitions) {
+  if (partitions == 2) return "dpx";
+  if (partitions == 3) return "tpx";
+  // CPX makes a partition of each compute die, and an MI308X has only four.
+  return partitions == 4 && model != "mi308x" ? "qpx" : "cpx";
+}
+
 std::string model_family(std::string_view model) {
   const bool is_instinct = model.starts_with("mi") && model.find_first_of(digits) == 2;
   return std::string(is_instinct ? model.substr(0, model.find_first_not_of(digits, 2)) : model);

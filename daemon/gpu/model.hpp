@@ -1,6 +1,7 @@
 // The short model names that labels are made of.
 #pragma once
 
+#include <cstddef>
 #include <string>
 #include <string_view>
 
@@ -17,6 +18,9 @@ namespace gpu_runner {
 
 // Such as "AMD Instinct MI300X". Empty for a PCI device id outside the Instinct range.
 [[nodiscard]] std::string instinct_name(unsigned device_id);
+
+// The mode that splits an AMD card of this model into so many partitions: "dpx", "cpx".
+[[nodiscard]] std::string partition_profile(std::string_view model, std::size_t partitions);
 
 // The series that a model also answers to: "mi300" for "mi300x". Else the model itself.
 [[nodiscard]] std::string model_family(std::string_view model);

@@ -5,10 +5,11 @@
 #include <algorithm>
 #include <future>
 #include <thread>
+#include <tuple>
 
 #include "daemon/gpu/model.hpp"
 #include "daemon/gpu/nvml_api.hpp"
-#include "daemon/gpu/pci.hpp"
+#include "daemon/gpu/nvml_layout.hpp"
 #include "support/files.hpp"
 #include "support/text.hpp"
 #include "support/time.hpp"
@@ -55,19 +56,10 @@ Result<> check(const nvml::Api& api, Status status) {
   return fail("{}", explain(api, status));
 }
 
-// The function's number is only in the text, which ends with it.
-std::string address_of(const nvml::PciInfo& pci) {
-  const std::string_view text(pci.bus_id.begin(), std::ranges::find(pci.bus_id, '\0'));
-  const auto function = parse_integer(text.substr(text.rfind('.') + 1)).value_or(0);
-  return pci_address(pci.domain, pci.bus, pci.device, static_cast<unsigned>(function));
-}
-
-Result<Gpu> read_gpu(const nvml::Api& api, unsigned index) {
-  nvml::Device device = nullptr;
+Result<Gpu> read_card(const nvml::Api& api, nvml::Device device) {
   nvml::PciInfo pci{};
   std::array<char, nvml::text_size + 1> name{};
   std::array<char, nvml::text_size + 1> uuid{};
-  TRY(check(api, call(api.device_at, index, &device)));
   TRY(check(api, call(api.pci_info, device, &pci)));
   TRY(check(api, call(api.name, device, name.data(), nvml::text_size)));
   TRY(check(api, call(api.uuid, device, uuid.data(), nvml::text_size)));
@@ -88,6 +80,21 @@ Result<Gpu> read_gpu(const nvml::Api& api, unsigned index) {
   return gpu;
 }
 
+Result<> add_card(const nvml::Api& api, unsigned index, FoundGpus& found,
+                  std::vector<CardLink>& links) {
+  nvml::Device device = nullptr;
+  TRY(check(api, call(api.device_at, index, &device)));
+  TRY_ASSIGN(const Gpu card, read_card(api, device));
+  if (const auto instances = read_mig_instances(api, device, card, found.warnings)) {
+    found.gpus.insert(found.gpus.end(), instances->begin(), instances->end());
+    return {};
+  }
+  found.gpus.push_back(card);
+  const auto own = read_links(api, device, card);
+  links.insert(links.end(), own.begin(), own.end());
+  return {};
+}
+
 FoundGpus no_gpus(std::string_view reason) {
   return {.warnings = {fmt::format("NVIDIA GPUs are left out: {}", reason)}};
 }
@@ -98,15 +105,16 @@ FoundGpus read_gpus(const nvml::Api& api) {
     return no_gpus(counted.error().message);
   }
   FoundGpus found;
+  std::vector<CardLink> links;
   for (unsigned index = 0; index < count; ++index) {
-    if (auto gpu = read_gpu(api, index)) {
-      found.gpus.push_back(std::move(*gpu));
-    } else {
+    if (const auto added = add_card(api, index, found, links); !added) {
       found.warnings.push_back(
-          fmt::format("NVIDIA GPU {} is left out: {}", index, gpu.error().message));
+          fmt::format("NVIDIA GPU {} is left out: {}", index, added.error().message));
     }
   }
-  std::ranges::sort(found.gpus, {}, &Gpu::pci);
+  join_cards(found.gpus, links);
+  std::ranges::sort(found.gpus, {},
+                    [](const Gpu& gpu) { return std::tie(gpu.pci, gpu.partition); });
   if (path_exists(control_node) && !path_exists(memory_node)) {
     found.warnings.push_back(fmt::format(
         "{} is missing, and CUDA in a job cannot create it; run nvidia-modprobe -u -c 0",

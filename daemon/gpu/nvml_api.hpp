@@ -33,6 +33,11 @@ struct Memory {
   unsigned long long used;
 };
 
+enum class LinkState : unsigned { up = 1 };
+enum class LinkEnd : unsigned { nvswitch = 2 };
+constexpr unsigned most_links = 36;
+constexpr unsigned mig_enabled = 1;
+
 // Holds any name or UUID.
 constexpr unsigned text_size = 96;
 
@@ -43,6 +48,14 @@ struct Api {
   const char* (*error_string)(Status) = nullptr;
   Status (*device_count)(unsigned*) = nullptr;
   Status (*device_at)(unsigned, Device*) = nullptr;
+  Status (*link_state)(Device, unsigned, LinkState*) = nullptr;
+  Status (*link_end)(Device, unsigned, LinkEnd*) = nullptr;
+  Status (*link_pci_info)(Device, unsigned, PciInfo*) = nullptr;
+  Status (*mig_mode)(Device, unsigned*, unsigned*) = nullptr;
+  Status (*most_mig_devices)(Device, unsigned*) = nullptr;
+  Status (*mig_device_at)(Device, unsigned, Device*) = nullptr;
+  Status (*gpu_instance_id)(Device, unsigned*) = nullptr;
+  Status (*compute_instance_id)(Device, unsigned*) = nullptr;
   Status (*name)(Device, char*, unsigned) = nullptr;
   Status (*uuid)(Device, char*, unsigned) = nullptr;
   Status (*pci_info)(Device, PciInfo*) = nullptr;
@@ -58,6 +71,14 @@ constexpr void for_each_function(Api& api, Visitor visit) {
   visit(api.error_string, "nvmlErrorString");
   visit(api.device_count, "nvmlDeviceGetCount_v2");
   visit(api.device_at, "nvmlDeviceGetHandleByIndex_v2");
+  visit(api.link_state, "nvmlDeviceGetNvLinkState");
+  visit(api.link_end, "nvmlDeviceGetNvLinkRemoteDeviceType");
+  visit(api.link_pci_info, "nvmlDeviceGetNvLinkRemotePciInfo_v2");
+  visit(api.mig_mode, "nvmlDeviceGetMigMode");
+  visit(api.most_mig_devices, "nvmlDeviceGetMaxMigDeviceCount");
+  visit(api.mig_device_at, "nvmlDeviceGetMigDeviceHandleByIndex");
+  visit(api.gpu_instance_id, "nvmlDeviceGetGpuInstanceId");
+  visit(api.compute_instance_id, "nvmlDeviceGetComputeInstanceId");
   visit(api.name, "nvmlDeviceGetName");
   visit(api.uuid, "nvmlDeviceGetUUID");
   visit(api.pci_info, "nvmlDeviceGetPciInfo_v3");

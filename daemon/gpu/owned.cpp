@@ -9,7 +9,8 @@ namespace gpu_runner {
 namespace {
 
 bool is_named(const Gpu& gpu, const std::string& name) {
-  return equals_ignoring_case(name, gpu.pci) || equals_ignoring_case(name, gpu.id);
+  return equals_ignoring_case(name, gpu.pci) || equals_ignoring_case(name, gpu.id) ||
+         equals_ignoring_case(name, gpu.parent_uuid);
 }
 
 }  // namespace

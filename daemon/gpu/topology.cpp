@@ -6,13 +6,16 @@
 #include <memory>
 #include <tuple>
 
+#include "daemon/gpu/hwloc_layout.hpp"
 #include "daemon/gpu/model.hpp"
-#include "daemon/gpu/pci.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
 
+using hwloc_layout::address_of;
+using hwloc_layout::numa_of;
+using hwloc_layout::switch_of;
 using Topology = std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)>;
 
 constexpr unsigned nvidia_vendor_id = 0x10de;
@@ -25,6 +28,7 @@ Result<Topology> new_topology() {
   hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
   hwloc_topology_set_cache_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE);
   hwloc_topology_set_type_filter(topology, HWLOC_OBJ_PCI_DEVICE, HWLOC_TYPE_FILTER_KEEP_ALL);
+  hwloc_topology_set_type_filter(topology, HWLOC_OBJ_BRIDGE, HWLOC_TYPE_FILTER_KEEP_ALL);
   return Topology(topology, hwloc_topology_destroy);
 }
 
@@ -35,19 +39,6 @@ std::vector<hwloc_obj_t> pci_devices(const Topology& topology) {
     devices.push_back(device);
   }
   return devices;
-}
-
-std::string address_of(hwloc_obj_t device) {
-  const auto& pci = device->attr->pcidev;
-  return pci_address(pci.domain, pci.bus, pci.dev, pci.func);
-}
-
-// A device that hangs off the whole of a machine with several nodes is near none of them. Below a
-// package, later nodes are further kinds of memory.
-int numa_of(const Topology& topology, hwloc_obj_t device) {
-  const auto* place = hwloc_get_non_io_ancestor_obj(topology.get(), device);
-  if (place->parent == nullptr && hwloc_bitmap_weight(place->nodeset) != 1) return -1;
-  return hwloc_bitmap_first(place->nodeset);
 }
 
 // The vendor's library and the runtimes each list a GPU below its PCI device, by these prefixes.
@@ -90,13 +81,16 @@ Gpu describe_gpu(const Topology& topology, hwloc_obj_t device) {
   const auto memory_kib = parse_integer(
       first_info(all, {"RSMIVRAMSize", "CUDAGlobalMemorySize", "OpenCLGlobalMemorySize"}));
   const auto uuid = first_info(all, {"NVIDIAUUID", "AMDUUID"});
+  const auto hive = first_info(all, {"XGMIHiveID"});
   return {.vendor = is_amd ? Vendor::amd : Vendor::nvidia,
           .model = model_of_name(name),
           .name = name,
           .pci = address_of(device),
-          .numa = numa_of(topology, device),
+          .numa = numa_of(topology.get(), device),
           .memory_bytes = static_cast<std::uint64_t>(memory_kib.value_or(0)) * kib,
-          .uuid = is_amd && !uuid.empty() ? "GPU-" + uuid : uuid};
+          .uuid = is_amd && !uuid.empty() ? "GPU-" + uuid : uuid,
+          .hive = hive == "0" ? "" : hive,
+          .pci_switch = switch_of(device)};
 }
 
 // Adds the GPU, or its partitions, with the number that the vendor's library gave it as `index`.
@@ -104,6 +98,7 @@ void add_gpus(const Topology& topology, hwloc_obj_t device, std::vector<Gpu>& gp
   Gpu gpu = describe_gpu(topology, device);
   const std::string_view library = gpu.vendor == Vendor::amd ? "rsmi" : "nvml";
   const auto listed = listings(device, library);
+  if (listed.size() > 1) gpu.profile = partition_profile(gpu.model, listed.size());
   if (listed.empty()) gpus.push_back(gpu);
   for (auto* listing : listed) {
     gpu.index = static_cast<int>(parse_integer(listing->name + library.size()).value_or(0));
@@ -143,9 +138,11 @@ Result<> locate_gpus(std::vector<Gpu>& gpus) {
   if (hwloc_topology_load(topology.get()) != 0) return fail_errno("hwloc cannot read the machine");
   for (auto* device : pci_devices(topology)) {
     const auto address = address_of(device);
-    const int numa = numa_of(topology, device);
+    const int numa = numa_of(topology.get(), device);
     for (auto& gpu : gpus) {
-      if (gpu.pci == address && numa >= 0) gpu.numa = numa;
+      if (gpu.pci != address) continue;
+      if (numa >= 0) gpu.numa = numa;
+      gpu.pci_switch = switch_of(device);
     }
   }
   return {};
@@ -163,10 +160,11 @@ Result<FoundGpus> read_hwloc_xml(const fs::path& file) {
     return bad_input("{} is not an hwloc XML file; make one with: lstopo --whole-io machine.xml",
                      file.string());
   }
-  FoundGpus found{.cpus = hwloc_get_nbobjs_by_type(topology.get(), HWLOC_OBJ_PU)};
+  FoundGpus found{.numa_nodes = hwloc_layout::numa_nodes(topology.get())};
   for (auto* device : pci_devices(topology)) {
     if (is_gpu(device)) add_gpus(topology, device, found.gpus);
   }
+  join_cards(found.gpus, hwloc_layout::links(topology.get()));
   std::ranges::sort(found.gpus, {}, [](const Gpu& gpu) {
     return std::tie(gpu.vendor, gpu.index, gpu.pci, gpu.partition);
   });

@@ -8,7 +8,7 @@
 
 namespace gpu_runner {
 
-// Sets `numa` for each GPU whose PCI address is near exactly one NUMA node of this machine.
+// Sets `pci_switch`, and `numa` for each GPU that is near exactly one NUMA node of this machine.
 // Reads all of the PCI bus, which takes a while.
 [[nodiscard]] Result<> locate_gpus(std::vector<Gpu>& gpus);
 

@@ -7,6 +7,7 @@
 
 #include "agent/sandbox/sandbox.hpp"
 #include "daemon/gpu/lease_access.hpp"
+#include "daemon/node/allotment.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -124,6 +125,7 @@ void add_lease(AgentSpec& spec, const Machine& machine, const HeldLease& lease) 
     spec.lease_description.push_back(
         fmt::format("GPU {}: {}{}", gpu.pci, gpu.name, machine.simulated ? " (simulated)" : ""));
   }
+  add_allotment(spec, machine, lease.pool, lease.allotment);
 }
 
 }  // namespace gpu_runner

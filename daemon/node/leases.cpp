@@ -2,9 +2,20 @@
 
 #include <sys/file.h>
 
+#include <chrono>
+
 #include "daemon/loop/log.hpp"
 
 namespace gpu_runner {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+WaitingLine make_line(const Machine& machine, const NodeSettings& node) {
+  return WaitingLine(Scheduler(machine, node.cpu_jobs, {node.host_cpus, node.host_memory}));
+}
+
+}  // namespace
 
 HeldLease::~HeldLease() {
   // Closing is not enough: an agent that was forked a moment ago has copies until it execs.
@@ -29,51 +40,58 @@ Leases::Leases(const Machine& machine, const Settings& settings, const fs::path&
       settings_(settings),
       locks_(machine, state_folder),
       shared_(std::make_shared<Shared>(
-          Shared{Scheduler(machine, settings.node.cpu_jobs), std::move(on_release)})) {
+          Shared{make_line(machine, settings.node), std::move(on_release)})) {
   if (locks_.warning()) log_warning("{}", *locks_.warning());
 }
 
 int Leases::capacity(const Pool& pool) {
   if (pool.gpus > 0) find_foreign_leases();
-  return shared_->scheduler.capacity(pool);
+  return line().capacity(pool, Clock::now());
 }
 
 std::unique_ptr<HeldLease> Leases::take(const Pool& pool) {
-  Scheduler& scheduler = shared_->scheduler;
+  const Ticket ticket = line().join(pool, std::nullopt);
+  auto lease = take(ticket);
+  line().leave(ticket);
+  return lease;
+}
+
+std::unique_ptr<HeldLease> Leases::take(Ticket ticket) {
+  const Pool& pool = line().pool_of(ticket);
   if (pool.gpus > 0) find_foreign_leases();
   // Each failed round marks a GPU as unavailable, so this ends.
-  while (const auto lease = scheduler.acquire(pool)) {
+  while (const auto lease = line().acquire(ticket, Clock::now())) {
     auto locks = lock_all(*lease);
     if (!locks) {
-      scheduler.release(*lease);
+      line().release(*lease);
       continue;
     }
     auto give_back = [weak = std::weak_ptr(shared_), lease = *lease] {
       const auto shared = weak.lock();
       if (!shared) return;
-      shared->scheduler.release(lease);
+      shared->line.release(lease);
       shared->on_release();
     };
-    return std::make_unique<HeldLease>(pool, pool_settings(settings_, pool.name),
-                                       scheduler.gpus_of(*lease), std::move(*locks),
+    return std::make_unique<HeldLease>(*lease, pool, pool_settings(settings_, pool.name),
+                                       line().scheduler().gpus_of(*lease), std::move(*locks),
                                        std::move(give_back));
   }
   return nullptr;
 }
 
 int Leases::find_foreign_leases() {
-  Scheduler& scheduler = shared_->scheduler;
+  Scheduler& scheduler = shared_->line.scheduler();
   int count = 0;
   for (std::size_t gpu = 0; gpu < machine_.gpus.size(); ++gpu) {
     const bool foreign = is_foreign(gpu);
-    scheduler.set_availability(gpu, foreign ? Availability::unavailable : Availability::available);
+    scheduler.set_availability(gpu, foreign ? Availability::lent : Availability::available);
     count += foreign ? 1 : 0;
   }
   return count;
 }
 
 bool Leases::is_foreign(std::size_t gpu) const {
-  return !shared_->scheduler.is_leased(gpu) && locks_.is_locked(machine_.gpus[gpu]);
+  return !shared_->line.scheduler().is_leased(gpu) && locks_.is_locked(machine_.gpus[gpu]);
 }
 
 std::optional<std::vector<Fd>> Leases::lock_all(const Lease& lease) {
@@ -83,7 +101,7 @@ std::optional<std::vector<Fd>> Leases::lock_all(const Lease& lease) {
     if (!lock)
       log_error("GPU {} cannot be leased: {}", machine_.gpus[gpu].pci, lock.error().message);
     if (!lock || !*lock) {
-      shared_->scheduler.set_availability(gpu, Availability::unavailable);
+      shared_->line.scheduler().set_availability(gpu, Availability::unavailable);
       return std::nullopt;
     }
     locks.push_back(std::move(**lock));

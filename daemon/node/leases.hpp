@@ -7,16 +7,18 @@
 #include "config/settings.hpp"
 #include "daemon/gpu/gpu_locks.hpp"
 #include "daemon/node/node.hpp"
-#include "daemon/scheduler/scheduler.hpp"
+#include "daemon/scheduler/waiting_line.hpp"
 
 namespace gpu_runner {
 
 // Given back when it is destroyed.
 class HeldLease final : public Reservation {
  public:
-  HeldLease(const Pool& its_pool, const PoolSettings& its_settings, std::vector<Gpu> its_gpus,
-            std::vector<Fd> its_locks, std::function<void()> give_back)
-      : pool(its_pool),
+  HeldLease(const Lease& lease, const Pool& its_pool, const PoolSettings& its_settings,
+            std::vector<Gpu> its_gpus, std::vector<Fd> its_locks, std::function<void()> give_back)
+      : id(lease.id),
+        allotment(lease.allotment),
+        pool(its_pool),
         settings(its_settings),
         gpus(std::move(its_gpus)),
         locks_(std::move(its_locks)),
@@ -27,6 +29,8 @@ class HeldLease final : public Reservation {
 
   [[nodiscard]] std::vector<int> lock_descriptors() const;
 
+  const std::uint64_t id;
+  const Allotment allotment;
   const Pool& pool;
   const PoolSettings& settings;
   const std::vector<Gpu> gpus;
@@ -38,13 +42,19 @@ class HeldLease final : public Reservation {
 
 class Leases {
  public:
+  using Ticket = WaitingLine::Ticket;
+
   // `on_release` is called whenever a lease has been given back.
   Leases(const Machine& machine, const Settings& settings, const fs::path& state_folder,
          std::function<void()> on_release);
 
+  // For a job that has no place in the line, and no recorded run time. Null if there is no room.
   [[nodiscard]] int capacity(const Pool& pool);
-  // Null if there is no room.
   [[nodiscard]] std::unique_ptr<HeldLease> take(const Pool& pool);
+
+  [[nodiscard]] WaitingLine& line() { return shared_->line; }
+  // Null until its turn has come. The ticket stays in the line.
+  [[nodiscard]] std::unique_ptr<HeldLease> take(Ticket ticket);
 
   // Looks at the locks, and gives the number of GPUs that other processes hold.
   int find_foreign_leases();
@@ -55,7 +65,7 @@ class Leases {
 
   // A lease may outlive this object, in a coroutine that the event loop destroys last.
   struct Shared {
-    Scheduler scheduler;
+    WaitingLine line;
     std::function<void()> on_release;
   };
 

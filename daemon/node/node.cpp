@@ -1,7 +1,9 @@
 #include "daemon/node/node.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <list>
+#include <map>
 
 #include "daemon/gpu/owned.hpp"
 #include "daemon/loop/log.hpp"
@@ -10,16 +12,31 @@
 #include "daemon/node/ccache_spec.hpp"
 #include "daemon/node/local_job.hpp"
 #include "daemon/store/cleanup.hpp"
+#include "daemon/store/run_times.hpp"
 #include "daemon/store/state_folder.hpp"
 
 namespace gpu_runner {
 namespace {
 
-// Whether jobs of two pools may want the same GPUs, or the same places without one.
-bool compete(const Pool& a, const Pool& b) {
-  if (a.gpus == 0 || b.gpus == 0) return a.gpus == b.gpus;
-  return a.model.empty() || b.model.empty() || a.model == b.model;
-}
+using Clock = std::chrono::steady_clock;
+
+class PlaceInLine final : public Turn {
+ public:
+  PlaceInLine(const Node& node, Leases& leases, const Pool& pool)
+      : node_(node), leases_(leases), ticket_(leases.line().join(pool, std::nullopt)) {}
+  PlaceInLine(const PlaceInLine&) = delete;
+  PlaceInLine& operator=(const PlaceInLine&) = delete;
+  ~PlaceInLine() override { leases_.line().leave(ticket_); }
+
+  std::unique_ptr<Reservation> reserve() override {
+    return node_.stopping() ? nullptr : leases_.take(ticket_);
+  }
+
+ private:
+  const Node& node_;
+  Leases& leases_;
+  Leases::Ticket ticket_;
+};
 
 class LocalNode final : public Node {
  public:
@@ -43,7 +60,11 @@ class LocalNode final : public Node {
   Notifier& changed() override { return changed_; }
   bool stopping() const override { return stop_reason_.has_value(); }
 
-  int capacity(const Pool& pool) override { return is_open_for(pool) ? leases_.capacity(pool) : 0; }
+  int capacity(const Pool& pool) override { return stopping() ? 0 : leases_.capacity(pool); }
+
+  bool can_serve(const Pool& pool) override {
+    return !stopping() && leases_.line().scheduler().can_serve(pool);
+  }
 
   bool is_held_elsewhere(const Gpu& gpu) const override {
     return leases_.is_foreign(static_cast<std::size_t>(&gpu - machine_.gpus.data()));
@@ -54,16 +75,18 @@ class LocalNode final : public Node {
   }
 
   std::unique_ptr<Reservation> reserve(const Pool& pool) override {
-    return is_open_for(pool) ? leases_.take(pool) : nullptr;
+    return stopping() ? nullptr : leases_.take(pool);
   }
 
   std::unique_ptr<Turn> queue_up(const Pool& pool) override {
-    return std::make_unique<PlaceInLine>(*this, pool);
+    return std::make_unique<PlaceInLine>(*this, leases_, pool);
   }
 
   Result<std::shared_ptr<NodeJob>> submit(Job job, const Pool& pool,
                                           std::unique_ptr<Reservation> reservation,
                                           std::string runner_name) override {
+    Booking booking{.record = RunTimes(state_folder(), job, pool.name)};
+    booking.run_time = booking.record.estimate();
     AgentSpec spec = common_spec_;
     spec.job = std::move(job);
     for (const auto& [name, value] : spec.job.host_variables) {
@@ -76,12 +99,14 @@ class LocalNode final : public Node {
 
     std::unique_ptr<HeldLease> lease(static_cast<HeldLease*>(reservation.release()));
     if (lease && &lease->pool != &pool) lease.reset();
-    if (!lease && is_open_for(pool)) lease = leases_.take(pool);
     if (stop_reason_) {
       accepted->stop(*stop_reason_);
-    } else if (lease) {
-      accepted->start(machine_, std::move(lease));
+    } else {
+      booking.ticket = leases_.line().join(pool, booking.run_time);
+      if (!lease) lease = leases_.take(booking.ticket);
+      if (lease) start(*accepted, booking, std::move(lease));
     }
+    bookings_.emplace(accepted.get(), std::move(booking));
     jobs_.push_back(accepted);
     chores_.start("job " + accepted->id(), follow(accepted));
     return accepted;
@@ -106,34 +131,20 @@ class LocalNode final : public Node {
   }
 
  private:
-  using Line = std::list<const Pool*>;
-
-  class PlaceInLine final : public Turn {
-   public:
-    PlaceInLine(LocalNode& node, const Pool& pool)
-        : node_(node), place_(node.line_.insert(node.line_.end(), &pool)) {}
-    PlaceInLine(const PlaceInLine&) = delete;
-    PlaceInLine& operator=(const PlaceInLine&) = delete;
-    ~PlaceInLine() override { node_.line_.erase(place_); }
-
-    std::unique_ptr<Reservation> reserve() override {
-      return node_.is_open_for(**place_, place_) ? node_.leases_.take(**place_) : nullptr;
-    }
-
-   private:
-    LocalNode& node_;
-    Line::const_iterator place_;
+  // What the line knows of a job.
+  struct Booking {
+    RunTimes record;
+    std::optional<RunTime> run_time;
+    Leases::Ticket ticket = 0;
+    std::optional<Clock::time_point> started;
   };
 
-  [[nodiscard]] bool is_open_for(const Pool& pool) const { return is_open_for(pool, line_.end()); }
-
-  // A new job overtakes no job or turn that waits for the same GPUs, so large ones get their turn.
-  [[nodiscard]] bool is_open_for(const Pool& pool, Line::const_iterator place) const {
-    const auto is_rival = [&](const Pool* other) { return compete(*other, pool); };
-    if (std::any_of(line_.begin(), place, is_rival)) return false;
-    return !stop_reason_ && std::ranges::none_of(jobs_, [&](const auto& job) {
-      return job->wants_lease() && compete(job->pool(), pool);
-    });
+  void start(LocalJob& job, Booking& booking, std::unique_ptr<HeldLease> lease) {
+    const auto started = Clock::now();
+    booking.started = started;
+    leases_.line().leave(booking.ticket);
+    if (booking.run_time) leases_.line().expect_end(lease->id, started + booking.run_time->usual);
+    job.start(machine_, std::move(lease));
   }
 
   void on_lease_released() {
@@ -142,16 +153,17 @@ class LocalNode final : public Node {
 
   // Whether any job started.
   bool start_waiting_jobs() {
+    for (const auto& [job, booking] : bookings_) {
+      if (!job->wants_lease()) leases_.line().leave(booking.ticket);
+    }
     bool started = false;
-    std::vector<const Pool*> blocked;
+    const auto ready = leases_.line().ready(Clock::now());
     for (const auto& job : jobs_) {
-      const auto is_ahead = [&](const Pool* pool) { return compete(*pool, job->pool()); };
-      if (!job->wants_lease() || std::ranges::any_of(blocked, is_ahead)) continue;
-      if (auto lease = leases_.take(job->pool())) {
-        job->start(machine_, std::move(lease));
+      Booking& booking = bookings_.at(job.get());
+      if (!std::ranges::binary_search(ready, booking.ticket)) continue;
+      if (auto lease = leases_.take(booking.ticket)) {
+        start(*job, booking, std::move(lease));
         started = true;
-      } else {
-        blocked.push_back(&job->pool());
       }
     }
     return started;
@@ -171,15 +183,26 @@ class LocalNode final : public Node {
   Task<> follow(std::shared_ptr<LocalJob> job) {
     room_changed_.notify();
     co_await job->run_to_end();
+    const auto ended = Clock::now();
+    const Booking booking = std::move(bookings_.extract(job.get()).mapped());
+    leases_.line().leave(booking.ticket);
     jobs_.remove(job);
     start_waiting_jobs();
     room_changed_.notify();
     changed_.notify();
-    const std::function<void()> work = [this, &job] {
+    const std::function<void()> work = [this, &job, &booking, ended] {
+      record_run_time(booking, ended, job->ending().result);
       remove_job_files(job->folder());
       forget_old_jobs(state_folder(), settings_.node.kept_jobs);
     };
     co_await run_blocking(work);
+  }
+
+  static void record_run_time(const Booking& booking, Clock::time_point ended, Outcome result) {
+    if (!booking.started) return;
+    const auto run = std::chrono::ceil<std::chrono::milliseconds>(ended - *booking.started);
+    const auto recorded = booking.record.record(run, result);
+    if (!recorded) log_warning("a job's run time is not recorded: {}", recorded.error().message);
   }
 
   Task<> clear_up_earlier_jobs() {
@@ -198,9 +221,8 @@ class LocalNode final : public Node {
   Notifier room_changed_;
   // Waiting and running, oldest first. Before leases_, which calls back until it is destroyed.
   std::list<std::shared_ptr<LocalJob>> jobs_;
+  std::map<const LocalJob*, Booking> bookings_;
   Leases leases_;
-  // The pools of the turns, oldest first.
-  Line line_;
   std::optional<StopReason> stop_reason_;
   bool finishing_ = false;
 };

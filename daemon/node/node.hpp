@@ -50,11 +50,11 @@ class Reservation {
 };
 
 // A place in the line for GPUs, for a job that still waits on its forge. While it lasts, nothing
-// that comes later and wants the same GPUs gets them.
+// that comes later starts if it would delay that job.
 class Turn {
  public:
   virtual ~Turn() = default;
-  // Null until it is first in line and there is room.
+  // Null until its turn has come.
   [[nodiscard]] virtual std::unique_ptr<Reservation> reserve() = 0;
 };
 
@@ -69,6 +69,8 @@ class Node {
 
   // How many jobs of this pool could start now. Zero while the node is stopping.
   [[nodiscard]] virtual int capacity(const Pool& pool) = 0;
+  // Whether the node has the healthy GPUs for such a job, if need be when others have ended.
+  [[nodiscard]] virtual bool can_serve(const Pool& pool) = 0;
   // Whether another process has leased this one of machine().gpus.
   [[nodiscard]] virtual bool is_held_elsewhere(const Gpu& gpu) const = 0;
   // How many accepted jobs wait for a lease.

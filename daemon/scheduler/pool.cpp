@@ -1,10 +1,12 @@
 #include "daemon/scheduler/pool.hpp"
 
 #include <algorithm>
-#include <map>
+#include <utility>
 
 #include "config/settings.hpp"
 #include "daemon/gpu/model.hpp"
+#include "daemon/gpu/notation.hpp"
+#include "daemon/scheduler/budget.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -19,7 +21,7 @@ constexpr const char* architecture = "x64";
 #error "gpu-runner knows the labels of x86-64 and 64-bit Arm only"
 #endif
 
-using ModelCounts = std::map<std::string, int>;
+using Kinds = std::vector<GpuKind>;
 
 bool has_label(const std::vector<std::string>& labels, std::string_view wanted) {
   return std::ranges::any_of(
@@ -47,27 +49,61 @@ Pool default_pool(const std::string& model, int gpus) {
   return pool;
 }
 
+std::vector<std::string> profile_labels(const GpuKind& kind, int gpus) {
+  const auto name = kind_name(kind.model, kind.profile);
+  const auto family = kind_name(model_family(kind.model), kind.profile);
+  std::vector<std::string> labels;
+  add_labels(labels, {fmt::format("{}-{}gpu", name, gpus), fmt::format("{}-{}gpu", family, gpus)});
+  if (gpus == 1) add_labels(labels, {name, family});
+  return labels;
+}
+
+// Parts of cards have a pool of their own, unless their model's pool can use nothing else.
+void add_profile(std::vector<Pool>& pools, const GpuKind& kind, int size, const Kinds& kinds) {
+  const auto labels = profile_labels(kind, size);
+  const auto plain = std::ranges::find(pools, kind.model, &Pool::model);
+  if (plain != pools.end() && kinds_for(*plain, kinds) == std::vector{&kind}) {
+    add_labels(plain->labels, labels);
+    return;
+  }
+  pools.push_back({.name = labels.front(),
+                   .labels = labels,
+                   .gpus = size,
+                   .model = kind_name(kind.model, kind.profile)});
+}
+
 // The first pool that fits gets a job. On a mixed machine that is one for any model, so that a job
 // which names no model can use every GPU.
-std::vector<Pool> default_pools(const ModelCounts& models) {
+std::vector<Pool> pools_of_size(int size, const Kinds& kinds) {
+  std::vector<Pool> pools;
+  for (const GpuKind& kind : kinds) {
+    Pool pool = default_pool(kind.model, size);
+    const bool known = std::ranges::count(pools, kind.model, &Pool::model) > 0;
+    if (!known && !kinds_for(pool, kinds).empty()) pools.push_back(std::move(pool));
+  }
+  if (pools.size() > 1) pools.insert(pools.begin(), default_pool("", size));
+  for (const GpuKind& kind : kinds) {
+    // A CUDA program uses one MIG instance at most.
+    const int most = kind.mig ? 1 : static_cast<int>(kind.gpus.size());
+    if (!kind.profile.empty() && size <= most) add_profile(pools, kind, size, kinds);
+  }
+  return pools;
+}
+
+std::vector<Pool> default_pools(const Kinds& kinds) {
   std::vector<Pool> pools{{.name = "cpu", .labels = {"cpu"}}};
   for (int size = 1;; size *= 2) {
-    std::vector<Pool> of_size;
-    for (const auto& [model, count] : models) {
-      if (count >= size) of_size.push_back(default_pool(model, size));
-    }
+    const auto of_size = pools_of_size(size, kinds);
     if (of_size.empty()) return pools;
-    if (of_size.size() > 1) pools.push_back(default_pool("", size));
     pools.insert(pools.end(), of_size.begin(), of_size.end());
   }
 }
 
-Result<> check_fits(const Pool& pool, const ModelCounts& models) {
-  if (pool.gpus == 0) return {};
+Result<> check_gpus(const Pool& pool, const Kinds& kinds) {
+  if (pool.gpus == 0 || !kinds_for(pool, kinds).empty()) return {};
   std::vector<std::string> present;
-  for (const auto& [model, count] : models) {
-    if (takes_model(pool, model) && count >= pool.gpus) return {};
-    present.push_back(fmt::format("{} {}", count, model));
+  for (const GpuKind& kind : kinds) {
+    present.push_back(fmt::format("{} {}", kind.gpus.size(), kind_name(kind.model, kind.profile)));
   }
   const auto model = pool.model.empty() ? "one model" : fmt::format("model '{}'", pool.model);
   return bad_input(
@@ -76,14 +112,36 @@ Result<> check_fits(const Pool& pool, const ModelCounts& models) {
       present.empty() ? "no GPUs" : join(present, " and "));
 }
 
-Result<std::vector<Pool>> configured_pools(const std::vector<PoolSettings>& configured,
-                                           const ModelCounts& models) {
+Result<> check_budget(const Pool& pool, const Claim& total) {
+  if (total.cpus > 0 && std::cmp_greater(pool.cpus, total.cpus)) {
+    return bad_input(
+        "pool '{}' asks for {} CPUs, but this machine has {} for jobs; lower its cpus, or "
+        "node.host_cpus",
+        pool.name, pool.cpus, total.cpus);
+  }
+  if (total.memory_bytes > 0 && pool.memory_bytes > total.memory_bytes) {
+    return bad_input(
+        "pool '{}' asks for {} of memory, but this machine has {} for jobs; lower its memory, or "
+        "node.host_memory",
+        pool.name, describe_memory(pool.memory_bytes), describe_memory(total.memory_bytes));
+  }
+  return {};
+}
+
+Result<std::vector<Pool>> configured_pools(const Settings& settings, const Machine& machine) {
+  const Kinds kinds = kinds_of(machine);
+  const Budget budget(machine, {settings.node.host_cpus, settings.node.host_memory});
   std::vector<Pool> pools;
-  for (const auto& each : configured) {
-    Pool pool{
-        .name = each.name, .labels = {each.name}, .gpus = each.gpus, .model = to_lower(each.model)};
+  for (const auto& each : settings.pools) {
+    Pool pool{.name = each.name,
+              .labels = {each.name},
+              .gpus = each.gpus,
+              .model = to_lower(each.model),
+              .cpus = each.cpus,
+              .memory_bytes = each.memory};
     add_labels(pool.labels, each.labels);
-    TRY(check_fits(pool, models));
+    TRY(check_gpus(pool, kinds));
+    TRY(check_budget(pool, budget.total()));
     // Pools of one size keep the file's order, which decides between them.
     const auto after = std::ranges::upper_bound(pools, pool.gpus, {}, &Pool::gpus);
     pools.insert(after, std::move(pool));
@@ -108,12 +166,8 @@ Failure no_route(const std::vector<Pool>& pools, const std::vector<std::string>&
 }  // namespace
 
 Result<std::vector<Pool>> make_pools(const Settings& settings, const Machine& machine) {
-  ModelCounts models;
-  for (const auto& gpu : machine.gpus) {
-    ++models[gpu.model];
-  }
-  TRY_ASSIGN(auto pools, settings.pools.empty() ? default_pools(models)
-                                                : configured_pools(settings.pools, models));
+  TRY_ASSIGN(auto pools, settings.pools.empty() ? default_pools(kinds_of(machine))
+                                                : configured_pools(settings, machine));
   for (auto& pool : pools) {
     add_labels(pool.labels, {"self-hosted", "linux", architecture});
     add_labels(pool.labels, settings.node.labels);

@@ -1,6 +1,7 @@
 // Pools: the job sizes that a node offers, and which one a job's labels choose.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -16,8 +17,11 @@ struct Pool {
   // All that it answers to, the common ones included.
   std::vector<std::string> labels;
   int gpus = 0;
-  // Empty for any model.
+  // Empty for any model. With a profile, as in "mi300x-cpx", for such parts of cards alone.
   std::string model;
+  // 0 for a share in proportion to the GPUs.
+  int cpus = 0;
+  std::uint64_t memory_bytes = 0;
 };
 
 // The pools of the settings, or else the defaults for the machine. Smallest first.

@@ -1,29 +1,35 @@
-// Hands out the node's GPUs, and its places for jobs without one. Pure logic: it touches no device,
-// keeps no queue and reads no clock.
+// Hands out the node's GPUs, CPUs and memory, and its places for jobs without a GPU. Pure logic: it
+// touches no device, keeps no queue and reads no clock. A copy can try out what would happen.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <set>
 #include <vector>
 
-#include "daemon/scheduler/pool.hpp"
+#include "daemon/scheduler/budget.hpp"
 
 namespace gpu_runner {
 
 struct Lease {
   std::uint64_t id = 0;
-  // Ascending positions in Machine::gpus, all of one model. Empty for a job without GPUs.
+  // Ascending positions in Machine::gpus, all of one kind. Empty for a job without GPUs.
   std::vector<std::size_t> gpus;
+  Allotment allotment;
 };
 
-enum class Availability { available, unavailable };
+enum class Availability {
+  available,
+  unavailable,  // perhaps for good, so no job holds others up by waiting for it
+  lent,         // to another runner's job, which will give it back
+};
 
 class Scheduler {
  public:
   // `cpu_jobs` is the setting: 0 derives the limit from the machine's CPUs.
-  Scheduler(const Machine& machine, int cpu_jobs);
+  Scheduler(const Machine& machine, int cpu_jobs, HostShare host = {});
 
   // How many times in a row acquire(pool) would succeed now.
   [[nodiscard]] int capacity(const Pool& pool) const;
@@ -31,11 +37,16 @@ class Scheduler {
   // Releasing a lease a second time does nothing.
   void release(const Lease& lease);
 
-  // An unavailable GPU, such as one that another process holds, goes into no new lease. A lease
-  // that has it already is not affected.
+  // Whether there would be room if all leases had ended and all lent GPUs were back.
+  [[nodiscard]] bool can_serve(const Pool& pool) const;
+  // Whether a job of `pool` would take something that one of `waiting` is short of.
+  [[nodiscard]] bool hinders(const Pool& pool, const Pool& waiting) const;
+
+  // Only an available GPU goes into a new lease. A lease that has it already is not affected.
   void set_availability(std::size_t gpu, Availability availability);
   [[nodiscard]] Availability availability(std::size_t gpu) const;
   [[nodiscard]] bool is_leased(std::size_t gpu) const;
+  void recall_lent_gpus();
 
   [[nodiscard]] std::vector<Gpu> gpus_of(const Lease& lease) const;
 
@@ -45,12 +56,21 @@ class Scheduler {
     std::uint64_t lease = 0;
     Availability availability = Availability::available;
   };
+  // What never changes, and all copies share.
+  struct Layout {
+    std::vector<Gpu> gpus;
+    std::vector<GpuKind> kinds;
+    Placer placer;
+  };
 
-  // The GPUs that `pool` could get now, one list for each model.
-  [[nodiscard]] std::vector<std::vector<std::size_t>> free_gpus(const Pool& pool) const;
+  [[nodiscard]] Positions free_gpus(const GpuKind& kind) const;
+  [[nodiscard]] int free_places() const;
+  [[nodiscard]] GpuChoice place(Positions free, std::size_t count) const;
+  [[nodiscard]] Claim largest_claim(const Pool& pool) const;
 
-  std::vector<Gpu> gpus_;
+  std::shared_ptr<const Layout> layout_;
   std::vector<GpuState> states_;
+  Budget budget_;
   int cpu_job_limit_;
   std::set<std::uint64_t> cpu_leases_;
   std::uint64_t last_lease_ = 0;

@@ -21,28 +21,28 @@
       <object type="PU" os_index="14" cpuset="0x00004000" complete_cpuset="0x00004000" nodeset="0x1" complete_nodeset="0x1"/>
       <object type="PU" os_index="15" cpuset="0x00008000" complete_cpuset="0x00008000" nodeset="0x1" complete_nodeset="0x1"/>
       <object type="PCIDev" pci_busid="0000:18:00.0" pci_type="0302 [10de:2330] [10de:2330] 00">
-        <object type="OSDev" name="nvml0" osdev_type="1">
+        <object type="OSDev" gp_index="1000" name="nvml0" osdev_type="1">
           <info name="GPUModel" value="NVIDIA H100 80GB HBM3"/>
           <info name="NVIDIAUUID" value="GPU-10de0100-0000-4000-8000-000000000001"/>
           <info name="CUDAGlobalMemorySize" value="83886080"/>
         </object>
       </object>
       <object type="PCIDev" pci_busid="0000:2a:00.0" pci_type="0302 [10de:2330] [10de:2330] 00">
-        <object type="OSDev" name="nvml1" osdev_type="1">
+        <object type="OSDev" gp_index="1001" name="nvml1" osdev_type="1">
           <info name="GPUModel" value="NVIDIA H100 80GB HBM3"/>
           <info name="NVIDIAUUID" value="GPU-10de0100-0000-4000-8000-000000000002"/>
           <info name="CUDAGlobalMemorySize" value="83886080"/>
         </object>
       </object>
       <object type="PCIDev" pci_busid="0000:3a:00.0" pci_type="0302 [10de:2330] [10de:2330] 00">
-        <object type="OSDev" name="nvml2" osdev_type="1">
+        <object type="OSDev" gp_index="1002" name="nvml2" osdev_type="1">
           <info name="GPUModel" value="NVIDIA H100 80GB HBM3"/>
           <info name="NVIDIAUUID" value="GPU-10de0100-0000-4000-8000-000000000003"/>
           <info name="CUDAGlobalMemorySize" value="83886080"/>
         </object>
       </object>
       <object type="PCIDev" pci_busid="0000:5d:00.0" pci_type="0302 [10de:2330] [10de:2330] 00">
-        <object type="OSDev" name="nvml3" osdev_type="1">
+        <object type="OSDev" gp_index="1003" name="nvml3" osdev_type="1">
           <info name="GPUModel" value="NVIDIA H100 80GB HBM3"/>
           <info name="NVIDIAUUID" value="GPU-10de0100-0000-4000-8000-000000000004"/>
           <info name="CUDAGlobalMemorySize" value="83886080"/>
@@ -68,33 +68,46 @@
       <object type="PU" os_index="30" cpuset="0x40000000" complete_cpuset="0x40000000" nodeset="0x2" complete_nodeset="0x2"/>
       <object type="PU" os_index="31" cpuset="0x80000000" complete_cpuset="0x80000000" nodeset="0x2" complete_nodeset="0x2"/>
       <object type="PCIDev" pci_busid="0000:9a:00.0" pci_type="0302 [10de:2330] [10de:2330] 00">
-        <object type="OSDev" name="nvml4" osdev_type="1">
+        <object type="OSDev" gp_index="1004" name="nvml4" osdev_type="1">
           <info name="GPUModel" value="NVIDIA H100 80GB HBM3"/>
           <info name="NVIDIAUUID" value="GPU-10de0100-0000-4000-8000-000000000005"/>
           <info name="CUDAGlobalMemorySize" value="83886080"/>
         </object>
       </object>
       <object type="PCIDev" pci_busid="0000:ab:00.0" pci_type="0302 [10de:2330] [10de:2330] 00">
-        <object type="OSDev" name="nvml5" osdev_type="1">
+        <object type="OSDev" gp_index="1005" name="nvml5" osdev_type="1">
           <info name="GPUModel" value="NVIDIA H100 80GB HBM3"/>
           <info name="NVIDIAUUID" value="GPU-10de0100-0000-4000-8000-000000000006"/>
           <info name="CUDAGlobalMemorySize" value="83886080"/>
         </object>
       </object>
       <object type="PCIDev" pci_busid="0000:ba:00.0" pci_type="0302 [10de:2330] [10de:2330] 00">
-        <object type="OSDev" name="nvml6" osdev_type="1">
+        <object type="OSDev" gp_index="1006" name="nvml6" osdev_type="1">
           <info name="GPUModel" value="NVIDIA H100 80GB HBM3"/>
           <info name="NVIDIAUUID" value="GPU-10de0100-0000-4000-8000-000000000007"/>
           <info name="CUDAGlobalMemorySize" value="83886080"/>
         </object>
       </object>
       <object type="PCIDev" pci_busid="0000:db:00.0" pci_type="0302 [10de:2330] [10de:2330] 00">
-        <object type="OSDev" name="nvml7" osdev_type="1">
+        <object type="OSDev" gp_index="1007" name="nvml7" osdev_type="1">
           <info name="GPUModel" value="NVIDIA H100 80GB HBM3"/>
           <info name="NVIDIAUUID" value="GPU-10de0100-0000-4000-8000-000000000008"/>
           <info name="CUDAGlobalMemorySize" value="83886080"/>
         </object>
       </object>
+      <object type="PCIDev" gp_index="1008" subtype="NVSwitch" pci_busid="0000:e0:00.0" pci_type="0680 [10de:22a3] [10de:22a3] 00"/>
     </object>
   </object>
+  <distances2hetero nbobjs="9" kind="25" name="NVLinkBandwidth">
+    <indexes length="100">OSDev:1000 OSDev:1001 OSDev:1002 OSDev:1003 OSDev:1004 OSDev:1005 OSDev:1006 OSDev:1007 PCIDev:1008 </indexes>
+    <u64values length="29">1000000 0 0 0 0 0 0 0 450000 </u64values>
+    <u64values length="29">0 1000000 0 0 0 0 0 0 450000 </u64values>
+    <u64values length="29">0 0 1000000 0 0 0 0 0 450000 </u64values>
+    <u64values length="29">0 0 0 1000000 0 0 0 0 450000 </u64values>
+    <u64values length="29">0 0 0 0 1000000 0 0 0 450000 </u64values>
+    <u64values length="29">0 0 0 0 0 1000000 0 0 450000 </u64values>
+    <u64values length="29">0 0 0 0 0 0 1000000 0 450000 </u64values>
+    <u64values length="29">0 0 0 0 0 0 0 1000000 450000 </u64values>
+    <u64values length="64">450000 450000 450000 450000 450000 450000 450000 450000 1000000 </u64values>
+  </distances2hetero>
 </topology>

@@ -21,28 +21,28 @@
       <object type="PU" os_index="14" cpuset="0x00004000" complete_cpuset="0x00004000" nodeset="0x1" complete_nodeset="0x1"/>
       <object type="PU" os_index="15" cpuset="0x00008000" complete_cpuset="0x00008000" nodeset="0x1" complete_nodeset="0x1"/>
       <object type="PCIDev" pci_busid="0000:05:00.0" pci_type="1200 [1002:74a1] [1002:74a1] 00">
-        <object type="OSDev" name="rsmi0" osdev_type="1">
+        <object type="OSDev" gp_index="1000" name="rsmi0" osdev_type="1">
           <info name="GPUModel" value="AMD Instinct MI300X"/>
           <info name="AMDUUID" value="a3d0300c00000001"/>
           <info name="RSMIVRAMSize" value="201326592"/>
         </object>
       </object>
       <object type="PCIDev" pci_busid="0000:26:00.0" pci_type="1200 [1002:74a1] [1002:74a1] 00">
-        <object type="OSDev" name="rsmi1" osdev_type="1">
+        <object type="OSDev" gp_index="1001" name="rsmi1" osdev_type="1">
           <info name="GPUModel" value="AMD Instinct MI300X"/>
           <info name="AMDUUID" value="a3d0300c00000002"/>
           <info name="RSMIVRAMSize" value="201326592"/>
         </object>
       </object>
       <object type="PCIDev" pci_busid="0000:46:00.0" pci_type="1200 [1002:74a1] [1002:74a1] 00">
-        <object type="OSDev" name="rsmi2" osdev_type="1">
+        <object type="OSDev" gp_index="1002" name="rsmi2" osdev_type="1">
           <info name="GPUModel" value="AMD Instinct MI300X"/>
           <info name="AMDUUID" value="a3d0300c00000003"/>
           <info name="RSMIVRAMSize" value="201326592"/>
         </object>
       </object>
       <object type="PCIDev" pci_busid="0000:65:00.0" pci_type="1200 [1002:74a1] [1002:74a1] 00">
-        <object type="OSDev" name="rsmi3" osdev_type="1">
+        <object type="OSDev" gp_index="1003" name="rsmi3" osdev_type="1">
           <info name="GPUModel" value="AMD Instinct MI300X"/>
           <info name="AMDUUID" value="a3d0300c00000004"/>
           <info name="RSMIVRAMSize" value="201326592"/>
@@ -68,28 +68,28 @@
       <object type="PU" os_index="30" cpuset="0x40000000" complete_cpuset="0x40000000" nodeset="0x2" complete_nodeset="0x2"/>
       <object type="PU" os_index="31" cpuset="0x80000000" complete_cpuset="0x80000000" nodeset="0x2" complete_nodeset="0x2"/>
       <object type="PCIDev" pci_busid="0000:85:00.0" pci_type="1200 [1002:74a1] [1002:74a1] 00">
-        <object type="OSDev" name="rsmi4" osdev_type="1">
+        <object type="OSDev" gp_index="1004" name="rsmi4" osdev_type="1">
           <info name="GPUModel" value="AMD Instinct MI300X"/>
           <info name="AMDUUID" value="a3d0300c00000005"/>
           <info name="RSMIVRAMSize" value="201326592"/>
         </object>
       </object>
       <object type="PCIDev" pci_busid="0000:a6:00.0" pci_type="1200 [1002:74a1] [1002:74a1] 00">
-        <object type="OSDev" name="rsmi5" osdev_type="1">
+        <object type="OSDev" gp_index="1005" name="rsmi5" osdev_type="1">
           <info name="GPUModel" value="AMD Instinct MI300X"/>
           <info name="AMDUUID" value="a3d0300c00000006"/>
           <info name="RSMIVRAMSize" value="201326592"/>
         </object>
       </object>
       <object type="PCIDev" pci_busid="0000:c6:00.0" pci_type="1200 [1002:74a1] [1002:74a1] 00">
-        <object type="OSDev" name="rsmi6" osdev_type="1">
+        <object type="OSDev" gp_index="1006" name="rsmi6" osdev_type="1">
           <info name="GPUModel" value="AMD Instinct MI300X"/>
           <info name="AMDUUID" value="a3d0300c00000007"/>
           <info name="RSMIVRAMSize" value="201326592"/>
         </object>
       </object>
       <object type="PCIDev" pci_busid="0000:e5:00.0" pci_type="1200 [1002:74a1] [1002:74a1] 00">
-        <object type="OSDev" name="rsmi7" osdev_type="1">
+        <object type="OSDev" gp_index="1007" name="rsmi7" osdev_type="1">
           <info name="GPUModel" value="AMD Instinct MI300X"/>
           <info name="AMDUUID" value="a3d0300c00000008"/>
           <info name="RSMIVRAMSize" value="201326592"/>
@@ -97,4 +97,15 @@
       </object>
     </object>
   </object>
+  <distances2 type="OSDev" nbobjs="8" kind="9" name="XGMIBandwidth" indexing="gp">
+    <indexes length="40">1000 1001 1002 1003 1004 1005 1006 1007 </indexes>
+    <u64values length="50">1000000 64000 64000 64000 64000 64000 64000 64000 </u64values>
+    <u64values length="50">64000 1000000 64000 64000 64000 64000 64000 64000 </u64values>
+    <u64values length="50">64000 64000 1000000 64000 64000 64000 64000 64000 </u64values>
+    <u64values length="50">64000 64000 64000 1000000 64000 64000 64000 64000 </u64values>
+    <u64values length="50">64000 64000 64000 64000 1000000 64000 64000 64000 </u64values>
+    <u64values length="50">64000 64000 64000 64000 64000 1000000 64000 64000 </u64values>
+    <u64values length="50">64000 64000 64000 64000 64000 64000 1000000 64000 </u64values>
+    <u64values length="50">64000 64000 64000 64000 64000 64000 64000 1000000 </u64values>
+  </distances2>
 </topology>

@@ -55,11 +55,13 @@ def test_recorded_machine(runner, scratch, data, name):
 def test_document(runner):
     runner.machine = MI300X
     document = runner("gpus", "--json").json
-    assert list(document) == ["simulated", "gpus", "pools", "placement"]
+    assert list(document) == ["simulated", "gpus", "pools", "placement", "numa_nodes"]
     assert document["simulated"] is True
     assert document["placement"] == []
-    assert document["gpus"][4] == {"id": "GPU-a3d0300c00000005", "vendor": "amd", "model": "mi300x",
-                                   "pci": "0000:85:00.0", "numa": 1, "state": "free"}
+    assert document["gpus"][4].items() >= {
+        "id": "GPU-a3d0300c00000005", "vendor": "amd", "model": "mi300x", "pci": "0000:85:00.0",
+        "numa": 1, "state": "free", "profile": ""}.items()
+    assert document["numa_nodes"][1]["cpus"] == list(range(16, 32))
     assert [pool["gpus"] for pool in document["pools"]] == [0, 1, 2, 4, 8]
     assert list(document["pools"][2]) == ["name", "labels", "gpus"]
     assert {"mi300x-2gpu", "mi300-2gpu", "gpu-2", "linux"} < set(document["pools"][2]["labels"])
@@ -71,7 +73,7 @@ def test_table(runner):
     lines = [" ".join(line.split()) for line in runner("gpus", "--place", "2").out.splitlines()]
     assert lines[0] == "8 GPUs, 32 CPUs (simulated)"
     assert "7 h100 80 GiB 0000:db:00.0 1 free GPU-10de0100-0000-4000-8000-000000000008" in lines
-    assert "h100-2gpu 2 4 h100-2gpu, gpu-2" in lines
+    assert "h100-2gpu 2 7 504 GiB 4 h100-2gpu, gpu-2" in lines
     assert lines[-1].endswith("a job of 2 GPUs gets 0 (0000:18:00.0), 1 (0000:2a:00.0).")
 
 

@@ -42,6 +42,11 @@ PoolMenu::PoolMenu(const std::vector<Pool>& pools, const std::vector<std::string
 std::optional<std::vector<std::string>> PoolMenu::offer(std::size_t position,
                                                         Backlog backlog) const {
   if (!has_room_(pools_[position])) return std::nullopt;
+  return labels_of(position, backlog);
+}
+
+std::optional<std::vector<std::string>> PoolMenu::labels_of(std::size_t position,
+                                                            Backlog backlog) const {
   std::vector<std::string> labels = labelled_[position].labels;
   for (std::size_t i = 0; backlog == Backlog::full && i < position; ++i) {
     if (pools_[i].gpus == pools_[position].gpus || has_room_(pools_[i])) continue;

@@ -28,6 +28,10 @@ class PoolMenu {
   [[nodiscard]] std::optional<std::vector<std::string>> offer(std::size_t position,
                                                               Backlog backlog) const;
 
+  // The same, whether or not it has room.
+  [[nodiscard]] std::optional<std::vector<std::string>> labels_of(std::size_t position,
+                                                                  Backlog backlog) const;
+
   // The smallest pool that has the labels. Among those of one size `reserved` comes first, and
   // then one that has room.
   [[nodiscard]] Result<const Pool*> choose(const std::vector<std::string>& labels,

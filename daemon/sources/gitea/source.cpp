@@ -5,6 +5,7 @@
 
 #include "config/settings.hpp"
 #include "daemon/loop/log.hpp"
+#include "daemon/sources/gitea/glance.hpp"
 #include "daemon/sources/gitea/reporter.hpp"
 #include "protocol/http/backoff.hpp"
 #include "support/crypto.hpp"
@@ -33,7 +34,8 @@ class GiteaSource : public Source {
       : executor_(std::move(executor)),
         forge_(std::move(forge)),
         node_(forge_.node),
-        empty_looks_(node_.pools().size()) {}
+        empty_looks_(node_.pools().size()),
+        glances_(node_.pools().size()) {}
 
   Task<> run() override {
     const Milliseconds interval = node_.settings().gitea.poll_interval;
@@ -69,6 +71,7 @@ class GiteaSource : public Source {
 
   // While the forge's version stands still, this is one call that the forge answers at once.
   Task<GiteaResult<void>> look_for_tasks() {
+    CO_TRY(co_await glance());
     CO_TRY_ASSIGN(const bool asked, co_await sweep());
     if (asked) co_return GiteaResult<void>();
     for (std::size_t pool = 0; pool < node_.pools().size(); ++pool) {
@@ -103,11 +106,49 @@ class GiteaSource : public Source {
     co_return asked;
   }
 
-  [[nodiscard]] std::optional<Labels> offer(std::size_t pool) const {
+  // Takes one job for each pool that has been passed over for too long, and has none waiting here.
+  Task<GiteaResult<void>> glance() {
+    for (std::size_t position = glances_.size(); position-- > 0;) {
+      const auto room = backlog();
+      if (!room || !is_glance_due(position)) continue;
+      const auto labels = forge_.menu.labels_of(position, *room);
+      if (!labels) continue;
+      CO_TRY(co_await declare(*labels));
+      CO_TRY_ASSIGN(const bool took, co_await fetch(position, *labels, nullptr));
+      if (!took) glances_[position].reset();
+    }
+    co_return GiteaResult<void>();
+  }
+
+  [[nodiscard]] bool is_glance_due(std::size_t position) {
+    const Pool& pool = node_.pools()[position];
+    Glance& glance = glances_[position];
+    const auto jobs = node_.jobs();
+    if (node_.capacity(pool) > 0 || !node_.can_serve(pool)) {
+      glance.reset();
+      return false;
+    }
+    glance.note_no_room(jobs.empty() ? "" : jobs.back()->id(), node_.waiting_jobs() > 0,
+                        Clock::now());
+    const auto waits = [&](const auto& job) {
+      return &job->pool() == &pool && job->state() == NodeJob::State::waiting;
+    };
+    const auto is_coming = [&](const auto& task) { return task.second->is_on_its_way_to(pool); };
+    return glance.is_due(node_.settings().gitea.glance_interval, Clock::now()) &&
+           std::ranges::none_of(jobs, waits) && std::ranges::none_of(tasks_, is_coming);
+  }
+
+  // Nothing if no task at all may be fetched.
+  [[nodiscard]] std::optional<Backlog> backlog() const {
     const auto idle =
         std::ranges::count_if(tasks_, [](const auto& task) { return !task.second->is_running(); });
     if (node_.stopping() || idle >= most_idle_tasks) return std::nullopt;
-    return forge_.menu.offer(pool, idle >= longest_backlog ? Backlog::full : Backlog::open);
+    return idle >= longest_backlog ? Backlog::full : Backlog::open;
+  }
+
+  [[nodiscard]] std::optional<Labels> offer(std::size_t pool) const {
+    const auto room = backlog();
+    return room ? forge_.menu.offer(pool, *room) : std::nullopt;
   }
 
   // The version at which the forge last had nothing for these labels.
@@ -129,9 +170,14 @@ class GiteaSource : public Source {
   // Says whether it got a task. No call gives one back, so room is held from before the fetch.
   Task<GiteaResult<bool>> ask(std::size_t position, const Labels& labels) {
     CO_TRY(co_await declare(labels));
-    const Pool& pool = node_.pools()[position];
-    auto reservation = node_.reserve(pool);
+    auto reservation = node_.reserve(node_.pools()[position]);
     if (!reservation) co_return false;
+    co_return co_await fetch(position, labels, std::move(reservation));
+  }
+
+  Task<GiteaResult<bool>> fetch(std::size_t position, const Labels& labels,
+                                std::unique_ptr<Reservation> reservation) {
+    const Pool& pool = node_.pools()[position];
     const auto known = known_version(position, labels);
     auto reply = co_await forge_.client.fetch_task(known.value_or(0), request_key_);
     if (!reply && reply.error().reply_lost) {
@@ -217,8 +263,9 @@ class GiteaSource : public Source {
   std::string detail_;
   std::optional<Labels> declared_;
   std::int64_t version_ = 0;
-  // One for each pool.
+  // One of each for each pool.
   std::vector<EmptyLook> empty_looks_;
+  std::vector<Glance> glances_;
   // Kept until a fetch succeeds.
   std::string request_key_ = random_uuid();
   std::map<std::int64_t, std::shared_ptr<TaskRun>> tasks_;

@@ -35,6 +35,10 @@ class TaskRun : private RunObserver {
   [[nodiscard]] std::int64_t id() const { return id_; }
   // Whether one of its jobs holds a lease.
   [[nodiscard]] bool is_running() const;
+  // Whether it was fetched for this pool and has not yet given the node a job.
+  [[nodiscard]] bool is_on_its_way_to(const Pool& pool) const {
+    return &pool == &pool_ && jobs_.empty() && !jobs_ended_;
+  }
   // Gives the task's journal once, as soon as there is one. It is whole when there is an ending.
   [[nodiscard]] std::optional<JournalReader> take_journal() {
     return std::exchange(journal_, std::nullopt);

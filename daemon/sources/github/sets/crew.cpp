@@ -70,7 +70,8 @@ void Crew::balance() {
     clear_trouble();
   }
   const bool wanted = turn_ || station_.node.capacity(pool_) > 0;
-  const int capacity = is_hiring(now) ? demand_.capacity(wanted, now) : demand_.served(now);
+  const bool open = is_hiring(now) && station_.node.can_serve(pool_);
+  const int capacity = open ? demand_.capacity(wanted, now) : demand_.served(now);
   if (std::exchange(capacity_, capacity) != capacity) station_.changed.notify();
 }
 

@@ -15,7 +15,8 @@ constexpr int most_runners_without_gpus = 4;
 
 std::vector<int> split_gpus(const std::vector<Pool>& pools, const Machine& machine,
                             const Settings& settings) {
-  Scheduler scheduler(machine, settings.node.cpu_jobs);
+  Scheduler scheduler(machine, settings.node.cpu_jobs,
+                      {settings.node.host_cpus, settings.node.host_memory});
   std::vector<int> counts(pools.size());
   std::vector<std::size_t> open;
   for (std::size_t i = 0; i < pools.size(); ++i) {

@@ -5,6 +5,8 @@
 #include <map>
 #include <random>
 
+#include "config/settings.hpp"
+
 namespace gpu_runner {
 namespace {
 

@@ -1,0 +1,19 @@
+// How lists of CPUs and amounts of memory are written.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace gpu_runner {
+
+// The kernel's form, "0-3,8". What is not a number or a range is passed over.
+[[nodiscard]] std::vector<int> parse_number_ranges(std::string_view text);
+// `numbers` are ascending.
+[[nodiscard]] std::string describe_ranges(const std::vector<int>& numbers);
+
+// For people: "512 MiB", "7.5 GiB", "80 GiB".
+[[nodiscard]] std::string describe_memory(std::uint64_t bytes);
+
+}  // namespace gpu_runner

@@ -1,0 +1,56 @@
+#include "daemon/node/allotment.hpp"
+
+#include <algorithm>
+
+#include "daemon/gpu/host_nodes.hpp"
+#include "daemon/gpu/notation.hpp"
+
+namespace gpu_runner {
+namespace {
+
+// As many CPUs of this machine as it has, for those of a described one. Jobs that were given
+// different ones there tend to get different ones here.
+std::vector<int> real_cpus_for(const std::vector<int>& described, std::size_t count) {
+  std::vector<int> cpus = cpus_of(read_host_nodes());
+  if (cpus.size() > count) {
+    const std::size_t first = described.empty() ? 0 : described.front() % cpus.size();
+    std::ranges::rotate(cpus, cpus.begin() + static_cast<std::ptrdiff_t>(first));
+    cpus.resize(count);
+  }
+  std::ranges::sort(cpus);
+  return cpus;
+}
+
+void describe(std::vector<std::string>& lines, const Allotment& allotment, std::string_view note) {
+  if (!allotment.cpus.empty()) {
+    lines.push_back(fmt::format("CPUs: {} ({}){}{}", allotment.cpus.size(),
+                                describe_ranges(allotment.cpus),
+                                allotment.shared ? ", shared with other jobs" : "", note));
+  }
+  if (allotment.memory_bytes == 0) return;
+  const auto& nodes = allotment.numa_nodes;
+  const auto where = nodes.empty() ? ""
+                                   : fmt::format(" on NUMA node{} {}", nodes.size() > 1 ? "s" : "",
+                                                 describe_ranges(nodes));
+  lines.push_back(
+      fmt::format("Memory: {}{}{}", describe_memory(allotment.memory_bytes), where, note));
+}
+
+}  // namespace
+
+void add_allotment(AgentSpec& spec, const Machine& machine, const Pool& pool,
+                   const Allotment& allotment) {
+  describe(spec.lease_description, allotment, machine.simulated ? " (simulated)" : "");
+  JobResources& resources = spec.resources;
+  if (machine.simulated) {
+    // Only what the pool itself asks for means anything on this machine.
+    if (pool.cpus > 0) resources.cpus = real_cpus_for(allotment.cpus, pool.cpus);
+    resources.memory_bytes = pool.memory_bytes;
+    return;
+  }
+  resources.cpus = allotment.cpus;
+  resources.memory_bytes = allotment.memory_bytes;
+  if (machine.numa_nodes.size() > 1) resources.numa_nodes = allotment.numa_nodes;
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,13 @@
+// Tells an agent the CPUs and memory of its lease.
+#pragma once
+
+#include "agent/process/spec.hpp"
+#include "daemon/scheduler/budget.hpp"
+
+namespace gpu_runner {
+
+// Fills in what the sandbox enforces, and the lines for the log.
+void add_allotment(AgentSpec& spec, const Machine& machine, const Pool& pool,
+                   const Allotment& allotment);
+
+}  // namespace gpu_runner

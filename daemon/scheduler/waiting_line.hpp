@@ -1,0 +1,62 @@
+// Who may start now. Jobs start in the order of their arrival, and the node drains towards the
+// first that has no room; a later one goes ahead only if that should not delay it. Pure logic.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "daemon/scheduler/run_history.hpp"
+#include "daemon/scheduler/scheduler.hpp"
+
+namespace gpu_runner {
+
+class WaitingLine {
+ public:
+  using Time = std::chrono::steady_clock::time_point;
+  using Ticket = std::uint64_t;
+
+  explicit WaitingLine(Scheduler scheduler) : scheduler_(std::move(scheduler)) {}
+
+  // For the GPUs' availability. Leases go through the line.
+  [[nodiscard]] Scheduler& scheduler() { return scheduler_; }
+
+  // `pool` must last until leave().
+  [[nodiscard]] Ticket join(const Pool& pool, std::optional<RunTime> run_time);
+  void leave(Ticket ticket);
+  [[nodiscard]] const Pool& pool_of(Ticket ticket) const { return *waiting_.at(ticket).pool; }
+
+  // Those that may all start now, oldest first.
+  [[nodiscard]] std::vector<Ticket> ready(Time now) const;
+  // How many jobs without a recorded run time could join and start now.
+  [[nodiscard]] int capacity(const Pool& pool, Time now) const;
+
+  // Nothing unless the ticket is ready(). It keeps its place until leave().
+  [[nodiscard]] std::optional<Lease> acquire(Ticket ticket, Time now);
+  // For a lease that was taken before its job was known.
+  void expect_end(std::uint64_t lease, Time end);
+  void release(const Lease& lease);
+
+ private:
+  class Plan;
+
+  struct Waiter {
+    const Pool* pool = nullptr;
+    std::optional<RunTime> run_time;
+  };
+  struct Running {
+    Lease lease;
+    // In the past if it is unknown, as it is again once the job is overdue.
+    Time end = Time::min();
+  };
+
+  Scheduler scheduler_;
+  std::map<Ticket, Waiter> waiting_;
+  std::vector<Running> running_;
+  Ticket last_ticket_ = 0;
+};
+
+}  // namespace gpu_runner
