@@ -38,6 +38,19 @@ ListField list(std::vector<std::string>& target, Check check) {
   }};
 }
 
+NumberListField ports(std::vector<int>& target) {
+  return {[&target](std::int64_t value) {
+    return number(target.emplace_back(), 1, 65'535).set(value);
+  }};
+}
+
+ListField volume_names(std::vector<VolumeSettings>& target) {
+  return {[&target](const std::string& value) {
+    target.push_back({.name = value});
+    return check_word(value);
+  }};
+}
+
 TextField duration(milliseconds& target, milliseconds least, milliseconds most) {
   constexpr std::string_view expected = R"(a duration such as "500ms", "7.5s", "5m" or "1h30m")";
   const auto set = [=, &target](const std::string& value) -> Result<> {

@@ -12,6 +12,8 @@ using Check = Result<> (*)(std::string_view);
 // The empty string stands for the default.
 [[nodiscard]] TextField optional_text(std::string& target, Check check);
 [[nodiscard]] ListField list(std::vector<std::string>& target, Check check);
+[[nodiscard]] NumberListField ports(std::vector<int>& target);
+[[nodiscard]] ListField volume_names(std::vector<VolumeSettings>& target);
 [[nodiscard]] TextField duration(std::chrono::milliseconds& target, std::chrono::milliseconds least,
                                  std::chrono::milliseconds most);
 [[nodiscard]] TextField bytes(std::uint64_t& target);

@@ -7,6 +7,7 @@
 
 #include "config/schema.hpp"
 #include "config/suggest.hpp"
+#include "config/volumes.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -39,14 +40,20 @@ class SettingsReader {
   }
 
   void read_document(const toml::table& document) {
+    // First, because pools name them.
+    const auto* volumes = document[volume_table].as_array();
+    for (std::size_t index = 0; volumes != nullptr && index < volumes->size(); ++index) {
+      read_volume((*volumes)[index]);
+    }
     for (const auto& [key, node] : document) {
+      if (&node == volumes) continue;
       if (std::ranges::find(schema_, key.str(), &Setting::table) == schema_.end()) {
         complain(key.source(), describe_unknown_key(schema_, "", key.str()));
       } else if (key.str() == pool_table && node.is_array()) {
         for (const auto& pool : *node.as_array()) {
           read_pool(pool);
         }
-      } else if (key.str() != pool_table && node.is_table()) {
+      } else if (key.str() != pool_table && key.str() != volume_table && node.is_table()) {
         read_table(key.str(), *node.as_table());
       } else {
         complain(key.source(), fmt::format("'{}' must be written as a table: {}", key.str(),
@@ -76,7 +83,22 @@ class SettingsReader {
     if (!pool_.model.empty() && pool_.gpus == 0) {
       complain(table.get("model")->source(), "this pool has a model but no GPUs; set gpus");
     }
+    if (const auto resolved = resolve_volumes(pool_, settings_.volumes); !resolved) {
+      complain(table.get("volumes")->source(), resolved.error().message);
+    }
     settings_.pools.push_back(pool_);
+  }
+
+  void read_volume(const toml::node& node) {
+    if (!node.is_table()) return complain(node.source(), "a volume must be a table: [[volume]]");
+    const auto earlier_mistakes = mistakes_.size();
+    volume_ = {};
+    read_table(volume_table, *node.as_table());
+    const auto checked = check_volume(volume_, settings_.volumes);
+    if (!checked && mistakes_.size() == earlier_mistakes) {
+      complain(node.source(), checked.error().message);
+    }
+    settings_.volumes.push_back(volume_);
   }
 
   void read_table(std::string_view table_name, const toml::table& table) {
@@ -119,6 +141,13 @@ class SettingsReader {
     }
   }
 
+  void store(const NumberListField& field, const std::string& name, const toml::node& node) {
+    if (!node.is_array()) return check(fail("must be a list: [1, 2]"), name, node);
+    for (const auto& item : *node.as_array()) {
+      store(NumberField{field.add}, "each of " + name, item);
+    }
+  }
+
   void store(const MapField& field, const std::string& name, const toml::node& node) {
     if (!node.is_table()) return check(fail("must be a table: [{}]", name), name, node);
     for (const auto& entry : *node.as_table()) {
@@ -131,7 +160,8 @@ class SettingsReader {
   std::string_view file_name_;
   Settings settings_;
   PoolSettings pool_;
-  std::vector<Setting> schema_ = settings_schema(settings_, pool_);
+  VolumeSettings volume_;
+  std::vector<Setting> schema_ = settings_schema(settings_, pool_, volume_);
   std::multimap<toml::source_position, std::string> mistakes_;
 };
 

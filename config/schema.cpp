@@ -2,13 +2,15 @@
 
 #include "config/fields.hpp"
 #include "config/values.hpp"
+#include "config/volumes.hpp"
 
 namespace gpu_runner {
 
 using namespace std::chrono_literals;
 using namespace fields;
 
-std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool) {
+std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool,
+                                     VolumeSettings& volume) {
   return {
       {"node", "name", optional_text(settings.node.name, check_line)},
       {"node", "labels", list(settings.node.labels, check_label)},
@@ -27,12 +29,22 @@ std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool) {
       {pool_table, "memory", bytes(pool.memory)},
       {pool_table, "model", optional_text(pool.model, check_word)},
       {pool_table, "runners", number(pool.runners, 0, 256)},
+      {pool_table, "sudo", FlagField{&pool.sudo}},
+      {pool_table, "network", choice(pool.network, {"host", "private"})},
+      {pool_table, "host_ports", ports(pool.host_ports)},
+      {pool_table, "volumes", volume_names(pool.volumes)},
       {pool_table, "container_privileged", FlagField{&pool.container_policy.privileged}},
       {pool_table, "container_host_socket", FlagField{&pool.container_policy.host_socket}},
       {pool_table, "container_mounts", list(pool.container_policy.mounts, check_absolute_path)},
       {pool_table, "container_namespaces", list(pool.container_policy.namespaces, check_namespace)},
       {pool_table, "container_capabilities", list(pool.container_policy.capabilities, check_word)},
       {pool_table, "container_images", list(pool.container_policy.images, check_line)},
+
+      {volume_table, "name", text(volume.name, check_volume_name)},
+      {volume_table, "path", text(volume.path, check_volume_path)},
+      {volume_table, "source", optional_text(volume.source, check_absolute_path)},
+      {volume_table, "writable", FlagField{&volume.writable}},
+      {volume_table, "shared", FlagField{&volume.shared}},
 
       {"job", "path", optional_text(settings.job.path, check_line)},
       {"job", "env", variables(settings.job.env)},
@@ -44,6 +56,7 @@ std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool) {
       {"sandbox", "isolation", choice(settings.sandbox.isolation, {"auto", "none"})},
       {"sandbox", "first_uid", number(settings.sandbox.first_uid, 1000, 2'000'000'000)},
       {"sandbox", "uid_count", number(settings.sandbox.uid_count, 2, 65'536)},
+      {"sandbox", "first_sudo_uid", number(settings.sandbox.first_sudo_uid, 65'536, 2'000'000'000)},
       {"sandbox", "expose", list(settings.sandbox.expose, check_absolute_path)},
 
       {"ccache", "enabled", FlagField{&settings.ccache.enabled}},

@@ -28,6 +28,9 @@ struct TextField {
 struct ListField {
   std::function<Result<>(const std::string&)> add;
 };
+struct NumberListField {
+  std::function<Result<>(std::int64_t)> add;
+};
 struct MapField {
   std::function<Result<>(const std::string& name, const std::string& text)> add;
 };
@@ -35,12 +38,14 @@ struct MapField {
 struct Setting {
   std::string_view table;
   std::string_view key;
-  std::variant<FlagField, NumberField, TextField, ListField, MapField> field;
+  std::variant<FlagField, NumberField, TextField, ListField, NumberListField, MapField> field;
 };
 
 constexpr std::string_view pool_table = "pool";
+constexpr std::string_view volume_table = "volume";
 
-// The rows write into `settings`, and those of [[pool]] into `pool`.
-[[nodiscard]] std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool);
+// The rows write into `settings`, those of [[pool]] into `pool`, and of [[volume]] into `volume`.
+[[nodiscard]] std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool,
+                                                   VolumeSettings& volume);
 
 }  // namespace gpu_runner

@@ -39,7 +39,8 @@ std::string remedy(const std::vector<Setting>& schema, std::string_view table,
 }  // namespace
 
 std::string table_heading(std::string_view table) {
-  return table == pool_table ? fmt::format("[[{}]]", table) : fmt::format("[{}]", table);
+  const bool repeats = table == pool_table || table == volume_table;
+  return repeats ? fmt::format("[[{}]]", table) : fmt::format("[{}]", table);
 }
 
 std::string describe_unknown_key(const std::vector<Setting>& schema, std::string_view table,

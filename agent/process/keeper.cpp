@@ -16,6 +16,7 @@
 #include "agent/process/side_service.hpp"
 #include "agent/process/signals.hpp"
 #include "agent/sandbox/fork.hpp"
+#include "agent/sandbox/network/host_ports.hpp"
 #include "agent/sandbox/sandbox.hpp"
 #include "agent/steps/job_runner.hpp"
 #include "agent/store/client.hpp"
@@ -119,8 +120,9 @@ Result<AgentSpec> take_spec() {
 }
 
 // Each adds to `spec` what the job needs to find it.
-Result<std::vector<SideService>> offer_services(AgentSpec&, const JobPaths&, const Sandbox&) {
-  std::vector<SideService> services;
+Result<std::vector<SideService>> offer_services(AgentSpec& spec, const JobPaths&,
+                                                const Sandbox& sandbox) {
+  TRY_ASSIGN(std::vector<SideService> services, forward_host_ports(spec, sandbox));
   return services;
 }
 

@@ -46,6 +46,11 @@ class DetachedMount {
   Fd tree_;
 };
 
+struct PendingMount {
+  DetachedMount mount;
+  fs::path target;
+};
+
 // A user namespace with these lines as its uid_map and gid_map.
 [[nodiscard]] Result<Fd> make_user_namespace(std::string_view uids, std::string_view gids);
 

@@ -15,12 +15,15 @@ std::string folder_name(const std::string& repository) {
 }
 
 fs::path cache_folder(const AgentSpec& spec) {
-  const std::string& url = spec.job.origin.repository_url;
-  const auto key = fmt::format("{}-{}", folder_name(url), sha256_hex(url).substr(0, 32));
-  return spec.state_folder / "caches" / key / trust_level(spec.job);
+  return spec.state_folder / "caches" / repository_key(spec.job) / trust_level(spec.job);
 }
 
 }  // namespace
+
+std::string repository_key(const Job& job) {
+  const std::string& url = job.origin.repository_url;
+  return fmt::format("{}-{}", folder_name(url), sha256_hex(url).substr(0, 32));
+}
 
 JobPaths::JobPaths(const AgentSpec& spec)
     : sandboxed_(spec.sandbox.enabled),

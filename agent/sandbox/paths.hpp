@@ -59,6 +59,9 @@ class JobPaths {
   fs::path compilers_;
 };
 
+// A folder name that only the jobs of this one's repository have.
+[[nodiscard]] std::string repository_key(const Job& job);
+
 // The jobs' user, and the folder in which the sandbox shows what the node provides.
 constexpr std::string_view sandbox_user = "runner";
 constexpr std::string_view sandbox_home = "/home/runner";

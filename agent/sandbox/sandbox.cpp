@@ -7,17 +7,17 @@
 #include "agent/sandbox/fork.hpp"
 #include "agent/sandbox/host_view.hpp"
 #include "agent/sandbox/mounts.hpp"
+#include "agent/sandbox/sudo/furnish.hpp"
+#include "agent/sandbox/sudo/host_copy.hpp"
+#include "agent/sandbox/view/mount_point.hpp"
+#include "agent/sandbox/view/replace.hpp"
+#include "agent/sandbox/volumes/volumes.hpp"
 #include "support/use_lock.hpp"
 
 namespace gpu_runner {
 namespace {
 
 constexpr std::uint64_t job_namespaces = CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC;
-
-struct PendingMount {
-  DetachedMount mount;
-  fs::path target;
-};
 
 Result<> make_owned_folder(const fs::path& folder, const User& owner, mode_t mode) {
   TRY(make_folders(folder, mode));
@@ -28,20 +28,6 @@ Result<> make_owned_folder(const fs::path& folder, const User& owner, mode_t mod
 
 Result<> cover(const fs::path& folder, const char* mode) {
   return is_folder(folder) ? mount_new("tmpfs", folder, mode) : Result<>();
-}
-
-Result<> replace_table(const fs::path& table, const std::string& content) {
-  const fs::path copy = fs::path(sandbox_provided) / table.filename();
-  TRY(write_file(copy, content));
-  TRY_ASSIGN(const auto mount, DetachedMount::of(copy, MountAccess::read_only));
-  return mount.attach(table);
-}
-
-Result<> name_user(const User& user) {
-  TRY_ASSIGN(const std::string passwd, read_file("/etc/passwd"));
-  TRY_ASSIGN(const std::string group, read_file("/etc/group"));
-  TRY(replace_table("/etc/passwd", passwd_with(user, passwd)));
-  return replace_table("/etc/group", group_with(user, group));
 }
 
 // Hides the runner's state, people's homes, the host's services, and others' devices.
@@ -87,11 +73,23 @@ Result<Sandbox> Sandbox::prepare(const AgentSpec& spec, const JobPaths& paths) {
         make_owner_mapping(store_user(spec.sandbox), sandbox.lease_.user);
   }
   TRY(sandbox.make_job_folders());
+  TRY(sandbox.prepare_features());
   return sandbox;
 }
 
-Result<LoopbackListener> Sandbox::listen() const {
-  return listen_on_loopback();
+Result<> Sandbox::prepare_features() {
+  if (spec_->features.sudo) {
+    TRY_ASSIGN(sudo_ids_, lease_id_range(*spec_, lease_.user));
+  }
+  if (spec_->features.private_network) {
+    TRY_ASSIGN(network_, PrivateNetwork::make());
+  }
+  TRY_ASSIGN(volume_owner_mappings_, prepare_volumes(*spec_, lease_.user));
+  return {};
+}
+
+Result<LoopbackListener> Sandbox::listen(int port) const {
+  return network_ ? network_->listen(port) : listen_on_loopback(port);
 }
 
 Result<pid_t> Sandbox::start(const std::function<int(const Result<>&)>& body) const {
@@ -134,17 +132,43 @@ Result<> Sandbox::enter() const {
     TRY_ASSIGN(auto mount, DetachedMount::of(path, MountAccess::read_only));
     pending.push_back({std::move(mount), path});
   }
+  TRY_ASSIGN(const auto volumes, take_volumes(*spec_, volume_owner_mappings_));
+  if (sudo_ids_) TRY(enter_host_copy(*spec_, *sudo_ids_, lease_.user));
   TRY(hide_host(*spec_));
   for (const auto& [mount, target] : pending) {
     TRY(mount.attach(target));
   }
   // An exposed folder may have brought the state folder back into view.
   TRY(cover(spec_->state_folder, "mode=755"));
+  TRY(name_user());
+  TRY(sudo_ids_ ? furnish_view(*sudo_ids_) : explain_sudo());
+  TRY(join_network());
+  for (const auto& [mount, target] : volumes) {
+    TRY(attach_anywhere(mount, target));
+  }
   TRY(arrange_files(spec_->sandbox.confinement));
-  TRY(name_user(lease_.user));
   // So that what the store attaches later reaches the job's containers too.
   TRY(share_mount(sandbox_provided));
-  return become(lease_.user);
+  return sudo_ids_ ? become_within(*sudo_ids_, lease_.user) : become(lease_.user);
+}
+
+Result<> Sandbox::replace_host_file(const fs::path& file, std::string_view content) const {
+  return sudo_ids_ ? put_in_view(*sudo_ids_, file, content) : cover_file(file, content);
+}
+
+Result<> Sandbox::name_user() const {
+  TRY_ASSIGN(const std::string passwd, read_file("/etc/passwd"));
+  TRY_ASSIGN(const std::string group, read_file("/etc/group"));
+  TRY(replace_host_file("/etc/passwd", passwd_with(lease_.user, passwd)));
+  return replace_host_file("/etc/group", group_with(lease_.user, group));
+}
+
+Result<> Sandbox::join_network() const {
+  if (!network_) return {};
+  TRY(network_->enter());
+  const std::string servers = read_file("/etc/resolv.conf").value_or("");
+  TRY(replace_host_file("/etc/resolv.conf", private_resolv_conf(servers)));
+  return replace_host_file("/etc/hosts", private_hosts(read_file("/etc/hosts").value_or("")));
 }
 
 }  // namespace gpu_runner

@@ -5,7 +5,9 @@
 #include <functional>
 #include <optional>
 
+#include "agent/sandbox/network/private_network.hpp"
 #include "agent/sandbox/paths.hpp"
+#include "agent/sandbox/sudo/id_range.hpp"
 #include "agent/sandbox/user.hpp"
 #include "support/sockets.hpp"
 
@@ -21,8 +23,8 @@ class Sandbox {
 
   [[nodiscard]] const User& user() const { return lease_.user; }
 
-  // On a free port of the loopback that the job will have.
-  [[nodiscard]] Result<LoopbackListener> listen() const;
+  // On the loopback that the job will have. Port 0 takes a free one.
+  [[nodiscard]] Result<LoopbackListener> listen(int port = 0) const;
 
   // Forks the job's first process. It enters the sandbox, gives up root, and exits with the result
   // of `body`, which is told whether entering worked.
@@ -32,13 +34,20 @@ class Sandbox {
   Sandbox(const AgentSpec& spec, const JobPaths& paths) : spec_(&spec), paths_(&paths) {}
 
   [[nodiscard]] Result<> make_job_folders();
+  [[nodiscard]] Result<> prepare_features();
   [[nodiscard]] Result<> enter() const;
+  [[nodiscard]] Result<> replace_host_file(const fs::path& file, std::string_view content) const;
+  [[nodiscard]] Result<> name_user() const;
+  [[nodiscard]] Result<> join_network() const;
 
   const AgentSpec* spec_;
   const JobPaths* paths_;
   UserLease lease_;
   Fd cache_owner_mapping_;
   std::vector<Fd> cache_uses_;
+  std::vector<Fd> volume_owner_mappings_;
+  std::optional<IdRange> sudo_ids_;
+  std::optional<PrivateNetwork> network_;
 };
 
 }  // namespace gpu_runner

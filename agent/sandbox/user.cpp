@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <grp.h>
+#include <linux/capability.h>
 #include <linux/keyctl.h>
 #include <sys/fsuid.h>
 #include <sys/prctl.h>
@@ -9,7 +10,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <array>
+
 #include "agent/sandbox/paths.hpp"
+#include "agent/sandbox/view/layer.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -41,11 +45,15 @@ void start_with_empty_keyrings() {
 
 }  // namespace
 
-Result<UserLease> lease_user(const SandboxSpec& sandbox) {
+Result<std::optional<Fd>> try_lock_id(uid_t id) {
   TRY(make_folders(lock_folder, 0700));
+  return try_lock_file(fs::path(lock_folder) / std::to_string(id));
+}
+
+Result<UserLease> lease_user(const SandboxSpec& sandbox) {
   for (int index = 1; index <= sandbox.job_uids; ++index) {
     const uid_t uid = sandbox.store_uid + index;
-    TRY_ASSIGN(auto lock, try_lock_file(fs::path(lock_folder) / std::to_string(uid)));
+    TRY_ASSIGN(auto lock, try_lock_id(uid));
     if (lock) return UserLease{{uid, sandbox.store_uid, sandbox.groups}, std::move(*lock)};
   }
   return fail("all {} user ids for jobs are in use; raise sandbox.uid_count", sandbox.job_uids);
@@ -65,10 +73,22 @@ Result<> become(const User& user) {
                        ::setresuid(user.uid, user.uid, user.uid) == 0 &&
                        ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
   if (!changed) return fail_errno("cannot become user {} (see sandbox.first_uid)", user.uid);
+  shield_process();
+  return {};
+}
+
+void shield_process() {
   start_with_empty_keyrings();
   // Steps run as this user too, and must not read this process's memory or descriptors.
   ::prctl(PR_SET_DUMPABLE, 0);
-  return {};
+}
+
+bool keep_capability(int capability) {
+  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  sets[CAP_TO_INDEX(capability)] = {.effective = CAP_TO_MASK(capability),
+                                    .permitted = CAP_TO_MASK(capability)};
+  return ::syscall(SYS_capset, &header, sets.data()) == 0;
 }
 
 std::string passwd_with(const User& user, std::string_view host_passwd) {
@@ -101,6 +121,9 @@ Result<> remove_job_tree(const fs::path& tree) {
   const Fd folder(::open(tree.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
   struct stat status{};
   if (::fstat(folder.get(), &status) != 0 || status.st_uid == ::geteuid()) return remove_tree(tree);
+  // With layers it has files of many owners. No process of the job is left to swap a folder for a
+  // link, and the removal follows none.
+  if (path_exists(layers_of(tree))) return remove_tree(tree);
   // This changes the calling thread alone, and suspends root's rights over files.
   const int before = ::setfsuid(status.st_uid);
   const auto emptied = empty_folder(folder.get(), ".");

@@ -19,11 +19,20 @@ struct UserLease {
   Fd lock;
 };
 
+// Nothing if a job on this machine has the id.
+[[nodiscard]] Result<std::optional<Fd>> try_lock_id(uid_t id);
+
 [[nodiscard]] Result<UserLease> lease_user(const SandboxSpec& sandbox);
 [[nodiscard]] User store_user(const SandboxSpec& sandbox);
 
 // Gives up root for good: no capability remains, and no setuid program brings one back.
 [[nodiscard]] Result<> become(const User& user);
+
+// The last part of becoming a job's user: new keyrings, and no access for that user's programs.
+void shield_process();
+
+// Gives up all other capabilities.
+[[nodiscard]] bool keep_capability(int capability);
 
 // The host's /etc/passwd and /etc/group with the job's user in place of any of the same name.
 [[nodiscard]] std::string passwd_with(const User& user, std::string_view host_passwd);
@@ -33,7 +42,7 @@ struct UserLease {
 // the sandbox's settings have changed, its content is of no use and is dropped.
 [[nodiscard]] Result<> provide_folder(const fs::path& folder, const User& owner, mode_t mode);
 
-// Removes a tree that a job wrote, with no more rights than that job had.
+// Removes a tree that a job wrote, with no more rights than that job had, unless it had layers.
 [[nodiscard]] Result<> remove_job_tree(const fs::path& tree);
 
 }  // namespace gpu_runner

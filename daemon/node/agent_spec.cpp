@@ -8,6 +8,7 @@
 #include "agent/sandbox/sandbox.hpp"
 #include "daemon/gpu/lease_access.hpp"
 #include "daemon/node/allotment.hpp"
+#include "daemon/node/pool_features.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -107,6 +108,7 @@ Result<AgentSpec> make_common_spec(const Settings& settings, const fs::path& sta
       .node_mirror = settings.actions.node_mirror};
   spec.container_policy.image_budget = settings.node.image_budget;
   TRY_ASSIGN(spec.sandbox, make_sandbox(settings.sandbox, spec));
+  TRY(prepare_pool_features(spec, settings));
   return spec;
 }
 
@@ -126,6 +128,7 @@ void add_lease(AgentSpec& spec, const Machine& machine, const HeldLease& lease) 
         fmt::format("GPU {}: {}{}", gpu.pci, gpu.name, machine.simulated ? " (simulated)" : ""));
   }
   add_allotment(spec, machine, lease.pool, lease.allotment);
+  add_pool_features(spec, lease.settings);
 }
 
 }  // namespace gpu_runner

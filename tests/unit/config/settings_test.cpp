@@ -196,7 +196,8 @@ TEST(Settings, EachIsInTheSampleAndInTheManual) {
   const auto manual = read_file("docs/configuration.md").value();
   Settings settings;
   PoolSettings pool;
-  for (const auto& [table, key, field] : settings_schema(settings, pool)) {
+  VolumeSettings volume;
+  for (const auto& [table, key, field] : settings_schema(settings, pool, volume)) {
     const auto heading = table_heading(table);
     EXPECT_THAT(section(manual, "\n## `" + heading, "\n## "),
                 HasSubstr(fmt::format("\n| `{}` |", key)));

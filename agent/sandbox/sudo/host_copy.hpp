@@ -1,0 +1,13 @@
+// A throw-away copy-on-write view of the host, for a job with sudo.
+#pragma once
+
+#include "agent/sandbox/sudo/id_range.hpp"
+
+namespace gpu_runner {
+
+// Makes the view this mount namespace's root. The host's files belong to the ids of `range` there,
+// but only those that `user` could read on the host have content. /proc is left to the caller.
+[[nodiscard]] Result<> enter_host_copy(const AgentSpec& spec, const IdRange& range,
+                                       const User& user);
+
+}  // namespace gpu_runner

@@ -1,0 +1,79 @@
+#include "agent/sandbox/sudo/id_range.hpp"
+
+#include <grp.h>
+#include <linux/capability.h>
+#include <linux/securebits.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <limits>
+#include <set>
+
+#include "agent/sandbox/mounts.hpp"
+
+namespace gpu_runner {
+namespace {
+
+// Moves ids to the range that starts at `root`, except those in `kept`.
+std::string id_map(uid_t root, const std::set<uid_t>& kept) {
+  std::string map;
+  uid_t next = 0;
+  const auto move_up_to = [&](uid_t end) {
+    if (end > next) map += fmt::format("{} {} {}\n", next, root + next, end - next);
+  };
+  for (const uid_t id : kept) {
+    if (id == 0) continue;
+    move_up_to(std::min(id, sudo_range_size));
+    map += fmt::format("{0} {0} 1\n", id);
+    next = id + 1;
+  }
+  move_up_to(sudo_range_size);
+  return map;
+}
+
+// What is used in a namespace, such as inotify watches, counts against the user who made it. That
+// must not be root, whose share the host needs.
+Result<Fd> make_namespace_as(const User& user, uid_t root) {
+  std::set<uid_t> groups(user.groups.begin(), user.groups.end());
+  groups.insert(user.gid);
+  const int usual = ::prctl(PR_GET_SECUREBITS);
+  if (::prctl(PR_SET_SECUREBITS, usual | SECBIT_NO_SETUID_FIXUP) != 0 || ::seteuid(user.uid) != 0) {
+    return fail_errno("cannot act as user {}", user.uid);
+  }
+  auto made = make_user_namespace(id_map(root, {user.uid}), id_map(root, groups));
+  if (::seteuid(0) != 0 || ::prctl(PR_SET_SECUREBITS, usual) != 0) {
+    return fail_errno("cannot be root again");
+  }
+  if (made) return made;
+  return fail("sudo = true needs user namespaces; see the sysctl user.max_user_namespaces: {}",
+              made.error().message);
+}
+
+}  // namespace
+
+Result<IdRange> lease_id_range(const AgentSpec& spec, const User& user) {
+  // Many programs take an id as a signed number.
+  constexpr uid_t last = std::numeric_limits<int>::max() - sudo_range_size;
+  for (uid_t root = spec.features.first_sudo_uid; root <= last; root += sudo_range_size) {
+    TRY_ASSIGN(auto lock, try_lock_id(root));
+    if (!lock) continue;
+    TRY_ASSIGN(Fd user_namespace, make_namespace_as(user, root));
+    return IdRange{root, std::move(user_namespace), std::move(*lock)};
+  }
+  return fail("all ids for jobs with sudo are in use; lower sandbox.first_sudo_uid");
+}
+
+// The job's other namespaces stay the host's, so its root has no say over mounts or the network.
+// The worker keeps one capability, which no program inherits, to stop what a step started as root.
+Result<> become_within(const IdRange& range, const User& user) {
+  const bool changed = ::setgroups(user.groups.size(), user.groups.data()) == 0 &&
+                       ::setns(range.user_namespace.get(), CLONE_NEWUSER) == 0 &&
+                       ::setresgid(user.gid, user.gid, user.gid) == 0 &&
+                       ::setresuid(user.uid, user.uid, user.uid) == 0 && keep_capability(CAP_KILL);
+  if (!changed) return fail_errno("cannot become user {} in a user namespace", user.uid);
+  shield_process();
+  return {};
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,102 @@
+#include "daemon/node/pool_features.hpp"
+
+#include <sys/stat.h>
+
+#include "agent/sandbox/network/uplink.hpp"
+#include "agent/sandbox/sudo/furnish.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+bool overlap(const fs::path& one, const fs::path& other) {
+  std::error_code ignored;
+  const fs::path first = fs::weakly_canonical(one, ignored);
+  const fs::path second = fs::weakly_canonical(other, ignored);
+  return is_within(first, second) || is_within(second, first);
+}
+
+Result<> check_volume_on_host(const VolumeSettings& volume, const AgentSpec& common) {
+  if (overlap(volume.path, common.state_folder) ||
+      (!volume.source.empty() && overlap(volume.source, common.state_folder))) {
+    return bad_input("the volume '{}' overlaps the state folder {}; choose another folder",
+                     volume.name, common.state_folder.string());
+  }
+  if (volume.source.empty()) return {};
+  struct stat status{};
+  if (::stat(volume.source.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) {
+    return bad_input("the source of the volume '{}', {}, is no folder; create it", volume.name,
+                     volume.source);
+  }
+  const bool roots = status.st_uid == 0 || status.st_gid == 0;
+  if (!volume.writable || !roots || (status.st_mode & S_IWOTH) != 0) return {};
+  return bad_input(
+      "jobs write to the volume '{0}' as the owner and group of {1}, which must not be root; run "
+      "chown -R {2}:{2} {1}",
+      volume.name, volume.source, common.sandbox.store_uid);
+}
+
+Result<> check_pool(const PoolSettings& pool, const AgentSpec& common) {
+  if (pool.sudo && !path_exists(sudo_program)) {
+    return bad_input("the pool '{}' has sudo = true, but {} is missing; install sudo", pool.name,
+                     sudo_program);
+  }
+  if (pool.network == PoolNetwork::own) {
+    if (const auto program = find_uplink_program(); !program) {
+      return bad_input("the pool '{}' has a private network, but {}", pool.name,
+                       program.error().message);
+    }
+  }
+  for (const auto& volume : pool.volumes) {
+    TRY(check_volume_on_host(volume, common));
+  }
+  return {};
+}
+
+void say_what_is_missing(AgentSpec& spec, const PoolSettings& pool) {
+  std::vector<std::string> missing;
+  if (pool.sudo) missing.emplace_back("sudo");
+  if (pool.network == PoolNetwork::own) missing.emplace_back("network");
+  if (!pool.volumes.empty()) missing.emplace_back("volumes");
+  if (missing.empty()) return;
+  spec.lease_description.push_back(
+      fmt::format("##[warning]These settings of the pool have no effect, because the runner is not "
+                  "root or its sandbox is off: {}",
+                  join(missing, ", ")));
+}
+
+}  // namespace
+
+Result<> prepare_pool_features(AgentSpec& common, const Settings& settings) {
+  if (!common.sandbox.enabled) return {};
+  const SandboxSettings& sandbox = settings.sandbox;
+  common.features.first_sudo_uid = static_cast<uid_t>(sandbox.first_sudo_uid);
+  for (const auto& pool : settings.pools) {
+    TRY(check_pool(pool, common));
+    if (pool.sudo && sandbox.first_sudo_uid < sandbox.first_uid + sandbox.uid_count) {
+      return bad_input("sandbox.first_sudo_uid must lie above the ids of sandbox.first_uid");
+    }
+  }
+  return {};
+}
+
+void add_pool_features(AgentSpec& spec, const PoolSettings& pool) {
+  if (!spec.sandbox.enabled) return say_what_is_missing(spec, pool);
+  PoolFeatures& features = spec.features;
+  features.sudo = pool.sudo;
+  features.private_network = pool.network == PoolNetwork::own;
+  features.host_ports = pool.host_ports;
+  for (const auto& volume : pool.volumes) {
+    features.volumes.push_back(
+        {volume.name, volume.path, volume.source, !volume.writable, volume.shared});
+    const std::string_view use =
+        trust_level(spec.job) == "branch" ? "writable" : "changes end with this job";
+    spec.lease_description.push_back(fmt::format("Volume {} at {} ({})", volume.name, volume.path,
+                                                 volume.writable ? use : "read-only"));
+  }
+  if (!path_exists(sudo_program)) {
+    spec.environment["PATH"] += fmt::format(":{}", sudo_refusal_folder);
+  }
+}
+
+}  // namespace gpu_runner
