@@ -1,11 +1,9 @@
 #include "agent/sandbox/host_view.hpp"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <array>
 
 #include "agent/sandbox/mounts.hpp"
+#include "agent/sandbox/view/mount_point.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -39,50 +37,18 @@ fs::path resolved(const fs::path& path) {
   return error ? path : real;
 }
 
-// Covers a folder with one that shows the same entries, and to which more can be added.
-Result<> open_up(const fs::path& folder) {
-  if (folder == "/") return fail("its top folder does not exist; create that on the host");
-  struct stat status{};
-  if (::stat(folder.c_str(), &status) != 0) return fail_errno("cannot read {}", folder.string());
-  Entries entries;
-  std::vector<std::pair<fs::path, fs::path>> links;
-  for (const auto& name : list_folder(folder)) {
-    std::error_code error;
-    const fs::path target = fs::read_symlink(folder / name, error);
-    if (error) TRY(take(entries, folder / name, MountAccess::writable));
-    if (!error) links.emplace_back(folder / name, target);
-  }
-  const auto options =
-      fmt::format("mode={:o},uid={},gid={}", status.st_mode & 07777, status.st_uid, status.st_gid);
-  TRY(mount_new("tmpfs", folder, options.c_str()));
-  for (const auto& [link, target] : links) {
-    if (::symlink(target.c_str(), link.c_str()) == 0) continue;
-    return fail_errno("cannot create {}", link.string());
-  }
-  return put_back(entries);
-}
-
 class FileShower {
  public:
   Result<> show(const fs::path& target, std::string_view content) {
     const fs::path path = resolved(target);
-    if (!path_exists(path)) TRY(make_room(path));
     TRY(make_folders(staging_folder, 0700));
     const fs::path copy = fs::path(staging_folder) / std::to_string(++shown_);
     TRY(write_file(copy, content));
     TRY_ASSIGN(const auto mount, DetachedMount::of(copy, MountAccess::read_only));
-    return mount.attach(path);
+    return attach_anywhere(mount, path);
   }
 
  private:
-  static Result<> make_room(const fs::path& path) {
-    fs::path folder = path.parent_path();
-    while (!is_folder(folder)) {
-      folder = folder.parent_path();
-    }
-    return folder == "/run" ? Result<>() : open_up(folder);
-  }
-
   int shown_ = 0;
 };
 

@@ -42,6 +42,8 @@ Result<Layer> Layer::over(const DetachedMount& base, const fs::path& tree) {
 
 // An overlay reads its layers with the rights of whoever mounted it, whoever asks.
 Result<> Layer::restrict_to(const User& reader) {
+  // Without an upper layer it takes two, of which neither may lie inside the other.
+  TRY(mount_new("tmpfs", folder_ / "empty", "mode=755"));
   const auto mount_as_reader = [&] {
     const bool mounted = ::chdir(folder_.c_str()) == 0 && act_as(reader) &&
                          ::mount(sandbox_mount_source, "readable", "overlay", MS_RDONLY | MS_NODEV,
