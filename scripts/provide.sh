@@ -12,6 +12,7 @@ readonly packaging_packages=(binutils python3 rpm)
 readonly test_packages=(
   "${packaging_packages[@]}" man-db
   meson python3-dev python3-setuptools redis-server
+  dpkg-dev slirp4netns
   curl iproute2 libclang-rt-19-dev openssl procps python-is-python3 python3-cryptography
   python3-pytest python3-pytest-xdist sudo tinyproxy-bin
   aardvark-dns busybox-static catatonit crun docker-registry docker.io iptables musl netavark podman
