@@ -38,7 +38,11 @@ Result<Settings> load_settings(const fs::path& file) {
   if (file.empty() && !path_exists(path)) return Settings();
   const auto text = read_file(path, mib);
   if (!text) return bad_input("settings: {}", text.error().message);
-  return parse_settings(*text, path.string());
+  TRY_ASSIGN(Settings settings, parse_settings(*text, path.string()));
+  // Not a pipe or /dev/null, which only this process knows by that name.
+  std::error_code error;
+  if (fs::is_regular_file(path, error)) settings.file = fs::canonical(path, error);
+  return settings;
 }
 
 }  // namespace gpu_runner

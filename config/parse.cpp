@@ -153,7 +153,12 @@ class SettingsReader {
     for (const auto& entry : *node.as_table()) {
       const std::string key(entry.first.str());
       const TextField value{[&](const std::string& text) { return field.add(key, text); }};
-      store(value, fmt::format("{}.{}", name, key), entry.second);
+      const auto entry_name = fmt::format("{}.{}", name, key);
+      if (const auto* number = entry.second.as_integer(); number && field.takes_numbers) {
+        check(value.set(std::to_string(number->get())), entry_name, entry.second);
+      } else {
+        store(value, entry_name, entry.second);
+      }
     }
   }
 

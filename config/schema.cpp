@@ -1,6 +1,8 @@
 #include "config/schema.hpp"
 
 #include "config/fields.hpp"
+#include "config/lease_template.hpp"
+#include "config/limit_fields.hpp"
 #include "config/values.hpp"
 #include "config/volumes.hpp"
 
@@ -33,6 +35,14 @@ std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool,
       {pool_table, "network", choice(pool.network, {"host", "private"})},
       {pool_table, "host_ports", ports(pool.host_ports)},
       {pool_table, "volumes", volume_names(pool.volumes)},
+      {pool_table, "processes", number(pool.limits.processes, 0, 4'194'304)},
+      {pool_table, "disk", disk_size(pool.limits.disk)},
+      {pool_table, "shm", bytes(pool.limits.shm)},
+      {pool_table, "devices", devices(pool.limits.devices)},
+      {pool_table, "ulimits", ulimits(pool.limits.ulimits)},
+      {pool_table, "path", optional_text(pool.limits.path, check_lease_template)},
+      {pool_table, "env", variable_templates(pool.limits.env)},
+      {pool_table, "files", file_templates(pool.limits.files)},
       {pool_table, "container_privileged", FlagField{&pool.container_policy.privileged}},
       {pool_table, "container_host_socket", FlagField{&pool.container_policy.host_socket}},
       {pool_table, "container_mounts", list(pool.container_policy.mounts, check_absolute_path)},
@@ -53,7 +63,7 @@ std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool,
       {"job", "started_hook", optional_text(settings.job.started_hook, check_absolute_path)},
       {"job", "completed_hook", optional_text(settings.job.completed_hook, check_absolute_path)},
 
-      {"sandbox", "isolation", choice(settings.sandbox.isolation, {"auto", "none"})},
+      {"sandbox", "isolation", choice(settings.sandbox.isolation, {"auto", "none", "required"})},
       {"sandbox", "first_uid", number(settings.sandbox.first_uid, 1000, 2'000'000'000)},
       {"sandbox", "uid_count", number(settings.sandbox.uid_count, 2, 65'536)},
       {"sandbox", "first_sudo_uid", number(settings.sandbox.first_sudo_uid, 65'536, 2'000'000'000)},

@@ -33,6 +33,8 @@ struct NumberListField {
 };
 struct MapField {
   std::function<Result<>(const std::string& name, const std::string& text)> add;
+  // A whole number then arrives as its text.
+  bool takes_numbers = false;
 };
 
 struct Setting {

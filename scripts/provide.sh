@@ -10,6 +10,7 @@ readonly build_packages=(
 )
 readonly packaging_packages=(binutils python3 rpm)
 readonly test_packages=(
+  cpio e2fsprogs qemu-system-x86
   "${packaging_packages[@]}" man-db
   meson python3-dev python3-setuptools redis-server
   dpkg-dev slirp4netns
@@ -110,6 +111,28 @@ provide_nvml_header() {
     header=$(compgen -G "$pattern") || return 0
   fi
   export GPU_RUNNER_TEST_NVML_HEADER=$header
+}
+
+# One test boots a virtual machine, which has NUMA nodes and the controllers of cgroup version 2.
+provide_kernel() {
+  [[ -z ${GPU_RUNNER_TEST_KERNEL:-} && $(uname -m) == x86_64 ]] || return 0
+  local folder=$cache_folder/kernel package
+  if [[ ! -f $folder/vmlinuz ]]; then
+    have apt-cache || return 0
+    say "fetching Debian's kernel for the virtual machine"
+    mkdir -p "$folder"
+    apt-cache show linux-image-cloud-amd64 &>/dev/null || as_root apt-get update -qq >&2
+    package=$(apt-cache depends linux-image-cloud-amd64 | awk '/Depends:/ { print $2; exit }')
+    if ! (cd "$folder" && apt-get download -qq "$package" >&2); then
+      say "the test in a virtual machine will skip: cannot download $package"
+      return
+    fi
+    dpkg-deb --fsys-tarfile "$folder/$package"_*.deb |
+      tar -xO --wildcards './boot/vmlinuz-*' >"$folder/vmlinuz.new"
+    mv "$folder/vmlinuz.new" "$folder/vmlinuz"
+    rm "$folder"/*.deb
+  fi
+  export GPU_RUNNER_TEST_KERNEL=$folder/vmlinuz
 }
 
 provide_node_modules() {

@@ -15,6 +15,8 @@
 #include "agent/process/launch.hpp"
 #include "agent/process/side_service.hpp"
 #include "agent/process/signals.hpp"
+#include "agent/sandbox/disk_guard.hpp"
+#include "agent/sandbox/disk_image.hpp"
 #include "agent/sandbox/fork.hpp"
 #include "agent/sandbox/network/host_ports.hpp"
 #include "agent/sandbox/sandbox.hpp"
@@ -30,12 +32,13 @@ using Clock = std::chrono::steady_clock;
 // Watches the job until its first process has ended.
 class Keeper {
  public:
-  Keeper(const AgentSpec& spec, pid_t init, Fd requests, SideServices& services)
+  Keeper(const AgentSpec& spec, pid_t init, Fd requests, SideServices& services, DiskGuard& disk)
       : spec_(spec),
         init_(init),
         process_(open_process(init)),
         requests_(std::move(requests)),
-        services_(services) {
+        services_(services),
+        disk_(disk) {
     if (spec.job.time_limit.count() > 0) time_limit_ = Clock::now() + spec.job.time_limit;
   }
 
@@ -50,6 +53,7 @@ class Keeper {
         waits.push_back({listener, POLLIN});
       }
       ::poll(waits.data(), waits.size(), milliseconds_to_deadline());
+      if (waits[0].revents != 0 || Clock::now() >= disk_.next_look()) guard_disk();
       if (waits[0].revents != 0) return wait_for_child(init_);
       if (waits[1].revents != 0) take_signal(signals);
       if (waits[2].revents != 0 && !serve_store_request(requests_, spec_, process_)) {
@@ -76,6 +80,14 @@ class Keeper {
     }
   }
 
+  void guard_disk() {
+    const auto room = disk_.look();
+    if (room) return;
+    stop(kill_signal);
+    // Not fmt::print, which throws if the disk is already full.
+    std::ignore = write_all(STDERR_FILENO, room.error().message + "\n");
+  }
+
   void stop(int signal) {
     signal_process(process_, signal);
     if (signal == kill_signal) return;
@@ -92,7 +104,7 @@ class Keeper {
   }
 
   [[nodiscard]] int milliseconds_to_deadline() const {
-    const auto left = std::min(time_limit_, last_moment_) - Clock::now();
+    const auto left = std::min({time_limit_, last_moment_, disk_.next_look()}) - Clock::now();
     const auto bounded = std::clamp<Clock::duration>(left, {}, std::chrono::hours(1));
     return static_cast<int>(std::chrono::ceil<Milliseconds>(bounded).count());
   }
@@ -102,6 +114,7 @@ class Keeper {
   Fd process_;
   Fd requests_;
   SideServices& services_;
+  DiskGuard& disk_;
   Clock::time_point time_limit_ = Clock::time_point::max();
   // When a job that was told to stop is killed.
   Clock::time_point last_moment_ = Clock::time_point::max();
@@ -129,6 +142,7 @@ Result<std::vector<SideService>> offer_services(AgentSpec& spec, const JobPaths&
 Result<int> keep_job() {
   TRY_ASSIGN(AgentSpec spec, take_spec());
   const JobPaths paths(spec);
+  limit_disk(spec);
   TRY_ASSIGN(const Sandbox sandbox, Sandbox::prepare(spec, paths));
   TRY_ASSIGN(auto offered, offer_services(spec, paths, sandbox));
   SideServices services(std::move(offered));
@@ -142,9 +156,10 @@ Result<int> keep_job() {
     close_all_but({journal_descriptor, channel.job_end.get()});
     return run_init(worker);
   };
+  DiskGuard disk(spec, sandbox.user());
   TRY_ASSIGN(const pid_t init, sandbox.start(first_process));
   channel.job_end.reset();
-  const int status = Keeper(spec, init, std::move(channel.keeper_end), services).run();
+  const int status = Keeper(spec, init, std::move(channel.keeper_end), services, disk).run();
   services.wait_for_all();
   kill_descendants();
   return status;

@@ -67,11 +67,9 @@ bool kill_processes(const fs::path& folder) {
   return found;
 }
 
-}  // namespace
-
-Result<JobCgroup> JobCgroup::create(std::string_view name, AgentSpec& spec) {
+Result<JobCgroup> make_job_cgroup(std::string_view name, AgentSpec& spec) {
   TRY_ASSIGN(const auto members, make_members(name, spec.resources));
-  const JobCgroup cgroup(members.front().folder.parent_path());
+  JobCgroup cgroup(members.front().folder.parent_path());
   const AppliedLimits applied = apply_limits(members, spec.resources);
   if (members.front().hierarchy.is_v2()) {
     if (const auto made = make_leaves(members.front()); !made) {
@@ -87,6 +85,17 @@ Result<JobCgroup> JobCgroup::create(std::string_view name, AgentSpec& spec) {
   }
   confinement.cgroup_limits_processes = applied.limits_processes;
   confinement.gaps.insert(confinement.gaps.end(), applied.gaps.begin(), applied.gaps.end());
+  return cgroup;
+}
+
+}  // namespace
+
+Result<JobCgroup> JobCgroup::create(std::string_view name, AgentSpec& spec) {
+  auto cgroup = make_job_cgroup(name, spec);
+  if (cgroup) return cgroup;
+  spec.sandbox.confinement.gaps.push_back(
+      "the device filter behind the private /dev, and limits on CPUs and memory, because " +
+      cgroup.error().message);
   return cgroup;
 }
 

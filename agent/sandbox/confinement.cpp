@@ -5,6 +5,7 @@
 #include "agent/process/spec.hpp"
 #include "agent/sandbox/cgroup/hierarchy.hpp"
 #include "agent/sandbox/ulimits.hpp"
+#include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -48,8 +49,17 @@ Confinement decode_confinement(const Value& encoded) {
   return confinement;
 }
 
+Result<> refuse_gaps(const std::vector<std::string>& gaps) {
+  if (gaps.empty()) return {};
+  return bad_input(
+      "sandbox.isolation is \"required\", but this is not enforced: {}. Mend that, or set it to "
+      "\"auto\"",
+      join(gaps, "; "));
+}
+
 Result<> confine_process(const AgentSpec& spec) {
   const Confinement& confinement = spec.sandbox.confinement;
+  if (confinement.required) TRY(refuse_gaps(confinement.gaps));
   // A thread that moves itself spares the kernel a global lock that takes milliseconds.
   for (const fs::path folder : confinement.v1_cgroups) {
     TRY(cgroups::write_value(folder / "tasks", "0"));

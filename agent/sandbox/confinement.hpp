@@ -27,6 +27,9 @@ struct Confinement {
 [[nodiscard]] Value encode_confinement(const Confinement& confinement);
 [[nodiscard]] Confinement decode_confinement(const Value& encoded);
 
+// The error, for required isolation, unless there are no gaps.
+[[nodiscard]] Result<> refuse_gaps(const std::vector<std::string>& gaps);
+
 struct AgentSpec;
 
 // For the job's first process, while it has the runner's rights and no threads: joins the cgroups,

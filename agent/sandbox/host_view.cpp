@@ -4,6 +4,7 @@
 
 #include "agent/sandbox/mounts.hpp"
 #include "agent/sandbox/view/mount_point.hpp"
+#include "support/crypto.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -17,9 +18,9 @@ constexpr std::string_view staging_folder = "/run/gpu-runner-files";
 
 using Entries = std::vector<std::pair<fs::path, DetachedMount>>;
 
-Result<> take(Entries& entries, const fs::path& path, MountAccess access) {
+Result<> take(Entries& entries, const fs::path& path) {
   if (!path_exists(path)) return {};
-  TRY_ASSIGN(auto mount, DetachedMount::of(path, access));
+  TRY_ASSIGN(auto mount, DetachedMount::of(path, MountAccess::read_only));
   entries.emplace_back(path, std::move(mount));
   return {};
 }
@@ -37,20 +38,13 @@ fs::path resolved(const fs::path& path) {
   return error ? path : real;
 }
 
-class FileShower {
- public:
-  Result<> show(const fs::path& target, std::string_view content) {
-    const fs::path path = resolved(target);
-    TRY(make_folders(staging_folder, 0700));
-    const fs::path copy = fs::path(staging_folder) / std::to_string(++shown_);
-    TRY(write_file(copy, content));
-    TRY_ASSIGN(const auto mount, DetachedMount::of(copy, MountAccess::read_only));
-    return attach_anywhere(mount, path);
-  }
-
- private:
-  int shown_ = 0;
-};
+Result<> show_file(const fs::path& path, std::string_view content) {
+  TRY(make_folders(staging_folder, 0700));
+  const fs::path copy = fs::path(staging_folder) / sha256_hex(path.string());
+  TRY(write_file(copy, content));
+  TRY_ASSIGN(const auto mount, DetachedMount::of(copy, MountAccess::read_only));
+  return attach_anywhere(mount, path);
+}
 
 }  // namespace
 
@@ -58,12 +52,12 @@ Result<> hide_host_services() {
   if (is_folder("/root")) TRY(mount_new("tmpfs", "/root", "mode=755"));
   Entries kept;
   for (const char* path : kept_in_run) {
-    TRY(take(kept, path, MountAccess::read_only));
+    TRY(take(kept, path));
   }
   // With its folder where possible, because the file is replaced when the network changes.
   if (const fs::path resolver = resolved("/etc/resolv.conf"); is_within(resolver, "/run")) {
     const fs::path folder = resolver.parent_path();
-    TRY(take(kept, folder == "/run" ? resolver : folder, MountAccess::read_only));
+    TRY(take(kept, folder == "/run" ? resolver : folder));
   }
   TRY(mount_new("tmpfs", "/run", "mode=755"));
   TRY(make_folders("/run/lock", 01777));
@@ -71,12 +65,11 @@ Result<> hide_host_services() {
 }
 
 Result<> arrange_files(const Confinement& confinement) {
-  FileShower shower;
   for (const auto& path : confinement.hidden_files) {
-    if (path_exists(path)) TRY(shower.show(path, ""));
+    if (path_exists(path)) TRY(show_file(path, ""));
   }
   for (const auto& [path, content] : confinement.files) {
-    const auto shown = shower.show(path, content);
+    const auto shown = show_file(path, content);
     if (!shown) return fail("cannot provide the pool's file {}: {}", path, shown.error().message);
   }
   return {};

@@ -12,6 +12,7 @@
 
 #include <array>
 
+#include "agent/sandbox/disk_image.hpp"
 #include "agent/sandbox/paths.hpp"
 #include "agent/sandbox/view/layer.hpp"
 #include "support/text.hpp"
@@ -118,6 +119,7 @@ Result<> provide_folder(const fs::path& folder, const User& owner, mode_t mode) 
 }
 
 Result<> remove_job_tree(const fs::path& tree) {
+  drop_disk_image(tree);
   const Fd folder(::open(tree.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
   struct stat status{};
   if (::fstat(folder.get(), &status) != 0 || status.st_uid == ::geteuid()) return remove_tree(tree);

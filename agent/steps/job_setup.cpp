@@ -17,6 +17,9 @@ void introduce(const AgentSpec& spec, StepLog& log) {
   for (const auto& line : spec.lease_description) {
     log.line(line);
   }
+  for (const auto& gap : spec.sandbox.confinement.gaps) {
+    log.line("Not enforced: " + gap);
+  }
   if (spec.job.permissions.empty()) return;
   log.line("##[group]GITHUB_TOKEN Permissions");
   for (const auto& [scope, level] : spec.job.permissions) {

@@ -6,6 +6,7 @@
 #include "daemon/control/service.hpp"
 #include "daemon/control/socket.hpp"
 #include "daemon/loop/log.hpp"
+#include "daemon/node/isolation.hpp"
 #include "daemon/sources/github/source.hpp"
 #include "daemon/store/state_folder.hpp"
 #include "protocol/http/tls.hpp"
@@ -45,6 +46,9 @@ class Daemon {
     if (!node) {
       result_ = Failure(node.error());
       co_return;
+    }
+    for (const auto& gap : find_isolation_gaps(invocation_.settings)) {
+      log_warning("not enforced: {}", gap);
     }
     // These hold sockets of the event loop, and so must go before it does.
     std::vector<std::unique_ptr<Source>> sources;

@@ -37,15 +37,19 @@ bool has_vendor(const Machine& machine, Vendor vendor) {
 
 }  // namespace
 
-Environment lease_environment(const Machine& machine, const std::vector<Gpu>& leased) {
+Environment lease_environment(const Machine& machine, const std::vector<Gpu>& leased,
+                              OtherGpus others) {
   std::vector<std::string> addresses(leased.size());
   std::ranges::transform(leased, addresses.begin(), &Gpu::pci);
   const auto nvidia = host_names(leased, Vendor::nvidia);
   const auto amd = host_names(leased, Vendor::amd);
+  const bool hidden = others == OtherGpus::hidden;
+  const bool by_index = std::ranges::count(leased, "", &Gpu::uuid) > 0;
   Environment environment{
       {"GPU_RUNNER_GPU_COUNT", std::to_string(leased.size())},
       {"GPU_RUNNER_GPUS", join(addresses, ",")},
-      {"CUDA_VISIBLE_DEVICES", join(nvidia, ",")},
+      {"CUDA_VISIBLE_DEVICES",
+       hidden && by_index ? counted_from_zero(nvidia.size()) : join(nvidia, ",")},
       {"NVIDIA_VISIBLE_DEVICES", nvidia.empty() ? "void" : join(nvidia, ",")},
   };
   if (!nvidia.empty()) environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID";
@@ -55,7 +59,7 @@ Environment lease_environment(const Machine& machine, const std::vector<Gpu>& le
 
   // ROCm filters in stages, and each numbers from zero what the one before has left.
   const auto renumbered = counted_from_zero(amd.size());
-  environment["ROCR_VISIBLE_DEVICES"] = join(amd, ",");
+  environment["ROCR_VISIBLE_DEVICES"] = hidden ? renumbered : join(amd, ",");
   environment["HIP_VISIBLE_DEVICES"] = renumbered;
   environment["GPU_DEVICE_ORDINAL"] = renumbered;
   // Programs that were ported from CUDA read its variable. Beside NVIDIA GPUs it would show those.

@@ -10,9 +10,13 @@
 
 namespace gpu_runner {
 
-// GPU_RUNNER_GPU_COUNT, GPU_RUNNER_GPUS and the vendors' variables, for a job from which the
-// machine's other device nodes are not hidden. With no GPUs, the runtimes show none.
-[[nodiscard]] Environment lease_environment(const Machine& machine, const std::vector<Gpu>& leased);
+// The runtimes number from zero the GPUs that they can open.
+enum class OtherGpus { visible, hidden };
+
+// GPU_RUNNER_GPU_COUNT, GPU_RUNNER_GPUS and the vendors' variables. With no GPUs, the runtimes show
+// none.
+[[nodiscard]] Environment lease_environment(const Machine& machine, const std::vector<Gpu>& leased,
+                                            OtherGpus others = OtherGpus::visible);
 
 // The groups, such as render or video, that a job must be in to open the device nodes. Never
 // root's group.

@@ -9,6 +9,7 @@
 #include "daemon/gpu/lease_access.hpp"
 #include "daemon/node/allotment.hpp"
 #include "daemon/node/pool_features.hpp"
+#include "daemon/node/isolation.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -109,11 +110,14 @@ Result<AgentSpec> make_common_spec(const Settings& settings, const fs::path& sta
   spec.container_policy.image_budget = settings.node.image_budget;
   TRY_ASSIGN(spec.sandbox, make_sandbox(settings.sandbox, spec));
   TRY(prepare_pool_features(spec, settings));
+  TRY_ASSIGN(spec.sandbox.confinement, make_confinement(settings));
   return spec;
 }
 
 void add_lease(AgentSpec& spec, const Machine& machine, const HeldLease& lease) {
-  for (const auto& [name, value] : lease_environment(machine, lease.gpus)) {
+  const auto others =
+      spec.sandbox.enabled && !machine.simulated ? OtherGpus::hidden : OtherGpus::visible;
+  for (const auto& [name, value] : lease_environment(machine, lease.gpus, others)) {
     spec.environment[name] = value;
   }
   spec.environment["GPU_RUNNER_POOL"] = lease.pool.name;

@@ -3,6 +3,7 @@
 #include "agent/process/signals.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/node/agent_spec.hpp"
+#include "daemon/node/pool_limits.hpp"
 #include "daemon/store/cleanup.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
@@ -54,6 +55,7 @@ void LocalJob::start(const Machine& machine, std::unique_ptr<HeldLease> lease) {
   lease_ = std::move(lease);
   gpus_ = lease_->gpus;
   add_lease(spec_, machine, *lease_);
+  add_pool_limits(spec_, machine, lease_->settings.limits);
   if (const auto launched = launch(); !launched) agent_ = Failure(launched.error());
   spec_ = {};
   state_ = State::running;

@@ -58,6 +58,17 @@ TEST(LeaseEnvironment, RocmGetsHostNamesOnceAndThenCountsFromZero) {
             "4,5");
 }
 
+TEST(LeaseEnvironment, HiddenGpusRenumberTheRest) {
+  const auto amd = example("8x-mi300x.xml");
+  EXPECT_EQ(
+      lease_environment(amd, {amd.gpus[4], amd.gpus[5]}, OtherGpus::hidden)["ROCR_VISIBLE_DEVICES"],
+      "0,1");
+  const Machine nameless{.gpus = {{.vendor = Vendor::nvidia, .index = 3}}};
+  const auto nvidia = lease_environment(nameless, nameless.gpus, OtherGpus::hidden);
+  EXPECT_EQ(nvidia.at("CUDA_VISIBLE_DEVICES"), "0");
+  EXPECT_EQ(nvidia.at("NVIDIA_VISIBLE_DEVICES"), "3");
+}
+
 TEST(LeaseEnvironment, CudaGetsUuids) {
   const auto machine = example("8x-h100.xml");
   const std::string uuid = "GPU-10de0100-0000-4000-8000-000000000003";

@@ -1,0 +1,77 @@
+#include "daemon/node/isolation.hpp"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "agent/process/spec.hpp"
+#include "agent/sandbox/cgroup.hpp"
+#include "agent/sandbox/disk_image.hpp"
+#include "support/crypto.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+// The unit reads this one, which may hold a proxy's password.
+constexpr std::string_view service_environment = "/etc/gpu-runner/environment";
+
+std::optional<std::string> gap_without_sandbox(const SandboxSettings& settings) {
+  const bool switched_off = settings.isolation == Isolation::none;
+  if (!switched_off && ::geteuid() == 0) return std::nullopt;
+  return fmt::format(
+      "isolation from the host, other jobs and their GPUs, and limits on CPUs, memory, processes "
+      "and disk, because {}",
+      switched_off ? R"(sandbox.isolation is "none")" : "the runner is not root");
+}
+
+std::vector<std::string> try_cgroup() {
+  AgentSpec trial;
+  trial.resources.cpus = {::sched_getcpu()};
+  trial.resources.memory_bytes = 64 * mib;
+  trial.resources.processes = 1;
+  std::ignore = JobCgroup::create("gpu-runner-trial-" + random_hex(4), trial)
+                    .and_then([](const JobCgroup& cgroup) { return cgroup.remove(); });
+  return trial.sandbox.confinement.gaps;
+}
+
+Result<> check_devices(const Settings& settings) {
+  for (const auto& pool : settings.pools) {
+    for (const auto& path : pool.limits.devices) {
+      if (path_exists(path)) continue;
+      return bad_input(
+          "pool '{}' names the device {}, which does not exist; load its driver or remove it from "
+          "the pool's devices",
+          pool.name, path);
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+std::vector<std::string> find_isolation_gaps(const Settings& settings) {
+  if (const auto gap = gap_without_sandbox(settings.sandbox)) return {*gap};
+  auto gaps = try_cgroup();
+  const auto limits_disk = [](const PoolSettings& pool) { return pool.limits.disk > 0; };
+  if (std::ranges::any_of(settings.pools, limits_disk)) {
+    if (const auto possible = check_disk_images(); !possible) {
+      gaps.push_back("the disk limit, because " + possible.error().message);
+    }
+  }
+  return gaps;
+}
+
+Result<Confinement> make_confinement(const Settings& settings) {
+  TRY(check_devices(settings));
+  Confinement confinement{.required = settings.sandbox.isolation == Isolation::required,
+                          .hidden_files = {std::string(service_environment)}};
+  if (!settings.file.empty()) confinement.hidden_files.push_back(settings.file);
+  if (const auto gap = gap_without_sandbox(settings.sandbox)) confinement.gaps.push_back(*gap);
+  if (confinement.required) TRY(refuse_gaps(find_isolation_gaps(settings)));
+  return confinement;
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,160 @@
+#include "daemon/node/pool_limits.hpp"
+
+#include <fmt/format.h>
+#include <sched.h>
+#include <sys/stat.h>
+#include <sys/sysinfo.h>
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "agent/sandbox/ulimits.hpp"
+#include "config/lease_template.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+// A quarter of what the kernel allows the whole node, so that a fork bomb leaves room for the rest.
+int default_processes() {
+  std::int64_t most = 1 << 19;
+  for (const char* file : {"/proc/sys/kernel/pid_max", "/proc/sys/kernel/threads-max"}) {
+    most = std::min(most, parse_integer(trim(read_file(file).value_or(""))).value_or(most));
+  }
+  return static_cast<int>(most / 4);
+}
+
+// A default that cannot be had is worth a line only where it matters: GPU runtimes pin memory.
+void add_ulimits(AgentSpec& spec, const PoolLimits& limits) {
+  auto wanted = limits.ulimits;
+  wanted.emplace("memlock", -1);
+  wanted.emplace("nofile", 1 << 20);
+  for (const auto& [name, value] : wanted) {
+    const Ulimit granted = attainable({name, value});
+    spec.resources.ulimits.push_back(granted);
+    const bool matters =
+        limits.ulimits.contains(name) || (name == "memlock" && !spec.resources.gpus.empty());
+    if (granted.value == value || !matters) continue;
+    spec.lease_description.push_back(fmt::format(
+        "The ulimit {} is {}, which is as high as the runner may set it", name, granted.value));
+  }
+}
+
+// The nodes that belong to one GPU come with a lease only, also if a pool names their folder.
+std::set<dev_t> numbers_of_gpus(const Machine& machine) {
+  std::set<dev_t> numbers;
+  for (const auto* gpus : {&machine.gpus, &machine.other_gpus}) {
+    for (const Gpu& gpu : *gpus) {
+      for (const auto& device : gpu.devices) {
+        if (struct stat node{}; ::stat(device.c_str(), &node) == 0) numbers.insert(node.st_rdev);
+      }
+    }
+  }
+  return numbers;
+}
+
+void add_nodes(std::vector<std::string>& nodes, const fs::path& path,
+               const std::set<dev_t>& withheld) {
+  struct stat status{};
+  if (::stat(path.c_str(), &status) != 0) return;
+  if (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode)) {
+    if (!withheld.contains(status.st_rdev)) nodes.push_back(path);
+    return;
+  }
+  for (const auto& name : list_folder(path)) {
+    std::error_code error;
+    const bool may_loop = fs::is_symlink(path / name, error) && is_folder(path / name);
+    if (!may_loop) add_nodes(nodes, path / name, withheld);
+  }
+}
+
+void add_devices(JobResources& resources, const Machine& machine, const PoolLimits& limits) {
+  // Under WSL, GPUs have no nodes of their own, and are all behind this one.
+  const auto has_no_node = [](const LeasedGpu& gpu) { return gpu.devices.empty(); };
+  if (!machine.simulated && std::ranges::any_of(resources.gpus, has_no_node)) {
+    add_nodes(resources.devices, "/dev/dxg", {});
+  }
+  if (limits.devices.empty()) return;
+  const auto withheld = numbers_of_gpus(machine);
+  for (const auto& path : limits.devices) {
+    add_nodes(resources.devices, fs::path(path).lexically_normal(), withheld);
+  }
+}
+
+std::vector<int> all_cpus() {
+  cpu_set_t allowed{};
+  ::sched_getaffinity(0, sizeof allowed, &allowed);
+  std::vector<int> cpus;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &allowed)) cpus.push_back(cpu);
+  }
+  return cpus;
+}
+
+std::uint64_t all_memory() {
+  struct sysinfo system{};
+  ::sysinfo(&system);
+  return std::uint64_t{system.totalram} * system.mem_unit;
+}
+
+template <typename Items>
+std::string with_commas(const Items& items) {
+  return fmt::format("{}", fmt::join(items, ","));
+}
+
+LeaseFacts facts_of(AgentSpec& spec) {
+  const JobResources& resources = spec.resources;
+  std::vector<std::string> uuids;
+  std::set<std::string> devices;
+  for (const auto& gpu : resources.gpus) {
+    if (!gpu.uuid.empty()) uuids.push_back(gpu.uuid);
+    devices.insert(gpu.devices.begin(), gpu.devices.end());
+  }
+  std::vector<int> indices(resources.gpus.size());
+  std::iota(indices.begin(), indices.end(), 0);
+  const auto cpus = resources.cpus.empty() ? all_cpus() : resources.cpus;
+  const auto memory = resources.memory_bytes == 0 ? all_memory() : resources.memory_bytes;
+  return {{"pool", spec.environment["GPU_RUNNER_POOL"]},
+          {"path", spec.environment["PATH"]},
+          {"gpu_count", std::to_string(resources.gpus.size())},
+          {"gpu_pci", spec.environment["GPU_RUNNER_GPUS"]},
+          {"gpu_uuids", with_commas(uuids)},
+          {"gpu_indices", with_commas(indices)},
+          {"gpu_devices", with_commas(devices)},
+          {"cpu_count", std::to_string(cpus.size())},
+          {"cpus", with_commas(cpus)},
+          {"numa_nodes", with_commas(resources.numa_nodes)},
+          {"memory_bytes", std::to_string(memory)},
+          {"memory_mib", std::to_string(memory >> 20)},
+          {"memory_gib", std::to_string(memory >> 30)}};
+}
+
+void expand_templates(AgentSpec& spec, const PoolLimits& limits) {
+  if (limits.env.empty() && limits.path.empty() && limits.files.empty()) return;
+  const LeaseFacts facts = facts_of(spec);
+  for (const auto& [name, value] : limits.env) {
+    spec.environment[name] = expand_lease_template(value, facts);
+  }
+  if (!limits.path.empty()) spec.environment["PATH"] = expand_lease_template(limits.path, facts);
+  for (const auto& [path, content] : limits.files) {
+    spec.sandbox.confinement.files[path] = expand_lease_template(content, facts);
+    if (spec.sandbox.enabled) continue;
+    spec.lease_description.push_back(
+        fmt::format("The pool's file {} is missing, because that needs a sandbox", path));
+  }
+}
+
+}  // namespace
+
+void add_pool_limits(AgentSpec& spec, const Machine& machine, const PoolLimits& limits) {
+  JobResources& resources = spec.resources;
+  resources.processes = limits.processes == 0 ? default_processes() : limits.processes;
+  resources.disk_bytes = limits.disk;
+  resources.shm_bytes = limits.shm == 0 ? resources.memory_bytes : limits.shm;
+  add_ulimits(spec, limits);
+  add_devices(resources, machine, limits);
+  expand_templates(spec, limits);
+}
+
+}  // namespace gpu_runner
