@@ -216,4 +216,5 @@ def test_an_ordinary_user_runs_jobs_and_no_process_outlives_them(runner, rendezv
             rendezvous.open("step")
     assert process.returncode == 0
     assert Journal(runner).said == [f"{NOBODY} checked out"]
+    assert "because the runner is not root" in Journal(runner).text
     wait_until(lambda: rendezvous.waiting("orphan") == 0, "the orphan to be gone")

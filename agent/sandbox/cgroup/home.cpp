@@ -43,8 +43,9 @@ void move_to_leaf(const fs::path& folder, const std::vector<std::string>& proces
 // out of a container or of the operator's limits, the runner moves down instead.
 fs::path find_v2_home(const Hierarchy& hierarchy) {
   const fs::path own = hierarchy.folder_of(hierarchy.own);
-  if (controllers_to_pass_on(own).empty()) return hierarchy.own;
   const bool is_top = own == hierarchy.mount;
+  const bool parent_has_more = !is_top && !controllers_to_pass_on(own.parent_path()).empty();
+  if (!parent_has_more && controllers_to_pass_on(own).empty()) return hierarchy.own;
   if (!is_top && !has_limits(own) && pass_on_controllers(own.parent_path())) {
     return hierarchy.own.parent_path();
   }
