@@ -29,6 +29,9 @@ Result<LoopbackListener> listen_on_loopback(int port) {
   sockaddr_in address = loopback_address(port);
   auto* generic = reinterpret_cast<sockaddr*>(&address);
   socklen_t size = sizeof address;
+  // A chosen port may have served connections a moment ago.
+  const int reuse = port != 0 ? 1 : 0;
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &reuse, sizeof reuse);
   if (!socket || ::bind(socket.get(), generic, size) != 0 ||
       ::listen(socket.get(), SOMAXCONN) != 0 || ::getsockname(socket.get(), generic, &size) != 0) {
     return fail_errno("cannot listen on 127.0.0.1:{}", port);

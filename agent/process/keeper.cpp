@@ -11,6 +11,7 @@
 #include <span>
 #include <vector>
 
+#include "agent/container/gate/service.hpp"
 #include "agent/process/init.hpp"
 #include "agent/process/launch.hpp"
 #include "agent/process/side_service.hpp"
@@ -133,9 +134,11 @@ Result<AgentSpec> take_spec() {
 }
 
 // Each adds to `spec` what the job needs to find it.
-Result<std::vector<SideService>> offer_services(AgentSpec& spec, const JobPaths&,
+Result<std::vector<SideService>> offer_services(AgentSpec& spec, const JobPaths& paths,
                                                 const Sandbox& sandbox) {
   TRY_ASSIGN(std::vector<SideService> services, forward_host_ports(spec, sandbox));
+  TRY_ASSIGN(auto engine_gate, gate::offer_gate(spec, paths, sandbox.user()));
+  if (engine_gate) services.push_back(std::move(*engine_gate));
   return services;
 }
 

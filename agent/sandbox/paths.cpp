@@ -44,15 +44,6 @@ JobPaths::JobPaths(const AgentSpec& spec)
   compilers_ = map(tree / "compilers", provided / "compilers", job);
 }
 
-std::optional<fs::path> JobPaths::to_host(const fs::path& path) const {
-  for (const auto& mapping : mappings_) {
-    if (!is_within(path, mapping.job)) continue;
-    const fs::path rest = path.lexically_normal().lexically_relative(mapping.job);
-    return rest == "." ? mapping.host : mapping.host / rest;
-  }
-  return std::nullopt;
-}
-
 fs::path JobPaths::map(const fs::path& host, const fs::path& job, Mapping::Life life) {
   mappings_.push_back({host, sandboxed_ ? job : host, life});
   return mappings_.back().job;

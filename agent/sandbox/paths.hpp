@@ -1,7 +1,6 @@
 // A job's folders, as the job sees them and as the host does.
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "agent/process/spec.hpp"
@@ -28,8 +27,6 @@ class JobPaths {
   [[nodiscard]] static fs::path tree_of(const fs::path& job_folder) { return job_folder / "tree"; }
 
   [[nodiscard]] const std::vector<Mapping>& mappings() const { return mappings_; }
-  // For programs outside the sandbox. Nothing if the path lies in none of the job's folders.
-  [[nodiscard]] std::optional<fs::path> to_host(const fs::path& path) const;
 
   [[nodiscard]] const fs::path& home() const { return home_; }
   [[nodiscard]] fs::path work() const { return home_ / "work"; }

@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include "agent/container/gate/service.hpp"
 #include "agent/sandbox/devices.hpp"
 #include "agent/sandbox/fork.hpp"
 #include "agent/sandbox/host_view.hpp"
@@ -130,6 +131,10 @@ Result<> Sandbox::enter() const {
   }
   for (const auto& path : spec_->sandbox.exposed) {
     TRY_ASSIGN(auto mount, DetachedMount::of(path, MountAccess::read_only));
+    pending.push_back({std::move(mount), path});
+  }
+  for (const fs::path& path : gate::socket_places(*spec_)) {
+    TRY_ASSIGN(auto mount, DetachedMount::of(gate::gate_socket(*spec_), MountAccess::read_only));
     pending.push_back({std::move(mount), path});
   }
   TRY_ASSIGN(const auto volumes, take_volumes(*spec_, volume_owner_mappings_));

@@ -128,9 +128,9 @@ Result<> remove_job_tree(const fs::path& tree) {
   if (path_exists(layers_of(tree))) return remove_tree(tree);
   // This changes the calling thread alone, and suspends root's rights over files.
   const int before = ::setfsuid(status.st_uid);
-  const auto emptied = empty_folder(folder.get(), ".");
+  std::ignore = empty_folder(folder.get(), ".");
   ::setfsuid(static_cast<uid_t>(before));
-  if (!emptied) return fail("cannot remove {}: {}", tree.string(), emptied.error().message);
+  // What is left, containers have written as other users. No link is followed.
   return remove_tree(tree);
 }
 

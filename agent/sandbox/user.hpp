@@ -42,7 +42,8 @@ void shield_process();
 // the sandbox's settings have changed, its content is of no use and is dropped.
 [[nodiscard]] Result<> provide_folder(const fs::path& folder, const User& owner, mode_t mode);
 
-// Removes a tree that a job wrote, with no more rights than that job had, unless it had layers.
+// Removes a tree that a job wrote, once the job has ended; as far as possible with the job's
+// rights.
 [[nodiscard]] Result<> remove_job_tree(const fs::path& tree);
 
 }  // namespace gpu_runner

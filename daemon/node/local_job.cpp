@@ -1,5 +1,6 @@
 #include "daemon/node/local_job.hpp"
 
+#include "agent/container/gate/leftovers.hpp"
 #include "agent/process/signals.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/node/agent_spec.hpp"
@@ -121,6 +122,8 @@ void LocalJob::clear_up(Outcome result, const std::string& cause) {
   while (!cgroup_.kill_all(std::chrono::seconds(30))) {
     log_error("job {} has a process that cannot be killed, so its GPUs stay leased", id_);
   }
+  // If this fails, so does remove_job_files(), which says why.
+  std::ignore = gate::remove_containers(folder_.path());
   if (const auto removed = cgroup_.remove(); !removed) log_warning("{}", removed.error().message);
   const std::string output = read_file(agent_output_file(folder_.path()), mib).value_or("");
   if (!output.empty()) log_error("the agent of job {} said: {}", id_, trim(output));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "agent/container/gate/leftovers.hpp"
 #include "agent/sandbox/cgroup.hpp"
 #include "agent/sandbox/paths.hpp"
 #include "agent/sandbox/user.hpp"
@@ -39,16 +40,20 @@ JobEnded seal_journal(const JobFolder& folder, Outcome result, std::string_view 
 }
 
 void remove_job_files(const JobFolder& folder) {
+  warn_unless(gate::remove_leftovers(folder.path()));
   warn_unless(remove_job_tree(JobPaths::tree_of(folder.path())));
 }
 
 void clear_abandoned_jobs(const fs::path& state_folder) {
   for (const auto& folder : list_job_folders(state_folder)) {
-    if (!path_exists(JobPaths::tree_of(folder.path()))) continue;
+    const bool has_files = path_exists(JobPaths::tree_of(folder.path()));
+    if (!has_files && !gate::has_leftovers(folder.path())) continue;
     const auto lock = lock_if_unused(folder);
     if (!lock) continue;
     const JobCgroup cgroup(folder.read_record().value_or(JobRecord()).cgroup);
     if (!cgroup.kill_all(std::chrono::seconds(5))) continue;
+    // If this fails, so does remove_job_files(), which says why.
+    std::ignore = gate::remove_containers(folder.path());
     warn_unless(cgroup.remove());
     std::ignore = seal_journal(folder, Outcome::failure, "The runner stopped while this job ran.");
     remove_job_files(folder);
@@ -64,7 +69,8 @@ void forget_old_jobs(const fs::path& state_folder, int kept) {
     const auto lock = lock_if_unused(folder);
     if (!lock) continue;
     remove_job_files(folder);
-    warn_unless(remove_tree(folder.path()));
+    // The folder may still hold mounts, or the only record of what the engine has of the job.
+    if (!path_exists(gate::gate_folder(folder.path()))) warn_unless(remove_tree(folder.path()));
   }
 }
 

@@ -1,0 +1,160 @@
+#include "agent/container/gate/api/mounts.hpp"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+
+#include "agent/container/gate/api/handlers.hpp"
+#include "agent/container/gate/host/container_process.hpp"
+#include "agent/container/gate/images/archives.hpp"
+#include "agent/container/gate/service.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner::gate {
+namespace {
+
+// Those of the container that the client runs in, if it does.
+std::vector<Bind> binds_of_client(Gate& gate, int client) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  ::getsockopt(client, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  const std::string view = mount_namespace_of(peer.pid);
+  const auto held = gate.holdings.lock();
+  const auto found = std::ranges::find(held->containers, view, &Container::mount_namespace);
+  return view.empty() || found == held->containers.end() ? std::vector<Bind>() : found->binds;
+}
+
+// A path that none of the client's binds holds is taken for the job's, as scripts that were written
+// for the host's socket mean it.
+fs::path in_job(const fs::path& path, const std::vector<Bind>& binds) {
+  const Bind* best = nullptr;
+  for (const auto& bind : binds) {
+    if (!is_within(path, bind.target)) continue;
+    if (best == nullptr || is_within(bind.target, best->target)) best = &bind;
+  }
+  if (best == nullptr) return path;
+  const fs::path rest = path.lexically_normal().lexically_relative(best->target);
+  return rest == "." ? best->source : best->source / rest;
+}
+
+// The line of a container's passwd or group file for this name or number.
+std::vector<std::string> account(const Engine& engine, const std::string& container,
+                                 const char* table, const std::string& key) {
+  const auto target = with_query("/containers/" + container + "/archive", {{"path", table}});
+  const std::string archive = engine.fetch("GET", target).value_or(HttpResponse()).body;
+  for (const auto& line : split(first_file_of(archive), '\n')) {
+    auto fields = split(line, ':');
+    if (fields.size() > 3 && (fields[0] == key || fields[2] == key)) return fields;
+  }
+  return {"", "", key, "0"};
+}
+
+User user_of(const Engine& engine, const std::string& container, const std::string& text) {
+  const auto number = [](const std::string& digits) {
+    return static_cast<uid_t>(parse_integer(digits).value_or(0));
+  };
+  const auto parts = split(text, ':');
+  if (parts.empty()) return {};
+  if (parts.size() == 2 && parse_integer(parts[0]) && parse_integer(parts[1])) {
+    return {number(parts[0]), number(parts[1])};
+  }
+  const auto user = account(engine, container, "/etc/passwd", parts[0]);
+  if (parts.size() == 1) return {number(user[2]), number(user[3])};
+  return {number(user[2]), number(account(engine, container, "/etc/group", parts[1])[2])};
+}
+
+}  // namespace
+
+PendingMounts::~PendingMounts() {
+  for (const auto& bind : binds_) {
+    gate_.stage.release(bind.place);
+  }
+}
+
+Answer<> PendingMounts::prepare(Verdict& verdict, int client) {
+  const std::vector<Bind> clients = binds_of_client(gate_, client);
+  std::vector<std::string> volumes;
+  Object anonymous(KeyCase::exact);
+  for (MountRequest mount : verdict.mounts) {
+    if (mount.kind == MountRequest::Kind::bind) {
+      mount.source = in_job(mount.source, clients);
+      TRY(add_bind(mount, verdict));
+    } else if (mount.source.empty()) {
+      anonymous.set(mount.target, Object());
+    } else {
+      TRY(provide_volume(gate_, mount.source));
+      volumes.push_back(fmt::format("{}{}:{}:{}", gate_.prefix, mount.source, mount.target,
+                                    mount.read_only ? "ro" : "rw"));
+    }
+  }
+  Array binds;
+  for (const auto& bind : binds_) {
+    Object entry{{"Type", "bind"},
+                 {"Source", bind.place.string()},
+                 {"Target", bind.target.string()},
+                 {"ReadOnly", bind.read_only}};
+    if (bind.place != bind.source) entry.set("BindOptions", Object{{"Propagation", "rslave"}});
+    binds.emplace_back(std::move(entry));
+  }
+  verdict.host_config.set("Mounts", std::move(binds));
+  verdict.host_config.set("Binds", volumes);
+  verdict.config.set("Volumes", std::move(anonymous));
+  return {};
+}
+
+Answer<> PendingMounts::add_bind(const MountRequest& mount, const Verdict& verdict) {
+  const JobView& job = gate_.job;
+  const fs::path path = fs::path(mount.source).lexically_normal();
+  if (path == "/var/run/docker.sock" || path == "/run/docker.sock" ||
+      path == job.spec.engine_socket) {
+    const bool real = job.spec.container_policy.host_socket && path != job.spec.engine_socket;
+    TRY_ASSIGN(BindSource socket,
+               socket_source(job, real ? gate_.engine.socket() : gate_socket(job.spec)));
+    if (socket.tree) socket.path = path;
+    return add(std::move(socket), mount.target);
+  }
+  const auto missing = mount.makes_source ? IfMissing::make_folder : IfMissing::fail;
+  TRY_ASSIGN(BindSource source, find_bind_source(job, mount.source, missing));
+  source.read_only |= mount.read_only;
+  const bool is_provided = source.tree && source.path == sandbox_provided;
+  TRY(add(std::move(source), mount.target));
+  // That folder is read-only, but the caches in it are not, and have an owner of their own.
+  for (const auto& mapping : job.paths.mappings()) {
+    if (!is_provided || !is_within(mapping.job, sandbox_provided)) continue;
+    const fs::path target = mount.target / mapping.job.lexically_relative(sandbox_provided);
+    if (std::ranges::count(verdict.mounts, target.string(), &MountRequest::target) > 0) continue;
+    TRY_ASSIGN(BindSource below, find_bind_source(job, mapping.job, IfMissing::fail));
+    TRY(add(std::move(below), target));
+  }
+  return {};
+}
+
+Answer<> PendingMounts::add(BindSource source, const fs::path& target) {
+  TRY_ASSIGN(fs::path place, gate_.stage.reserve(source));
+  binds_.push_back({source.path, target, std::move(place), source.read_only});
+  sources_.push_back(std::move(source));
+  return {};
+}
+
+Answer<std::vector<Bind>> PendingMounts::show(const std::string& container,
+                                              const std::string& user) {
+  const auto is_mapped = [](const BindSource& source) { return source.tree && source.owner; };
+  const User shown =
+      std::ranges::any_of(sources_, is_mapped) ? user_of(gate_.engine, container, user) : User();
+  for (std::size_t index = 0; index < sources_.size(); ++index) {
+    TRY(gate_.stage.show(sources_[index], binds_[index].place, shown));
+  }
+  return std::exchange(binds_, {});
+}
+
+void forget_container(Gate& gate, const std::string& id) {
+  const auto held = gate.holdings.lock();
+  const auto found = std::ranges::find(held->containers, id, &Container::id);
+  if (found == held->containers.end()) return;
+  for (const auto& bind : found->binds) {
+    gate.stage.release(bind.place);
+  }
+  held->containers.erase(found);
+}
+
+}  // namespace gpu_runner::gate

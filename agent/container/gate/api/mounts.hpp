@@ -1,0 +1,35 @@
+// The mounts of a container that is being created.
+#pragma once
+
+#include "agent/container/gate/api/gate.hpp"
+
+namespace gpu_runner::gate {
+
+// The engine wants the sources at the creation, but the container's user is known only after it. So
+// it is first given empty places, and show() fills them before the start.
+class PendingMounts {
+ public:
+  explicit PendingMounts(Gate& gate) : gate_(gate) {}
+  PendingMounts(const PendingMounts&) = delete;
+  PendingMounts& operator=(const PendingMounts&) = delete;
+  ~PendingMounts();
+
+  // Puts the verdict's mounts into its host_config and config. `client` is the asking socket.
+  [[nodiscard]] Answer<> prepare(Verdict& verdict, int client);
+  // `user` is as in `docker run --user`. The caller owns the places from then on.
+  [[nodiscard]] Answer<std::vector<Bind>> show(const std::string& container,
+                                               const std::string& user);
+
+ private:
+  [[nodiscard]] Answer<> add_bind(const MountRequest& mount, const Verdict& verdict);
+  [[nodiscard]] Answer<> add(BindSource source, const fs::path& target);
+
+  Gate& gate_;
+  std::vector<BindSource> sources_;
+  std::vector<Bind> binds_;
+};
+
+// For a container that has gone: drops it from the job's holdings and releases its mounts.
+void forget_container(Gate& gate, const std::string& id);
+
+}  // namespace gpu_runner::gate

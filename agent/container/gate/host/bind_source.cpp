@@ -1,0 +1,185 @@
+#include "agent/container/gate/host/bind_source.hpp"
+
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <sched.h>
+#include <sys/fsuid.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <thread>
+
+#include "agent/container/gate/host/relay.hpp"
+
+namespace gpu_runner::gate {
+namespace {
+
+using Life = JobPaths::Mapping::Life;
+
+struct Found {
+  Fd file;
+  BindSource source;
+  bool is_readable_file = false;
+};
+
+Fd open_path(int folder, const fs::path& path, std::uint64_t resolve = 0) {
+  open_how how{.flags = O_PATH | O_CLOEXEC, .resolve = resolve | RESOLVE_NO_MAGICLINKS};
+  return Fd(static_cast<int>(::syscall(SYS_openat2, folder, path.c_str(), &how, sizeof how)));
+}
+
+Fd open_below(const fs::path& folder, const fs::path& rest) {
+  Fd top = open_path(AT_FDCWD, folder);
+  return rest == "." ? std::move(top) : open_path(top.get(), rest, RESOLVE_BENEATH);
+}
+
+Result<> take_hold(const Fd& file, BindSource& source) {
+  constexpr unsigned flags = OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE | AT_EMPTY_PATH;
+  source.tree.reset(::open_tree(file.get(), "", flags));
+  return source.tree ? Result<>() : fail_errno("cannot mount {}", source.path.string());
+}
+
+// `proc` is the gate's own /proc, which the job's view lacks.
+Result<Found> describe(Fd file, const Fd& proc) {
+  struct stat status{};
+  struct statvfs mount{};
+  std::array<char, PATH_MAX + 1> path{};
+  const std::string link = fmt::format("thread-self/fd/{}", file.get());
+  if (::fstat(file.get(), &status) != 0 || ::fstatvfs(file.get(), &mount) != 0 ||
+      ::readlinkat(proc.get(), link.c_str(), path.data(), PATH_MAX) < 0) {
+    return fail_errno("cannot look at the source of a mount");
+  }
+  const bool readable = ::faccessat(file.get(), "", R_OK, AT_EMPTY_PATH | AT_EACCESS) == 0;
+  return Found{std::move(file),
+               {.path = path.data(),
+                .is_folder = S_ISDIR(status.st_mode),
+                .read_only = (mount.f_flag & ST_RDONLY) != 0},
+               S_ISREG(status.st_mode) && readable};
+}
+
+// The one that lies deepest.
+const JobPaths::Mapping* mapping_of(const JobView& job, const fs::path& path) {
+  const JobPaths::Mapping* best = nullptr;
+  for (const auto& mapping : job.paths.mappings()) {
+    if (!is_within(path, mapping.job)) continue;
+    if (best == nullptr || is_within(mapping.job, best->job)) best = &mapping;
+  }
+  return best;
+}
+
+bool is_own(const JobView& job, const fs::path& path) {
+  const auto holds = [&](const VolumeSpec& volume) { return is_within(path, volume.path); };
+  return mapping_of(job, path) != nullptr ||
+         std::ranges::any_of(job.spec.features.volumes, holds) ||
+         (job.spec.sandbox.enabled && is_within(path, "/dev/shm"));
+}
+
+// What the runner shows the job for reading.
+bool is_lent(const JobView& job, const fs::path& path) {
+  const auto holds = [&](const fs::path& folder) { return is_within(path, folder); };
+  return holds(job.spec.sandbox.enabled ? sandbox_provided : job.spec.state_folder / "store") ||
+         std::ranges::any_of(job.spec.sandbox.exposed, holds);
+}
+
+// For a thread of its own: these calls change only the calling thread.
+Result<> take_view_and_rights(const JobView& job) {
+  const auto& groups = job.user.groups;
+  if (::unshare(CLONE_FS) != 0 || ::setns(job.process.get(), CLONE_NEWNS) != 0 ||
+      ::syscall(SYS_setgroups, groups.size(), groups.data()) != 0) {
+    return fail_errno("cannot enter the job's sandbox");
+  }
+  ::setfsgid(job.user.gid);
+  ::setfsuid(job.user.uid);
+  return {};
+}
+
+Result<Found> look_up(const JobView& job, const fs::path& path, IfMissing missing, const Fd& proc) {
+  if (job.spec.sandbox.enabled) TRY(take_view_and_rights(job));
+  if (missing == IfMissing::make_folder && is_own(job, path) && !path_exists(path)) {
+    TRY(make_folders(path));
+  }
+  Fd file = open_path(AT_FDCWD, path);
+  if (!file && is_own(job, path)) {
+    return bad_input("cannot mount {}: {}", path.string(), errno_text(errno));
+  }
+  if (!file) return Found{.source = {.path = path}};
+  TRY_ASSIGN(Found found, describe(std::move(file), proc));
+  if (job.spec.sandbox.enabled) TRY(take_hold(found.file, found.source));
+  return found;
+}
+
+// The job's mount of a cache has its owners mapped already, and cannot be mapped again.
+Result<> settle_owner(const JobView& job, Found& found) {
+  BindSource& source = found.source;
+  const JobPaths::Mapping* mapping = mapping_of(job, source.path);
+  source.owner = job.user;
+  if (mapping == nullptr || mapping->life == Life::job) return {};
+  source.read_only |= mapping->life == Life::borrowed_cache;
+  const Fd stored = open_below(mapping->host, source.path.lexically_relative(mapping->job));
+  if (!source.tree || !is_same_file(stored, found.file)) return {};
+  source.owner = store_user(job.spec.sandbox);
+  return take_hold(stored, source);
+}
+
+Result<BindSource> host_source(const JobView& job, Fd file, const fs::path& path) {
+  if (!file) return bad_input("cannot mount the host's {}: {}", path.string(), errno_text(errno));
+  TRY_ASSIGN(const Fd proc, open_file("/proc", O_PATH));
+  TRY_ASSIGN(Found found, describe(std::move(file), proc));
+  if (job.spec.sandbox.enabled) TRY(take_hold(found.file, found.source));
+  return std::move(found.source);
+}
+
+struct Listed {
+  fs::path folder;
+  bool read_only = false;
+};
+
+// The entry of container_mounts that lies deepest.
+std::optional<Listed> listing_of(const Policy& policy, const fs::path& path) {
+  std::optional<Listed> best;
+  for (const auto& entry : policy.mounts) {
+    const bool read_only = entry.ends_with(":ro");
+    const fs::path folder = entry.substr(0, entry.size() - (read_only ? 3 : 0));
+    if (!is_within(path, folder) || (best && !is_within(folder, best->folder))) continue;
+    best = Listed{folder.lexically_normal(), read_only};
+  }
+  return best;
+}
+
+}  // namespace
+
+Result<BindSource> find_bind_source(const JobView& job, const fs::path& path, IfMissing missing) {
+  const auto listed = listing_of(job.spec.container_policy, path);
+  if (listed && !is_own(job, path) && !is_lent(job, path)) {
+    const fs::path rest = path.lexically_normal().lexically_relative(listed->folder);
+    TRY_ASSIGN(BindSource source, host_source(job, open_below(listed->folder, rest), path));
+    source.read_only |= listed->read_only;
+    return source;
+  }
+  TRY_ASSIGN(const Fd proc, open_file("/proc", O_PATH));
+  Result<Found> looked_up;
+  std::thread([&] { looked_up = look_up(job, path, missing, proc); }).join();
+  TRY_ASSIGN(Found found, std::move(looked_up));
+  const fs::path real = found.source.path;
+  const bool is_kernels = is_within(real, "/proc") || is_within(real, "/sys");
+  if (found.file && is_own(job, real)) {
+    TRY(settle_owner(job, found));
+  } else if (found.file && (is_lent(job, real) || (found.is_readable_file && !is_kernels))) {
+    found.source.read_only = true;
+  } else {
+    return bad_input("mounting the host's {} is not allowed; the pool's container_mounts allows it",
+                     real.string());
+  }
+  return std::move(found.source);
+}
+
+Result<BindSource> socket_source(const JobView& job, const fs::path& host_path) {
+  return host_source(job, open_path(AT_FDCWD, host_path), host_path);
+}
+
+}  // namespace gpu_runner::gate

@@ -1,0 +1,41 @@
+// Carries bytes between sockets, also from one network namespace to another.
+#pragma once
+
+#include <thread>
+
+#include "support/fd.hpp"
+
+namespace gpu_runner::gate {
+
+// Both ways, until both have ended.
+void relay(int one, int other);
+
+// While this lives, `engine` is shut down as soon as `client` has gone. So no thread waits for an
+// answer that nobody wants, and the engine gives up the work.
+class Tether {
+ public:
+  Tether(int client, int engine);
+  Tether(const Tether&) = delete;
+  Tether& operator=(const Tether&) = delete;
+  ~Tether();
+
+ private:
+  int engine_;
+  std::jthread thread_;
+};
+
+// The network namespace of a process; empty without the right to enter it.
+[[nodiscard]] Fd network_of(const Fd& process);
+[[nodiscard]] Fd own_network();
+[[nodiscard]] bool is_same_file(const Fd& one, const Fd& other);
+
+struct LoopbackPort {
+  const Fd& network;
+  int port = 0;
+};
+
+// Makes connections to `from` arrive at `to`, until the process `owner` ends. Gives the port of
+// `from`, which is a free one if it was 0.
+[[nodiscard]] Result<int> bridge_port(LoopbackPort from, LoopbackPort to, const Fd& owner);
+
+}  // namespace gpu_runner::gate

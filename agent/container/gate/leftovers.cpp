@@ -1,0 +1,152 @@
+#include "agent/container/gate/leftovers.hpp"
+
+#include <algorithm>
+#include <thread>
+
+#include "agent/container/gate/engine.hpp"
+#include "agent/container/gate/host/stage.hpp"
+#include "agent/container/gate/images/ledger.hpp"
+#include "agent/container/gate/images/reference.hpp"
+#include "protocol/value/json.hpp"
+
+namespace gpu_runner::gate {
+namespace {
+
+constexpr int format = 1;
+constexpr std::chrono::seconds patience(60);
+
+fs::path record_file(const fs::path& job_folder) {
+  return gate_folder(job_folder) / "record.json";
+}
+
+class Sweep {
+ public:
+  static Result<Sweep> of(const fs::path& job_folder) {
+    TRY_ASSIGN(const std::string text, read_file(record_file(job_folder)));
+    TRY_ASSIGN(const Value stored, parse_json(text));
+    if (stored["format"].integer() != format) {
+      return fail("{} is from a newer gpu-runner", record_file(job_folder).string());
+    }
+    return Sweep({stored["engine"].string(), stored["token"].string(),
+                  stored["state_folder"].string(),
+                  static_cast<std::uint64_t>(stored["image_budget"].integer())});
+  }
+
+  // The engine may be removing one already, or still be making one for a gate that was killed.
+  [[nodiscard]] Answer<> containers() const {
+    Answer<> outcome;
+    for (int round = 0; round < 50; ++round) {
+      TRY_ASSIGN(const Value found, list("/containers/json", job_label));
+      if (found.array().empty()) return {};
+      if (round > 0) std::this_thread::sleep_for(Milliseconds(200));
+      // Podman's forced removal would first wait for a gentle stop.
+      for (const auto& container : found.array()) {
+        if (container["State"].string() != "running") continue;
+        std::ignore = engine_.call("POST", "/containers/" + container["Id"].string() + "/kill");
+      }
+      for (const auto& container : found.array()) {
+        const auto gone = remove("/containers/" + container["Id"].string() + "?force=1&v=1");
+        if (!gone) outcome = gone;
+      }
+    }
+    return outcome;
+  }
+
+  [[nodiscard]] Answer<> all() const {
+    TRY(containers());
+    TRY_ASSIGN(const Value networks, list("/networks", job_label));
+    for (const auto& network : networks.array()) {
+      TRY(remove("/networks/" + network["Name"].string()));
+    }
+    TRY_ASSIGN(const Value volumes, list("/volumes", job_label));
+    for (const auto& volume : volumes["Volumes"].array()) {
+      TRY(remove("/volumes/" + volume["Name"].string()));
+    }
+    // First, as it also takes back a name that a killed push has left on a built image.
+    prune_images(record_.state_folder, engine_, record_.image_budget);
+    return built_images();
+  }
+
+ private:
+  explicit Sweep(Record record) : record_(std::move(record)), engine_(record_.engine, patience) {}
+
+  [[nodiscard]] Answer<Value> list(const std::string& path, std::string_view label) const {
+    const Object filters{{"label", Array(1, fmt::format("{}={}", label, record_.token))}};
+    Query query{{"filters", to_json(filters)}};
+    if (label == job_label) query.emplace("all", "1");
+    return engine_.call("GET", with_query(path, query));
+  }
+
+  [[nodiscard]] Answer<> remove(const std::string& target) const {
+    const auto done = engine_.call("DELETE", target);
+    if (done || done.error().status == 404) return {};
+    return tl::unexpected(done.error());
+  }
+
+  // The engine takes an image's unnamed parents with it. One that was pushed, and that another job
+  // has pulled, has that job's name for it, and stays.
+  [[nodiscard]] Answer<> built_images() const {
+    TRY_ASSIGN(const Value images, list("/images/json", build_label));
+    const std::string own = fmt::format("{}{}:", build_repository, record_.token);
+    for (const auto& image : images.array()) {
+      auto names = image["RepoTags"].strings();
+      std::erase(names, "<none>:<none>");
+      if (names.empty()) std::ignore = remove("/images/" + image["Id"].string());
+      for (const auto& name : names) {
+        if (name.starts_with(own)) TRY(remove("/images/" + name));
+      }
+    }
+    return {};
+  }
+
+  Record record_;
+  Engine engine_;
+};
+
+Result<> sweep(const fs::path& job_folder, Answer<> (Sweep::*part)() const) {
+  if (!has_leftovers(job_folder)) return {};
+  TRY_ASSIGN(const Sweep sweep, Sweep::of(job_folder));
+  const auto done = (sweep.*part)();
+  if (done) return {};
+  return fail("cannot remove what job {} has left in the container engine: {}",
+              job_folder.filename().string(), done.error().message);
+}
+
+}  // namespace
+
+fs::path gate_folder(const fs::path& job_folder) {
+  return job_folder / "engine";
+}
+
+fs::path stage_folder(const fs::path& job_folder) {
+  return gate_folder(job_folder) / "mounts";
+}
+
+Result<> write_record(const fs::path& job_folder, const Record& record) {
+  return replace_file(record_file(job_folder),
+                      to_json(Object{{"format", format},
+                                     {"engine", record.engine.string()},
+                                     {"token", record.token},
+                                     {"state_folder", record.state_folder.string()},
+                                     {"image_budget", record.image_budget}}));
+}
+
+bool has_leftovers(const fs::path& job_folder) {
+  return path_exists(record_file(job_folder));
+}
+
+Result<> remove_containers(const fs::path& job_folder) {
+  return sweep(job_folder, &Sweep::containers);
+}
+
+Result<> remove_mounts(const fs::path& job_folder) {
+  return Stage::clear(stage_folder(job_folder));
+}
+
+Result<> remove_leftovers(const fs::path& job_folder) {
+  TRY(remove_mounts(job_folder));
+  TRY(sweep(job_folder, &Sweep::all));
+  return remove_tree(gate_folder(job_folder));
+}
+
+}  // namespace gpu_runner::gate

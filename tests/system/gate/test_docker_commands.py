@@ -1,0 +1,108 @@
+"""A stock `docker` inside a step, on Docker and on Podman."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from fixtures.job import Journal, run_job, workflow_of
+from fixtures.runner import BINARY, WORKFLOW
+from fixtures.support import PATIENCE, free_port
+
+
+def test_run_exec_cp_and_inspect_work_with_every_client(runner, engine):
+    job = run_job(runner, """
+        - run: |
+            echo hello >in
+            for docker in $(realpath $(type -ap docker) | sort -u); do
+              echo "> $(echo piped | $docker run -i --rm $BB cat)"
+              $docker run --rm $BB sh -c 'exit 7' || echo "> status $?"
+              $docker run -d --name box -v "$PWD":/src -w /src $BB sleep 300
+              echo "> $($docker exec box cat in)"
+              $docker cp in box:/tmp/copy
+              $docker cp box:/tmp/copy back
+              echo "> $(cat back) $($docker ps --filter name=^box$ --format '{{.Names}}')"
+              echo "> $($docker inspect -f '{{.Name}} {{.Config.Image}}' box)"
+              test "$($docker inspect -f '{{range .Mounts}}{{.Source}}{{end}}' box)" = "$PWD"
+              $docker rm -f box
+              $docker info >/dev/null
+            done
+        """)
+    once = ["piped", "status 7", "hello", "hello box", "/box localhost/busybox:1"]
+    assert job.said in (once, once * 2)
+    assert engine.leftovers() == []
+
+
+def test_files_are_usable_on_both_sides_of_a_mount(runner, engine):
+    job = run_job(runner, """
+        - run: |
+            for user in root app 4321:4321; do
+              mkdir -m 700 "$user.d"; mv "$user.d" own; touch own/before
+              docker run --rm -u $user -v "$PWD/own":/own -v "$PWD/new":/new \\
+                -v /home/.gpu-runner:/lent $BB sh -ec '
+                  echo "> $(stat -c %u /own/before)"
+                  mkdir /own/made; touch /own/made/file /new/file /lent/tools/file
+                  if touch /lent/file; then exit 1; fi'
+              test -O own/made/file -a -O new/file -a -O "$RUNNER_TOOL_CACHE/file"
+              rm -r own new "$RUNNER_TOOL_CACHE/file"
+            done
+            docker run --rm -v "$PWD":/src $BB sh -c 'mkdir -p /src/a/b; chown -R 77 /src/a'
+        """)
+    assert job.said == ["0", "1234", "4321"]
+    assert sorted(each.name for each in (runner.state / "jobs").glob("*/*")
+                  if each.is_dir()) == []
+
+
+def test_containers_reach_each_other_and_publish_to_loopback(runner, engine):
+    port = free_port()
+    job = run_job(runner, f"""
+        - run: |
+            mkdir site; echo served >site/index.html
+            docker network create net
+            docker run -d --name web --network net -p {port}:80 -v "$PWD/site":/site:ro \\
+              $BB httpd -f -h /site
+            until curl -sf http://127.0.0.1:{port}; do sleep 0.1; done
+            echo "> $(docker port web 80)"
+            echo "> $(docker run --rm --network net $BB wget -qO- http://web)"
+            echo "> $(docker run --rm --network host $BB wget -qO- http://127.0.0.1:{port})"
+            docker run --rm -v data:/data $BB sh -c 'echo kept >/data/file'
+            echo "> $(docker run --rm --mount src=data,dst=/data $BB cat /data/file)"
+            echo "> $(docker volume ls -q)"
+        """)
+    assert job.said == [f"127.0.0.1:{port}", "served", "served", "kept", "data"]
+    assert engine.leftovers() == []
+
+
+def test_a_client_in_a_container_means_that_containers_paths(runner, engine):
+    job = run_job(runner, """
+        - run: |
+            mkdir inner; echo found >inner/file
+            # The client needs the host's libraries, and single files may always be mounted.
+            client=$(realpath /usr/bin/docker)
+            libraries=$(ldd $client | grep -o '/[^ ]*' | sed 's/.*/-v &:&/')
+            echo "> $(docker run --rm -v $client:/docker $libraries -v "$PWD":/work \\
+              -v /var/run/docker.sock:/var/run/docker.sock \\
+              $BB sh -c "sleep 1; /docker run --rm -v /work/inner:/in $BB cat /in/file")"
+        """)
+    assert job.said == ["found"]
+
+
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+def test_it_works_without_root_and_leaves_no_files(runner, engine):
+    folder = runner.repository({WORKFLOW: workflow_of("""
+        - run: |
+            eval "$REFUSED"
+            docker run --rm -v "$PWD":/src $BB sh -c 'mkdir /src/a; echo made >/src/a/file'
+            echo "> $UID $(cat a/file)"
+            refused docker run -v /:/host $BB true
+        """)})
+    program = shutil.copy(BINARY, runner.folder)
+    subprocess.run(["chown", "-R", "65534:65534", runner.folder], check=True)
+    # The engine's socket belongs to the group root.
+    subprocess.run([program, *runner.command_line("run", WORKFLOW)[1:]], cwd=folder, env=runner.env,
+                   user=65534, group=65534, extra_groups=[0], check=True, timeout=PATIENCE)
+    made, refusal = Journal(runner).said
+    assert made == "65534 made"
+    assert "container_mounts" in refusal
+    assert list(runner.state.glob("jobs/*/tree")) == []
+    assert engine.leftovers() == []
