@@ -8,7 +8,7 @@ import pytest
 from fixtures.devices import MS_RBIND, mount, unmount
 from fixtures.engine import BUSYBOX
 from fixtures.job import run_job, start_job, workflow_of
-from fixtures.support import PATIENCE
+from fixtures.support import PATIENCE, wait_until
 
 pytestmark = pytest.mark.usefixtures("root")
 CGROUPS = pathlib.Path("/sys/fs/cgroup")
@@ -54,6 +54,18 @@ def test_a_job_opens_its_own_gpu_only(runner, rendezvous, gpu_nodes, host_dev, l
     first, second = gpu_nodes.nodes
     assert sorted(rendezvous.arrivals("tried")) == [
         f"{first} opens directory opens permitted", f"{second} directory opens permitted opens"]
+
+
+def test_a_double_forked_child_dies_with_its_job(runner, rendezvous, layout):
+    process = start_job(runner, f"""
+        - run: |
+            (env -i setsid {rendezvous.gate("orphan")} &>/dev/null &)
+            {rendezvous.gate("step")}
+        """)
+    rendezvous.wait_for("orphan")
+    rendezvous.open("step")
+    assert process.wait(PATIENCE) == 0
+    wait_until(lambda: rendezvous.waiting("orphan") == 0, "the orphan to be gone")
 
 
 def test_dev_is_private_and_has_terminals(runner, gpu_nodes):

@@ -84,8 +84,9 @@ def test_a_memory_hog_fails_alone(runner, rendezvous):
     assert "exit code 137" in log
 
 
-def test_a_pools_disk_is_a_hard_limit(runner):
-    pool(runner, disk="32Mi")
+@pytest.mark.parametrize("sudo", [False, True])
+def test_a_pools_disk_is_a_hard_limit(runner, sudo):
+    pool(runner, disk="32Mi", sudo=sudo)
     job = run_job(runner, """
         - uses: actions/checkout@v4
         - run: head -c 16M /dev/zero >first
