@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "config/load.hpp"
@@ -85,9 +86,12 @@ TEST(Settings, EachReachesItsField) {
             "n|a+b|1|2|3000 /p|0|60000|/s|/c true|5000|6|/e false|1.5Gi "
             "http://u|/20|/24|https://m 70");
   EXPECT_THAT(settings.job.env, ElementsAre(Pair("A", "one\ntwo")));
-  EXPECT_THAT(settings.pools,
-              ElementsAre(testing::FieldsAre("pair", ElementsAre("x"), 2, "h100", -1),
-                          testing::FieldsAre("plain", testing::IsEmpty(), 0, "", -1)));
+  std::vector<std::string> pools(settings.pools.size());
+  std::ranges::transform(settings.pools, pools.begin(), [](const PoolSettings& pool) {
+    return fmt::format("{}|{}|{}|{}|{}", pool.name, join(pool.labels, "+"), pool.gpus, pool.model,
+                       pool.runners);
+  });
+  EXPECT_THAT(pools, ElementsAre("pair|x|2|h100|-1", "plain||0||-1"));
 }
 
 TEST(Settings, NamesEachMistakeAndItsPlace) {
