@@ -1,6 +1,7 @@
 """A pool with network = "private", through the real slirp4netns."""
 
 import pathlib
+import socket
 import sys
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from fixtures.host import arrange_host, need_owner_mapping
 from fixtures.images import program
 from fixtures.job import run_job, workflow_of
-from fixtures.support import free_port, missing, write_files
+from fixtures.support import PATIENCE, free_port, missing, write_files
 
 pytestmark = pytest.mark.usefixtures("root")
 
@@ -84,7 +85,8 @@ def test_a_job_finds_and_reaches_a_server_outside(runner, pool, scratch, name_se
         {sys.executable} {scratch}/servers.py {name_server} $$ </dev/null >/dev/null 2>&1
         """, "--net")
     prefix = "sudo" if sudo else ""
-    job = run_job(runner, f"""- run: echo "> $({prefix} bash -c 'cat </dev/tcp/server.test/80')" """)
+    fetch = f"{prefix} bash -c 'cat </dev/tcp/server.test/80'"
+    job = run_job(runner, f'- run: echo "> $({fetch})"')
     assert job.said == ["hello from outside"]
 
 
@@ -104,6 +106,27 @@ def test_of_the_hosts_loopback_a_job_reaches_only_a_proxy_or_forge(runner, pool,
     # A repository without a remote counts as one of the server of actions.
     runner.configure(actions={"url": f"http://localhost:{rendezvous.port}"})
     assert run_job(runner, steps).said == ["127.0.0.1"]
+
+
+def test_no_datagram_reaches_the_hosts_loopback(runner, pool):
+    with socket.socket(type=socket.SOCK_DGRAM) as server:
+        server.bind(("127.0.0.1", 0))
+        server.settimeout(PATIENCE)
+        port = server.getsockname()[1]
+        # The gateway handles packets in order, so the refusal comes after all the datagrams.
+        run_job(runner, f"""
+            - shell: python3 {{0}}
+              run: |
+                import socket
+                client = socket.socket(type=socket.SOCK_DGRAM)
+                client.bind(("198.19.254.100", 0))
+                client.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"eth0")
+                for address in "127.0.0.1", "198.19.254.2", "198.19.254.3":
+                    client.sendto(address.encode(), (address, {port}))
+                assert socket.socket().connect_ex(("198.19.254.2", {port})) != 0
+            """)
+        server.sendto(b"the test's own", server.getsockname())
+        assert server.recv(100) == b"the test's own"
 
 
 def test_the_helper_leaves_shared_mounts_alone_and_ends_with_the_job(runner, pool, scratch):

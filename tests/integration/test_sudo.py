@@ -30,8 +30,8 @@ def srv(runner, scratch):
 
 
 def make_package(folder, name, files, depends=""):
-    control = (f"Package: {name}\nVersion: 1\nArchitecture: all\nMaintainer: t <t@example.invalid>\n"
-               f"Description: test\n{depends}")
+    control = (f"Package: {name}\nVersion: 1\nArchitecture: all\n"
+               f"Maintainer: t <t@example.invalid>\nDescription: test\n{depends}")
     write_files(folder / name, {"DEBIAN/control": control, **files})
     subprocess.run(["dpkg-deb", "-Znone", "-b", name], cwd=folder, check=True, capture_output=True)
 

@@ -1,10 +1,15 @@
 #include "agent/sandbox/network/private_network.hpp"
 
 #include <fcntl.h>
+#include <net/route.h>
+#include <netinet/in.h>
 #include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <array>
+#include <bit>
 
 #include "agent/sandbox/network/uplink.hpp"
 #include "support/text.hpp"
@@ -17,6 +22,23 @@ constexpr const char* current_network = "/proc/self/ns/net";
 Result<> switch_to(const Fd& network) {
   if (::setns(network.get(), CLONE_NEWNET) == 0) return {};
   return fail_errno("cannot change the network namespace");
+}
+
+sockaddr address_of(in_addr_t number) {
+  return std::bit_cast<sockaddr>(sockaddr_in{.sin_family = AF_INET, .sin_addr = {htonl(number)}});
+}
+
+// A socket that is bound to the uplink would send packets for 127.0.0.1 to the gateway, and
+// slirp4netns would deliver them on the host. With this route they wait for a neighbour of that
+// address, and there is none. `socket` names the network.
+Result<> keep_loopback_from_gateway(const Fd& socket) {
+  std::string device(uplink_device);
+  rtentry route{.rt_dst = address_of(INADDR_LOOPBACK & IN_CLASSA_NET),
+                .rt_genmask = address_of(IN_CLASSA_NET),
+                .rt_flags = RTF_UP,
+                .rt_dev = device.data()};
+  if (::ioctl(socket.get(), SIOCADDRT, &route) == 0) return {};
+  return fail_errno("cannot add a route to the job's private network");
 }
 
 std::string host_name() {
@@ -35,8 +57,10 @@ Result<PrivateNetwork> PrivateNetwork::make() {
   // Every port is the job's, and ping needs no privilege.
   std::ignore = write_file("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
   std::ignore = write_file("/proc/sys/net/ipv4/ping_group_range", "0 2147483647");
+  const Fd inside(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   TRY(switch_to(network.host_));
   TRY_ASSIGN(network.uplink_, start_uplink(network.own_));
+  TRY(keep_loopback_from_gateway(inside));
   return network;
 }
 

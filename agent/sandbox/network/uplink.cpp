@@ -44,7 +44,7 @@ Result<> start_confined(const fs::path& program, const std::vector<int>& descrip
   const Command command{{program, "--configure", "--mtu=65520",
                          fmt::format("--cidr={}", private_subnet), "--disable-host-loopback",
                          "--enable-sandbox", "--enable-seccomp", "--ready-fd=4", "--exit-fd=5",
-                         "--netns-type=path", "/proc/self/fd/3", "eth0"}};
+                         "--netns-type=path", "/proc/self/fd/3", uplink_device}};
   TRY_ASSIGN(Process process, Process::start(command, descriptors));
   process.detach();
   return {};

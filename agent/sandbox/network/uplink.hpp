@@ -5,6 +5,7 @@
 
 namespace gpu_runner {
 
+constexpr const char* uplink_device = "eth0";
 // From the block for benchmarks, so that the job's network hides no real one.
 constexpr std::string_view private_subnet = "198.19.254.0/24";
 // slirp4netns chooses these two.
