@@ -14,3 +14,7 @@ foreach(layer support config protocol agent daemon)
   target_compile_options(${layer}_tests PRIVATE -O0 -U_FORTIFY_SOURCE)
   add_test(NAME ${layer} COMMAND ${layer}_tests WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
 endforeach()
+
+file(GLOB sources CONFIGURE_DEPENDS "bench/simulation/*.cpp")
+add_executable(scheduler_simulation ${sources})
+target_link_libraries(scheduler_simulation PRIVATE daemon)

@@ -18,7 +18,10 @@ std::optional<RunTime> RunHistory::estimate() const {
   if (runs_.empty()) return std::nullopt;
   auto sorted = runs_;
   std::ranges::sort(sorted);
-  return RunTime{.usual = sorted[sorted.size() / 2], .longest = sorted.back()};
+  // One run that hung must not keep the job out of every gap until it is forgotten.
+  constexpr std::size_t runs_to_spare_one = 5;
+  const std::size_t longest = sorted.size() - (sorted.size() < runs_to_spare_one ? 1 : 2);
+  return RunTime{.usual = sorted[sorted.size() / 2], .longest = sorted[longest]};
 }
 
 }  // namespace gpu_runner

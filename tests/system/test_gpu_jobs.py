@@ -98,6 +98,26 @@ def test_a_job_that_does_not_fit_stays_on_the_forge(daemon, gitea, rendezvous):
     assert repository.job("two-pools")["status"] == "queued"
 
 
+def test_a_large_job_that_is_passed_over_gets_a_place_in_line(node, gitea, rendezvous):
+    node.configure(gitea={"glance_interval": "100ms"})
+    node.register(gitea)
+    node.serve()
+    repository = gitea.repository(one_job("first", "gpu", rendezvous.gate("first")))
+    rendezvous.wait_for("first")
+    repository.commit(one_job("whole", "gpu-8", rendezvous.signal("order", "whole")))
+    repository.job("whole")
+    repository.commit(one_job("passing", "gpu", rendezvous.gate("first")))
+
+    def waiting():
+        return [job["name"] for job in node.status()["jobs"] if job["state"] == "waiting"]
+
+    wait_until(lambda: waiting() == ["whole"], "the large job to wait on the node")
+    repository.commit(one_job("later", "gpu", rendezvous.signal("order", "later")))
+    wait_until(lambda: waiting() == ["whole", "later"], "the small job to wait behind it")
+    rendezvous.open("first")
+    assert rendezvous.wait_for("order", 2) == ["whole", "later"]
+
+
 def test_a_second_node_takes_what_the_first_has_no_room_for(daemon, make_runner, gitea, rendezvous):
     repository = gitea.repository(one_job("first", "gpu-8", rendezvous.gate("first")))
     rendezvous.wait_for("first")

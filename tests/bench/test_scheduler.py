@@ -1,0 +1,46 @@
+"""The scheduler, on a simulated clock. Its figures do not depend on the machine."""
+
+import json
+import subprocess
+
+import pytest
+
+from fixtures.runner import BINARY, EIGHT_GPUS
+
+SEEDS = (1, 2, 3)
+JOBS = 10000
+
+
+def simulate(seed, largest):
+    command = [BINARY.parent / "tests/scheduler_simulation", EIGHT_GPUS, seed, JOBS, largest]
+    return json.loads(subprocess.check_output(list(map(str, command))))
+
+
+@pytest.mark.parametrize("largest", [4, 8])
+def test_mixed_sizes_on_eight_gpus(bench, largest):
+    """Runs the node's own WaitingLine and Scheduler on the workload that docs/gpus.md describes.
+
+    Each row is the worst of the seeds. The wait at 70% load is set against the best of all splits
+    into runners of 1, 2, 4 and 8 GPUs, where a job waits for the size that its label names. Beside
+    it stands the best split in which jobs also overflow to larger runners. Only one split can serve
+    jobs of 8 GPUs, and badly, so the mix is also run without those. Saturated means that 32 jobs
+    always wait.
+
+    A job starves if later ones can keep it waiting without bound. Once it is the oldest, it should
+    wait for the jobs that run then, and at worst for one that went ahead and overran: two runs.
+    """
+    runs = [simulate(seed, largest) for seed in SEEDS]
+    assert all(0.67 < run["load"] < 0.73 for run in runs)
+    mix = f"jobs of up to {largest} GPUs"
+    worst = max(runs, key=lambda run: run["wait"] / run["best_split_wait"])
+    bench.hold(f"{mix}, mean wait at 70% load over the best fixed split's",
+               worst["wait"] / worst["best_split_wait"],
+               f"{worst['wait']:.0f} min; {worst['best_split_wait']:.0f} min on "
+               f"{worst['best_split']}; {worst['overflow_wait']:.0f} min with overflow",
+               at_most=0.5)
+    bench.hold(f"{mix}, GPU time leased when saturated",
+               min(run["leased_when_saturated"] for run in runs), at_least=0.9)
+    greedy = max(run["at_front_without_draining"] for run in runs)
+    bench.hold(f"{mix}, longest wait as the oldest job over the longest run",
+               max(run["at_front"] for run in runs), f"{greedy:.1f} without draining, at 95% load",
+               at_most=2)
