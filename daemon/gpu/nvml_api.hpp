@@ -33,8 +33,8 @@ struct Memory {
   unsigned long long used;
 };
 
-enum class LinkState : unsigned { up = 1 };
-enum class LinkEnd : unsigned { nvswitch = 2 };
+enum class LinkState : unsigned { down = 0, up = 1 };
+enum class LinkEnd : unsigned { gpu = 0, nvswitch = 2 };
 constexpr unsigned most_links = 36;
 constexpr unsigned mig_enabled = 1;
 

@@ -102,7 +102,8 @@ def test_a_mig_job_gets_its_capability_nodes(root, runner, scratch):
     driver.split(0, "1g.10gb", "2g.20gb")
     script = """
         mount -t tmpfs tmpfs /proc/driver; mkdir /proc/driver/nvidia-caps
-        printf 'gpu0/gi%s/access %s\\n' 1 12 1/ci0 13 2 21 2/ci0 22 >/proc/driver/nvidia-caps/mig-minors
+        printf 'gpu0/gi%s/access %s\\n' 1 12 1/ci0 13 2 21 2/ci0 22 \
+            >/proc/driver/nvidia-caps/mig-minors
         mount -t tmpfs tmpfs /dev; mkdir /dev/nvidia-caps /dev/pts /dev/shm
         mknod -m 666 /dev/null c 1 3; mknod -m 666 /dev/urandom c 1 9
         for n in 12 13 21 22; do mknod -m 444 /dev/nvidia-caps/nvidia-cap$n c 1 5; done
@@ -117,7 +118,8 @@ def test_a_mig_job_gets_its_capability_nodes(root, runner, scratch):
 
 
 def test_partitions_keep_the_plain_labels_only_where_whole_cards_cannot_serve(runner, scratch):
-    runner.machine = write_kfd(scratch, [{"bus": 1, "function": n} for n in range(8)] + [{"bus": 2}])
+    partitions = [{"bus": 1, "function": n} for n in range(8)]
+    runner.machine = write_kfd(scratch, [*partitions, {"bus": 2}])
     for label, pool, bus in [("mi300x", "mi300x-1gpu", 2), ("mi300x-cpx", "mi300x-cpx-1gpu", 1),
                              ("mi300x-cpx-2gpu", "mi300x-2gpu", 1)]:
         steps = '- run: echo "> $GPU_RUNNER_POOL ${GPU_RUNNER_GPUS:6:1}"'
