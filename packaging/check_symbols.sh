@@ -22,7 +22,7 @@ for file in "$@"; do
   while read -r needed; do
     is_too_new "$needed" || continue
     symbols=$(objdump -T "$file" |
-      awk -v v="($needed)" 'NF > 1 && $(NF - 1) == v { print $NF }')
+      awk -v v="($needed)" 'NF > 1 && $(NF - 1) == v && ++shown <= 5 { print $NF }')
     echo "${file##*/} needs $needed: ${symbols//$'\n'/ }" >&2
     status=1
   done < <(sed -n '/^Version References:/,$p' <<<"$headers" | awk '/^ +0x/ { print $NF }')

@@ -11,7 +11,7 @@ readonly build_packages=(
 readonly packaging_packages=(binutils python3 rpm)
 readonly test_packages=(
   cpio e2fsprogs qemu-system-x86
-  "${packaging_packages[@]}" man-db
+  "${packaging_packages[@]}" docker-compose man-db python3-yaml
   meson python3-dev python3-setuptools redis-server
   dpkg-dev slirp4netns
   curl iproute2 libclang-rt-19-dev openssl procps python-is-python3 python3-cryptography
@@ -149,4 +149,30 @@ provide_node_modules() {
     touch "$folder/installed"
   fi
   export GPU_RUNNER_TEST_NODE_MODULES=$folder/node_modules
+}
+
+# A clean Debian 12 with systemd and the .deb's declared dependencies, for the tests of the packages.
+provide_debian_tree() {
+  ((EUID == 0)) || return 0
+  local depends mirror tree
+  depends=$(sed -nE '/^Depends:/{s/^Depends://; s/\([^)]*\)|\|[^,]*| //g; p}' packaging/deb/control)
+  tree=$cache_folder/debian-$(sha256sum <<<"$depends" | cut -c1-12)
+  if [[ ! -d $tree ]]; then
+    provide_packages debootstrap
+    # shellcheck disable=SC2016 # apt expands it.
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Release: bookworm' | sed -n 1p)
+    say "making a clean Debian tree"
+    rm -rf "$tree.new"
+    mkdir -p "$cache_folder"
+    if ! unshare --mount debootstrap --variant=minbase \
+      --include="systemd,systemd-sysv,dbus,$depends" bookworm "$tree.new" "$mirror" >/dev/null; then
+      say "cannot make a Debian tree; the tests that need it will skip"
+      return
+    fi
+    # No test may ask a mirror for anything.
+    : >"$tree.new/etc/apt/sources.list"
+    rm -rf "$tree.new"/var/cache/apt/archives/*.deb "$tree.new"/var/lib/apt/lists/*
+    mv "$tree.new" "$tree"
+  fi
+  export GPU_RUNNER_TEST_DEBIAN_TREE=$tree
 }
