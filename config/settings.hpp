@@ -103,6 +103,21 @@ struct SandboxSettings {
   std::vector<std::string> expose;
 };
 
+struct HealthSettings {
+  // How often the GPUs of a running job are read.
+  std::chrono::milliseconds interval{std::chrono::seconds(1)};
+  // How long a GPU may take to come clean after a job, before it is quarantined.
+  std::chrono::milliseconds handover_timeout{std::chrono::minutes(1)};
+  // How long a job may go on after one of its GPUs has died.
+  std::chrono::milliseconds fault_grace{std::chrono::minutes(2)};
+  // Programs of the operator's: a test of each GPU before a job, and one that is told of changes.
+  std::string probe;
+  std::string hook;
+  std::chrono::milliseconds program_timeout{std::chrono::minutes(1)};
+  // Whether the daemon resets a sick GPU.
+  bool reset = false;
+};
+
 struct CcacheSettings {
   bool enabled = true;
   // For each repository and trust level, in ccache's notation.
@@ -151,6 +166,7 @@ struct Settings {
   std::vector<VolumeSettings> volumes;
   JobSettings job;
   SandboxSettings sandbox;
+  HealthSettings health;
   CcacheSettings ccache;
   DiskSettings disk;
   ActionsSettings actions;

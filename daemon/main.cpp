@@ -3,6 +3,7 @@
 #include "agent/process/keeper.hpp"
 #include "daemon/cli/arguments.hpp"
 #include "daemon/cli/terminal.hpp"
+#include "daemon/health/monitor/monitor_main.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -34,6 +35,7 @@ int main(int count, char** values) {
   try {
     auto arguments = take_arguments(count, values);
     if (arguments.size() == 1 && arguments.front() == "agent") return agent_main();
+    if (arguments.size() == 1 && arguments.front() == "monitor") health::monitor_main();
     allow_many_files();
     const auto status = run_command_line(std::move(arguments));
     return status ? *status : report(status.error());

@@ -1,6 +1,7 @@
 // The only way from a job into its journal. All text is masked on the way.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 
 #include "agent/log/annotations.hpp"
@@ -26,6 +27,10 @@ class JobLog {
   void event(int step, const JournalEvent& event);
   Result<> flush();
 
+  // For the job's verdict.
+  void note_timed_out_step() { step_timed_out_ = true; }
+  [[nodiscard]] bool has_timed_out_step() const { return step_timed_out_; }
+
   // Held around any use of masker(), and of other state that steps share while they print.
   [[nodiscard]] std::unique_lock<std::recursive_mutex> lock() const {
     return std::unique_lock(mutex_);
@@ -37,6 +42,7 @@ class JobLog {
   SecretMasker masker_;
   std::string masked_;
   JournalWriter journal_;
+  std::atomic<bool> step_timed_out_ = false;
 };
 
 // One step's part of the log. The steps of a composite action share their caller's.

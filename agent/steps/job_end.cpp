@@ -56,7 +56,7 @@ void end_orphans(StepLog& log) {
 
 }  // namespace
 
-JobEnded complete_job(Workshop& shop, JobState& job, const Object& results, int number) {
+StepsEnded complete_job(Workshop& shop, JobState& job, const Object& results, int number) {
   const AgentSpec& spec = shop.facts.spec();
   StepLog log(shop.log, number);
   log.start("Complete job", "");
@@ -77,9 +77,10 @@ JobEnded complete_job(Workshop& shop, JobState& job, const Object& results, int 
   shop.node_runtimes.warn_about_upgraded(log);
   end_orphans(log);
   if (const auto statistics = ccache_report(shop.facts.paths())) log.line(*statistics);
-  log.end(conclusion);
   end.result = job.status();
-  return end;
+  const bool timed_out = job_interruption() == StopOrder::out_of_time ||
+                         (end.result == Outcome::failure && shop.log.has_timed_out_step());
+  return {std::move(end), timed_out, number, conclusion};
 }
 
 void explain_interruption(const AgentSpec& spec, StepLog& log) {

@@ -5,9 +5,10 @@
 
 namespace gpu_runner {
 
-// Evaluates the job's outputs, ends the processes that are left, and gives the job's last record.
-[[nodiscard]] JobEnded complete_job(Workshop& shop, JobState& job, const Object& results,
-                                    int number);
+// Evaluates the job's outputs, ends the processes that are left, and gives the agent's last record.
+// The node ends the step.
+[[nodiscard]] StepsEnded complete_job(Workshop& shop, JobState& job, const Object& results,
+                                      int number);
 
 // Logs why the job was stopped, unless someone simply cancelled it.
 void explain_interruption(const AgentSpec& spec, StepLog& log);

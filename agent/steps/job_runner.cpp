@@ -31,7 +31,7 @@ class JobRunner {
         started_hook_(hook_node("Set up runner", spec_.started_hook)),
         completed_hook_(hook_node("Complete runner", spec_.completed_hook)) {}
 
-  JobEnded run() {
+  StepsEnded run() {
     StepLog log(shop_.log, setup_number);
     log.start("Set up job", "");
     auto job = set_up_job(shop_, steps_, log);
@@ -50,12 +50,11 @@ class JobRunner {
   }
 
  private:
-  JobEnded give_up(const Error& error, StepLog& log) const {
+  StepsEnded give_up(const Error& error, StepLog& log) const {
     const Outcome result = worse_of(JobState({}).status(), Outcome::failure);
     log.error(error.message);
     explain_interruption(spec_, log);
-    log.end(result);
-    return {result};
+    return {{result}, job_interruption() == StopOrder::out_of_time, setup_number, result};
   }
 
   // The started hook, the pre stages and the main stages.

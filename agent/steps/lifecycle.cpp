@@ -134,6 +134,7 @@ StepResult execute_step(StepRun& run) {
   register_post(run);
   if (!run.collect_effects()) outcome = worse_of(outcome, Outcome::failure);
   const bool tolerated = outcome == Outcome::failure && tolerates_failure(run);
+  if (run.watch.has_timed_out() && !tolerated) run.shop.log.note_timed_out_step();
   return {outcome, tolerated ? Outcome::success : outcome};
 }
 

@@ -122,11 +122,29 @@ class CommandLine {
     eval.add_option("--contexts", contexts_, "A JSON object of named contexts")->type_name("FILE");
   }
 
+  void add_gpus_command() {
+    CLI::App& gpus = add_command(
+        "gpus", "Show the GPUs and the pools, or quarantine or release a GPU",
+        "gpu-runner gpus --place 4\n  sudo gpu-runner gpus quarantine 0000:4e:00.0 --reason fan",
+        [this](const Invocation& invocation) {
+          return quarantine_.order.empty() ? gpus_command(invocation, place_)
+                                           : quarantine_command(invocation, quarantine_);
+        });
+    CLI::Option* order = gpus.add_option("ORDER", quarantine_.order, "quarantine or release")
+                             ->check(CLI::IsMember({"quarantine", "release"}).description(""))
+                             ->type_name("");
+    order->needs(gpus.add_option("ID", quarantine_.gpu, "The GPU's number, PCI address or id")
+                     ->type_name(""));
+    gpus.add_option("--reason", quarantine_.reason, "Why it is quarantined")
+        ->type_name("TEXT")
+        ->needs(order);
+    gpus.add_option("--place", place_, "Show which N an idle node would lease")
+        ->type_name("N")
+        ->excludes(order);
+  }
+
   void add_node_commands() {
-    add_command("gpus", "Show the GPUs and the pools", "gpu-runner gpus --place 4",
-                [this](const Invocation& invocation) { return gpus_command(invocation, place_); })
-        .add_option("--place", place_, "Show which N an idle node would lease")
-        ->type_name("N");
+    add_gpus_command();
     add_command("status", "Show what the daemon is doing", "sudo gpu-runner status --json",
                 status_command);
     add_command("gc", "Show what uses the disk, and evict down to the budget",
@@ -200,6 +218,7 @@ class CommandLine {
   std::string operand_;
   std::string contexts_;
   std::optional<int> place_;
+  QuarantineOptions quarantine_;
   bool follow_ = false;
   bool dry_run_ = false;
 };

@@ -82,6 +82,13 @@ struct DoctorOptions {
   std::string token;
 };
 
+struct QuarantineOptions {
+  // "quarantine" or "release".
+  std::string order;
+  std::string gpu;
+  std::string reason;
+};
+
 struct ServeOptions {
   std::string ca_file;
   // The one identity to serve, in place of the registrations, and the pool of its job.
@@ -93,6 +100,7 @@ Result<int> run_command(const Invocation& invocation, const WorkflowOptions& opt
 Result<int> plan_command(const Invocation& invocation, const WorkflowOptions& options);
 Result<int> eval_command(const std::string& expression, const std::string& contexts_file);
 Result<int> gpus_command(const Invocation& invocation, std::optional<int> place);
+Result<int> quarantine_command(const Invocation& invocation, const QuarantineOptions& options);
 Result<int> register_command(const Invocation& invocation, const RegisterOptions& options);
 Result<int> unregister_command(const Invocation& invocation, const UnregisterOptions& options);
 Result<int> import_command(const Invocation& invocation, const ImportOptions& options);

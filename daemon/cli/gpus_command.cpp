@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "daemon/cli/commands.hpp"
+#include "daemon/cli/gpu_states.hpp"
 #include "daemon/cli/terminal.hpp"
 #include "daemon/cli/topology_view.hpp"
 #include "daemon/gpu/gpu_locks.hpp"
@@ -23,7 +24,7 @@ struct Report {
   std::vector<Pool> pools;
   NodeSettings node;
   // One for each GPU.
-  std::vector<bool> leased;
+  std::vector<ShownState> states;
   // The positions of the GPUs that --place chose.
   std::vector<std::size_t> placement;
 };
@@ -57,13 +58,14 @@ Array numa_document(const Machine& machine) {
 Value to_document(const Report& report) {
   Array gpus;
   for (const auto& gpu : report.machine.gpus) {
-    const bool leased = report.leased[gpus.size()];
+    const ShownState& state = report.states[gpus.size()];
     gpus.emplace_back(Object{{"id", gpu.id},
                              {"vendor", vendor_name(gpu.vendor)},
                              {"model", gpu.model},
                              {"pci", gpu.pci},
                              {"numa", gpu.numa},
-                             {"state", leased ? "leased" : "free"},
+                             {"state", state.name},
+                             {"detail", state.detail},
                              {"profile", gpu.profile},
                              {"pci_switch", gpu.pci_switch},
                              {"fabric", to_lower(fabric_name(gpu.fabric))},
@@ -93,8 +95,7 @@ Table gpu_table(const Report& report, const Terminal& terminal) {
   Table rows{{"GPU", "MODEL", "MEMORY", "PCI", "NUMA", "STATE", "ID"}};
   for (std::size_t position = 0; position < report.machine.gpus.size(); ++position) {
     const Gpu& gpu = report.machine.gpus[position];
-    const auto state = report.leased[position] ? terminal.styled(Style::yellow, "leased")
-                                               : terminal.styled(Style::green, "free");
+    const auto state = styled_gpu_state(terminal, report.states[position].name);
     rows.push_back({std::to_string(position), kind_name(gpu.model, gpu.profile),
                     memory_cell(gpu.memory_bytes), gpu.pci,
                     gpu.numa < 0 ? "-" : std::to_string(gpu.numa), state,
@@ -152,6 +153,7 @@ void print_report(const Report& report) {
       machine.simulated ? terminal.styled(Style::yellow, " (simulated)") : ""));
   if (!machine.gpus.empty()) {
     terminal.print_table(gpu_table(report, terminal));
+    print_gpu_details(terminal, machine, report.states);
     terminal.print_line("");
     for (const std::string& line : draw_topology(machine)) {
       terminal.print_line(line);
@@ -173,9 +175,7 @@ Result<int> gpus_command(const Invocation& invocation, std::optional<int> place)
     print_warning(warning);
   }
   if (locks.warning()) print_warning(*locks.warning());
-  for (const auto& gpu : report.machine.gpus) {
-    report.leased.push_back(locks.is_locked(gpu));
-  }
+  report.states = find_gpu_states(report.machine, locks, invocation.state_folder);
   TRY_ASSIGN(report.pools, make_pools(settings, report.machine));
   if (place) {
     TRY_ASSIGN(report.placement, place_on_idle(report.machine, *place));

@@ -36,14 +36,18 @@ Result<JobFolder> find_job(const fs::path& state_folder, const std::string& job)
 Result<Value> read_journal(const JobFolder& folder, bool follow,
                            const std::function<void(const JournalRecord&)>& take) {
   TRY_ASSIGN(JournalReader reader, JournalReader::open(folder.journal()));
+  // It stands if the daemon is gone, and nobody closes the job.
+  Value agents_result;
   for (;;) {
     // Asked first: what was written before the lock was given up is then read below.
     const bool abandoned = follow && folder.try_lock().value_or(std::nullopt).has_value();
     while (const auto record = reader.next()) {
       take(*record);
       if (const auto* end = std::get_if<JobEnded>(&record->event)) return to_string(end->result);
+      const auto* steps = std::get_if<StepsEnded>(&record->event);
+      if (steps != nullptr) agents_result = to_string(steps->ending.result);
     }
-    if (!follow || abandoned || std::fflush(stdout) != 0) return Value();
+    if (!follow || abandoned || std::fflush(stdout) != 0) return agents_result;
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
 }

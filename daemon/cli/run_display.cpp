@@ -132,6 +132,8 @@ Task<> RunDisplay::follow(std::shared_ptr<NodeJob> job, std::string prefix) {
     if (caught_up && job->state() == NodeJob::State::ended) break;
     co_await job->changed().wait_for(caught_up ? poll_interval : Milliseconds(0));
   }
+  trace.verdict = job->ending().verdict;
+  trace.usage = job->ending().usage;
 }
 
 std::string RunDisplay::prefix_for(const std::string& name, Style style) {

@@ -24,6 +24,9 @@ struct JobTrace {
   std::map<int, Step> steps;
   // From its start to its end; zero if it never started.
   std::chrono::microseconds duration{0};
+  // As in JobEnded, from the node and not from the journal.
+  Value verdict;
+  Value usage;
 };
 
 // By NodeJob::id().

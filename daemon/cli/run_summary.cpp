@@ -26,6 +26,8 @@ Object job_document(const JobReport& job, const JobTrace& trace) {
           {"gpus", gpus},
           {"outputs", job.outputs},
           {"steps", steps},
+          {"verdict", trace.verdict},
+          {"usage", trace.usage},
           {"reason", job.reason.empty() ? Value() : Value(job.reason)}};
 }
 

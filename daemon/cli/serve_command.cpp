@@ -5,6 +5,7 @@
 #include "daemon/cli/commands.hpp"
 #include "daemon/control/service.hpp"
 #include "daemon/control/socket.hpp"
+#include "daemon/health/watch.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/node/isolation.hpp"
 #include "daemon/sources/github/source.hpp"
@@ -81,6 +82,7 @@ class Daemon {
     }
     TRY_ASSIGN(Fd listener, listen_for_control(node.state_folder()));
     introduce(node);
+    node.health().stand_guard();
     if (sources.empty()) {
       log_warning("this node is registered with no forge; run 'gpu-runner register', then restart");
     }

@@ -1,5 +1,6 @@
 // `status` and `cancel`: the commands that ask the running daemon.
 #include "daemon/cli/commands.hpp"
+#include "daemon/cli/gpu_states.hpp"
 #include "daemon/cli/terminal.hpp"
 #include "daemon/control/socket.hpp"
 #include "support/text.hpp"
@@ -21,13 +22,13 @@ Rows forge_rows(const Terminal& terminal, const Array& forges) {
 }
 
 Rows gpu_rows(const Terminal& terminal, const Array& gpus) {
-  Rows rows{{"GPU", "MODEL", "STATE", "JOB"}};
+  Rows rows{{"GPU", "MODEL", "STATE", "JOB", ""}};
   for (const auto& gpu : gpus) {
     const std::string& state = gpu["state"].string();
     const bool foreign = state == "leased" && gpu["job"].is_null();
-    rows.push_back({gpu["pci"].string(), gpu["model"].string(),
-                    terminal.styled(state == "free" ? Style::green : Style::cyan, state),
-                    foreign ? "(another process)" : gpu["job"].string()});
+    rows.push_back({gpu["pci"].string(), gpu["model"].string(), styled_gpu_state(terminal, state),
+                    foreign ? "(another process)" : gpu["job"].string(),
+                    terminal.sanitized(replace_all(gpu["detail"].string(), "\n", " "))});
   }
   return rows;
 }

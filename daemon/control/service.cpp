@@ -2,9 +2,9 @@
 
 #include <sys/socket.h>
 
-#include <map>
-
+#include "daemon/control/gpu_status.hpp"
 #include "daemon/control/socket.hpp"
+#include "daemon/health/orders.hpp"
 #include "daemon/loop/log.hpp"
 #include "support/text.hpp"
 
@@ -26,31 +26,10 @@ Value describe(const NodeJob& job) {
                 {"gpus", std::move(gpus)}};
 }
 
-Array describe_gpus(const Node& node) {
-  std::map<std::string, Value> holders;
-  for (const auto& job : node.jobs()) {
-    for (const auto& gpu : job->gpus()) {
-      holders[gpu.id] = job->id();
-    }
-  }
-  Array gpus;
-  for (const auto& gpu : node.machine().gpus) {
-    const bool leased = holders.contains(gpu.id) || node.is_held_elsewhere(gpu);
-    gpus.emplace_back(Object{{"id", gpu.id},
-                             {"vendor", gpu.vendor == Vendor::amd ? "amd" : "nvidia"},
-                             {"model", gpu.model},
-                             {"pci", gpu.pci},
-                             {"numa", gpu.numa},
-                             {"state", leased ? "leased" : "free"},
-                             {"job", holders[gpu.id]}});
-  }
-  return gpus;
-}
-
-Value status(const Node& node, const Sources& sources) {
+Value status(Node& node, const Sources& sources) {
   Array jobs;
   for (const auto& job : node.jobs()) {
-    jobs.push_back(describe(*job));
+    if (job->state() != NodeJob::State::ended) jobs.push_back(describe(*job));
   }
   Array forges;
   for (const auto& source : sources) {
@@ -70,7 +49,7 @@ Value status(const Node& node, const Sources& sources) {
 
 Value cancel(const Node& node, const std::string& id) {
   for (const auto& job : node.jobs()) {
-    if (job->id() != id) continue;
+    if (job->id() != id || job->state() == NodeJob::State::ended) continue;
     log_info("job {} is cancelled by the operator", id);
     job->stop(StopReason::cancelled);
     return describe(*job);
@@ -81,18 +60,30 @@ Value cancel(const Node& node, const std::string& id) {
                             id)}};
 }
 
-Value answer(const Value& request, const Node& node, const Sources& sources) {
-  const std::string& command = request["command"].string();
-  if (command == "status") return status(node, sources);
-  if (command == "cancel") return cancel(node, request["job"].string());
-  return Object{{"error", "the running daemon does not know this command; restart it"}};
+Value refusal(const Error& error) {
+  return Object{{"error", error.message}, {"bad_input", error.kind == ErrorKind::bad_input}};
 }
 
-Task<> converse(Fd client, const Node& node, const Sources& sources) {
+Task<Value> answer(Value request, Node& node, const Sources& sources) {
+  const std::string& command = request["command"].string();
+  if (command == "status") {
+    co_await node.health().refresh();
+    co_return status(node, sources);
+  }
+  if (command == "cancel") co_return cancel(node, request["job"].string());
+  if (command == "quarantine" || command == "release") {
+    const auto done = co_await health::carry_out(node.health(), request);
+    co_return done ? *done : refusal(done.error());
+  }
+  co_return refusal({"the running daemon does not know this command; restart it"});
+}
+
+Task<> converse(Fd client, Node& node, const Sources& sources) {
   co_await wait_readable(client.get());
   const auto request = receive_message(client);
   if (!request) co_return;
-  const auto sent = send_message(client, answer(*request, node, sources));
+  const Value reply = co_await answer(*request, node, sources);
+  const auto sent = send_message(client, reply);
   if (!sent) log_warning("{}", sent.error().message);
 }
 

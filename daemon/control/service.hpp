@@ -1,4 +1,4 @@
-// Answers `status` and `cancel` on the control socket.
+// Answers `status`, `cancel`, `gpus quarantine` and `gpus release` on the control socket.
 #pragma once
 
 #include "daemon/sources/source.hpp"

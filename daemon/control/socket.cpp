@@ -74,6 +74,12 @@ Result<Value> receive_message(const Fd& socket) {
   return parse_json(text);
 }
 
+bool is_daemon_running(const fs::path& state_folder) {
+  const Address address(state_folder);
+  const Fd socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+  return ::connect(socket.get(), address.get(), sizeof(sockaddr_un)) == 0;
+}
+
 Result<Value> ask_daemon(const fs::path& state_folder, const Value& request) {
   const Address address(state_folder);
   const Fd socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
@@ -85,6 +91,7 @@ Result<Value> ask_daemon(const fs::path& state_folder, const Value& request) {
   }
   TRY(send_message(socket, request));
   TRY_ASSIGN(Value reply, receive_message(socket));
+  if (reply["bad_input"].boolean()) return bad_input("{}", reply["error"].string());
   if (reply["error"].is_string()) return fail("{}", reply["error"].string());
   return reply;
 }

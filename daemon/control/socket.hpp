@@ -12,6 +12,8 @@ namespace gpu_runner {
 [[nodiscard]] Result<> send_message(const Fd& socket, const Value& message);
 [[nodiscard]] Result<Value> receive_message(const Fd& socket);
 
+[[nodiscard]] bool is_daemon_running(const fs::path& state_folder);
+
 // Blocks for the reply. A reply with the key "error" becomes an error.
 [[nodiscard]] Result<Value> ask_daemon(const fs::path& state_folder, const Value& request);
 

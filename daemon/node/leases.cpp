@@ -84,7 +84,7 @@ int Leases::find_foreign_leases() {
   int count = 0;
   for (std::size_t gpu = 0; gpu < machine_.gpus.size(); ++gpu) {
     const bool foreign = is_foreign(gpu);
-    scheduler.set_availability(gpu, foreign ? Availability::lent : Availability::available);
+    scheduler.set_availability(gpu, availability(gpu, foreign));
     count += foreign ? 1 : 0;
   }
   return count;

@@ -60,6 +60,9 @@ class Leases {
   int find_foreign_leases();
   [[nodiscard]] bool is_foreign(std::size_t gpu) const;
 
+  // What a GPU's health, and whether another process has leased it, mean for new leases.
+  std::function<Availability(std::size_t gpu, bool foreign)> availability;
+
  private:
   [[nodiscard]] std::optional<std::vector<Fd>> lock_all(const Lease& lease);
 

@@ -1,8 +1,10 @@
-// One job on this node, from its folder's creation to its agent's end.
+// One job on this node, from its folder's creation to the hand-over of its GPUs.
 #pragma once
 
 #include "agent/process/launch.hpp"
 #include "agent/sandbox/cgroup.hpp"
+#include "daemon/health/custody.hpp"
+#include "daemon/health/verdict/closing.hpp"
 #include "daemon/node/leases.hpp"
 #include "daemon/store/job_folder.hpp"
 
@@ -12,8 +14,9 @@ class LocalJob final : public NodeJob {
  public:
   // Locks the new folder and writes the record and the empty journal.
   [[nodiscard]] static Result<std::shared_ptr<LocalJob>> create(JobFolder folder, AgentSpec spec,
-                                                                const Pool& pool);
-  LocalJob(JobFolder folder, Fd lock, AgentSpec spec, const Pool& pool);
+                                                                const Pool& pool,
+                                                                health::Watch& health);
+  LocalJob(JobFolder folder, Fd lock, AgentSpec spec, const Pool& pool, health::Watch& health);
 
   const std::string& id() const override { return id_; }
   const std::string& name() const override { return name_; }
@@ -27,24 +30,35 @@ class LocalJob final : public NodeJob {
 
   [[nodiscard]] const JobFolder& folder() const { return folder_; }
   // Whether it still needs a lease.
-  [[nodiscard]] bool wants_lease() const { return state_ == State::waiting && !stop_reason_; }
-  void start(const Machine& machine, std::unique_ptr<HeldLease> lease);
+  [[nodiscard]] bool wants_lease() const { return is_wanted() && !lease_; }
+  // A job with GPUs starts once they have passed their check. If they fail it, the lease is given
+  // back and the job wants another.
+  void start(std::unique_ptr<HeldLease> lease);
 
-  // Follows the job until it has ended and its lease is given back. Await it once.
+  // Follows the job until it has ended and its lease is given back, which is later if its GPUs are
+  // slow to come clean. Await it once.
   Task<> run_to_end();
 
  private:
+  [[nodiscard]] bool is_wanted() const {
+    return state_ == State::waiting && !stop_reason_ && agent_;
+  }
+  Task<> wait_for_fit_gpus();
+  void begin();
   [[nodiscard]] Result<> launch();
+  Task<> stop_if_a_gpu_dies();
   void note(std::string_view line) const;
+  [[nodiscard]] health::Circumstances circumstances();
   [[nodiscard]] std::string cause_of_end(int status) const;
-  // `result` and `cause` are for a journal to which the agent wrote no ending. Blocks.
-  void clear_up(Outcome result, const std::string& cause);
+  // Blocks.
+  void clear_up(health::Circumstances known);
 
   JobFolder folder_;
   Fd lock_;
   std::string id_;
   std::string name_;
   const Pool& pool_;
+  health::Watch& health_;
   // Dropped once the agent has it, with the job's secrets.
   AgentSpec spec_;
 
@@ -52,7 +66,11 @@ class LocalJob final : public NodeJob {
   Notifier changed_;
   std::optional<StopReason> stop_reason_;
   std::unique_ptr<HeldLease> lease_;
+  std::optional<health::Custody> custody_;
   std::vector<Gpu> gpus_;
+  // When its agent has been running for too long.
+  health::Clock::time_point time_limit_ = health::Clock::time_point::max();
+  bool stopped_for_gpu_ = false;
   JobCgroup cgroup_;
   Result<AgentHandle> agent_;
   JobEnded ending_;

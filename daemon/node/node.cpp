@@ -6,6 +6,7 @@
 #include <map>
 
 #include "daemon/gpu/owned.hpp"
+#include "daemon/health/programs.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/loop/task_group.hpp"
 #include "daemon/node/agent_spec.hpp"
@@ -40,15 +41,17 @@ class PlaceInLine final : public Turn {
 
 class LocalNode final : public Node {
  public:
-  LocalNode(Executor executor, Settings settings, Machine machine, std::vector<Pool> pools,
+  LocalNode(const Executor& executor, Settings settings, Machine machine, std::vector<Pool> pools,
             AgentSpec common_spec)
-      : chores_(std::move(executor)),
+      : chores_(executor),
         settings_(std::move(settings)),
         machine_(std::move(machine)),
         pools_(std::move(pools)),
         common_spec_(std::move(common_spec)),
         numbers_(state_folder()),
+        health_(executor, machine_, settings_, state_folder(), [this] { on_health_changed(); }),
         leases_(machine_, settings_, state_folder(), [this] { on_lease_released(); }) {
+    leases_.availability = std::bind_front(&health::Watch::availability, &health_);
     chores_.start("the dispatcher", dispatch());
     chores_.start("clearing up", clear_up_earlier_jobs());
   }
@@ -57,6 +60,7 @@ class LocalNode final : public Node {
   const Machine& machine() const override { return machine_; }
   const std::vector<Pool>& pools() const override { return pools_; }
   const fs::path& state_folder() const override { return common_spec_.state_folder; }
+  health::Watch& health() override { return health_; }
   Notifier& changed() override { return changed_; }
   bool stopping() const override { return stop_reason_.has_value(); }
 
@@ -95,7 +99,7 @@ class LocalNode final : public Node {
     add_ccache(spec, settings_.ccache);
     if (!runner_name.empty()) spec.runner_name = std::move(runner_name);
     TRY_ASSIGN(JobFolder folder, numbers_.create_folder());
-    TRY_ASSIGN(auto accepted, LocalJob::create(std::move(folder), std::move(spec), pool));
+    TRY_ASSIGN(auto accepted, LocalJob::create(std::move(folder), std::move(spec), pool, health_));
 
     std::unique_ptr<HeldLease> lease(static_cast<HeldLease*>(reservation.release()));
     if (lease && &lease->pool != &pool) lease.reset();
@@ -118,6 +122,7 @@ class LocalNode final : public Node {
 
   void stop(StopReason reason) override {
     stop_reason_ = reason;
+    health_.hurry();
     for (const auto& job : jobs_) {
       job->stop(reason);
     }
@@ -128,6 +133,7 @@ class LocalNode final : public Node {
     finishing_ = true;
     room_changed_.notify();
     co_await chores_.join();
+    co_await health_.finish();
   }
 
  private:
@@ -144,7 +150,12 @@ class LocalNode final : public Node {
     booking.started = started;
     leases_.line().leave(booking.ticket);
     if (booking.run_time) leases_.line().expect_end(lease->id, started + booking.run_time->usual);
-    job.start(machine_, std::move(lease));
+    job.start(std::move(lease));
+  }
+
+  void on_health_changed() {
+    room_changed_.notify();
+    changed_.notify();
   }
 
   void on_lease_released() {
@@ -153,8 +164,13 @@ class LocalNode final : public Node {
 
   // Whether any job started.
   bool start_waiting_jobs() {
-    for (const auto& [job, booking] : bookings_) {
-      if (!job->wants_lease()) leases_.line().leave(booking.ticket);
+    for (auto& [job, booking] : bookings_) {
+      if (!job->wants_lease()) {
+        leases_.line().leave(booking.ticket);
+      } else if (std::exchange(booking.started, std::nullopt)) {
+        // Its GPUs failed their check.
+        leases_.line().rejoin(booking.ticket, job->pool(), booking.run_time);
+      }
     }
     bool started = false;
     const auto ready = leases_.line().ready(Clock::now());
@@ -219,6 +235,7 @@ class LocalNode final : public Node {
   JobNumbers numbers_;
   Notifier changed_;
   Notifier room_changed_;
+  health::Watch health_;
   // Waiting and running, oldest first. Before leases_, which calls back until it is destroyed.
   std::list<std::shared_ptr<LocalJob>> jobs_;
   std::map<const LocalJob*, Booking> bookings_;
@@ -231,6 +248,7 @@ class LocalNode final : public Node {
 
 Result<std::unique_ptr<Node>> open_node(const Executor& executor, Settings settings,
                                         const fs::path& state_folder, const fs::path& description) {
+  TRY(health::check_programs(settings.health));
   TRY(open_state_folder(state_folder));
   // Before discovery, whose threads a fork would not survive.
   TRY_ASSIGN(AgentSpec spec, make_common_spec(settings, fs::canonical(state_folder)));

@@ -13,6 +13,10 @@
 
 namespace gpu_runner {
 
+namespace health {
+class Watch;
+}
+
 enum class StopReason {
   cancelled,  // always() and post steps still run
   shutdown,   // the runner is going down: the job fails and its remaining steps are skipped
@@ -66,6 +70,7 @@ class Node {
   [[nodiscard]] virtual const Machine& machine() const = 0;
   [[nodiscard]] virtual const std::vector<Pool>& pools() const = 0;
   [[nodiscard]] virtual const fs::path& state_folder() const = 0;
+  [[nodiscard]] virtual health::Watch& health() = 0;
 
   // How many jobs of this pool could start now. Zero while the node is stopping.
   [[nodiscard]] virtual int capacity(const Pool& pool) = 0;
@@ -91,7 +96,7 @@ class Node {
       Job job, const Pool& pool, std::unique_ptr<Reservation> reservation = nullptr,
       std::string runner_name = {}) = 0;
 
-  // The jobs that are waiting or running, oldest first.
+  // The jobs that are waiting, running or handing their GPUs over, oldest first.
   [[nodiscard]] virtual std::vector<std::shared_ptr<NodeJob>> jobs() const = 0;
   // Makes stopping() true and stops every job.
   virtual void stop(StopReason reason) = 0;

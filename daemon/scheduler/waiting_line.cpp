@@ -84,6 +84,10 @@ WaitingLine::Ticket WaitingLine::join(const Pool& pool, std::optional<RunTime> r
   return last_ticket_;
 }
 
+void WaitingLine::rejoin(Ticket ticket, const Pool& pool, std::optional<RunTime> run_time) {
+  waiting_[ticket] = {&pool, run_time};
+}
+
 void WaitingLine::leave(Ticket ticket) {
   waiting_.erase(ticket);
 }

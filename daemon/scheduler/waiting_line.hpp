@@ -27,6 +27,8 @@ class WaitingLine {
   // `pool` must last until leave().
   [[nodiscard]] Ticket join(const Pool& pool, std::optional<RunTime> run_time);
   void leave(Ticket ticket);
+  // Takes up the place that the ticket had.
+  void rejoin(Ticket ticket, const Pool& pool, std::optional<RunTime> run_time);
   [[nodiscard]] const Pool& pool_of(Ticket ticket) const { return *waiting_.at(ticket).pool; }
 
   // Those that may all start now, oldest first.

@@ -6,6 +6,7 @@
 #include "agent/sandbox/cgroup.hpp"
 #include "agent/sandbox/paths.hpp"
 #include "agent/sandbox/user.hpp"
+#include "daemon/health/verdict/closing.hpp"
 #include "daemon/loop/log.hpp"
 
 namespace gpu_runner {
@@ -15,14 +16,6 @@ void warn_unless(const Result<>& done) {
   if (!done) log_warning("{}", done.error().message);
 }
 
-Result<> append_ending(const JobFolder& folder, const JobEnded& ending, std::string_view reason) {
-  TRY_ASSIGN(JournalWriter journal, JournalWriter::append_to(folder.journal()));
-  journal.write(0, LogLine{fmt::format("##[error]{}", reason)});
-  journal.write(0, Annotation{.message = std::string(reason)});
-  journal.write(0, ending);
-  return journal.flush();
-}
-
 // A folder without a journal is still being made, and is not locked yet.
 std::optional<Fd> lock_if_unused(const JobFolder& folder) {
   if (!path_exists(folder.journal())) return std::nullopt;
@@ -30,14 +23,6 @@ std::optional<Fd> lock_if_unused(const JobFolder& folder) {
 }
 
 }  // namespace
-
-JobEnded seal_journal(const JobFolder& folder, Outcome result, std::string_view reason) {
-  auto reader = JournalReader::open(folder.journal());
-  if (auto written = reader ? reader->find_ending() : std::nullopt) return *written;
-  JobEnded ending{result};
-  if (reader) warn_unless(append_ending(folder, ending, reason));
-  return ending;
-}
 
 void remove_job_files(const JobFolder& folder) {
   warn_unless(gate::remove_leftovers(folder.path()));
@@ -54,8 +39,10 @@ void clear_abandoned_jobs(const fs::path& state_folder) {
     if (!cgroup.kill_all(std::chrono::seconds(5))) continue;
     // If this fails, so does remove_job_files(), which says why.
     std::ignore = gate::remove_containers(folder.path());
+    const health::Circumstances known{.cause = "The runner stopped while this job ran.",
+                                      .usage = JobUsage()};
+    std::ignore = health::close_job(folder, cgroup, known);
     warn_unless(cgroup.remove());
-    std::ignore = seal_journal(folder, Outcome::failure, "The runner stopped while this job ran.");
     remove_job_files(folder);
   }
 }

@@ -11,6 +11,14 @@ namespace {
 
 constexpr std::array<std::string_view, 3> level_names{"error", "warning", "notice"};
 
+Object encode_ending(std::string_view type, const JobEnded& end) {
+  return {{"type", type},
+          {"result", to_string(end.result)},
+          {"outputs", end.outputs},
+          {"environment_url", end.environment_url},
+          {"artifacts", end.artifacts}};
+}
+
 struct Encoder {
   Object operator()(const LogLine& /*line*/) const { return {}; }
   Object operator()(const StepPlanned& step) const {
@@ -36,12 +44,17 @@ struct Encoder {
   Object operator()(const StepSummary& summary) const {
     return {{"type", "summary"}, {"markdown", summary.markdown}};
   }
+  Object operator()(const StepsEnded& steps) const {
+    Object event = encode_ending("steps_ended", steps.ending);
+    event.merge({{"timed_out", steps.timed_out},
+                 {"open_step", steps.open_step},
+                 {"conclusion", to_string(steps.conclusion)}});
+    return event;
+  }
   Object operator()(const JobEnded& end) const {
-    return {{"type", "job_ended"},
-            {"result", to_string(end.result)},
-            {"outputs", end.outputs},
-            {"environment_url", end.environment_url},
-            {"artifacts", end.artifacts}};
+    Object event = encode_ending("job_ended", end);
+    event.merge({{"verdict", end.verdict}, {"usage", end.usage}});
+    return event;
   }
 };
 
@@ -64,6 +77,15 @@ Annotation decode_annotation(const Value& event) {
           .end_column = number("end_column")};
 }
 
+JobEnded decode_ending(const Value& event) {
+  return {.result = outcome_of(event["result"]),
+          .outputs = event["outputs"].object(),
+          .environment_url = event["environment_url"].string(),
+          .artifacts = event["artifacts"].array(),
+          .verdict = event["verdict"],
+          .usage = event["usage"]};
+}
+
 std::optional<JournalEvent> decode_event(std::string_view text) {
   const Value event = parse_json(text).value_or(Value());
   const std::string& type = event["type"].string();
@@ -72,9 +94,11 @@ std::optional<JournalEvent> decode_event(std::string_view text) {
   if (type == "step_ended") return StepEnded{outcome_of(event["conclusion"])};
   if (type == "annotation") return decode_annotation(event);
   if (type == "summary") return StepSummary{event["markdown"].string()};
-  if (type != "job_ended") return std::nullopt;
-  return JobEnded{outcome_of(event["result"]), event["outputs"].object(),
-                  event["environment_url"].string(), event["artifacts"].array()};
+  if (type == "job_ended") return decode_ending(event);
+  if (type != "steps_ended") return std::nullopt;
+  return StepsEnded{decode_ending(event), event["timed_out"].boolean(),
+                    static_cast<int>(event["open_step"].integer()),
+                    outcome_of(event["conclusion"])};
 }
 
 // Takes a number and the space after it off the front of `text`.

@@ -60,17 +60,30 @@ struct StepSummary {
   std::string markdown;
 };
 
-// The last record of a journal.
+// The last record of a journal, which the node writes.
 struct JobEnded {
   Outcome result = Outcome::failure;
   Object outputs;
   std::string environment_url;
   // What the steps declared in GITHUB_ARTIFACTS: objects with name, digest and kind.
   Array artifacts;
+  // As `run --json` shows them; null where there is none.
+  Value verdict;
+  Value usage;
 };
 
-using JournalEvent =
-    std::variant<LogLine, StepPlanned, StepStarted, StepEnded, Annotation, StepSummary, JobEnded>;
+// The agent's last record. The node adds what only it knows, and then the JobEnded.
+struct StepsEnded {
+  JobEnded ending;
+  // The job ran out of time, or a step that failed it did.
+  bool timed_out = false;
+  // "Complete job", left open for the node's lines, and how it is to end. 0 if there is none.
+  int open_step = 0;
+  Outcome conclusion = Outcome::success;
+};
+
+using JournalEvent = std::variant<LogLine, StepPlanned, StepStarted, StepEnded, Annotation,
+                                  StepSummary, StepsEnded, JobEnded>;
 
 struct JournalRecord {
   Timestamp time;
@@ -117,8 +130,8 @@ class JournalReader {
   [[nodiscard]] std::uint64_t offset() const { return buffer_offset_ + used_; }
   void seek(std::uint64_t offset);
 
-  // The JobEnded of a finished journal, found without reading all of it. Moves the offset.
-  [[nodiscard]] std::optional<JobEnded> find_ending();
+  // The last record, found without reading all of the journal. Moves the offset.
+  [[nodiscard]] std::optional<JournalRecord> find_last();
 
  private:
   explicit JournalReader(Fd file) : file_(std::move(file)) {}

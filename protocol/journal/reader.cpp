@@ -37,7 +37,7 @@ void JournalReader::seek(std::uint64_t offset) {
   in_oversized_record_ = false;
 }
 
-std::optional<JobEnded> JournalReader::find_ending() {
+std::optional<JournalRecord> JournalReader::find_last() {
   const auto size =
       static_cast<std::uint64_t>(std::max<off_t>(::lseek(file_.get(), 0, SEEK_END), 0));
   for (const std::uint64_t window : {4 * kib, 256 * kib, longest_record + 2}) {
@@ -48,9 +48,7 @@ std::optional<JobEnded> JournalReader::find_ending() {
     while (auto record = next()) {
       last = std::move(record);
     }
-    if (!last) continue;
-    auto* ending = std::get_if<JobEnded>(&last->event);
-    return ending != nullptr ? std::optional(std::move(*ending)) : std::nullopt;
+    if (last) return last;
   }
   return std::nullopt;
 }

@@ -105,7 +105,8 @@ def test_our_declarations_agree_with_nvidias_header():
     if not header:
         missing("nvml.h is not installed: run ./dev test, or set GPU_RUNNER_TEST_NVML_HEADER")
     subprocess.run(["g++", "-std=c++20", "-fsyntax-only", "-Werror=missing-declarations", "-I.",
-                    f'-DNVML_HEADER="{header}"', "tests/fixtures/nvml/stand_in.cpp"],
+                    f'-DNVML_HEADER="{header}"', "tests/fixtures/nvml/stand_in.cpp",
+                    "tests/fixtures/nvml/health.cpp"],
                    cwd=ROOT, check=True)
 
 

@@ -11,9 +11,12 @@ def reported(job):
     def only(keys, items):
         return [{key: item[key] for key in keys} for item in items]
 
+    # The official runner gives no verdict.
+    annotations = [each for each in job.annotations
+                   if not each.get("title", "").startswith("Verdict: ")]
     return {"conclusion": job.conclusion, "outputs": job.outputs, "needs": [],
             "steps": only(("number", "name", "conclusion"), job.steps),
-            "annotations": only(("level", "message"), job.annotations)}
+            "annotations": only(("level", "message"), annotations)}
 
 
 def test_self_contained_captures_end_as_recorded(data, github, node):

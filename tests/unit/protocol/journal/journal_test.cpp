@@ -88,10 +88,11 @@ TEST_F(Journal, FindsALargeEndingButNotOneInsideALogLine) {
   const std::string fake = R"(1 0 E {"type":"job_ended","result":"success"})";
   writer_.write(1, LogLine{"before " + fake + std::string(4 * kib - fake.size() - 1, ' ')});
   ASSERT_TRUE(writer_.flush());
-  EXPECT_FALSE(reader_.find_ending());
+  EXPECT_TRUE(std::holds_alternative<LogLine>(reader_.find_last().value().event));
   writer_.write(0, JobEnded{Outcome::cancelled, {{"big", std::string(mib, 'o')}}});
   ASSERT_TRUE(writer_.flush());
-  EXPECT_EQ(reader_.find_ending().value().outputs["big"].string().size(), mib);
+  EXPECT_EQ(std::get<JobEnded>(reader_.find_last().value().event).outputs["big"].string().size(),
+            mib);
 }
 
 TEST_F(Journal, RefusesANewerFormat) {

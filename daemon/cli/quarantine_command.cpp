@@ -1,0 +1,53 @@
+// `gpus quarantine` and `gpus release`: through the daemon if one runs, and else on its records.
+#include "daemon/cli/commands.hpp"
+#include "daemon/cli/terminal.hpp"
+#include "daemon/control/socket.hpp"
+#include "daemon/gpu/owned.hpp"
+#include "daemon/health/orders.hpp"
+#include "daemon/store/state_folder.hpp"
+
+namespace gpu_runner {
+namespace {
+
+Task<> act_alone(Executor executor, const Invocation& invocation, const Machine& machine,
+                 const Value& order, Result<Value>& reply) {
+  health::Watch watch(executor, machine, invocation.settings, invocation.state_folder, [] {});
+  reply = co_await health::carry_out(watch, order);
+  co_await watch.finish();
+}
+
+Result<Value> give_order(const Invocation& invocation, const Value& order) {
+  if (is_daemon_running(invocation.state_folder)) return ask_daemon(invocation.state_folder, order);
+  TRY(open_state_folder(invocation.state_folder));
+  TRY_ASSIGN(const Machine machine,
+             discover_owned_machine(invocation.machine, invocation.settings.node));
+  for (const auto& warning : machine.warnings) {
+    print_warning(warning);
+  }
+  Result<Value> reply;
+  run_loop([&](const Executor& executor) {
+    return act_alone(executor, invocation, machine, order, reply);
+  });
+  return reply;
+}
+
+}  // namespace
+
+Result<int> quarantine_command(const Invocation& invocation, const QuarantineOptions& options) {
+  const Object order{{"command", options.order}, {"gpu", options.gpu}, {"reason", options.reason}};
+  TRY_ASSIGN(const Value card, give_order(invocation, order));
+  if (invocation.json) {
+    print_json(card);
+    return EXIT_SUCCESS;
+  }
+  const std::size_t parts = card["gpus"].array().size();
+  const bool quarantined = card["state"].string() == "quarantined";
+  const Terminal terminal(stdout);
+  terminal.print_line(
+      fmt::format("GPU {}{} is {}", card["pci"].string(),
+                  parts > 1 ? fmt::format(", with its {} partitions,", parts) : "",
+                  quarantined ? "quarantined; a job that has it runs on" : "not in quarantine"));
+  return EXIT_SUCCESS;
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,28 @@
+// The errors of a GPU, and what each means for the card and for the job on it.
+#pragma once
+
+#include <string>
+
+namespace gpu_runner::health {
+
+enum class Severity {
+  program,  // a program misused the GPU, which is well
+  passing,  // the hardware failed a job, and can go on
+  sick,     // the card is quarantined
+  dead,     // the card is quarantined, and nothing that runs on it will finish
+};
+
+enum class Remedy { reset, person };
+
+struct Fault {
+  // Such as "Xid 79, fallen off the bus".
+  std::string text;
+  Severity severity = Severity::sick;
+  Remedy remedy = Remedy::reset;
+  // The MIG GPU instance that it concerns, or -1 for the whole card.
+  int gpu_instance = -1;
+};
+
+[[nodiscard]] Fault fault_of_xid(unsigned long long xid);
+
+}  // namespace gpu_runner::health

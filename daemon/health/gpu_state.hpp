@@ -1,0 +1,57 @@
+// What the node knows of one GPU's use, and whether a job may have it. Pure logic.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+
+#include "daemon/health/monitor/reading.hpp"
+
+namespace gpu_runner::health {
+
+// What one GPU went through during a job.
+struct GpuRecord {
+  std::string id;
+  std::string pci;
+  // Above the baseline.
+  std::optional<std::int64_t> peak_memory;
+  // Readings that told anything of its use.
+  int samples = 0;
+  std::int64_t busy_sum = 0;
+  int busy_samples = 0;
+  bool was_used = false;
+  std::vector<Fault> faults;
+
+  void add(const GpuReading& reading, std::int64_t baseline);
+  void add(const Fault& fault);
+  // Null if there is none.
+  [[nodiscard]] const Fault* worst_fault() const;
+};
+
+// A job has had the GPU, and it has not been seen clean since.
+struct Debt {
+  std::int64_t baseline = 0;
+  std::chrono::steady_clock::time_point since;
+};
+
+struct GpuState {
+  // A position in Ward::cards.
+  std::size_t card = 0;
+  GpuReading reading;
+  // Set while a job of ours runs on it.
+  std::shared_ptr<GpuRecord> record;
+  std::optional<Debt> debt;
+  // While a lease of ours is being checked, used or handed over.
+  bool leased = false;
+
+  // No process, and the memory back at the baseline.
+  [[nodiscard]] bool is_clean() const;
+  [[nodiscard]] bool has_living_process() const;
+  // Such as "python3 (pid 4711)" or "2.0 GiB of memory".
+  [[nodiscard]] std::string describe_leftovers() const;
+};
+
+// Such as "12 MiB" or "1.5 GiB".
+[[nodiscard]] std::string describe_bytes(std::int64_t bytes);
+
+}  // namespace gpu_runner::health

@@ -1,0 +1,148 @@
+#include "daemon/health/monitor/monitor.hpp"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <csignal>
+
+#include "daemon/control/socket.hpp"
+
+namespace gpu_runner::health {
+
+// Shared with the coroutine that listens, which outlives the Monitor if the process is stuck.
+struct Monitor::Link {
+  // Null once the Monitor has given this process up.
+  Monitor* owner = nullptr;
+  Fd socket;
+  pid_t id = -1;
+  Fd process;
+  bool reaped = false;
+};
+
+Monitor::Monitor(Executor executor, const std::vector<Card>& cards, Milliseconds deadline,
+                 Receiver receiver)
+    : executor_(std::move(executor)),
+      cards_(cards),
+      deadline_(deadline),
+      receiver_(std::move(receiver)),
+      requests_(cards.size()) {}
+
+std::int64_t Monitor::ask(std::size_t card) {
+  Requests& requests = requests_[card];
+  if (!is_asking(card)) requests.waiting_since = Clock::now();
+  ++requests.asked;
+  if (link_) {
+    send(card);
+  } else {
+    tick();
+  }
+  return requests.asked;
+}
+
+bool Monitor::is_settled(std::size_t card, std::int64_t request) const {
+  return requests_[card].answered >= request || requests_[card].overdue;
+}
+
+bool Monitor::is_asking(std::size_t card) const {
+  return requests_[card].answered < requests_[card].asked;
+}
+
+void Monitor::tick() {
+  for (std::size_t card = 0; card < cards_.size() && !paused_; ++card) {
+    if (!is_asking(card)) continue;
+    if (!link_) {
+      const auto started = start_process();
+      start_error_ = started ? "" : started.error().message;
+    }
+    Requests& requests = requests_[card];
+    if (requests.overdue || Clock::now() - requests.waiting_since < deadline_) continue;
+    requests.overdue = true;
+    const std::string silence =
+        fmt::format("the driver did not answer within {}; look for errors in dmesg",
+                    describe_duration(deadline_));
+    receiver_(card, {.driver_error = start_error_.empty() ? silence : start_error_});
+  }
+}
+
+Task<> Monitor::pause() {
+  paused_ = true;
+  const std::shared_ptr<Link> link = link_;
+  end_process();
+  const auto limit = Clock::now() + deadline_;
+  while (link && !link->reaped && Clock::now() < limit) {
+    co_await sleep_for(Milliseconds(20));
+  }
+}
+
+void Monitor::resume() {
+  paused_ = false;
+  for (Requests& requests : requests_) {
+    requests.waiting_since = Clock::now();
+  }
+  tick();
+}
+
+Task<> Monitor::listen(std::shared_ptr<Link> link) {
+  while (link->owner != nullptr) {
+    co_await wait_readable(link->socket.get());
+    const auto answer = receive_message(link->socket);
+    if (link->owner == nullptr) break;
+    if (answer) {
+      link->owner->take(*answer);
+    } else {
+      link->owner->end_process();
+    }
+  }
+  co_await wait_readable(link->process.get());
+  wait_for_child(link->id);
+  link->reaped = true;
+}
+
+Result<> Monitor::start_process() {
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    return fail_errno("cannot start the GPU monitor");
+  }
+  Fd ours(ends[0]);
+  const Fd theirs(ends[1]);
+  ::fcntl(ours.get(), F_SETFL, O_NONBLOCK);
+  const Command command{{"/proc/self/exe", "monitor"}, current_environment(), "/"};
+  TRY_ASSIGN(Process process, Process::start(command, {theirs.get(), -1, -1}));
+  link_ =
+      std::make_shared<Link>(Link{this, std::move(ours), process.id(), open_process(process.id())});
+  // Its owner would wait for it, which takes for ever if it is stuck in the driver.
+  process.detach();
+  spawn(executor_, "listening to the GPU monitor", listen(link_));
+  for (std::size_t card = 0; card < cards_.size(); ++card) {
+    if (is_asking(card)) send(card);
+  }
+  return {};
+}
+
+void Monitor::end_process() {
+  if (!link_) return;
+  link_->owner = nullptr;
+  signal_process(link_->process, SIGKILL);
+  ::shutdown(link_->socket.get(), SHUT_RDWR);
+  link_.reset();
+}
+
+// A request that cannot be sent misses its deadline, or goes to the next process.
+void Monitor::send(std::size_t card) {
+  const Object request{
+      {"card", card}, {"serial", requests_[card].asked}, {"gpus", encode_card(cards_[card])}};
+  std::ignore = send_message(link_->socket, request);
+}
+
+void Monitor::take(const Value& answer) {
+  const auto card = static_cast<std::size_t>(answer["card"].integer());
+  if (card >= cards_.size()) return;
+  Requests& requests = requests_[card];
+  requests.answered = answer["serial"].integer();
+  requests.waiting_since = Clock::now();
+  requests.overdue = false;
+  receiver_(card, decode_reading(answer["reading"]));
+}
+
+}  // namespace gpu_runner::health

@@ -1,0 +1,76 @@
+#include "daemon/health/orders.hpp"
+
+#include "support/text.hpp"
+
+namespace gpu_runner::health {
+namespace {
+
+Result<std::size_t> find_card(const Ward& ward, const std::string& name) {
+  for (std::size_t position = 0; position < ward.machine.gpus.size(); ++position) {
+    const Gpu& gpu = ward.machine.gpus[position];
+    const std::size_t card = ward.gpu_states[position].card;
+    if (name == std::to_string(position) || equals_ignoring_case(name, gpu.id) ||
+        equals_ignoring_case(name, gpu.pci) || equals_ignoring_case("0000:" + name, gpu.pci) ||
+        equals_ignoring_case(name, ward.cards[card].id)) {
+      return card;
+    }
+  }
+  return bad_input(
+      "this node has no GPU '{}'; give a number, PCI address or id that 'gpu-runner gpus' shows",
+      name);
+}
+
+Value describe(const Ward& ward, std::size_t card) {
+  Array gpus;
+  for (const Gpu& gpu : ward.cards[card].gpus) {
+    gpus.emplace_back(gpu.id);
+  }
+  const Condition condition = ward.condition(ward.card_states[card].gpus.front());
+  return Object{{"id", ward.cards[card].id},
+                {"pci", ward.cards[card].pci()},
+                {"state", to_string(condition.kind)},
+                {"detail", condition.detail},
+                {"gpus", std::move(gpus)}};
+}
+
+Result<> quarantine(Ward& ward, std::size_t card, const std::string& reason) {
+  CardState& state = ward.card_states[card];
+  const auto earlier = std::exchange(state.quarantine, std::nullopt);
+  const std::string fallback = earlier ? earlier->reason : "by the operator";
+  ward.quarantine(card, reason.empty() ? fallback : reason, Remedy::person);
+  if (!state.unstored) return {};
+  return fail("the quarantine cannot be stored; check the state folder's rights and free space");
+}
+
+Task<Result<>> release(Watch& watch, std::size_t card) {
+  Ward& ward = watch.ward();
+  const CardState& state = ward.card_states[card];
+  if (!state.quarantine) co_return Result<>();
+  std::vector<std::size_t> cards(1, card);
+  const StopCheck impatient = after(std::chrono::seconds(10));
+  co_await watch.look(std::move(cards), impatient);
+  if (!state.sickness.empty()) {
+    co_return fail("GPU {} stays quarantined, as it is still sick: {}", ward.cards[card].pci(),
+                   state.sickness);
+  }
+  co_return ward.release(card, "by the operator");
+}
+
+}  // namespace
+
+Task<Result<Value>> carry_out(Watch& watch, Value order) {
+  Ward& ward = watch.ward();
+  ward.reload();
+  CO_TRY_ASSIGN(const std::size_t card, find_card(ward, order["gpu"].string()));
+  Result<> done;
+  if (order["command"].string() == "release") {
+    done = co_await release(watch, card);
+  } else {
+    done = quarantine(ward, card, order["reason"].string());
+  }
+  watch.publish();
+  CO_TRY(done);
+  co_return describe(ward, card);
+}
+
+}  // namespace gpu_runner::health

@@ -1,0 +1,76 @@
+#include "daemon/health/records.hpp"
+
+#include <unistd.h>
+
+#include "protocol/value/json.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner::health {
+namespace {
+
+constexpr int record_version = 1;
+constexpr std::string_view quarantine_suffix = ".quarantine";
+
+Value read_record(const fs::path& file) {
+  const Value record = parse_json(read_file(file, mib).value_or("")).value_or(Value());
+  return record["format"].integer() == record_version ? record : Value();
+}
+
+std::string boot_id() {
+  return std::string(trim(read_file("/proc/sys/kernel/random/boot_id", kib).value_or("")));
+}
+
+// Not synced, because this runs on the event loop. A file that a power cut leaves empty still means
+// the right thing: a quarantine, or no baseline.
+Result<> write_record(const fs::path& file, Object record) {
+  record.set("format", record_version);
+  const fs::path aside = fmt::format("{}.{}", file.string(), ::getpid());
+  TRY(make_folders(file.parent_path(), 0700));
+  TRY(write_file(aside, to_json(record), 0600));
+  if (std::rename(aside.c_str(), file.c_str()) == 0) return {};
+  return fail_errno("cannot write {}", file.string());
+}
+
+}  // namespace
+
+std::map<std::string, Quarantine> Records::quarantines() const {
+  std::map<std::string, Quarantine> found;
+  for (const auto& name : list_folder(folder_)) {
+    if (!name.ends_with(quarantine_suffix)) continue;
+    const Value record = read_record(folder_ / name);
+    Quarantine quarantine{record["reason"].string(), record["since"].string(),
+                          record["may_reset"].boolean() ? Remedy::reset : Remedy::person};
+    if (record.is_null()) quarantine.reason = "its record cannot be read";
+    found[name.substr(0, name.size() - quarantine_suffix.size())] = std::move(quarantine);
+  }
+  return found;
+}
+
+Result<> Records::quarantine(const std::string& card, const Quarantine& quarantine) const {
+  return write_record(folder_ / fmt::format("{}{}", card, quarantine_suffix),
+                      {{"reason", quarantine.reason},
+                       {"since", quarantine.since},
+                       {"may_reset", quarantine.remedy == Remedy::reset}});
+}
+
+Result<> Records::release(const std::string& card) const {
+  const fs::path file = folder_ / fmt::format("{}{}", card, quarantine_suffix);
+  if (::unlink(file.c_str()) == 0 || errno == ENOENT) return {};
+  return fail_errno("cannot remove {}", file.string());
+}
+
+std::optional<std::int64_t> Records::baseline(const std::string& gpu) const {
+  const Value record = read_record(folder_ / (gpu + ".baseline"));
+  if (record.is_null() || record["boot"].string() != boot_id()) return std::nullopt;
+  return record["bytes"].integer();
+}
+
+Result<> Records::keep_baseline(const std::string& gpu, std::int64_t bytes) const {
+  return write_record(folder_ / (gpu + ".baseline"), {{"bytes", bytes}, {"boot", boot_id()}});
+}
+
+void Records::forget_baseline(const std::string& gpu) const {
+  ::unlink((folder_ / (gpu + ".baseline")).c_str());
+}
+
+}  // namespace gpu_runner::health

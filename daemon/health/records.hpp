@@ -1,0 +1,41 @@
+// What is stored of the GPUs' health, in STATE/health. Every process on the state folder heeds it.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "daemon/health/fault.hpp"
+#include "support/files.hpp"
+
+namespace gpu_runner::health {
+
+struct Quarantine {
+  std::string reason;
+  // RFC 3339.
+  std::string since;
+  // Only `reset` lets the node end it by itself.
+  Remedy remedy = Remedy::person;
+};
+
+class Records {
+ public:
+  explicit Records(const fs::path& state_folder) : folder_(state_folder / "health") {}
+
+  // By Card::id. A record that cannot be read is a quarantine all the same.
+  [[nodiscard]] std::map<std::string, Quarantine> quarantines() const;
+  [[nodiscard]] Result<> quarantine(const std::string& card, const Quarantine& quarantine) const;
+  [[nodiscard]] Result<> release(const std::string& card) const;
+
+  // The memory in use before a job, by Gpu::id. It is kept from the job's start until the GPU has
+  // come clean, so that the hand-over survives the process that began it, but not a reboot.
+  [[nodiscard]] std::optional<std::int64_t> baseline(const std::string& gpu) const;
+  [[nodiscard]] Result<> keep_baseline(const std::string& gpu, std::int64_t bytes) const;
+  void forget_baseline(const std::string& gpu) const;
+
+ private:
+  fs::path folder_;
+};
+
+}  // namespace gpu_runner::health

@@ -1,0 +1,69 @@
+"""How a job is closed: its verdict, and what it used."""
+
+import json
+import os
+import signal
+
+from fixtures.health import GIB, BackgroundRun, nvidia_node
+from fixtures.job import Journal, workflow_of
+
+HOG = "python3 -c 'kept = b\"x\" * ({} << 20); sum(range(3000000))'"
+
+
+def verdict_of(runner, script, keys=""):
+    workflow = workflow_of(f"- run: {json.dumps(script)}", keys)
+    return runner.run(workflow, status=1).job("main")["verdict"]
+
+
+def test_a_failing_step_is_the_jobs_own_and_is_stored(runner):
+    verdict = verdict_of(runner, "exit 3")
+    assert (verdict["kind"], verdict["gpu"]) == ("job", None)
+    journal = Journal(runner)
+    assert journal.closing_lines[-1].startswith("##[notice]Verdict: the job's own failure.")
+    assert journal.steps[-1] == ("Complete job", "success")
+    assert json.loads((runner.state / "jobs/1/ending.json").read_text())["verdict"] == verdict
+
+
+def test_a_time_out(runner):
+    assert verdict_of(runner, "sleep 600", "timeout-minutes: 0.01")["kind"] == "timeout"
+
+
+def test_out_of_host_memory(root, runner):
+    runner.configure(pool=[{"name": "cpu", "labels": ["cpu"], "gpus": 0, "memory": "64Mi"}])
+    assert verdict_of(runner, HOG.format(200))["kind"] == "out_of_memory"
+
+
+def test_an_agent_that_dies_is_the_runners_failure(runner, rendezvous):
+    run = BackgroundRun.of_script(runner, rendezvous.gate("held"), label="cpu")
+    rendezvous.wait_for("held")
+    with open(f"/proc/{run.process.pid}/task/{run.process.pid}/children") as children:
+        (agent,) = children.read().split()
+    os.kill(int(agent), signal.SIGKILL)
+    assert run.finish().job("main")["verdict"]["kind"] == "runner"
+
+
+def test_a_job_that_succeeds_ends_with_its_cpu_and_ram(runner):
+    done = runner.run(workflow_of(f"- run: {json.dumps(HOG.format(100))}"))
+    job = done.job("main")
+    assert job["verdict"] is None
+    assert job["usage"]["cpu_seconds"] > 0 and job["usage"]["peak_memory_bytes"] >= 100 << 20
+    assert "Usage: CPU time" in done.err and "peak RAM" in done.err
+
+
+def test_gpu_use_and_the_hint_about_idle_gpus(runner, rendezvous):
+    driver = nvidia_node(runner, interval="10ms")
+    driver.set(0, used=GIB)
+    run = BackgroundRun.of_script(runner, rendezvous.gate("job"), label="gpu-2")
+    rendezvous.wait_for("job")
+    driver.set(0, used=5 * GIB, busy=90)
+    driver.wait_for_readings(0, 2)
+    driver.set(0, used=GIB, busy=0)
+    driver.wait_for_readings(1, 12)
+    rendezvous.open("job")
+    done = run.finish()
+    busy, idle = done.job("main")["usage"]["gpus"]
+    assert (busy["peak_memory_bytes"], busy["idle"]) == (4 * GIB, False)
+    assert 0 < busy["busy_percent"] < 90
+    assert (idle["peak_memory_bytes"], idle["busy_percent"], idle["idle"]) == (0, 0, True)
+    assert f"GPU {driver.addresses[0]}: peak memory 4.0 GiB" in done.err
+    assert "This job left 1 of its 2 GPUs idle" in done.err
