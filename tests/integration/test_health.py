@@ -162,3 +162,16 @@ def test_a_reset_is_opt_in_and_checked_afterwards(runner, allowed, mends, event)
     runner.stop()
     made = calls.read_text().splitlines() if calls.exists() else []
     assert made == ([f"-r -i {driver.addresses[1]}"] if allowed else [])
+
+
+@pytest.mark.parametrize("xid, kind, state", [("94@2", "job", "free"),
+                                              ("94@1", "gpu_fault", "free"),
+                                              ("48@2", "gpu_fault", "quarantined")])
+def test_mig_instances_share_only_their_cards_sickness(runner, rendezvous, xid, kind, state):
+    driver = nvidia_node(runner, count=1)
+    first, _ = driver.split(0, "1g.10gb", "1g.10gb")
+    runner.configure(node={"gpus": [first]})
+    done = fail_after(runner, rendezvous, lambda: driver.raise_xid(0, xid))
+    assert done.job("main")["verdict"]["kind"] == kind
+    runner.configure(node={"gpus": []})
+    assert states(runner) == [state, state]

@@ -33,6 +33,11 @@ def test_out_of_host_memory(root, runner):
     assert verdict_of(runner, HOG.format(200))["kind"] == "out_of_memory"
 
 
+def test_a_full_disk(root, runner):
+    runner.configure(pool=[{"name": "cpu", "labels": ["cpu"], "gpus": 0, "disk": "64Mi"}])
+    assert verdict_of(runner, "head -c 100M /dev/zero > big")["kind"] == "disk_full"
+
+
 def test_an_agent_that_dies_is_the_runners_failure(runner, rendezvous):
     run = BackgroundRun.of_script(runner, rendezvous.gate("held"), label="cpu")
     rendezvous.wait_for("held")

@@ -26,7 +26,7 @@ struct Circumstances {
 
 // For a cgroup that is empty but still there. A job that is closed already stays as it is. Blocks.
 [[nodiscard]] JobEnded close_job(const JobFolder& folder, const JobCgroup& cgroup,
-                                 const Circumstances& circumstances);
+                                 const Circumstances& known);
 
 // {result, ended, verdict, usage} of a closed job, or null. Unlike the journal, no job can write
 // it.

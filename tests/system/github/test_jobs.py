@@ -104,7 +104,8 @@ def test_an_action_is_resolved_for_each_job_and_downloaded_once(serve_one, enter
     def last_line():
         job = github.queue([{"name": "Use", "uses": "acme/outer/sub@v1"}],
                            dependencies=["acme/inner@main:sha1-0"]).wait()
-        return job.annotations[0]["message"] if job.conclusion == "failed" else job.log("Use")[-1]
+        errors = [line for line in job.log() if line.startswith("##[error]")]
+        return errors[-1] if job.conclusion == "failed" else job.log("Use")[-1]
 
     assert last_line() == "first"
     downloads = len(github.calls("tarball"))
