@@ -39,7 +39,7 @@ using Query = std::multimap<std::string, std::string, std::less<>>;
 
 class Engine {
  public:
-  // `patience` is how long call() waits.
+  // `patience` is how long call() waits; zero for ever.
   Engine(fs::path socket, std::chrono::seconds patience)
       : socket_(std::move(socket)), patience_(patience) {}
 

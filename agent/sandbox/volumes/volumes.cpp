@@ -8,14 +8,8 @@
 namespace gpu_runner {
 namespace {
 
-fs::path folder_of(const AgentSpec& spec, const VolumeSpec& volume) {
-  if (!volume.source.empty()) return volume.source;
-  return spec.state_folder / "volumes" / volume.name /
-         (volume.shared ? "shared" : repository_key(spec.job));
-}
-
 Result<Fd> prepare(const AgentSpec& spec, const VolumeSpec& volume, const User& user) {
-  const fs::path folder = folder_of(spec, volume);
+  const fs::path folder = volume_folder(spec, volume);
   if (volume.source.empty()) TRY(provide_folder(folder, store_user(spec.sandbox), 0775));
   struct stat status{};
   if (::stat(folder.c_str(), &status) != 0) return fail_errno("cannot read {}", folder.string());
@@ -25,7 +19,7 @@ Result<Fd> prepare(const AgentSpec& spec, const VolumeSpec& volume, const User& 
 }
 
 Result<DetachedMount> take(const AgentSpec& spec, const VolumeSpec& volume, const Fd& mapping) {
-  const fs::path folder = folder_of(spec, volume);
+  const fs::path folder = volume_folder(spec, volume);
   if (volume.read_only) return DetachedMount::of(folder, MountAccess::read_only);
   TRY_ASSIGN(auto mount, DetachedMount::of(folder, MountAccess::writable));
   // Where owners cannot be mapped, the folder's permissions decide.
@@ -40,6 +34,12 @@ Failure about(const VolumeSpec& volume, const Error& error) {
 }
 
 }  // namespace
+
+fs::path volume_folder(const AgentSpec& spec, const VolumeSpec& volume) {
+  if (!volume.source.empty()) return volume.source;
+  return spec.state_folder / "volumes" / volume.name /
+         (volume.shared ? "shared" : repository_key(spec.job));
+}
 
 Result<std::vector<Fd>> prepare_volumes(const AgentSpec& spec, const User& user) {
   std::vector<Fd> mappings;

@@ -5,6 +5,9 @@
 
 namespace gpu_runner {
 
+// As the host sees it.
+[[nodiscard]] fs::path volume_folder(const AgentSpec& spec, const VolumeSpec& volume);
+
 // On the host: makes the runner's own folders, and what shows each writable one as the job's.
 // The result has an entry for each volume, which is empty where owners stay as they are.
 [[nodiscard]] Result<std::vector<Fd>> prepare_volumes(const AgentSpec& spec, const User& user);

@@ -37,7 +37,7 @@ def test_files_are_usable_on_both_sides_of_a_mount(runner, engine):
     job = run_job(runner, """
         - run: |
             for user in root app 4321:4321; do
-              mkdir -m 700 "$user.d"; mv "$user.d" own; touch own/before
+              mkdir -m 700 own; touch own/before
               docker run --rm -u $user -v "$PWD/own":/own -v "$PWD/new":/new \\
                 -v /home/.gpu-runner:/lent $BB sh -ec '
                   echo "> $(stat -c %u /own/before)"
@@ -53,7 +53,9 @@ def test_files_are_usable_on_both_sides_of_a_mount(runner, engine):
                   if each.is_dir()) == []
 
 
-def test_containers_reach_each_other_and_publish_to_loopback(runner, engine):
+@pytest.mark.parametrize("network", ["host", "private"])
+def test_containers_reach_each_other_and_publish_to_loopback(runner, engine, network):
+    runner.configure(pool=[{"name": "cpu", "network": network}])
     port = free_port()
     job = run_job(runner, f"""
         - run: |
@@ -82,7 +84,7 @@ def test_a_client_in_a_container_means_that_containers_paths(runner, engine):
             libraries=$(ldd $client | grep -o '/[^ ]*' | sed 's/.*/-v &:&/')
             echo "> $(docker run --rm -v $client:/docker $libraries -v "$PWD":/work \\
               -v /var/run/docker.sock:/var/run/docker.sock \\
-              $BB sh -c "sleep 1; /docker run --rm -v /work/inner:/in $BB cat /in/file")"
+              $BB /docker run --rm -v /work/inner:/in $BB cat /in/file)"
         """)
     assert job.said == ["found"]
 

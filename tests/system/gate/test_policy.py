@@ -53,7 +53,8 @@ def test_a_pool_can_allow_more(runner, engine, scratch):
     subprocess.run(["ln", "-s", scratch / "models", listed], check=True)
     runner.configure(pool=[{"name": "cpu", "container_mounts": [f"{listed}:ro"],
                             "container_namespaces": ["uts"], "container_capabilities": ["SYS_NICE"],
-                            "container_images": ["localhost/busy*"]}])
+                            "container_images": ["localhost/busy*"]},
+                           {"name": "trusted", "container_privileged": True}])
     job = run_job(runner, f"""
         - run: |
             eval "$REFUSED"
@@ -63,6 +64,24 @@ def test_a_pool_can_allow_more(runner, engine, scratch):
         """)
     assert "weights" in job.said[0] and "Read-only" in job.said[0]
     assert "container_images" in job.said[1]
+    job = run_job(runner, """
+        - run: docker run --rm --privileged $BB sh -c 'mount -t tmpfs x /tmp && echo "> mounted"'
+        """, label="trusted")
+    assert job.said == ["mounted"]
+
+
+def test_a_container_shares_the_jobs_limits_and_volumes(runner, engine):
+    runner.configure(
+        volume=[{"name": "models", "path": "/models", "read_only": False}],
+        pool=[{"name": "cpu", "memory": "300Mi", "ulimits": {"nofile": 777}, "volumes": ["models"]}])
+    job = run_job(runner, """
+        - run: |
+            docker run --name box -v /models:/m $BB sh -c 'echo "> $(ulimit -n)"; touch /m/file'
+            test -O /models/file
+            echo "> $(docker inspect -f '{{.HostConfig.Memory}} {{.HostConfig.CgroupParent}}' box)"
+        """)
+    assert job.said[0] == "777"
+    assert job.said[1].startswith(f"{300 << 20} /") and "gpu-runner-job-1-" in job.said[1]
 
 
 def test_a_path_that_is_swapped_after_the_check_changes_nothing(runner, engine):

@@ -1,8 +1,12 @@
 // Creating a container: after the policy's verdict, the job's names become the engine's.
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "agent/container/gate/api/handlers.hpp"
 #include "agent/container/gate/api/mounts.hpp"
+#include "agent/container/gate/judge/fields.hpp"
+#include "agent/sandbox/ulimits.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
 
@@ -55,15 +59,40 @@ Answer<std::vector<std::string>> resolve_links(Gate& gate, const Value& asked) {
   return links;
 }
 
+bool joins_private_network(const Gate& gate, const Verdict& verdict) {
+  const AgentSpec& spec = gate.job.spec;
+  return verdict.host_config["NetworkMode"].string() == "host" && spec.features.private_network &&
+         !allows_namespace(spec.container_policy, "network");
+}
+
+// The host's name servers may be out of reach from there.
+void add_name_files(Verdict& verdict) {
+  for (const char* file : {"/etc/resolv.conf", "/etc/hosts"}) {
+    if (std::ranges::count(verdict.mounts, file, &MountRequest::target) > 0) continue;
+    verdict.mounts.push_back({.source = file, .target = file});
+  }
+}
+
+// Where root is confined, so is the engine, and `--ulimit memlock=-1` would fail the start.
+void lower_ulimits(Object& host) {
+  if (::geteuid() != 0) return;
+  Array limits = host["Ulimits"].array();
+  for (auto& limit : limits) {
+    for (const char* bound : {"Soft", "Hard"}) {
+      const Ulimit wanted{limit["Name"].string(), limit[bound].integer()};
+      limit = with_field(limit, bound, attainable(wanted).value);
+    }
+  }
+  host.set("Ulimits", std::move(limits));
+}
+
 // Gives the NetworkingConfig.
 Answer<Object> resolve_networks(Gate& gate, Verdict& verdict, const std::string& name) {
   Object& host = verdict.host_config;
   const std::string mode = host["NetworkMode"].string();
   TRY_ASSIGN(const auto links, resolve_links(gate, host["Links"]));
   host.set("Links", {});
-  const AgentSpec& spec = gate.job.spec;
-  if (mode == "host" && spec.features.private_network &&
-      !allows_namespace(spec.container_policy, "network")) {
+  if (joins_private_network(gate, verdict)) {
     TRY_ASSIGN(const std::string joined, join_private_network(gate));
     host.set("NetworkMode", joined);
   }
@@ -140,10 +169,18 @@ Answer<> create_container(const Request& request) {
   if (container.name.empty()) container.name = "container-" + random_hex(4);
   if (!is_plain_name(container.name)) return deny(400, "'{}' is no container name", container.name);
 
+  if (terms.podman && verdict.host_config["AutoRemove"].boolean()) {
+    verdict.host_config.set("AutoRemove", false);
+    container.removal = std::make_shared<std::atomic<int>>(-1);
+  }
+  lower_ulimits(verdict.host_config);
+  if (joins_private_network(gate, verdict)) add_name_files(verdict);
+
   forget_vanished(gate);
   PendingMounts mounts(gate);
   TRY(mounts.prepare(verdict, request.exchange.client().fd()));
   TRY_ASSIGN(const Value image, find_image(gate, container.image));
+  TRY(mounts.show(image, verdict.config["User"].string()));
   TRY(resolve_containers(gate, verdict.host_config));
   TRY_ASSIGN(const Object networking, resolve_networks(gate, verdict, container.name));
   if (gate.job.spec.features.private_network) {
@@ -156,11 +193,7 @@ Answer<> create_container(const Request& request) {
                 {"NetworkingConfig", networking}});
   TRY_ASSIGN(const Value made, create_in_engine(request, container.name, config));
   container.id = made["Id"].string();
-
-  const Value& user = config["User"].string().empty() ? image["Config"]["User"] : config["User"];
-  auto binds = mounts.show(container.id, user.string());
-  if (!binds) std::ignore = gate.engine.call("DELETE", "/containers/" + container.id + "?v=1");
-  TRY_ASSIGN(container.binds, std::move(binds));
+  container.binds = mounts.release();
   hold(gate, std::move(container), image["Id"].string());
   std::ranges::copy(made["Warnings"].strings(), std::back_inserter(verdict.warnings));
   return request.exchange.reply(201, Object{{"Id", made["Id"]}, {"Warnings", verdict.warnings}});

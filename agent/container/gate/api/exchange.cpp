@@ -100,6 +100,12 @@ Answer<> Exchange::reply(int status, const Value& body) {
   return {};
 }
 
+Result<> Exchange::start_json() {
+  state_ = State::streaming;
+  const HttpHead head{.status = 200, .headers = {{"Content-Type", "application/json"}}};
+  return client_.write_head(head, std::nullopt);
+}
+
 Answer<> Exchange::forward(const std::string& target, const Value& body, HttpHeaders headers) {
   TRY_ASSIGN(
       HttpStream engine,

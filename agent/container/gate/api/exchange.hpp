@@ -29,6 +29,8 @@ class Exchange {
   [[nodiscard]] std::string target(const std::string& path, const Query& query = {}) const;
 
   [[nodiscard]] Answer<> reply(int status, const Value& body = {});
+  // Sends only the head; the caller writes the pieces of the body to client().
+  [[nodiscard]] Result<> start_json();
   // Sends the engine a request with the client's method, and passes its answer on as it comes.
   [[nodiscard]] Answer<> forward(const std::string& target, const Value& body = {},
                                  HttpHeaders headers = {});

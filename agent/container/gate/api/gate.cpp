@@ -41,6 +41,7 @@ Answer<Terms> make_terms(const AgentSpec& spec, const Engine& engine) {
               .large_shm_bytes = large_shm_bytes(spec.resources)};
   if (terms.sets_limits && info["CgroupDriver"].string() == "cgroupfs") {
     terms.cgroup_parent = spec.sandbox.container_cgroup;
+    terms.cgroup_v1 = !spec.sandbox.confinement.v1_cgroups.empty();
   }
   if (!terms.sets_limits) terms.resources.ulimits.clear();
   for (const char* name : {"video", "render"}) {

@@ -33,6 +33,8 @@ class Gate {
   Guarded<Holdings> holdings;
   // For what is made once, at the first need.
   std::mutex making_network;
+  std::string private_network_mode;
+
   std::atomic<int> builds = 0;
 
  private:

@@ -15,6 +15,7 @@ Answer<> remove_container(const Request& request);
 Answer<> copy_to_container(const Request& request);
 // Those that need no more than that the container is the job's.
 Answer<> pass_to_container(const Request& request);
+Answer<> wait_for_container(const Request& request);
 Answer<> create_exec(const Request& request);
 Answer<> pass_to_exec(const Request& request);
 
@@ -32,6 +33,9 @@ Answer<> pass_to_network(const Request& request);
 Answer<> connect_network(const Request& request);
 Answer<> create_volume(const Request& request);
 Answer<> pass_to_volume(const Request& request);
+
+// For a container that has been started.
+void remove_when_ended(const Gate& gate, const Container& container);
 
 // The engine's description of the image that this name or id means for the job.
 [[nodiscard]] Answer<Value> find_image(Gate& gate, const std::string& text);

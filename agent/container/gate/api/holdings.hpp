@@ -1,8 +1,10 @@
 // What a job has in the engine. The gate passes on requests about nothing else.
 #pragma once
 
+#include <atomic>
 #include <list>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <set>
 
@@ -33,8 +35,14 @@ struct Container {
   std::vector<Port> ports;
   bool has_lease = false;
   bool privileged = false;
-  // Set by each start.
-  std::string mount_namespace;
+  // Set if the gate removes it when it ends: negative until then, and then its exit status.
+  std::shared_ptr<std::atomic<int>> removal;
+};
+
+// The content of an image's /etc/passwd and /etc/group.
+struct Accounts {
+  std::string passwd;
+  std::string group;
 };
 
 struct Holdings {
@@ -49,6 +57,8 @@ struct Holdings {
   // that were pulled.
   std::map<std::string, std::string> images;
   std::set<std::string> image_ids;
+  // By image id.
+  std::map<std::string, Accounts> accounts;
   // By name; they keep the images from being pruned.
   std::map<std::string, Fd> image_uses;
   // Without a sandbox: the folders that containers could write to, and an image that ran there.

@@ -4,11 +4,10 @@
 
 #include <algorithm>
 
+#include "agent/container/gate/api/container_user.hpp"
 #include "agent/container/gate/api/handlers.hpp"
 #include "agent/container/gate/host/container_process.hpp"
-#include "agent/container/gate/images/archives.hpp"
 #include "agent/container/gate/service.hpp"
-#include "support/text.hpp"
 
 namespace gpu_runner::gate {
 namespace {
@@ -18,10 +17,10 @@ std::vector<Bind> binds_of_client(Gate& gate, int client) {
   ucred peer{};
   socklen_t size = sizeof peer;
   ::getsockopt(client, SOL_SOCKET, SO_PEERCRED, &peer, &size);
-  const std::string view = mount_namespace_of(peer.pid);
-  const auto held = gate.holdings.lock();
-  const auto found = std::ranges::find(held->containers, view, &Container::mount_namespace);
-  return view.empty() || found == held->containers.end() ? std::vector<Bind>() : found->binds;
+  for (const auto held = gate.holdings.lock(); const auto& container : held->containers) {
+    if (runs_in(container.id, peer.pid)) return container.binds;
+  }
+  return {};
 }
 
 // A path that none of the client's binds holds is taken for the job's, as scripts that were written
@@ -35,32 +34,6 @@ fs::path in_job(const fs::path& path, const std::vector<Bind>& binds) {
   if (best == nullptr) return path;
   const fs::path rest = path.lexically_normal().lexically_relative(best->target);
   return rest == "." ? best->source : best->source / rest;
-}
-
-// The line of a container's passwd or group file for this name or number.
-std::vector<std::string> account(const Engine& engine, const std::string& container,
-                                 const char* table, const std::string& key) {
-  const auto target = with_query("/containers/" + container + "/archive", {{"path", table}});
-  const std::string archive = engine.fetch("GET", target).value_or(HttpResponse()).body;
-  for (const auto& line : split(first_file_of(archive), '\n')) {
-    auto fields = split(line, ':');
-    if (fields.size() > 3 && (fields[0] == key || fields[2] == key)) return fields;
-  }
-  return {"", "", key, "0"};
-}
-
-User user_of(const Engine& engine, const std::string& container, const std::string& text) {
-  const auto number = [](const std::string& digits) {
-    return static_cast<uid_t>(parse_integer(digits).value_or(0));
-  };
-  const auto parts = split(text, ':');
-  if (parts.empty()) return {};
-  if (parts.size() == 2 && parse_integer(parts[0]) && parse_integer(parts[1])) {
-    return {number(parts[0]), number(parts[1])};
-  }
-  const auto user = account(engine, container, "/etc/passwd", parts[0]);
-  if (parts.size() == 1) return {number(user[2]), number(user[3])};
-  return {number(user[2]), number(account(engine, container, "/etc/group", parts[1])[2])};
 }
 
 }  // namespace
@@ -136,15 +109,16 @@ Answer<> PendingMounts::add(BindSource source, const fs::path& target) {
   return {};
 }
 
-Answer<std::vector<Bind>> PendingMounts::show(const std::string& container,
-                                              const std::string& user) {
-  const auto is_mapped = [](const BindSource& source) { return source.tree && source.owner; };
-  const User shown =
-      std::ranges::any_of(sources_, is_mapped) ? user_of(gate_.engine, container, user) : User();
+Answer<> PendingMounts::show(const Value& image, const std::string& user) {
+  User shown;
+  if (std::ranges::any_of(sources_, [](const auto& each) { return each.tree && each.owner; })) {
+    const std::string& chosen = user.empty() ? image["Config"]["User"].string() : user;
+    TRY_ASSIGN(shown, find_user(gate_, image["Id"].string(), chosen));
+  }
   for (std::size_t index = 0; index < sources_.size(); ++index) {
     TRY(gate_.stage.show(sources_[index], binds_[index].place, shown));
   }
-  return std::exchange(binds_, {});
+  return {};
 }
 
 void forget_container(Gate& gate, const std::string& id) {

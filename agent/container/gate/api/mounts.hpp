@@ -5,8 +5,8 @@
 
 namespace gpu_runner::gate {
 
-// The engine wants the sources at the creation, but the container's user is known only after it. So
-// it is first given empty places, and show() fills them before the start.
+// The sources are judged first, so that a refusal comes before any pull. How they show depends on
+// the image's user.
 class PendingMounts {
  public:
   explicit PendingMounts(Gate& gate) : gate_(gate) {}
@@ -16,9 +16,10 @@ class PendingMounts {
 
   // Puts the verdict's mounts into its host_config and config. `client` is the asking socket.
   [[nodiscard]] Answer<> prepare(Verdict& verdict, int client);
-  // `user` is as in `docker run --user`. The caller owns the places from then on.
-  [[nodiscard]] Answer<std::vector<Bind>> show(const std::string& container,
-                                               const std::string& user);
+  // `user` is as in `docker run --user`.
+  [[nodiscard]] Answer<> show(const Value& image, const std::string& user);
+  // The caller owns the places from then on.
+  [[nodiscard]] std::vector<Bind> release() { return std::exchange(binds_, {}); }
 
  private:
   [[nodiscard]] Answer<> add_bind(const MountRequest& mount, const Verdict& verdict);

@@ -83,7 +83,7 @@ constexpr auto routes = std::to_array<Route>({
     {"POST", "/containers/*/kill", pass_to_container},
     {"POST", "/containers/*/resize", pass_to_container},
     {"POST", "/containers/*/stop", pass_to_container},
-    {"POST", "/containers/*/wait", pass_to_container},
+    {"POST", "/containers/*/wait", wait_for_container},
     {"DELETE", "/containers/*", remove_container},
     {"GET", "/exec/*/json", pass_to_exec},
     {"POST", "/exec/*/resize", pass_to_exec},

@@ -25,7 +25,6 @@ Result<> join_loopbacks(const JobView& job, const Fd& process, std::vector<Port>
 
 Result<> admit(const JobView& job, const ContainerProcess& running, Container& container) {
   TRY(join_loopbacks(job, running.process, container.ports));
-  container.mount_namespace = mount_namespace_of(running.id);
   if (container.privileged) return {};
   JobResources given = container.has_lease ? job.spec.resources : JobResources();
   given.gpus.push_back({.devices = job.spec.resources.devices});
@@ -50,9 +49,10 @@ Answer<> start_container(const Request& request) {
   TRY_ASSIGN(const HttpResponse started,
              gate.engine.fetch("POST", request.exchange.target(path + action, query)));
   if (started.status == 304) return request.exchange.reply(304);
+  const Value found = gate.engine.call("GET", path + "/json").value_or(Value());
+  if (started.ok() || !found["State"]["Running"].boolean()) remove_when_ended(gate, container);
   if (!started.ok()) return tl::unexpected(explained(engine_denial(started.status, started.body)));
 
-  const Value found = gate.engine.call("GET", path + "/json").value_or(Value());
   auto running =
       find_container_process(container.id, static_cast<pid_t>(found["State"]["Pid"].integer()));
   if (!running) return request.exchange.reply(204);

@@ -16,6 +16,7 @@
 #include <thread>
 
 #include "agent/container/gate/host/relay.hpp"
+#include "agent/sandbox/volumes/volumes.hpp"
 
 namespace gpu_runner::gate {
 namespace {
@@ -113,17 +114,34 @@ Result<Found> look_up(const JobView& job, const fs::path& path, IfMissing missin
   return found;
 }
 
-// The job's mount of a cache has its owners mapped already, and cannot be mapped again.
+// The job's mount of a stored folder has its owners mapped already, and cannot be mapped again. So
+// the host's is taken, unless the job has a layer over it.
+Result<> take_stored(Found& found, const fs::path& host_folder, const fs::path& job_folder) {
+  BindSource& source = found.source;
+  const Fd stored = open_below(host_folder, source.path.lexically_relative(job_folder));
+  struct stat top{};
+  if (!source.tree || !is_same_file(stored, found.file) || ::stat(host_folder.c_str(), &top) != 0) {
+    return {};
+  }
+  source.owner = User{top.st_uid, top.st_gid};
+  return take_hold(stored, source);
+}
+
 Result<> settle_owner(const JobView& job, Found& found) {
   BindSource& source = found.source;
-  const JobPaths::Mapping* mapping = mapping_of(job, source.path);
   source.owner = job.user;
+  for (const auto& volume : job.spec.features.volumes) {
+    if (!is_within(source.path, volume.path)) continue;
+    TRY(take_stored(found, volume_folder(job.spec, volume), volume.path));
+    source.only_as_owner = !volume.source.empty() && !volume.read_only;
+    // As for steps, root's files stay root's.
+    if (source.owner->uid == 0 || source.owner->gid == 0) source.owner.reset();
+    return {};
+  }
+  const JobPaths::Mapping* mapping = mapping_of(job, source.path);
   if (mapping == nullptr || mapping->life == Life::job) return {};
   source.read_only |= mapping->life == Life::borrowed_cache;
-  const Fd stored = open_below(mapping->host, source.path.lexically_relative(mapping->job));
-  if (!source.tree || !is_same_file(stored, found.file)) return {};
-  source.owner = store_user(job.spec.sandbox);
-  return take_hold(stored, source);
+  return take_stored(found, mapping->host, mapping->job);
 }
 
 Result<BindSource> host_source(const JobView& job, Fd file, const fs::path& path) {
@@ -176,6 +194,12 @@ Result<BindSource> find_bind_source(const JobView& job, const fs::path& path, If
                      real.string());
   }
   return std::move(found.source);
+}
+
+Result<BindSource> namespace_source(const Fd& which) {
+  BindSource source{.path = "the job's network"};
+  TRY(take_hold(which, source));
+  return source;
 }
 
 Result<BindSource> socket_source(const JobView& job, const fs::path& host_path) {

@@ -25,6 +25,8 @@ struct BindSource {
   bool read_only = false;
   // Whose files the container's user is to see as its own.
   std::optional<User> owner;
+  // In a folder that the host uses too, it must not leave files as anybody else.
+  bool only_as_owner = false;
 };
 
 enum class IfMissing { fail, make_folder };
@@ -35,5 +37,6 @@ enum class IfMissing { fail, make_folder };
 
 // A socket of the runner's choice.
 [[nodiscard]] Result<BindSource> socket_source(const JobView& job, const fs::path& host_path);
+[[nodiscard]] Result<BindSource> namespace_source(const Fd& which);
 
 }  // namespace gpu_runner::gate

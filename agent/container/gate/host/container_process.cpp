@@ -45,8 +45,7 @@ std::string listed(const std::set<std::string>& nodes) {
 
 std::optional<ContainerProcess> find_container_process(std::string_view container, pid_t id) {
   Fd process = id > 0 ? open_process(id) : Fd();
-  const std::string cgroups = read_file(fmt::format("/proc/{}/cgroup", id)).value_or("");
-  if (!process || !contains(cgroups, container)) return std::nullopt;
+  if (!process || !runs_in(container, id)) return std::nullopt;
   return ContainerProcess{id, std::move(process)};
 }
 
@@ -55,9 +54,9 @@ bool has_ended(const Fd& process) {
   return ::poll(&wait, 1, 0) > 0;
 }
 
-std::string mount_namespace_of(pid_t id) {
-  std::error_code ignored;
-  return fs::read_symlink(fmt::format("/proc/{}/ns/mnt", id), ignored);
+// Both engines name a container's cgroup by its id.
+bool runs_in(std::string_view container, pid_t id) {
+  return contains(read_file(fmt::format("/proc/{}/cgroup", id)).value_or(""), container);
 }
 
 Result<> check_gpu_nodes(const ContainerProcess& container, const std::vector<LeasedGpu>& gpus) {

@@ -23,8 +23,7 @@ struct ContainerProcess {
 
 [[nodiscard]] bool has_ended(const Fd& process);
 
-// Names a process's mount namespace; empty without the right to know.
-[[nodiscard]] std::string mount_namespace_of(pid_t id);
+[[nodiscard]] bool runs_in(std::string_view container, pid_t id);
 
 // Fails unless the container's /dev has the nodes of these GPUs and of no other. Passes if the
 // runner may not look, or the container has ended.

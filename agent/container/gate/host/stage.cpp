@@ -62,7 +62,7 @@ Result<> Stage::show(const BindSource& source, const fs::path& place, const User
     return fail_errno("cannot prepare {} for a container", source.path.string());
   }
   if (source.owner) {
-    const auto swap = static_cast<std::uint64_t>(swap_of(*source.owner, user).get());
+    const auto swap = static_cast<std::uint64_t>(mapping_for(source, user).get());
     const mount_attr mapped{.attr_set = MOUNT_ATTR_IDMAP, .userns_fd = swap};
     // One mount below it that cannot be mapped spoils the first try.
     if (!set_attributes(source.tree, AT_RECURSIVE, mapped)) set_attributes(source.tree, 0, mapped);
@@ -82,13 +82,18 @@ void Stage::release(const fs::path& place) {
   --in_use_;
 }
 
-const Fd& Stage::swap_of(const User& one, const User& other) {
-  const std::string uids = swapping_map(one.uid, other.uid);
-  const std::string gids = swapping_map(one.gid, other.gid);
+const Fd& Stage::mapping_for(const BindSource& source, const User& user) {
+  const auto map = [&](std::uint32_t stored, std::uint32_t shown) {
+    return source.only_as_owner ? fmt::format("{} {} 1", stored, shown)
+                                : swapping_map(stored, shown);
+  };
+  const User owner = source.owner.value_or(user);
+  const std::string uids = map(owner.uid, user.uid);
+  const std::string gids = map(owner.gid, user.gid);
   const std::scoped_lock lock(mutex_);
-  Fd& swap = swaps_[uids + "/" + gids];
-  if (!swap) swap = make_user_namespace(uids, gids).value_or(Fd());
-  return swap;
+  Fd& mapping = mappings_[uids + "/" + gids];
+  if (!mapping) mapping = make_user_namespace(uids, gids).value_or(Fd());
+  return mapping;
 }
 
 Result<> Stage::clear(const fs::path& folder) {

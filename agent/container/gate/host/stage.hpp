@@ -26,14 +26,14 @@ class Stage {
   [[nodiscard]] static Result<> clear(const fs::path& folder);
 
  private:
-  [[nodiscard]] const Fd& swap_of(const User& one, const User& other);
+  [[nodiscard]] const Fd& mapping_for(const BindSource& source, const User& user);
 
   fs::path folder_;
   std::mutex mutex_;
   int reserved_ = 0;
   int in_use_ = 0;
   // User namespaces, by their maps.
-  std::map<std::string, Fd> swaps_;
+  std::map<std::string, Fd> mappings_;
 };
 
 }  // namespace gpu_runner::gate

@@ -28,6 +28,7 @@ struct Terms {
   // An engine without root cannot set limits.
   bool sets_limits = true;
   std::string cgroup_parent;
+  bool cgroup_v1 = false;
   // What stands in for seccomp=unconfined, in the form that the engine takes.
   std::string relaxed_seccomp = "unconfined";
   // The size of /dev/shm that stands in for --ipc=host.

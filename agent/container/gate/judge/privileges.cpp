@@ -123,6 +123,8 @@ Result<> judge_privileges(Hearing& hearing) {
   if (!is_default(hearing.host.take("Privileged"))) {
     TRY(needs_privilege(hearing.terms, "--privileged"));
     hearing.verdict.host_config.set("Privileged", true);
+    // Version 1 refuses a cgroup more devices than its parent has; version 2 just withholds them.
+    if (hearing.terms.cgroup_v1) hearing.verdict.host_config.set("CgroupParent", {});
   }
   TRY(judge_capabilities(hearing));
   TRY(judge_security_options(hearing));
