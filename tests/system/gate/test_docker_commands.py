@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from fixtures.host import arrange_host
 from fixtures.job import Journal, run_job, workflow_of
 from fixtures.runner import BINARY, WORKFLOW
 from fixtures.support import PATIENCE, free_port
@@ -56,6 +57,9 @@ def test_files_are_usable_on_both_sides_of_a_mount(runner, engine):
 @pytest.mark.parametrize("network", ["host", "private"])
 def test_containers_reach_each_other_and_publish_to_loopback(runner, engine, network):
     runner.configure(pool=[{"name": "cpu", "network": network}])
+    if network == "private":
+        arrange_host(runner, "mount -t tmpfs tmpfs /dev/net; mknod /dev/net/tun c 10 200",
+                     "--propagation", "unchanged")
     port = free_port()
     job = run_job(runner, f"""
         - run: |

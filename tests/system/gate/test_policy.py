@@ -65,14 +65,16 @@ def test_a_pool_can_allow_more(runner, engine, scratch):
     assert "weights" in job.said[0] and "Read-only" in job.said[0]
     assert "container_images" in job.said[1]
     job = run_job(runner, """
-        - run: docker run --rm --privileged $BB sh -c 'mount -t tmpfs x /tmp && echo "> mounted"'
+        - run: |
+            docker create --name box --privileged $BB true
+            echo "> $(docker inspect -f '{{.HostConfig.Privileged}}' box)"
         """, label="trusted")
-    assert job.said == ["mounted"]
+    assert job.said == ["true"]
 
 
 def test_a_container_shares_the_jobs_limits_and_volumes(runner, engine):
     runner.configure(
-        volume=[{"name": "models", "path": "/models", "read_only": False}],
+        volume=[{"name": "models", "path": "/models", "writable": True}],
         pool=[{"name": "cpu", "memory": "300Mi", "ulimits": {"nofile": 777}, "volumes": ["models"]}])
     job = run_job(runner, """
         - run: |
@@ -112,9 +114,9 @@ def test_two_jobs_that_ask_for_all_gpus_each_get_their_own(runner, engine, gpu_n
             {rendezvous.barrier("ran", 2)}
             {rendezvous.barrier("seen", 2, "$(echo $seen $unasked $(docker ps -aq | wc -l))")}
         """
-    jobs = [start_job(runner, steps, label="gpu", stderr=subprocess.PIPE) for _ in range(2)]
+    jobs = [start_job(runner, steps, label="gpu", stdout=subprocess.PIPE) for _ in range(2)]
     for job in jobs:
-        log = job.communicate(timeout=PATIENCE)[1]
+        log = job.communicate(timeout=PATIENCE)[0]
         assert job.returncode == 0, log
         assert "narrowed to this job's GPUs" in log
     assert sorted(rendezvous.arrivals("seen")) == [

@@ -37,8 +37,10 @@ bool is_known_version(std::string_view part) {
 
 HttpHead answer_head(const HttpHead& answer) {
   HttpHead head{.status = answer.status};
-  for (const char* name : {"Content-Type", "Api-Version", "Ostype", "Docker-Experimental",
-                           "X-Docker-Container-Path-Stat"}) {
+  // Podman leaves it out, and a client without it refuses --device.
+  head.headers.emplace_back("Ostype", "linux");
+  for (const char* name :
+       {"Content-Type", "Api-Version", "Docker-Experimental", "X-Docker-Container-Path-Stat"}) {
     if (!answer.header(name).empty()) head.headers.emplace_back(name, answer.header(name));
   }
   return head;

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "agent/container/gate/leftovers.hpp"
+#include "agent/sandbox/ulimits.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
@@ -43,7 +44,12 @@ Answer<Terms> make_terms(const AgentSpec& spec, const Engine& engine) {
     terms.cgroup_parent = spec.sandbox.container_cgroup;
     terms.cgroup_v1 = !spec.sandbox.confinement.v1_cgroups.empty();
   }
-  if (!terms.sets_limits) terms.resources.ulimits.clear();
+  // Beside other ulimits, Podman would set this one higher than a confined root may.
+  auto& ulimits = terms.resources.ulimits;
+  if (terms.podman && std::ranges::count(ulimits, "nproc", &Ulimit::name) == 0) {
+    ulimits.push_back(attainable({"nproc", 1 << 22}));
+  }
+  if (!terms.sets_limits) ulimits.clear();
   for (const char* name : {"video", "render"}) {
     if (const group* found = ::getgrnam(name)) terms.named_groups[name] = found->gr_gid;
   }
