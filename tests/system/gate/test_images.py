@@ -73,10 +73,11 @@ def test_a_private_image_is_not_served_without_credentials(runner, engine, priva
     image = publish(private_registry, "secret")
     job = run_job(runner, f"""
         - run: |
-            eval "$REFUSED"
-            login="docker login -u {private_registry.user} --password-stdin {private_registry.host}"
+            # Podman logs in without TLS only under this name.
+            login="docker login -u ci --password-stdin localhost:{private_registry.port}"
             echo wrong | $login || echo "> wrong"
             echo {private_registry.password} | $login
+            sed -i s/localhost/127.0.0.1/ ~/.docker/config.json
             echo "> $(docker run --rm {image} cat /name)"
             echo "> $(docker inspect -f '{{{{.Id}}}} {{{{index .RepoDigests 0}}}}' {image})"
         """)

@@ -79,7 +79,10 @@ Answer<> add_network(const Request& request, const Terms& terms, Query& query) {
 
 Answer<Query> build_query(const Request& request) {
   const Exchange& exchange = request.exchange;
-  TRY_ASSIGN(const Terms terms, request.gate.terms());
+  TRY_ASSIGN(Terms terms, request.gate.terms());
+  // Podman's builder takes it for its own cgroup, and kills all that is in it after each command.
+  if (terms.podman && !terms.cgroup_parent.empty())
+    terms.cgroup_parent += "/build-" + random_hex(4);
   Query query = exchange.parameters({"buildargs", "nocache", "q", "shmsize"});
   query.insert({{"rm", "1"}, {"forcerm", "1"}});
   query.emplace("labels", to_json(judge_labels(json_parameter(exchange, "labels"))));

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "agent/container/gate/images/reference.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
 
@@ -75,7 +76,14 @@ Result<> LedgerEntry::save() const {
 
 Answer<Value> LedgerEntry::inspect() const {
   auto image = engine_->call("GET", fmt::format("/images/{}/json", name_));
-  return !image && image.error().status == 404 ? Value() : image;
+  if (!image) return image.error().status == 404 ? Value() : image;
+  // The engine also answers to a name that merely looks like an id.
+  const auto is_this = [&](const std::string& tag) {
+    return parse_reference(tag).value_or(Reference()).full() == name_;
+  };
+  const bool is_digest = name_.find('@') != std::string::npos;
+  return is_digest || std::ranges::any_of((*image)["RepoTags"].strings(), is_this) ? image
+                                                                                   : Value();
 }
 
 Result<> LedgerEntry::set_hidden(bool hidden) {

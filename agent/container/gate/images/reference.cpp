@@ -75,7 +75,9 @@ Result<Reference> parse_reference(std::string_view text) {
   }
   const bool is_official = reference.domain == implied_domain && !contains(name, "/");
   reference.path = is_official ? std::string(implied_folder) + name : name;
-  const bool valid = text.size() <= 512 && !name.empty() && is_domain(reference.domain) &&
+  // The engines would take "sha256:HEX" for an id.
+  const bool valid = reference.short_repository() != "sha256" && text.size() <= 512 &&
+                     !name.empty() && is_domain(reference.domain) &&
                      std::ranges::all_of(split(reference.path, '/'), is_component) &&
                      is_made_of(to_lower(reference.tag), "._-") &&
                      (reference.digest.empty() || is_made_of(reference.digest, ":"));
