@@ -35,9 +35,11 @@ def test_the_document_has_jobs_gpus_outputs_and_steps(runner):
         """)
     gpus = output.job("a")["gpus"]
     assert len(set(gpus)) == 2
+    usage = output.job("a")["usage"]
+    assert [gpu["pci"] for gpu in usage["gpus"]] == gpus
     assert output.json == {"result": "success", "simulated": True, "jobs": [{
         "id": "a", "name": "Pair", "result": "success", "gpus": gpus, "reason": None,
-        "outputs": {"gpus": ",".join(gpus)},
+        "outputs": {"gpus": ",".join(gpus)}, "verdict": None, "usage": usage,
         "steps": [{"name": "Look", "result": "success"}, {"name": "Never", "result": "skipped"},
                   {"name": "Run exit 1", "result": "success"}]}]}
 
