@@ -55,6 +55,10 @@ Result<int> status_command(const Invocation& invocation) {
   terminal.print_line(fmt::format("gpu-runner is {} with {} jobs{}", status["state"].string(),
                                   status["jobs"].array().size(),
                                   status["simulated"].boolean() ? " on a simulated machine" : ""));
+  if (status["paused"].is_string()) {
+    terminal.print_line(terminal.styled(Style::yellow, "It takes no jobs: ") +
+                        status["paused"].string());
+  }
   for (const Rows& rows :
        {forge_rows(terminal, status["forges"].array()), gpu_rows(terminal, status["gpus"].array()),
         job_rows(terminal, status["jobs"].array())}) {

@@ -41,6 +41,7 @@ Value status(Node& node, const Sources& sources) {
                                {"detail", forge.detail}});
   }
   return Object{{"state", node.stopping() ? "stopping" : "running"},
+                {"paused", node.pause_reason().empty() ? Value() : Value(node.pause_reason())},
                 {"simulated", node.machine().simulated},
                 {"gpus", describe_gpus(node)},
                 {"jobs", std::move(jobs)},

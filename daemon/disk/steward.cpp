@@ -29,14 +29,21 @@ void collect_and_log(const fs::path& state_folder, const DiskSpace& space) {
 }  // namespace
 
 DiskSteward::DiskSteward(fs::path state_folder, const Settings& settings)
-    : state_folder_(std::move(state_folder)), settings_(settings) {}
+    : state_folder_(std::move(state_folder)), settings_(settings) {
+  look();
+}
 
 bool DiskSteward::look() {
   const DiskSpace space = measure_space(state_folder_, settings_);
-  const bool was_low = std::exchange(low_, space.is_low());
-  if (low_ && !was_low) log_warning("taking no jobs: {}", describe_shortage(state_folder_, space));
-  if (was_low && !low_) log_info("the disk has room again");
-  return was_low && !low_;
+  const bool was_low = !shortage_.empty();
+  shortage_ = space.is_low() ? describe_shortage(state_folder_, space) : "";
+  if (space.is_low() == was_low) return false;
+  if (was_low) {
+    log_info("the disk has room again");
+  } else {
+    log_warning("taking no jobs: {}", shortage_);
+  }
+  return was_low;
 }
 
 Task<> DiskSteward::tidy() {
@@ -51,12 +58,13 @@ Task<> DiskSteward::tidy() {
 
 // The time of the last collection is that of a file, because each `run` is a process of its own.
 bool DiskSteward::take_turn() const {
+  const bool low = !shortage_.empty();
   const fs::path stamp = state_folder_ / "gc.lock";
   const auto time = fs::file_time_type::clock::now();
   std::error_code error;
   const auto age = std::chrono::abs(time - fs::last_write_time(stamp, error));
-  if (error) return !write_file(stamp, "", 0600) || low_;
-  if (age < (low_ ? pause_in_shortage : usual_pause)) return false;
+  if (error) return !write_file(stamp, "", 0600) || low;
+  if (age < (low ? pause_in_shortage : usual_pause)) return false;
   fs::last_write_time(stamp, time, error);
   return true;
 }

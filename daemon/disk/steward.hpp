@@ -1,7 +1,7 @@
 // Keeps a node's state folder within its budget, and knows when the disk is too full for a job.
 #pragma once
 
-#include <chrono>
+#include <string>
 
 #include "daemon/disk/space.hpp"
 #include "protocol/async/task.hpp"
@@ -12,8 +12,8 @@ class DiskSteward {
  public:
   DiskSteward(fs::path state_folder, const Settings& settings);
 
-  // As of the last look().
-  [[nodiscard]] bool is_low() const { return low_; }
+  // As of the last look(); empty while there is room.
+  [[nodiscard]] const std::string& shortage() const { return shortage_; }
 
   // Measures the free space, and logs a change. True if a shortage has ended.
   bool look();
@@ -26,7 +26,7 @@ class DiskSteward {
 
   fs::path state_folder_;
   const Settings& settings_;
-  bool low_ = false;
+  std::string shortage_;
   bool tidying_ = false;
 };
 

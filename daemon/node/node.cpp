@@ -5,6 +5,7 @@
 #include <list>
 #include <map>
 
+#include "daemon/disk/steward.hpp"
 #include "daemon/gpu/owned.hpp"
 #include "daemon/health/programs.hpp"
 #include "daemon/loop/log.hpp"
@@ -21,6 +22,10 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+bool takes_jobs(const Node& node) {
+  return !node.stopping() && node.pause_reason().empty();
+}
+
 class PlaceInLine final : public Turn {
  public:
   PlaceInLine(const Node& node, Leases& leases, const Pool& pool)
@@ -30,7 +35,7 @@ class PlaceInLine final : public Turn {
   ~PlaceInLine() override { leases_.line().leave(ticket_); }
 
   std::unique_ptr<Reservation> reserve() override {
-    return node_.stopping() ? nullptr : leases_.take(ticket_);
+    return takes_jobs(node_) ? leases_.take(ticket_) : nullptr;
   }
 
  private:
@@ -49,6 +54,7 @@ class LocalNode final : public Node {
         pools_(std::move(pools)),
         common_spec_(std::move(common_spec)),
         numbers_(state_folder()),
+        disk_(state_folder(), settings_),
         health_(executor, machine_, settings_, state_folder(), [this] { on_health_changed(); }),
         leases_(machine_, settings_, state_folder(), [this] { on_lease_released(); }) {
     leases_.availability = std::bind_front(&health::Watch::availability, &health_);
@@ -63,11 +69,12 @@ class LocalNode final : public Node {
   health::Watch& health() override { return health_; }
   Notifier& changed() override { return changed_; }
   bool stopping() const override { return stop_reason_.has_value(); }
+  const std::string& pause_reason() const override { return disk_.shortage(); }
 
-  int capacity(const Pool& pool) override { return stopping() ? 0 : leases_.capacity(pool); }
+  int capacity(const Pool& pool) override { return takes_jobs(*this) ? leases_.capacity(pool) : 0; }
 
   bool can_serve(const Pool& pool) override {
-    return !stopping() && leases_.line().scheduler().can_serve(pool);
+    return takes_jobs(*this) && leases_.line().scheduler().can_serve(pool);
   }
 
   bool is_held_elsewhere(const Gpu& gpu) const override {
@@ -79,7 +86,7 @@ class LocalNode final : public Node {
   }
 
   std::unique_ptr<Reservation> reserve(const Pool& pool) override {
-    return stopping() ? nullptr : leases_.take(pool);
+    return takes_jobs(*this) ? leases_.take(pool) : nullptr;
   }
 
   std::unique_ptr<Turn> queue_up(const Pool& pool) override {
@@ -191,7 +198,9 @@ class LocalNode final : public Node {
     int foreign = 0;
     while (!finishing_ || !jobs_.empty()) {
       const int before = std::exchange(foreign, leases_.find_foreign_leases());
-      if (start_waiting_jobs() || foreign < before) changed_.notify();
+      const bool has_room_again = disk_.look();
+      if (start_waiting_jobs() || foreign < before || has_room_again) changed_.notify();
+      if (!disk_.shortage().empty()) chores_.start("eviction", disk_.tidy());
       co_await room_changed_.wait_for(foreign > 0 || waiting_jobs() > 0 ? 200ms : 2000ms);
     }
   }
@@ -212,6 +221,7 @@ class LocalNode final : public Node {
       forget_old_jobs(state_folder(), settings_.node.kept_jobs);
     };
     co_await run_blocking(work);
+    co_await disk_.tidy();
   }
 
   static void record_run_time(const Booking& booking, Clock::time_point ended, Outcome result) {
@@ -233,6 +243,7 @@ class LocalNode final : public Node {
   std::vector<Pool> pools_;
   AgentSpec common_spec_;
   JobNumbers numbers_;
+  DiskSteward disk_;
   Notifier changed_;
   Notifier room_changed_;
   health::Watch health_;

@@ -72,7 +72,7 @@ class Node {
   [[nodiscard]] virtual const fs::path& state_folder() const = 0;
   [[nodiscard]] virtual health::Watch& health() = 0;
 
-  // How many jobs of this pool could start now. Zero while the node is stopping.
+  // How many jobs of this pool could start now. Zero while the node is stopping or paused.
   [[nodiscard]] virtual int capacity(const Pool& pool) = 0;
   // Whether the node has the healthy GPUs for such a job, if need be when others have ended.
   [[nodiscard]] virtual bool can_serve(const Pool& pool) = 0;
@@ -87,6 +87,8 @@ class Node {
   // Notified when a job has ended, when another process has given GPUs back, and on stopping. Not
   // for a reservation that is dropped, or sources that poll would keep waking each other.
   [[nodiscard]] virtual Notifier& changed() = 0;
+  // Why the node asks for no jobs at present, such as a full disk; empty when it does.
+  [[nodiscard]] virtual const std::string& pause_reason() const = 0;
   // Sources take nothing new from now on, report what they have, and end.
   [[nodiscard]] virtual bool stopping() const = 0;
 
