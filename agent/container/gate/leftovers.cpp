@@ -12,7 +12,7 @@
 namespace gpu_runner::gate {
 namespace {
 
-constexpr int format = 1;
+constexpr int stored_format = 1;
 constexpr std::chrono::seconds patience(60);
 
 fs::path record_file(const fs::path& job_folder) {
@@ -24,7 +24,7 @@ class Sweep {
   static Result<Sweep> of(const fs::path& job_folder) {
     TRY_ASSIGN(const std::string text, read_file(record_file(job_folder)));
     TRY_ASSIGN(const Value stored, parse_json(text));
-    if (stored["format"].integer() != format) {
+    if (stored["format"].integer() != stored_format) {
       return fail("{} is from a newer gpu-runner", record_file(job_folder).string());
     }
     return Sweep({stored["engine"].string(), stored["token"].string(),
@@ -124,7 +124,7 @@ fs::path stage_folder(const fs::path& job_folder) {
 
 Result<> write_record(const fs::path& job_folder, const Record& record) {
   return replace_file(record_file(job_folder),
-                      to_json(Object{{"format", format},
+                      to_json(Object{{"format", stored_format},
                                      {"engine", record.engine.string()},
                                      {"token", record.token},
                                      {"state_folder", record.state_folder.string()},

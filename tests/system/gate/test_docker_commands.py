@@ -79,6 +79,15 @@ def test_containers_reach_each_other_and_publish_to_loopback(runner, engine, net
     assert engine.leftovers() == []
 
 
+def test_what_the_store_mounts_later_reaches_a_running_container(runner, engine):
+    job = run_job(runner, """
+        - run: docker run -d --name box -v /home/.gpu-runner:/lent $BB sleep 300
+        - uses: actions/checkout@v4
+        - run: echo "> $(docker exec box find /lent -name HEAD)"
+        """)
+    assert job.said[0].startswith("/lent/mirror")
+
+
 def test_a_client_in_a_container_means_that_containers_paths(runner, engine):
     job = run_job(runner, """
         - run: |

@@ -9,7 +9,7 @@ from fixtures.support import PATIENCE
 
 
 def images(engine):
-    return {image["Id"]: sorted(image["RepoTags"] or []) for image in engine.get("/images/json?all=1")}
+    return {each["Id"]: each["RepoTags"] or [] for each in engine.get("/images/json?all=1")}
 
 
 def names(engine):
@@ -80,17 +80,19 @@ def test_a_private_image_is_not_served_without_credentials(runner, engine, priva
             sed -i s/localhost/127.0.0.1/ ~/.docker/config.json
             echo "> $(docker run --rm {image} cat /name)"
             echo "> $(docker inspect -f '{{{{.Id}}}} {{{{index .RepoDigests 0}}}}' {image})"
+            docker run --rm "$(docker inspect -f '{{{{index .RepoDigests 0}}}}' {image})" true
         """)
     assert job.said[:2] == ["wrong", "secret"]
     assert image in names(engine)
+    aliases = job.said[2]
     job = run_job(runner, f"""
         - run: |
-            for name in {image} {job.said[2]}; do
-              docker run --rm $name true || echo "> no"
+            for name in {image} {aliases}; do
+              docker run --rm $name true || echo "> not $name"
             done
             echo "FROM {image}" | docker build - || echo "> no"
         """)
-    assert job.said == ["no"] * 4
+    assert job.said == [f"not {name}" for name in (image, *aliases.split())] + ["no"]
 
 
 def test_only_pulled_images_are_pruned_and_the_oldest_first(runner, engine, registry):

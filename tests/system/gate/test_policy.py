@@ -75,7 +75,8 @@ def test_a_pool_can_allow_more(runner, engine, scratch):
 def test_a_container_shares_the_jobs_limits_and_volumes(runner, engine):
     runner.configure(
         volume=[{"name": "models", "path": "/models", "writable": True}],
-        pool=[{"name": "cpu", "memory": "300Mi", "ulimits": {"nofile": 777}, "volumes": ["models"]}])
+        pool=[{"name": "cpu", "memory": "300Mi", "ulimits": {"nofile": 777},
+               "volumes": ["models"]}])
     job = run_job(runner, """
         - run: |
             docker run --name box -v /models:/m $BB sh -c 'echo "> $(ulimit -n)"; touch /m/file'

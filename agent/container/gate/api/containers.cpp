@@ -89,7 +89,7 @@ Answer<> remove_container(const Request& request) {
   const bool killed = force && terms.podman && gate.engine.call("POST", path + "/kill");
   // Anonymous volumes carry no label by which they could be found later.
   const auto removed = gate.engine.call("DELETE", path + (force ? "?v=1&force=1" : "?v=1"));
-  if (!removed && !(killed && removed.error().status == 404)) TRY(removed);
+  if (!removed && (!killed || removed.error().status != 404)) TRY(removed);
   forget_container(gate, container.id);
   return request.exchange.reply(204);
 }

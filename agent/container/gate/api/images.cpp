@@ -50,7 +50,10 @@ std::vector<Reference> names_of(Gate& gate, const std::string& id) {
 Value with_job_names(const Value& image, const std::vector<Reference>& names) {
   std::vector<std::string> texts(names.size());
   std::ranges::transform(names, texts.begin(), &Reference::short_name);
-  return with_field(image, "RepoTags", texts);
+  std::vector<std::string> digests = image["RepoDigests"].strings();
+  std::erase_if(digests,
+                [](const std::string& each) { return each.starts_with(build_repository); });
+  return with_field(with_field(image, "RepoTags", texts), "RepoDigests", digests);
 }
 
 // That of `docker images PATTERN`.

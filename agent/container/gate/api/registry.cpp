@@ -68,11 +68,24 @@ struct Pull {
   Reader read;
 };
 
+// Docker serves a digest that it has seen before without asking the registry.
+Answer<> check_access(Gate& gate, const std::string& name, const HttpHeaders& login) {
+  TRY_ASSIGN(const Terms terms, gate.terms());
+  if (terms.podman) return {};
+  const HttpHead head{
+      .method = "GET", .target = "/distribution/" + name + "/json", .headers = login};
+  TRY_ASSIGN(HttpStream engine, gate.engine.open(head));
+  TRY_ASSIGN(const HttpHead answer, engine.read_response(head.method));
+  if (answer.status == 200) return {};
+  return tl::unexpected(engine_denial(answer.status, engine.read_body(mib).value_or("")));
+}
+
 Answer<> transfer(const Request& request, const Pull& pull, Progress& progress) {
   Query query{{"fromImage", pull.name.repository()}, {"tag", pull.name.suffix().substr(1)}};
   if (!pull.platform.empty()) query.emplace("platform", pull.platform);
   HttpHead head{.method = "POST", .target = request.exchange.target("/images/create", query)};
   if (has_credentials(pull.login)) head.headers.emplace_back(login_header, pull.login);
+  if (!pull.name.digest.empty()) TRY(check_access(request.gate, pull.name.full(), head.headers));
   TRY_ASSIGN(HttpStream engine, request.gate.engine.open(std::move(head)));
   return pull.read(engine, progress);
 }
@@ -93,7 +106,7 @@ Answer<Value> run_pull(const Request& request, const Pull& pull, Progress& progr
   const bool is_special = has_credentials(pull.login) || !pull.platform.empty();
   if (is_special) TRY(entry.set_hidden(true));
   const auto transferred = transfer(request, pull, progress);
-  TRY_ASSIGN(const Value after, entry.inspect());
+  TRY_ASSIGN(Value after, entry.inspect());
   const bool changed = after["Id"].string() != before["Id"].string();
   const bool pulled = transferred && progress.failure().empty() && !after.is_null();
   if (changed && !after.is_null() && !is_operators) TRY(entry.note_pull(after));
@@ -163,7 +176,7 @@ Answer<> push_image(const Request& request) {
   TRY_ASSIGN(LedgerEntry entry, open_entry(request.gate, name));
   TRY(entry.borrow(image["Id"].string()));
   const std::string login = exchange.header(login_header);
-  const auto pushed = exchange.forward(
+  auto pushed = exchange.forward(
       exchange.target("/images/" + name.repository() + "/push", {{"tag", name.tag}}), {},
       {{std::string(login_header), login.empty() ? std::string(no_login) : login}});
   TRY(entry.give_back());

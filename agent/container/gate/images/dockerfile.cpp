@@ -110,7 +110,7 @@ class Rewriter {
   }
 
   Answer<std::string> source(const std::string& word) {
-    const std::string name = expand(word, globals_);
+    std::string name = expand(word, globals_);
     if (names_.contains(to_lower(name))) return terms_.stage_prefix + to_lower(name);
     if (name == "scratch") return name;
     return terms_.image(name);

@@ -14,7 +14,7 @@
 namespace gpu_runner::gate {
 namespace {
 
-constexpr int format = 1;
+constexpr int stored_format = 1;
 
 fs::path ledger_folder(const fs::path& state_folder, const Engine& engine) {
   return state_folder / "images" / sha256_hex(engine.socket().string()).substr(0, 16);
@@ -48,7 +48,7 @@ Result<LedgerEntry> LedgerEntry::open(const fs::path& state_folder, const Engine
 
 Result<> LedgerEntry::load() {
   const Value stored = read_entry(file_);
-  if (stored["format"].integer() > format) {
+  if (stored["format"].integer() > stored_format) {
     return fail("{} is from a newer gpu-runner; upgrade, or delete it", file_.string());
   }
   // Of a damaged entry nothing is known, so the image may well be private.
@@ -67,7 +67,7 @@ Result<> LedgerEntry::save() const {
   for (const auto& [id, size] : sizes_) {
     sizes.set(id, size);
   }
-  return replace_file(file_, to_json(Object{{"format", format},
+  return replace_file(file_, to_json(Object{{"format", stored_format},
                                             {"name", name_},
                                             {"hidden", hidden_},
                                             {"sizes", sizes},
