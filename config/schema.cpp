@@ -87,6 +87,9 @@ std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool,
       {"disk", "budget", optional_text(settings.disk.budget, check_size)},
       {"disk", "min_free", optional_text(settings.disk.min_free, check_size)},
 
+      {"checkout", "native", FlagField{&settings.checkout.native}},
+      {"checkout", "warm_trees", number(settings.checkout.warm_trees, 0, 256)},
+
       {"actions", "url", optional_text(settings.actions.url, check_url)},
       {"actions", "node20", optional_text(settings.actions.node20, check_absolute_path)},
       {"actions", "node24", optional_text(settings.actions.node24, check_absolute_path)},

@@ -135,6 +135,13 @@ struct DiskSettings {
   std::string min_free;
 };
 
+struct NodeCheckoutSettings {
+  // False runs actions/checkout itself.
+  bool native = true;
+  // The most that are kept for each repository and trust level.
+  int warm_trees = 8;
+};
+
 struct ActionsSettings {
   // The server of actions that name none; empty to follow the forge.
   std::string url;
@@ -169,6 +176,7 @@ struct Settings {
   HealthSettings health;
   CcacheSettings ccache;
   DiskSettings disk;
+  NodeCheckoutSettings checkout;
   ActionsSettings actions;
   GiteaSettings gitea;
   GitHubSettings github;

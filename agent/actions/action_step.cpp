@@ -97,6 +97,15 @@ Result<Outcome> run_composite(StepRun& run, Object inputs) {
   return outcome;
 }
 
+// Its programs run in the sandbox also when steps run in a container, so PATH and HOME stay.
+Environment checkout_environment(const StepRun& run) {
+  Environment environment = run.shop.facts.host_environment();
+  for (const auto& [name, value] : run.env()) {
+    if (name != "PATH" && name != "HOME") environment[name] = value.string();
+  }
+  return environment;
+}
+
 Result<Outcome> run_native_checkout(StepRun& run, const Object& inputs) {
   if (run.stage == Stage::post) {
     const auto finished = finish_checkout(run.node.state);
@@ -114,23 +123,13 @@ Result<Outcome> run_native_checkout(StepRun& run, const Object& inputs) {
                           .store = run.shop.store,
                           .log = fetching.progress,
                           .add_mask = [&](std::string_view secret) { run.shop.log.hide(secret); },
-                          .should_stop = fetching.should_stop};
+                          .should_stop = fetching.should_stop,
+ .environment = checkout_environment(run),
+ .use_warm_trees = facts.spec().checkout.warm_trees > 0};
   TRY_ASSIGN(const CheckoutResult result, run_checkout(task));
   run.effects.outputs = {{"ref", result.ref}, {"commit", result.commit}};
   run.effects.state.merge(result.state);
   return Outcome::success;
-}
-
-// The built-in checkout hands over to the real action for inputs that it lacks. Not in `run`,
-// where the real action would look on a server for a commit that is only here.
-Result<> replace_native_checkout(StepRun& run, const Object& given) {
-  if (!run.node.action->is_native_checkout || run.stage != Stage::main) return {};
-  const auto lacking = unsupported_checkout_inputs(given);
-  if (lacking.empty() || !run.shop.facts.spec().job.origin.local_repository.empty()) return {};
-  run.log.say(fmt::format("The built-in checkout does not support '{}', so {} itself is used.",
-                          join(lacking, "', '"), to_string(run.node.step.uses)));
-  TRY_ASSIGN(run.node.action, run.shop.actions.load_original(run.node.step.uses, run.fetching()));
-  return {};
 }
 
 Result<> load_local_action(StepRun& run) {
@@ -147,7 +146,6 @@ Result<> load_local_action(StepRun& run) {
 Result<Outcome> run_action(StepRun& run) {
   if (!run.node.action) TRY(load_local_action(run));
   TRY_ASSIGN(const Object given, evaluate_text_map(run.node.step.with, run.scope()));
-  TRY(replace_native_checkout(run, given));
   const Action& action = *run.node.action;
   if (run.stage == Stage::main && !action.is_native_checkout) warn_about_inputs(run, given);
   TRY_ASSIGN(Object inputs, with_defaults(run, given));

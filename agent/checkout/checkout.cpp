@@ -1,25 +1,14 @@
 #include "agent/checkout/checkout.hpp"
 
-#include "agent/checkout/clone.hpp"
 #include "agent/checkout/credentials.hpp"
-#include "agent/checkout/shallow.hpp"
-#include "agent/checkout/working_tree.hpp"
+#include "agent/checkout/from_mirror.hpp"
+#include "agent/checkout/git_program.hpp"
+#include "agent/checkout/over_ssh.hpp"
+#include "agent/checkout/submodules.hpp"
 #include "agent/git/access.hpp"
-#include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
-
-Result<> check_inputs(const CheckoutTask& task) {
-  const auto unsupported = unsupported_checkout_inputs(task.inputs);
-  if (!unsupported.empty()) {
-    return fail("the native checkout does not support these inputs: {}", join(unsupported, ", "));
-  }
-  for (const auto& name : unknown_checkout_inputs(task.inputs)) {
-    task.log(fmt::format("Warning: actions/checkout has no input '{}'", name));
-  }
-  return {};
-}
 
 // A job for a tag must not build something else than what the tag names. In a local repository the
 // commit may be a snapshot of the working tree.
@@ -33,29 +22,22 @@ Result<> check_tag(const CheckoutSettings& settings, git_repository* mirror, con
   if (tag == refs.end()) return fail("{} has no ref '{}' any more", settings.source, settings.ref);
   TRY_ASSIGN(const git::Commit tagged, git::find_commit(mirror, tag->second));
   if (git::to_text(git_commit_id(tagged)) == commit) return {};
-  return fail("'{}' no longer points to the commit {}: the tag was moved after the run started",
-              settings.ref, commit);
+  return tag_has_moved(settings);
 }
 
-Result<RefPlan> make_plan(const CheckoutSettings& settings, const StoreItem& item) {
-  const std::string& commit = item.details["commit"].string();
-  TRY_ASSIGN(const git::Repository mirror, git::open_repository(item.folder));
-  TRY_ASSIGN(const git::Refs refs, git::read_refs(mirror));
-  TRY(check_tag(settings, mirror, refs, commit));
-  return plan_refs(settings, item.details["ref"].string(), commit, refs);
+Result<RefPlan> check_out_files(const CheckoutTask& task, const CheckoutSettings& settings) {
+  if (settings.is_over_ssh()) return check_out_over_ssh(task, settings);
+  const auto planner = [&](git_repository* mirror, const Value& details) -> Result<RefPlan> {
+    const std::string& commit = details["commit"].string();
+    TRY_ASSIGN(const git::Refs refs, git::read_refs(mirror));
+    TRY(check_tag(settings, mirror, refs, commit));
+    return plan_refs(settings, details["ref"].string(), commit, refs);
+  };
+  return check_out_from_mirror(task, settings, planner);
 }
 
-Result<> write_files(const CheckoutTask& task, const CheckoutSettings& settings,
-                     git_repository* repository, const std::string& commit) {
-  auto written = write_working_tree(repository, commit, task.should_stop);
-  if (written || !settings.is_local() || !contains(written.error().message, "object not found")) {
-    return written;
-  }
-  return fail("{}; if {} is a partial clone, check out this whole commit there once",
-              written.error().message, settings.source);
-}
-
-Result<> log_commit(const CheckoutTask& task, git_repository* repository, const RefPlan& plan) {
+Result<> log_commit(const CheckoutTask& task, const fs::path& folder, const RefPlan& plan) {
+  TRY_ASSIGN(const git::Repository repository, git::open_repository(folder));
   TRY_ASSIGN(const git::Commit commit, git::find_commit(repository, plan.commit));
   const char* subject = git_commit_summary(commit);
   task.log(fmt::format("{} is at {} {}", plan.branch.empty() ? "HEAD" : "Branch " + plan.branch,
@@ -63,34 +45,36 @@ Result<> log_commit(const CheckoutTask& task, git_repository* repository, const 
   return {};
 }
 
+Result<RefPlan> check_out_all(const CheckoutTask& task, CheckoutSettings& settings, Object& state) {
+  if (!settings.ssh.key.empty()) TRY(install_ssh_key(task, settings, state));
+  TRY_ASSIGN(RefPlan plan, check_out_files(task, settings));
+  TRY(log_commit(task, settings.folder, plan));
+  TRY(pull_lfs_files(task, settings));
+  TRY(check_out_submodules(task, settings));
+  TRY(grant_access(task, settings, state));
+  return plan;
+}
+
 }  // namespace
 
 Result<CheckoutResult> run_checkout(const CheckoutTask& task) {
-  TRY(check_inputs(task));
-  TRY_ASSIGN(const CheckoutSettings settings, read_checkout_settings(task));
+  for (const auto& name : unknown_checkout_inputs(task.inputs)) {
+    task.log(fmt::format("Warning: actions/checkout has no input '{}'", name));
+  }
+  TRY_ASSIGN(CheckoutSettings settings, read_checkout_settings(task));
   if (!settings.token.empty()) task.add_mask(git::basic_credential(settings.token));
-
-  task.log(fmt::format("Checking out {} into {}", settings.source, settings.folder.string()));
-  const StoreRequest request{.kind = StoreRequest::Kind::mirror,
-                             .url = settings.source,
-                             .ref = settings.ref,
-                             .commit = settings.commit,
-                             .token = settings.token};
-  TRY_ASSIGN(const StoreItem mirror, task.store.fetch(request, task.log, task.should_stop));
-  TRY_ASSIGN(const RefPlan plan, make_plan(settings, mirror));
-
-  // A job cannot see a local repository, and must not push to it.
-  const std::string origin_url = settings.is_local() ? mirror.folder.string() : settings.source;
-  TRY_ASSIGN(const git::Repository repository,
-             prepare_clone(settings, origin_url, mirror.folder, task.log));
-  TRY(write_files(task, settings, repository, plan.commit));
-  TRY(limit_history(repository, mirror.folder, plan, settings.depth));
-  TRY(apply_refs(repository, plan));
-  TRY(log_commit(task, repository, plan));
-
-  TRY_ASSIGN(Object state, grant_access(task, settings));
-  return CheckoutResult{.ref = settings.ref.empty() ? mirror.details["ref"].string() : settings.ref,
-                        .commit = plan.commit,
+  task.log(fmt::format("Checking out {} into {}",
+                       settings.is_over_ssh() ? settings.origin_url : settings.source,
+                       settings.folder.string()));
+  Object state;
+  const auto plan = check_out_all(task, settings, state);
+  if (!plan) {
+    std::ignore = finish_checkout(state);
+    return Failure(plan.error());
+  }
+  if (!settings.persist_credentials) TRY(finish_checkout(std::exchange(state, Object())));
+  return CheckoutResult{.ref = settings.ref.empty() ? plan->ref : settings.ref,
+                        .commit = plan->commit,
                         .state = std::move(state)};
 }
 

@@ -4,7 +4,6 @@
 #include <functional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "agent/store/store.hpp"
 #include "protocol/job/job.hpp"
@@ -27,6 +26,9 @@ struct CheckoutTask {
   // Hides a text in the job's log from now on.
   std::function<void(std::string_view)> add_mask;
   StopCheck should_stop;
+  // For the git program.
+  Environment environment;
+  bool use_warm_trees = false;
 };
 
 struct CheckoutResult {
@@ -43,9 +45,5 @@ struct CheckoutResult {
 
 // The post step: removes the credentials. Its error should be a warning. An empty state is fine.
 [[nodiscard]] Result<> finish_checkout(const Object& state);
-
-// The names of the inputs that ask for something that only the real action does.
-// run_checkout() fails if there are any.
-[[nodiscard]] std::vector<std::string> unsupported_checkout_inputs(const Object& inputs);
 
 }  // namespace gpu_runner

@@ -17,8 +17,8 @@ Result<> write_anew(const fs::path& path, std::string_view text) {
   return write_file(path, text);
 }
 
-Result<> borrow_objects(const fs::path& folder, const fs::path& mirror) {
-  const fs::path file = folder / ".git/objects/info/alternates";
+Result<> borrow_objects(const fs::path& git_folder, const fs::path& mirror) {
+  const fs::path file = git_folder / "objects/info/alternates";
   const std::string objects = mirror / "objects";
   const std::string old = read_file(file).value_or("");
   if (std::ranges::count(split(old, '\n'), objects) != 0) return {};
@@ -28,7 +28,7 @@ Result<> borrow_objects(const fs::path& folder, const fs::path& mirror) {
 
 // The error says why the repository is of no use.
 Result<> reuse(const CheckoutSettings& settings, const std::string& origin_url) {
-  const fs::path git_folder = settings.folder / ".git";
+  const fs::path& git_folder = settings.git_folder;
   std::error_code ignored;
   if (!fs::is_directory(fs::symlink_status(git_folder, ignored))) {
     return fail("it holds no repository");
@@ -40,9 +40,8 @@ Result<> reuse(const CheckoutSettings& settings, const std::string& origin_url) 
     return fail("it holds another repository");
   }
   const char* tree = git_repository_workdir(repository);
-  if (tree == nullptr || !fs::equivalent(tree, settings.folder, ignored) ||
-      path_exists(git_folder / "info/sparse-checkout")) {
-    return fail("its working tree is sparse or elsewhere");
+  if (tree == nullptr || !fs::equivalent(tree, settings.folder, ignored)) {
+    return fail("its working tree is elsewhere");
   }
   TRY(remove_tree(git_folder / "index.lock"));
   TRY(remove_tree(git_folder / "shallow.lock"));
@@ -69,6 +68,26 @@ Result<> create(const fs::path& git_folder, const std::string& origin_url) {
                           {"gc.auto", "0"}});
 }
 
+// With relative paths, which hold in a container too.
+Result<> connect_submodule(const fs::path& folder, const fs::path& git_folder) {
+  const std::string link = git_folder.lexically_relative(folder);
+  TRY(write_file(folder / ".git", fmt::format("gitdir: {}\n", link)));
+  return git::set_config(git_folder / "config",
+                         {{"core.worktree", folder.lexically_relative(git_folder)}});
+}
+
+Result<> start_anew(const CheckoutSettings& settings, const std::string& origin_url) {
+  TRY(remove_tree(settings.git_folder));
+  TRY(create(settings.git_folder, origin_url));
+  if (settings.is_local()) {
+    // Here origin is the mirror. git would refuse to fetch from it, as it belongs to another user.
+    TRY(git::set_config(settings.git_folder / "config",
+                        {{"remote.origin.uploadpack", "git -c 'safe.directory=*' upload-pack"}}));
+  }
+  if (settings.git_folder == settings.folder / ".git") return {};
+  return connect_submodule(settings.folder, settings.git_folder);
+}
+
 // One file for any number of refs. Loose ones would hide its entries, so they go.
 Result<> replace_refs(const fs::path& git_folder, const git::Refs& refs) {
   TRY(write_file(git_folder / "packed-refs", git::packed_refs_text(refs)));
@@ -80,7 +99,7 @@ Result<> replace_refs(const fs::path& git_folder, const git::Refs& refs) {
 
 }  // namespace
 
-Result<git::Repository> prepare_clone(const CheckoutSettings& settings,
+Result<Clone> prepare_clone(const CheckoutSettings& settings,
                                       const std::string& origin_url, const fs::path& mirror,
                                       const Progress& log) {
   const fs::path& folder = settings.folder;
@@ -91,9 +110,10 @@ Result<git::Repository> prepare_clone(const CheckoutSettings& settings,
     log(fmt::format("Emptying {}: {}", folder.string(), reused.error().message));
     TRY(empty_folder(AT_FDCWD, folder));
   }
-  if (!reused) TRY(create(folder / ".git", origin_url));
-  TRY(borrow_objects(folder, mirror));
-  return git::open_repository(folder);
+  if (!reused) TRY(start_anew(settings, origin_url));
+  if (!mirror.empty()) TRY(borrow_objects(settings.git_folder, mirror));
+  TRY_ASSIGN(git::Repository repository, git::open_repository(folder));
+  return Clone{std::move(repository), !reused};
 }
 
 Result<> apply_refs(git_repository* repository, const RefPlan& plan) {
@@ -114,6 +134,21 @@ Result<> apply_refs(git_repository* repository, const RefPlan& plan) {
   return git::set_config(git_folder / "config",
                          {{fmt::format("branch.{}.remote", plan.branch), "origin"},
                           {fmt::format("branch.{}.merge", plan.branch), name}});
+}
+
+Result<> finish_as_clone(const CheckoutSettings& settings, const RefPlan& plan) {
+  if (!plan.ref.starts_with(git::branch_prefix)) return {};
+  const std::string branch = plan.ref.substr(git::branch_prefix.size());
+  const std::string tracking = name_in_workspace(plan.ref);
+  const fs::path remote = settings.git_folder / "refs/remotes/origin";
+  TRY(make_folders(remote));
+  TRY(write_file(remote / "HEAD", fmt::format("ref: {}\n", tracking)));
+  git::ConfigValues values{{fmt::format("branch.{}.remote", branch), "origin"},
+                           {fmt::format("branch.{}.merge", branch), plan.ref}};
+  if (settings.depth > 0) {
+    values.emplace_back("remote.origin.fetch", fmt::format("+{}:{}", plan.ref, tracking));
+  }
+  return git::set_config(settings.git_folder / "config", values);
 }
 
 }  // namespace gpu_runner

@@ -2,19 +2,12 @@
 
 #include <algorithm>
 
+#include "agent/checkout/shallow.hpp"
+
 namespace gpu_runner {
 namespace {
 
 const std::string pull_prefix = "refs/pull/";
-
-// What the workspace calls a ref of the server.
-std::string name_in_workspace(const std::string& ref) {
-  if (ref.starts_with(git::branch_prefix)) {
-    return "refs/remotes/origin/" + ref.substr(git::branch_prefix.size());
-  }
-  if (ref.starts_with(pull_prefix)) return "refs/remotes/pull/" + ref.substr(pull_prefix.size());
-  return ref;
-}
 
 // The effect of the refspec "+START*:NAME*".
 void take_all(const std::string& start, const git::Refs& mirror, RefPlan& plan) {
@@ -55,7 +48,7 @@ bool collides(const std::string& name, const git::Refs& refs) {
 
 RefPlan plan_refs(const CheckoutSettings& settings, const std::string& ref,
                   const std::string& commit, const git::Refs& mirror) {
-  RefPlan plan{.commit = commit};
+  RefPlan plan{.commit = commit, .ref = ref};
   if (settings.depth == 0) take_all(git::branch_prefix, mirror, plan);
   if (settings.depth == 0 || settings.fetch_tags) take_all(git::tag_prefix, mirror, plan);
   if (!settings.ref.empty() && !settings.ref.starts_with("refs/")) {
@@ -64,6 +57,42 @@ RefPlan plan_refs(const CheckoutSettings& settings, const std::string& ref,
   }
   if (!ref.empty()) take_wanted(settings, ref, mirror, plan);
   return plan;
+}
+
+Result<RefPlan> plan_clone(const CheckoutSettings& settings, git_repository* mirror,
+                           const std::string& default_branch) {
+  TRY_ASSIGN(const git::Refs refs, git::read_refs(mirror));
+  RefPlan plan{.commit = settings.commit};
+  const auto tip = refs.find(default_branch);
+  if (tip != refs.end()) {
+    plan.ref = default_branch;
+    plan.refs = {*tip, {name_in_workspace(default_branch), tip->second}};
+  }
+  if (settings.depth == 0) {
+    take_all(git::branch_prefix, refs, plan);
+    take_all(git::tag_prefix, refs, plan);
+  } else if (tip != refs.end()) {
+    TRY_ASSIGN(const auto history, recent_history(mirror, tip->second, settings.depth));
+    for (const auto& [name, id] : refs) {
+      if (!name.starts_with(git::tag_prefix)) continue;
+      const auto commit = git::find_commit(mirror, id);
+      if (commit && history.contains(git::to_text(git_commit_id(*commit)))) plan.refs[name] = id;
+    }
+  }
+  return plan;
+}
+
+std::string name_in_workspace(const std::string& ref) {
+  if (ref.starts_with(git::branch_prefix)) {
+    return "refs/remotes/origin/" + ref.substr(git::branch_prefix.size());
+  }
+  if (ref.starts_with(pull_prefix)) return "refs/remotes/pull/" + ref.substr(pull_prefix.size());
+  return ref;
+}
+
+Failure tag_has_moved(const CheckoutSettings& settings) {
+  return fail("'{}' no longer points to the commit {}: the tag was moved after the run started",
+              settings.ref, settings.commit);
 }
 
 git::Refs merge_refs(git::Refs old, const RefPlan& plan) {

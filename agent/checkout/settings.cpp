@@ -14,9 +14,8 @@
 namespace gpu_runner {
 namespace {
 
-// Some need no code. `filter` saves a download that the mirror has already made. The real action
-// never uses `show-progress`, and `set-safe-directory` reaches only its own git commands. The ssh-
-// and cone-mode inputs mean nothing without one that unsupported_checkout_inputs() names.
+// The real action never uses `show-progress`, and `set-safe-directory` reaches only its own git
+// commands, so these two need no code.
 constexpr std::array<std::string_view, 21> known_inputs{"allow-unsafe-pr-checkout",
                                                         "clean",
                                                         "fetch-depth",
@@ -75,6 +74,10 @@ Result<> choose_source(const CheckoutTask& task, bool own_repository, CheckoutSe
   const std::string own_server = without_last_slashes(task.github["server_url"].string());
   std::string server = without_last_slashes(text_input(task.inputs, "github-server-url"));
   if (server.empty()) server = own_server;
+  settings.server = server;
+  settings.origin_url = server + '/' + settings.repository;
+  const std::string& job_token = task.github["token"].string();
+  settings.token = task.inputs.find("token") ? text_input(task.inputs, "token") : job_token;
   if (own_repository && server == own_server && !task.origin.local_repository.empty()) {
     settings.source = task.origin.local_repository;
     return {};
@@ -83,16 +86,31 @@ Result<> choose_source(const CheckoutTask& task, bool own_repository, CheckoutSe
   if (parts.size() != 2 || !std::ranges::all_of(parts, is_name)) {
     return fail("the repository '{}' is not of the form owner/name", settings.repository);
   }
-  TRY(git::parse_repository_url(server));
-  settings.source = server + '/' + settings.repository;
-
+  TRY_ASSIGN(const Url url, git::parse_repository_url(server));
+  settings.source = settings.origin_url;
+  if (settings.is_over_ssh()) {
+    const std::string user = text_input(task.inputs, "ssh-user");
+    settings.origin_url =
+        fmt::format("{}@{}:{}.git", user.empty() ? "git" : user, url.host, settings.repository);
+  }
   // A run from a file has no token, and can still read a public repository.
-  const std::string& job_token = task.github["token"].string();
-  settings.token = task.inputs.find("token") ? text_input(task.inputs, "token") : job_token;
   if (settings.token.empty() && !job_token.empty()) {
     return fail("Input required and not supplied: token; is the secret that it names set?");
   }
   return {};
+}
+
+void choose_content(const Object& inputs, CheckoutSettings& settings) {
+  for (const auto& line : split(text_input(inputs, "sparse-checkout"), '\n')) {
+    if (!trim(line).empty()) settings.sparse_patterns.emplace_back(trim(line));
+  }
+  settings.sparse_cone = flag_input(inputs, "sparse-checkout-cone-mode", true);
+  settings.filter = text_input(inputs, "filter");
+  if (settings.filter.empty() && !settings.sparse_patterns.empty()) settings.filter = "blob:none";
+  settings.lfs = flag_input(inputs, "lfs", false);
+  const std::string submodules = to_lower(text_input(inputs, "submodules"));
+  if (submodules == "true") settings.submodules = Submodules::direct;
+  if (submodules == "recursive") settings.submodules = Submodules::recursive;
 }
 
 // The action accepts "refs/heads/" and the like in any letter case.
@@ -136,19 +154,30 @@ Result<fs::path> choose_folder(const CheckoutTask& task) {
 
 }  // namespace
 
+bool CheckoutSettings::is_on_server(const std::string& url) const {
+  const auto own = git::parse_repository_url(server);
+  const auto other = git::parse_repository_url(url);
+  return own && other && own->origin() == other->origin();
+}
+
 Result<CheckoutSettings> read_checkout_settings(const CheckoutTask& task) {
   CheckoutSettings settings{
       .repository = text_input(task.inputs, "repository"),
       .depth = depth_input(task.inputs),
       .fetch_tags = flag_input(task.inputs, "fetch-tags", false),
       .clean = flag_input(task.inputs, "clean", true),
-      .persist_credentials = flag_input(task.inputs, "persist-credentials", true)};
+      .persist_credentials = flag_input(task.inputs, "persist-credentials", true),
+ .ssh = {.key = text_input(task.inputs, "ssh-key"),
+ .known_hosts = text_input(task.inputs, "ssh-known-hosts"),
+ .strict = flag_input(task.inputs, "ssh-strict", true)}};
+  choose_content(task.inputs, settings);
   const std::string& own_name = task.github["repository"].string();
   if (settings.repository.empty()) settings.repository = own_name;
   const bool own_repository = equals_ignoring_case(settings.repository, own_name);
   TRY(choose_source(task, own_repository, settings));
   choose_ref(task, own_repository, settings);
   TRY_ASSIGN(settings.folder, choose_folder(task));
+  settings.git_folder = settings.folder / ".git";
 
   const bool is_default = own_repository && text_input(task.inputs, "ref").empty();
   if (!is_default && !flag_input(task.inputs, "allow-unsafe-pr-checkout", false)) {
@@ -161,17 +190,6 @@ std::vector<std::string> unknown_checkout_inputs(const Object& inputs) {
   std::vector<std::string> names;
   for (const auto& [name, value] : inputs) {
     if (std::ranges::count(known_inputs, to_lower(name)) == 0) names.push_back(name);
-  }
-  return names;
-}
-
-std::vector<std::string> unsupported_checkout_inputs(const Object& inputs) {
-  std::vector<std::string> names;
-  const std::string submodules = to_lower(text_input(inputs, "submodules"));
-  if (submodules == "true" || submodules == "recursive") names.emplace_back("submodules");
-  if (flag_input(inputs, "lfs", false)) names.emplace_back("lfs");
-  for (const char* name : {"sparse-checkout", "ssh-key"}) {
-    if (!text_input(inputs, name).empty()) names.emplace_back(name);
   }
   return names;
 }

@@ -1,7 +1,5 @@
 #include "agent/checkout/shallow.hpp"
 
-#include <set>
-
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -27,8 +25,9 @@ Commits tips_of(git_repository* repository, const RefPlan& plan) {
   return tips;
 }
 
-// Goes back level by level, so that each commit is met at its least depth.
-Result<> move_boundary(git_repository* repository, Commits level, int depth,
+// Goes back level by level, so that each commit is met at its least depth. Gives all
+// that it met.
+Result<Commits> move_boundary(git_repository* repository, Commits level, int depth,
                        const Commits& mirror_ends, Commits& boundary) {
   Commits seen = level;
   for (int reached = 1; !level.empty(); ++reached) {
@@ -47,7 +46,7 @@ Result<> move_boundary(git_repository* repository, Commits level, int depth,
     }
     level = std::move(parents);
   }
-  return {};
+  return seen;
 }
 
 }  // namespace
@@ -62,6 +61,11 @@ Result<> limit_history(git_repository* repository, const fs::path& mirror, const
   }
   if (boundary.empty()) return remove_tree(git_folder / "shallow");
   return write_file(git_folder / "shallow", join({boundary.begin(), boundary.end()}, "\n") + '\n');
+}
+
+Result<Commits> recent_history(git_repository* mirror, const std::string& tip, int depth) {
+  Commits boundary;
+  return move_boundary(mirror, {tip}, depth, read_boundary(git_repository_path(mirror)), boundary);
 }
 
 }  // namespace gpu_runner

@@ -2,6 +2,8 @@
 
 #include <vector>
 
+#include "agent/git/attributes.hpp"
+
 namespace gpu_runner {
 namespace {
 
@@ -29,7 +31,7 @@ Result<std::vector<std::string>> attribute_files(git_tree* tree) {
   std::vector<std::string> paths;
   const auto visit = [](const char* folder, const git_tree_entry* entry, void* payload) {
     const std::string_view name = git_tree_entry_name(entry);
-    if (name == ".gitattributes") {
+    if (name == git::attributes_name && git_tree_entry_type(entry) == GIT_OBJECT_BLOB) {
       static_cast<std::vector<std::string>*>(payload)->push_back(folder + std::string(name));
     }
     return 0;
@@ -67,6 +69,18 @@ Result<> remove_untracked(git_repository* repository) {
   TRY(git::check(git_reference_name_to_id(&head, repository, "HEAD"), "read HEAD"));
   TRY_ASSIGN(const git::Tree tree, git::find_tree(repository, git::to_text(&head)));
   return keep_only(tree, git_repository_workdir(repository), ".git");
+}
+
+Result<bool> only_git_can_write(git_repository* repository, const std::string& commit) {
+  TRY_ASSIGN(const git::Tree tree, git::find_tree(repository, commit));
+  TRY_ASSIGN(const std::vector<std::string> paths, attribute_files(tree));
+  for (const auto& path : paths) {
+    git::TreeEntry entry;
+    TRY(git::check(git_tree_entry_bypath(entry.out(), tree, path.c_str()), "read " + path));
+    TRY_ASSIGN(const auto conversion, git::conversion_by(repository, *git_tree_entry_id(entry)));
+    if (conversion == git::Conversion::by_program) return true;
+  }
+  return false;
 }
 
 Result<> write_working_tree(git_repository* repository, const std::string& commit,

@@ -29,6 +29,10 @@ std::string server_setting(const Url& server, std::string_view name) {
   return fmt::format("http.{}/.{}", server.origin(), name);
 }
 
+std::pair<std::string, std::string> https_instead_of_ssh(const Url& server) {
+  return {fmt::format("url.{}/.insteadOf", server.origin()), fmt::format("git@{}:", server.host)};
+}
+
 Result<> write_ca_bundle(const fs::path& path, std::string_view ca_pem) {
   std::string system_file = environment_variable(X509_get_default_cert_file_env());
   if (system_file.empty()) system_file = X509_get_default_cert_file();

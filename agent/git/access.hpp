@@ -4,6 +4,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "protocol/http/url.hpp"
 #include "support/files.hpp"
@@ -29,6 +30,9 @@ struct RemoteAccess {
 
 // The key of an "http." setting of git that applies to this server alone.
 [[nodiscard]] std::string server_setting(const Url& server, std::string_view name);
+
+// The key and value that make git fetch "git@HOST:PATH" from this server's web address.
+[[nodiscard]] std::pair<std::string, std::string> https_instead_of_ssh(const Url& server);
 
 // A file for git's sslCAInfo. That setting replaces the system's certificates, so they are added.
 [[nodiscard]] Result<> write_ca_bundle(const fs::path& path, std::string_view ca_pem);

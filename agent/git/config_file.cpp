@@ -48,7 +48,9 @@ Result<> set_config(const fs::path& file, const ConfigValues& values, mode_t mod
 }
 
 Result<> unset_config(const fs::path& file, const std::string& key, const char* pattern) {
-  if (!path_exists(file)) return {};
+  // Most keys are not there, which takes libgit2 far longer to find out.
+  const std::string name = to_lower(key.substr(key.rfind('.') + 1));
+  if (!contains(to_lower(read_file(file).value_or("")), name)) return {};
   start_library();
   Config config;
   TRY(check(git_config_open_ondisk(config.out(), file.c_str()), "read " + file.string()));

@@ -104,4 +104,19 @@ Result<> copy_objects(const fs::path& source, const fs::path& target, const fs::
   return copy_with_alternates(source, target, scratch, 0);
 }
 
+Result<> copy_lfs_objects(const fs::path& source, const fs::path& target, const fs::path& scratch) {
+  constexpr std::size_t name_size = 64;
+  for (const fs::path first : list_folder(source)) {
+    for (const auto& second : list_folder(source / first)) {
+      const fs::path folder = first / second;
+      for (const auto& name : missing_names(source / folder, target / folder)) {
+        if (name.size() != name_size || !name.starts_with(first.string() + second)) continue;
+        TRY(make_folders(target / folder));
+        TRY(copy_file(source / folder / name, target / folder / name, scratch));
+      }
+    }
+  }
+  return {};
+}
+
 }  // namespace gpu_runner::git

@@ -12,4 +12,8 @@ namespace gpu_runner::git {
 [[nodiscard]] Result<> copy_objects(const fs::path& source, const fs::path& target,
                                     const fs::path& scratch);
 
+// The same for the "lfs/objects" folders of Git LFS.
+[[nodiscard]] Result<> copy_lfs_objects(const fs::path& source, const fs::path& target,
+                                        const fs::path& scratch);
+
 }  // namespace gpu_runner::git

@@ -5,6 +5,8 @@
 #include <cctype>
 #include <mutex>
 
+#include "support/text.hpp"
+
 // Where libgit2 is built on mbedTLS, its start-up parses all of the system's certificates, which
 // takes over ten times as long as the rest of it. Our connections use OpenSSL (transport.cpp) and
 // nothing else here uses mbedTLS, so this definition takes the parser's place. mbedTLS is left
@@ -44,7 +46,14 @@ void start_library() {
 
 std::string last_error() {
   const git_error* error = git_error_last();
-  return error == nullptr ? "libgit2 gave no reason" : error->message;
+  if (error == nullptr) return "libgit2 gave no reason";
+  const bool damage = error->klass == GIT_ERROR_ODB || error->klass == GIT_ERROR_ZLIB ||
+                      error->klass == GIT_ERROR_OBJECT || contains(error->message, "delta base");
+  return fmt::format("{}{}", error->message, damage ? damage_note : "");
+}
+
+bool is_damage(const Error& error) {
+  return contains(error.message, damage_note);
 }
 
 Result<> check(int code, std::string_view action) {

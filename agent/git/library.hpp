@@ -52,6 +52,11 @@ using TreeEntry = Handle<git_tree_entry, git_tree_entry_free>;
 // What went wrong in this thread's last failed call.
 [[nodiscard]] std::string last_error();
 
+// Ends the message of an error that a missing or corrupt object is the cause of. Errors cross
+// processes as text, so the text says it.
+constexpr std::string_view damage_note = " (the repository's objects are damaged)";
+[[nodiscard]] bool is_damage(const Error& error);
+
 // Turns a negative `code` into "cannot ACTION: CAUSE".
 [[nodiscard]] Result<> check(int code, std::string_view action);
 

@@ -15,14 +15,6 @@ using namespace std::chrono_literals;
 constexpr auto fetch_limit = 20min;
 constexpr int most_tries = 3;
 
-// In the environment, which other users cannot read as they can a command line.
-void add_setting(Environment& environment, const std::string& key, const std::string& value) {
-  const auto count = parse_integer(environment["GIT_CONFIG_COUNT"]).value_or(0);
-  environment[fmt::format("GIT_CONFIG_KEY_{}", count)] = key;
-  environment[fmt::format("GIT_CONFIG_VALUE_{}", count)] = value;
-  environment["GIT_CONFIG_COUNT"] = std::to_string(count + 1);
-}
-
 std::string proxy_setting(const Url& proxy) {
   if (proxy.user.empty()) return "http://" + proxy.endpoint();
   return fmt::format("http://{}:{}@{}", escape_url_component(proxy.user),
@@ -90,6 +82,13 @@ Result<> fetch_single_commit(const RemoteAccess& access, const RemoteCommit& com
     if (tries == most_tries) return fail("cannot fetch {}: {}", access.url, trim(output->err));
     std::this_thread::sleep_for(backoff.next());
   }
+}
+
+void add_setting(Environment& environment, const std::string& key, const std::string& value) {
+  const auto count = parse_integer(environment["GIT_CONFIG_COUNT"]).value_or(0);
+  environment[fmt::format("GIT_CONFIG_KEY_{}", count)] = key;
+  environment[fmt::format("GIT_CONFIG_VALUE_{}", count)] = value;
+  environment["GIT_CONFIG_COUNT"] = std::to_string(count + 1);
 }
 
 Command git_command(const fs::path& folder, std::vector<std::string> arguments) {

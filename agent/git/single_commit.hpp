@@ -27,4 +27,7 @@ struct RemoteCommit {
 // git in such a folder, with no configuration from the machine or the user.
 [[nodiscard]] Command git_command(const fs::path& folder, std::vector<std::string> arguments);
 
+// Gives git a setting in its environment, which other users cannot read as they can a command line.
+void add_setting(Environment& environment, const std::string& key, const std::string& value);
+
 }  // namespace gpu_runner::git

@@ -24,6 +24,7 @@
 #include "agent/steps/job_runner.hpp"
 #include "agent/store/client.hpp"
 #include "agent/store/service.hpp"
+#include "agent/store/tree/loans.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -33,11 +34,12 @@ using Clock = std::chrono::steady_clock;
 // Watches the job until its first process has ended.
 class Keeper {
  public:
-  Keeper(const AgentSpec& spec, pid_t init, Fd requests, SideServices& services, DiskGuard& disk)
+  Keeper(const AgentSpec& spec, pid_t init, Fd requests, StoreHolds& holds, SideServices& services, DiskGuard& disk)
       : spec_(spec),
         init_(init),
         process_(open_process(init)),
         requests_(std::move(requests)),
+        holds_(holds),
         services_(services),
         disk_(disk) {
     if (spec.job.time_limit.count() > 0) time_limit_ = Clock::now() + spec.job.time_limit;
@@ -57,7 +59,7 @@ class Keeper {
       if (waits[0].revents != 0 || Clock::now() >= disk_.next_look()) guard_disk();
       if (waits[0].revents != 0) return wait_for_child(init_);
       if (waits[1].revents != 0) take_signal(signals);
-      if (waits[2].revents != 0 && !serve_store_request(requests_, spec_, process_)) {
+      if (waits[2].revents != 0 && !serve_store_request(requests_, spec_, process_, holds_)) {
         requests_.reset();
       }
       for (const pollfd& wait : std::span(waits).subspan(first_listener)) {
@@ -114,6 +116,7 @@ class Keeper {
   pid_t init_;
   Fd process_;
   Fd requests_;
+  StoreHolds& holds_;
   SideServices& services_;
   DiskGuard& disk_;
   Clock::time_point time_limit_ = Clock::time_point::max();
@@ -150,6 +153,7 @@ Result<int> keep_job() {
   TRY_ASSIGN(auto offered, offer_services(spec, paths, sandbox));
   SideServices services(std::move(offered));
   TRY_ASSIGN(StoreChannel channel, make_store_channel());
+  TRY_ASSIGN(StoreHolds holds, StoreHolds::make());
   const auto worker = [&] {
     StoreClient store(std::move(channel.job_end));
     return run_job(spec, paths, JournalWriter(Fd(journal_descriptor)), store);
@@ -162,9 +166,10 @@ Result<int> keep_job() {
   DiskGuard disk(spec, sandbox.user());
   TRY_ASSIGN(const pid_t init, sandbox.start(first_process));
   channel.job_end.reset();
-  const int status = Keeper(spec, init, std::move(channel.keeper_end), services, disk).run();
+  const int status = Keeper(spec, init, std::move(channel.keeper_end), holds, services, disk).run();
   services.wait_for_all();
   kill_descendants();
+  warm::take_back_trees(spec, holds);
   return status;
 }
 

@@ -79,7 +79,8 @@ std::string encode_spec(const AgentSpec& spec) {
                         {"ccache", encode_ccache(spec.ccache)},
                         {"node20", spec.node20},
                         {"node24", spec.node24},
-                        {"node_mirror", spec.node_mirror}});
+                        {"node_mirror", spec.node_mirror},
+{"checkout", encode_checkout_options(spec.checkout)}});
 }
 
 Result<AgentSpec> decode_spec(std::string_view text) {
@@ -101,7 +102,8 @@ Result<AgentSpec> decode_spec(std::string_view text) {
                    .ccache = decode_ccache(encoded["ccache"]),
                    .node20 = encoded["node20"].string(),
                    .node24 = encoded["node24"].string(),
-                   .node_mirror = encoded["node_mirror"].string()};
+                   .node_mirror = encoded["node_mirror"].string(),
+.checkout = decode_checkout_options(encoded["checkout"])};
 }
 
 }  // namespace gpu_runner

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/checkout/options.hpp"
 #include "agent/container/gate/policy.hpp"
 #include "agent/sandbox/confinement.hpp"
 #include "agent/sandbox/pool_features.hpp"
@@ -61,6 +62,7 @@ struct AgentSpec {
   std::string node20;
   std::string node24;
   std::string node_mirror;
+  CheckoutOptions checkout;
 
   // The keeper adds the rest, so it is not encoded.
 

@@ -27,13 +27,7 @@ class StoreClient final : public Store {
   Fd channel_;
 };
 
-struct ReceivedRequest {
-  std::string text;
-  Fd answer;
-};
-
-// For the keeper. Nothing once the job has closed its end.
-[[nodiscard]] std::optional<ReceivedRequest> receive_store_request(const Fd& channel);
+// For the keeper.
 [[nodiscard]] Result<StoreRequest> decode_store_request(std::string_view text);
 
 }  // namespace gpu_runner

@@ -34,6 +34,7 @@ std::string readable_name(std::string_view url) {
 
 std::string_view to_string(StoreRequest::Kind kind) {
   if (kind == StoreRequest::Kind::mirror) return "mirror";
+  if (kind == StoreRequest::Kind::tree) return "tree";
   if (kind == StoreRequest::Kind::archive) return "archive";
   return kind == StoreRequest::Kind::action ? "action" : "node";
 }

@@ -14,7 +14,7 @@ struct EntryPaths {
   fs::path lock;
 };
 
-// "mirror", "action", "archive" or "node".
+// "mirror", "tree", "action", "archive" or "node".
 [[nodiscard]] std::string_view to_string(StoreRequest::Kind kind);
 
 // Creates nothing. Any `url` is safe to pass.

@@ -15,6 +15,8 @@ Result<Value> fill_entry(const FillTask& task) {
       return fill_archive(task);
     case StoreRequest::Kind::node:
       return fill_node(task);
+    case StoreRequest::Kind::tree:
+      break;
   }
   return fail("the store has no entries of this kind");
 }

@@ -1,7 +1,11 @@
 // fill_mirror() of fill.hpp: from a server, or from a repository on this machine.
+#include <algorithm>
+
+#include "agent/git/copy_objects.hpp"
 #include "agent/git/remote.hpp"
 #include "agent/store/fill.hpp"
 #include "agent/store/mirror.hpp"
+#include "agent/store/upkeep.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -19,7 +23,10 @@ bool has_commit(const fs::path& entry, const std::string& commit) {
 
 Result<MirrorState> fetch_refs(const FillTask& task, const git::RemoteAccess& access) {
   TRY_ASSIGN(const git::Repository mirror, git::open_repository(task.entry));
-  TRY_ASSIGN(git::Refs refs, git::read_refs(mirror));
+  auto old = git::read_refs(mirror);
+  // The server knows them all.
+  if (!old) TRY(remove_tree(task.entry / "packed-refs"));
+  git::Refs refs = std::move(old).value_or(git::Refs());
   if (refs.empty() && task.progress)
     task.progress("Mirroring " + access.url + " for the first time");
   const std::string& wanted = task.request.ref;
@@ -72,8 +79,45 @@ Result<MirrorState> update_from_folder(const FillTask& task, const fs::path& scr
     state.default_branch = git_reference_name(head);
   }
   TRY(import_objects(source, task.entry, scratch));
+  if (task.request.lfs) {
+    const fs::path common = git_repository_commondir(source);
+    TRY(git::copy_lfs_objects(common / "lfs/objects", task.entry / "lfs/objects", scratch));
+  }
   TRY(publish_refs(task.entry, state.refs, state.default_branch));
   return state;
+}
+
+Result<MirrorState> update(const FillTask& task) {
+  TRY_ASSIGN(const TempFolder scratch, prepare_mirror(task.entry));
+  return task.request.url.starts_with('/') ? update_from_folder(task, scratch.path())
+                                           : update_from_server(task);
+}
+
+// Beside the old one, which other jobs may be reading, and which a refused token must not harm.
+Result<MirrorState> rebuild(const FillTask& task) {
+  TRY_ASSIGN(const TempFolder fresh, prepare_mirror(task.entry));
+  FillTask aside = task;
+  aside.entry = fresh.path();
+  TRY_ASSIGN(MirrorState state, update(aside));
+  TRY(mend_objects(task.entry, fresh.path()));
+  TRY(publish_refs(task.entry, state.refs, state.default_branch));
+  return state;
+}
+
+// Tells a commit that the mirror should be able to read from one that it never had.
+bool is_damaged(git_repository* mirror, const git::Refs& refs, const std::string& commit) {
+  git::ObjectDatabase objects;
+  if (git_repository_odb(objects.out(), mirror) < 0) return true;
+  const auto is_unreadable = [&](const std::string& text) {
+    git_oid id;
+    git::AnyObject object;
+    return git_oid_fromstr(&id, text.c_str()) == 0 &&
+           git_object_lookup(object.out(), mirror, &id, GIT_OBJECT_ANY) < 0;
+  };
+  git_oid id;
+  git_oid_fromstr(&id, commit.c_str());
+  return (git_odb_exists(objects, &id) != 0 && is_unreadable(commit)) ||
+         std::ranges::any_of(refs, [&](const auto& ref) { return is_unreadable(ref.second); });
 }
 
 Result<std::string> full_ref_name(const StoreRequest& request, const MirrorState& state) {
@@ -101,7 +145,10 @@ Result<Value> describe(const FillTask& task, const MirrorState& state) {
   }
   TRY_ASSIGN(const git::Repository mirror, git::open_repository(task.entry));
   const auto commit = git::find_commit(mirror, id);
-  if (!commit) return fail("the commit {} was not found in {}", id, request.url);
+  if (!commit) {
+    return fail("the commit {} was not found in {}{}", id, request.url,
+                is_damaged(mirror, state.refs, id) ? git::damage_note : "");
+  }
   return Object{{"commit", git::to_text(git_commit_id(*commit))},
                 {"ref", ref},
                 {"default_branch", state.default_branch}};
@@ -117,10 +164,7 @@ Result<Value> fill_mirror(const FillTask& task) {
   if (request.ref.starts_with("refs/") && !git::is_full_ref_name(request.ref)) {
     return fail("'{}' is not a valid name for a ref", request.ref);
   }
-  TRY_ASSIGN(const TempFolder scratch, prepare_mirror(task.entry));
-  TRY_ASSIGN(const MirrorState state, request.url.starts_with('/')
-                                          ? update_from_folder(task, scratch.path())
-                                          : update_from_server(task));
+  TRY_ASSIGN(const MirrorState state, request.repair ? rebuild(task) : update(task));
   return describe(task, state);
 }
 

@@ -1,6 +1,6 @@
 // The folder of a mirror, for those who hold its lock.
 //
-// It is a bare repository that jobs read while it is written. Objects are only ever added, and all
+// It is a bare repository that jobs read while it is written. No object is ever dropped, and all
 // refs are in the one file packed-refs, which is replaced after their objects have arrived. So a
 // reader always sees a whole state, and a killed writer leaves no lock file behind.
 #pragma once

@@ -1,19 +1,21 @@
 #include "agent/store/service.hpp"
 
-#include <poll.h>
 #include <sched.h>
-
-#include <array>
+#include <sys/resource.h>
 
 #include "agent/sandbox/fork.hpp"
 #include "agent/sandbox/mounts.hpp"
 #include "agent/sandbox/paths.hpp"
+#include "agent/store/apart.hpp"
 #include "agent/store/client.hpp"
 #include "agent/store/entry.hpp"
 #include "agent/store/fill.hpp"
+#include "agent/store/tree/loans.hpp"
+#include "agent/store/upkeep.hpp"
 #include "protocol/http/url.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
+#include "support/use_lock.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -35,16 +37,25 @@ class Errand {
                            entry_key(spec, request_.kind, request_.url))),
         answer_(answer) {}
 
-  Result<> run(const Fd& job) {
+  Result<> run(const Fd& job, const StoreHolds& holds) {
     if (!is_local() && !request_.url.starts_with("https://") &&
         !request_.url.starts_with("http://")) {
       return fail("only http and https addresses can be fetched");
     }
-    TRY_ASSIGN(const pid_t filler, fork_to([this] { return fill_and_answer(); }));
-    TRY(wait_for(filler));
+    if (has_replaced_packs(entry_.folder)) prune_if_alone();
+    TRY_ASSIGN(const Fd use, use_folder(entry_.folder));
+    TRY_ASSIGN(const Value details, run_apart([this] { return fill(); }, answer_));
+    TRY(holds.add({use_file(entry_.folder)}, use));
+    const auto upkeep = start_upkeep();
     TRY_ASSIGN(const fs::path folder, show_to(job));
-    send(answer_, "folder", folder.string());
+    send(answer_, {folder, details});
+    if (upkeep) wait_for_child(*upkeep);
     return {};
+  }
+
+  static void send(const Fd& answer, const StoreItem& item) {
+    send(answer, "details", item.details);
+    send(answer, "folder", item.folder.string());
   }
 
   static void send(const Fd& answer, const std::string& key, const Value& value) {
@@ -54,33 +65,59 @@ class Errand {
  private:
   // The repository of `run`, which only the user who started it may be able to read.
   [[nodiscard]] bool is_local() const {
-    return request_.kind == StoreRequest::Kind::mirror && !request_.url.empty() &&
-           request_.url == spec_.job.origin.local_repository;
+    const std::string& root = spec_.job.origin.local_repository;
+    if (request_.kind != StoreRequest::Kind::mirror || root.empty()) return false;
+    if (request_.url == root) return true;
+    std::error_code ignored;
+    return request_.url.starts_with(root + "/.git/modules/") &&
+           fs::canonical(request_.url, ignored).string() == request_.url;
   }
 
-  int fill_and_answer() {
-    const auto details = fill();
-    if (details) {
-      send(answer_, "details", *details);
-    } else {
-      send(answer_, "error", details.error().message);
-    }
-    return details ? EXIT_SUCCESS : EXIT_FAILURE;
+  [[nodiscard]] User owner() const {
+    return store_user(is_local() ? SandboxSpec() : spec_.sandbox);
+  }
+
+  // For a child process. Gives the entry's path from there on.
+  [[nodiscard]] Result<fs::path> become_owner() const {
+    if (!spec_.sandbox.enabled || is_local()) return entry_.folder;
+    TRY_ASSIGN(fs::path folder, bring_entry_within_reach());
+    TRY(become(owner()));
+    return folder;
   }
 
   Result<Value> fill() {
-    const bool as_store_user = spec_.sandbox.enabled && !is_local();
-    const User owner = store_user(as_store_user ? spec_.sandbox : SandboxSpec());
-    TRY(provide_folder(entry_.folder, owner, 0755));
-    TRY_ASSIGN(const Fd lock, lock_file(entry_.lock));
-    fs::path folder = entry_.folder;
-    if (as_store_user) {
-      TRY_ASSIGN(folder, bring_entry_within_reach());
-      TRY(become(owner));
-    }
     const auto progress = [this](std::string_view line) { send(answer_, "progress", line); };
+    TRY(provide_folder(entry_.folder, owner(), 0755));
+    TRY_ASSIGN(std::optional<Fd> lock, try_lock_file(entry_.lock));
+    if (!lock) {
+      progress("Waiting for another job's fetch of " + request_.url);
+      TRY_ASSIGN(lock, lock_file(entry_.lock));
+    }
+    TRY_ASSIGN(const fs::path folder, become_owner());
     return fill_entry(
         {request_, folder, spec_.job.origin.ca_pem, progress, spec_.job.origin.action_resolver});
+  }
+
+  void prune_if_alone() const {
+    const auto alone = try_lock_file(use_file(entry_.folder));
+    if (!alone || !*alone) return;
+    const auto prune = [this]() -> Result<Value> {
+      TRY_ASSIGN(const fs::path folder, become_owner());
+      TRY(remove_replaced_packs(folder));
+      return Value();
+    };
+    std::ignore = run_apart(prune, answer_);
+  }
+
+  // Beside the job, and ended with it. A local mirror keeps the packs that its source has.
+  [[nodiscard]] std::optional<pid_t> start_upkeep() const {
+    if (is_local() || !has_too_many_packs(entry_.folder)) return std::nullopt;
+    const auto child = fork_to([this] {
+      constexpr int lowest_priority = 19;
+      ::setpriority(PRIO_PROCESS, 0, lowest_priority);
+      return become_owner().and_then(merge_packs) ? EXIT_SUCCESS : EXIT_FAILURE;
+    });
+    return child ? std::optional(*child) : std::nullopt;
   }
 
   // The store's user cannot enter the state folder, and so reaches this one entry only.
@@ -92,16 +129,6 @@ class Errand {
     TRY(mount_new("tmpfs", folder.parent_path(), "mode=755"));
     TRY(mount.attach(folder));
     return folder;
-  }
-
-  [[nodiscard]] Result<> wait_for(pid_t filler) const {
-    const Fd process = open_process(filler);
-    std::array<pollfd, 2> waits{{{process.get(), POLLIN}, {answer_.get(), POLLRDHUP}}};
-    ::poll(waits.data(), waits.size(), -1);
-    if (waits[0].revents == 0) return fail("the request was withdrawn");
-    const int status = wait_for_child(filler);
-    if (status == EXIT_SUCCESS) return {};
-    return fail("the download ended with exit status {}", status);
   }
 
   [[nodiscard]] Result<fs::path> show_to(const Fd& job) const {
@@ -119,25 +146,32 @@ class Errand {
   const Fd& answer_;
 };
 
-Result<> answer(const ReceivedRequest& received, const AgentSpec& spec, const Fd& job) {
+Result<> answer(const Envelope& received, const AgentSpec& spec, const Fd& job,
+                const StoreHolds& holds) {
   TRY_ASSIGN(StoreRequest request, decode_store_request(received.text));
-  return Errand(spec, std::move(request), received.answer).run(job);
+  if (request.kind != StoreRequest::Kind::tree) {
+    return Errand(spec, std::move(request), received.attached).run(job, holds);
+  }
+  TRY_ASSIGN(const StoreItem tree, warm::lend_tree(spec, request, holds, received.attached));
+  Errand::send(received.attached, tree);
+  return {};
 }
 
 }  // namespace
 
-bool serve_store_request(const Fd& channel, const AgentSpec& spec, const Fd& job) {
-  const auto received = receive_store_request(channel);
+bool serve_store_request(const Fd& channel, const AgentSpec& spec, const Fd& job, StoreHolds& holds) {
+  const auto received = receive_envelope(channel);
   if (!received) return false;
+  holds.collect();
   const auto child = fork_to([&] {
-    close_all_but({received->answer.get(), job.get()});
+    close_all_but({received->attached.get(), job.get(), holds.descriptor()});
     adopt_orphans();
-    const auto answered = answer(*received, spec, job);
-    if (!answered) Errand::send(received->answer, "error", answered.error().message);
+    const auto answered = answer(*received, spec, job, holds);
+    if (!answered) Errand::send(received->attached, "error", answered.error().message);
     kill_descendants();
     return EXIT_SUCCESS;
   });
-  if (!child) Errand::send(received->answer, "error", child.error().message);
+  if (!child) Errand::send(received->attached, "error", child.error().message);
   return true;
 }
 

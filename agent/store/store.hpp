@@ -1,4 +1,4 @@
-// What a job gets from the node's store: repository mirrors, actions and Node.js.
+// What a job gets from the node's store: repository mirrors, warm trees, actions and Node.js.
 //
 // The job only asks. Another process, which no job can reach, fills the entry from the URL in the
 // request, and the job then sees it read-only. So no job can change what a later job reads.
@@ -15,11 +15,12 @@
 namespace gpu_runner {
 
 struct StoreRequest {
-  enum class Kind { mirror, action, archive, node };
+  enum class Kind { mirror, action, archive, node, tree };
 
   // `kind` and `url` together choose the entry.
   Kind kind = Kind::mirror;
-  // http or https. For a mirror also the path in Origin::local_repository.
+  // http or https. For a mirror also the path in Origin::local_repository, or that of
+  // one of its submodules below .git/modules. For a tree, that of a mirror that the job has.
   std::string url;
   // The ref that is wanted; for Node.js the version.
   std::string ref;
@@ -28,7 +29,12 @@ struct StoreRequest {
   // Proves access on every request, also when the entry needs no update.
   std::string token;
   // For an archive: the action's folder in its repository, which a forge's policy may ask about.
+  // For a tree: the folder into which the job will move the files.
   std::string path;
+  // For a mirror: the job has found it damaged, so it is fetched anew.
+  bool repair = false;
+  // For a mirror of a local repository: its Git LFS objects are wanted too.
+  bool lfs = false;
 };
 
 struct StoreItem {

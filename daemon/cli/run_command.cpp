@@ -3,6 +3,8 @@
 #include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <future>
+#include <optional>
 
 #include "agent/sandbox/user.hpp"
 #include "agent/store/entry.hpp"
@@ -11,6 +13,7 @@
 #include "daemon/cli/workflow_request.hpp"
 #include "daemon/disk/steward.hpp"
 #include "daemon/workflow/local/files.hpp"
+#include "support/use_lock.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -25,25 +28,37 @@ Terminal buffered_terminal(std::FILE* stream) {
   return Terminal(stream);
 }
 
+EntryPaths mirror_of(const LocalRepository& repository, const fs::path& state_folder) {
+  return entry_paths(state_folder, StoreRequest::Kind::mirror, repository.root.string());
+}
+
 Result<std::string> snapshot(const LocalRepository& repository, const fs::path& state_folder) {
-  const EntryPaths mirror =
-      entry_paths(state_folder, StoreRequest::Kind::mirror, repository.root.string());
+  const EntryPaths mirror = mirror_of(repository, state_folder);
   TRY(provide_folder(mirror.folder, store_user({}), 0755));
   TRY_ASSIGN(const Fd lock, lock_file(mirror.lock));
   return snapshot_working_tree(repository, mirror.folder);
 }
 
-// The commit that the jobs check out.
-Result<std::string> commit_to_build(const LocalRepository& repository,
-                                    const WorkflowOptions& options, const fs::path& state_folder) {
-  if (options.dirty) return snapshot(repository, state_folder);
-  if (has_uncommitted_changes(repository).value_or(false)) {
+// Looking at every file of a large repository takes as long as a whole job, so the jobs do not wait.
+class UncommittedChanges {
+ public:
+  explicit UncommittedChanges(const LocalRepository& repository)
+      : commit_(repository.commit), found_(std::async(std::launch::async, [repository] {
+          return has_uncommitted_changes(repository).value_or(false);
+        })) {}
+
+  void warn_if_known_within(std::chrono::milliseconds patience) {
+    if (!found_.valid() || found_.wait_for(patience) != std::future_status::ready) return;
+    if (!found_.get()) return;
     print_warning(fmt::format(
         "there are uncommitted changes; jobs check out commit {} without them (--dirty adds them)",
-        repository.commit.substr(0, short_commit_length)));
+        commit_.substr(0, short_commit_length)));
   }
-  return repository.commit;
-}
+
+ private:
+  std::string commit_;
+  std::future<bool> found_;
+};
 
 class LocalRun {
  public:
@@ -70,7 +85,15 @@ class LocalRun {
   Task<Result<int>> run_on(Executor executor, Node& node) {
     // Nothing else is on the loop yet, so this may block.
     CO_TRY(make_room(node.state_folder(), node.settings()));
-    CO_TRY_ASSIGN(repository_.commit, commit_to_build(repository_, options_, node.state_folder()));
+    const fs::path mirror = mirror_of(repository_, node.state_folder()).folder;
+    // A snapshot exists nowhere else, so it must not be evicted between two jobs.
+    CO_TRY_ASSIGN(const Fd mirror_use, options_.dirty ? use_folder(mirror) : Result<Fd>());
+    std::optional<UncommittedChanges> changes;
+    if (options_.dirty) {
+      CO_TRY_ASSIGN(repository_.commit, snapshot(repository_, node.state_folder()));
+    } else {
+      changes.emplace(repository_).warn_if_known_within(std::chrono::milliseconds(5));
+    }
     CO_TRY_ASSIGN(const RunRequest request, make_request(invocation_.settings, options_, workflow_,
                                                          repository_, node.pools()));
     CO_TRY_ASSIGN(const auto plan, plan_selection(workflow_, request));
@@ -83,6 +106,7 @@ class LocalRun {
     const StopSignals signals(executor, [&](int) { on_signal(engine, display, fetcher); });
     const auto report = co_await engine.run(workflow_, request);
     const JobTraces traces = co_await display.finish();
+    if (changes) changes->warn_if_known_within(std::chrono::hours(1));
     if (!report) co_return Failure(report.error());
     print_ending(*report, traces, now() - start);
     if (invocation_.json) print_json(run_document(*report, traces, node.machine()));

@@ -108,6 +108,7 @@ Result<AgentSpec> make_common_spec(const Settings& settings, const fs::path& sta
       .node24 = settings.actions.node24,
       .node_mirror = settings.actions.node_mirror};
   spec.container_policy.image_budget = settings.node.image_budget;
+  spec.checkout = {settings.checkout.native, settings.checkout.warm_trees};
   TRY_ASSIGN(spec.sandbox, make_sandbox(settings.sandbox, spec));
   TRY(prepare_pool_features(spec, settings));
   TRY_ASSIGN(spec.sandbox.confinement, make_confinement(settings));

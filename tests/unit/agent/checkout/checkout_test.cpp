@@ -9,7 +9,6 @@ namespace gpu_runner {
 namespace {
 
 using namespace git_fixtures;
-using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
 
@@ -308,7 +307,6 @@ TEST_F(Checkout, RefusesBadInputAndKeepsTheWorkspace) {
       {{{"ref", "refs/heads/*"}}, "not a valid name"},
       {{{"ref", std::string(40, 'a')}}, "was not found in"},
       {{{"github-server-url", root_.string()}}, "URL is wrong"},
-      {{{"lfs", "true"}, {"submodules", "recursive"}}, "these inputs: submodules, lfs"},
   };
   for (const auto& [inputs, message] : cases) {
     SCOPED_TRACE(to_json(inputs));
@@ -353,18 +351,6 @@ TEST_F(Checkout, GuardsAgainstForks) {
   }
   set_event("pull_request", 2);
   EXPECT_EQ(must(check_out({{"ref", pull}})).commit, pull);
-}
-
-TEST(CheckoutInputs, OnlyThoseThatAskForSomethingAreUnsupported) {
-  EXPECT_THAT(unsupported_checkout_inputs({{"submodules", "false"},
-                                           {"lfs", ""},
-                                           {"ssh-key", ""},
-                                           {"sparse-checkout-cone-mode", "false"}}),
-              ElementsAre());
-  EXPECT_THAT(
-      unsupported_checkout_inputs(
-          {{"submodules", true}, {"lfs", "True"}, {"sparse-checkout", "src"}, {"ssh-key", "k"}}),
-      ElementsAre("submodules", "lfs", "sparse-checkout", "ssh-key"));
 }
 
 }  // namespace

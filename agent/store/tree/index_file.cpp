@@ -1,0 +1,78 @@
+#include "agent/store/tree/index_file.hpp"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+#include <array>
+
+#include "agent/git/checksum.hpp"
+
+namespace gpu_runner::warm {
+namespace {
+
+constexpr std::int64_t second = 1'000'000'000;
+constexpr std::size_t longest_counted_path = 0xfff;
+
+// git keeps the low 32 bits of each.
+template <typename... Numbers>
+void put_numbers(std::string& bytes, Numbers... numbers) {
+  const std::array words{htonl(static_cast<std::uint32_t>(numbers))...};
+  bytes.append(reinterpret_cast<const char*>(words.data()), sizeof words);
+}
+
+void put_id(std::string& bytes, const git_oid& id) {
+  bytes.append(reinterpret_cast<const char*>(id.id), GIT_OID_RAWSZ);
+}
+
+void put_file(std::string& bytes, const Entry& entry, const std::string& folder,
+              const Owner& owner) {
+  const std::size_t start = bytes.size();
+  const Stamp stamp = entry.is_folder() ? Stamp() : entry.stamp;
+  put_numbers(bytes, stamp.changed / second, stamp.changed % second, stamp.modified / second,
+              stamp.modified % second, stamp.device, stamp.inode, entry.mode, owner.uid, owner.gid,
+              stamp.size);
+  put_id(bytes, entry.id);
+  const std::size_t length = std::min(folder.size() + entry.name.size(), longest_counted_path);
+  bytes += static_cast<char>(length >> 8);
+  bytes += static_cast<char>(length & 0xff);
+  bytes.append(folder).append(entry.name);
+  bytes.append(8 - ((bytes.size() - start) % 8), '\0');
+}
+
+// Gives the number of files.
+std::size_t put_folder(std::string& files, std::string& trees, const Entry& folder,
+                       const std::string& path, const Owner& owner) {
+  std::size_t count = 0;
+  std::size_t subfolders = 0;
+  std::string below;
+  for (const Entry& entry : folder.children) {
+    if (entry.mode == GIT_FILEMODE_TREE) {
+      count += put_folder(files, below, entry, path + entry.name + '/', owner);
+      ++subfolders;
+    } else {
+      put_file(files, entry, path, owner);
+      ++count;
+    }
+  }
+  trees += fmt::format("{}{}{} {}\n", folder.name, '\0', count, subfolders);
+  put_id(trees, folder.id);
+  trees += below;
+  return count;
+}
+
+}  // namespace
+
+std::string encode_index(const Manifest& manifest) {
+  std::string files;
+  std::string trees;
+  const std::size_t count = put_folder(files, trees, manifest.top, "", manifest.owner);
+  std::string bytes = "DIRC";
+  put_numbers(bytes, 2, count);
+  bytes.append(files).append("TREE");
+  put_numbers(bytes, trees.size());
+  bytes += trees;
+  git::append_checksum(bytes);
+  return bytes;
+}
+
+}  // namespace gpu_runner::warm

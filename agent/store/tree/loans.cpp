@@ -1,0 +1,116 @@
+#include "agent/store/tree/loans.hpp"
+
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "agent/sandbox/paths.hpp"
+#include "agent/store/apart.hpp"
+#include "agent/store/entry.hpp"
+#include "agent/store/tree/spare.hpp"
+#include "support/crypto.hpp"
+#include "support/use_lock.hpp"
+
+namespace gpu_runner::warm {
+namespace {
+
+struct TakenSpare {
+  fs::path folder;
+  Fd use;
+  Fd lock;
+};
+
+Result<Fd> open_home(const JobPaths& paths) {
+  return open_file(paths.to_host(paths.home()).value_or(""), O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+}
+
+// Those that need the least work come first.
+std::vector<EntryPaths> spares_for(const AgentSpec& spec, const std::string& url, uid_t user) {
+  std::vector<std::pair<int, int>> ranks;
+  std::vector<EntryPaths> spares;
+  for (int number = 0; number < spec.checkout.warm_trees; ++number) {
+    const std::string key = fmt::format("{}\n{}\n{}\n{}", url, spec.job.origin.repository_url,
+                                        trust_level(spec.job), number);
+    spares.push_back(entry_paths(spec.state_folder, StoreRequest::Kind::tree,
+                                 fmt::format("{}#{}", url, sha256_hex(key))));
+    const auto holder = Spare(spares.back().folder).user();
+    ranks.emplace_back(holder == user ? 0 : 2 - static_cast<int>(holder.has_value()), number);
+  }
+  std::ranges::sort(ranks);
+  std::vector<EntryPaths> sorted;
+  sorted.reserve(spares.size());
+  for (const auto& [rank, number] : ranks) {
+    sorted.push_back(spares[static_cast<std::size_t>(number)]);
+  }
+  return sorted;
+}
+
+Result<TakenSpare> take_spare(const AgentSpec& spec, const std::string& url, uid_t user) {
+  for (const EntryPaths& spare : spares_for(spec, url, user)) {
+    TRY_ASSIGN(Fd use, use_folder(spare.folder));
+    TRY_ASSIGN(auto lock, try_lock_file(spare.lock));
+    if (lock) return TakenSpare{spare.folder, std::move(use), std::move(*lock)};
+  }
+  return fail("all {} are in use (checkout.warm_trees)", spec.checkout.warm_trees);
+}
+
+Result<Owner> owner_of_home(const Fd& home, const fs::path& mirror) {
+  struct stat ours{};
+  struct stat theirs{};
+  if (::stat(mirror.c_str(), &ours) != 0 || ::fstat(home.get(), &theirs) != 0) {
+    return fail_errno("cannot look at the job's home");
+  }
+  if (ours.st_dev != theirs.st_dev) return fail("the job's files are not on the store's disk");
+  if (!records_every_write(mirror)) return fail("the store is not on ext4, XFS or Btrfs");
+  return Owner{theirs.st_uid, theirs.st_gid};
+}
+
+Fd open_below(const Fd& folder, const std::string& path) {
+  const open_how how{.flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC,
+                     .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV};
+  return Fd(static_cast<int>(::syscall(SYS_openat2, folder.get(), path.c_str(), &how, sizeof how)));
+}
+
+}  // namespace
+
+Result<StoreItem> lend_tree(const AgentSpec& spec, const StoreRequest& request,
+                            const StoreHolds& holds, const Fd& answer) {
+  const EntryPaths mirror = entry_paths(spec.state_folder, StoreRequest::Kind::mirror, request.url);
+  if (!holds.has(use_file(mirror.folder))) return fail("this job has not fetched the repository");
+  const JobPaths paths(spec);
+  if (!is_within(request.path, paths.home())) return fail("the folder is outside the job's home");
+  TRY_ASSIGN(const Fd home, open_home(paths));
+  TRY_ASSIGN(const Owner owner, owner_of_home(home, mirror.folder));
+  TRY_ASSIGN(const TakenSpare taken, take_spare(spec, request.url, owner.uid));
+
+  const Spare spare(taken.folder);
+  const auto prepare = [&]() -> Result<Value> {
+    TRY_ASSIGN(const std::size_t written, spare.prepare(mirror.folder, request.commit, owner));
+    return Object{{"written", written}};
+  };
+  TRY_ASSIGN(Value details, run_apart(prepare, answer));
+  TRY(holds.add({use_file(taken.folder)}, taken.use));
+  TRY(holds.add({taken.folder, fs::path(request.path).lexically_relative(paths.home())}, taken.lock));
+  const std::string name = ".warm-tree-" + random_hex(8);
+  TRY(spare.lend(home, name));
+  return StoreItem{paths.home() / name, std::move(details)};
+}
+
+void take_back_trees(const AgentSpec& spec, StoreHolds& holds) {
+  std::vector<Hold> loans = holds.collect();
+  std::erase_if(loans, [](const Hold& hold) { return hold.lent_to.empty(); });
+  if (loans.empty()) return;
+  const auto home = open_home(JobPaths(spec));
+  if (!home) return;
+  // A tree inside another goes first, or it would be swept out of that one.
+  std::ranges::sort(loans, std::greater(), &Hold::lent_to);
+  for (const Hold& loan : loans) {
+    const Fd checkout = open_below(*home, loan.lent_to);
+    if (checkout) std::ignore = Spare(loan.path).take_back(checkout);
+  }
+}
+
+}  // namespace gpu_runner::warm

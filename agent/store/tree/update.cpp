@@ -1,0 +1,177 @@
+#include "agent/store/tree/update.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <ctime>
+#include <map>
+#include <set>
+
+#include "agent/git/attributes.hpp"
+#include "agent/git/library.hpp"
+#include "agent/store/tree/file_writer.hpp"
+
+namespace gpu_runner::warm {
+namespace {
+
+using State = Entry::State;
+
+// What a folder takes over from those above it.
+struct Surroundings {
+  // Empty, or with a slash at its end.
+  std::string path;
+  int depth = 0;
+  bool may_convert = false;
+  bool attributes_changed = false;
+};
+
+Entry* attributes_in(std::vector<Entry>& entries) {
+  const auto found = std::ranges::find(entries, git::attributes_name, &Entry::name);
+  const bool counts = found != entries.end() && (found->mode & S_IFMT) == S_IFREG;
+  return counts ? &*found : nullptr;
+}
+
+bool is_same(const Entry* first, const Entry* second) {
+  if (first == nullptr || second == nullptr) return first == second;
+  return first->mode == second->mode && git_oid_equal(&first->id, &second->id) != 0;
+}
+
+// Removes what must go, makes the folders, and lists the files that are left to write.
+class Planner {
+ public:
+  Planner(git_repository* repository, const Fd& top) : repository_(repository), top_(top) {}
+
+  Result<> move_folder(Entry& folder, const git_oid& id, Surroundings around) {
+    if (around.depth > deepest_folder) return fail("{} lies too deep", around.path);
+    TRY_ASSIGN(std::vector<Entry> wanted, list(id, around.path));
+    std::vector<Entry> old = std::exchange(folder.children, std::move(wanted));
+    folder.id = id;
+    TRY(note_attributes(attributes_in(old), attributes_in(folder.children), around));
+    std::map<std::string_view, Entry*> present;
+    for (Entry& entry : old) {
+      if (entry.state != State::missing) present.emplace(entry.name, &entry);
+    }
+    for (Entry& entry : folder.children) {
+      const auto found = present.extract(entry.name);
+      TRY(move_entry(found ? found.mapped() : nullptr, entry, around));
+    }
+    for (const auto& [name, entry] : present) {
+      TRY(remove(*entry, around.path));
+    }
+    return {};
+  }
+
+  std::vector<WantedFile> files;
+  std::vector<WantedFile> attributes;
+
+ private:
+  Result<std::vector<Entry>> list(const git_oid& id, const std::string& path) const {
+    git::Tree tree;
+    TRY(git::check(git_tree_lookup(tree.out(), repository_, &id), "read the folder /" + path));
+    std::vector<Entry> entries(git_tree_entrycount(tree));
+    std::set<std::string_view> names;
+    for (std::size_t number = 0; number < entries.size(); ++number) {
+      const git_tree_entry* item = git_tree_entry_byindex(tree, number);
+      const std::string_view name = git_tree_entry_name(item);
+      if (!git::is_plain_name(name) || !names.insert(name).second) {
+        return fail("the commit holds the path '{}{}', which git forbids", path, name);
+      }
+      entries[number] = {std::string(name), git_tree_entry_filemode(item), *git_tree_entry_id(item)};
+    }
+    return entries;
+  }
+
+  Result<> note_attributes(const Entry* before, Entry* now, Surroundings& around) {
+    if (!is_same(before, now)) around.attributes_changed = true;
+    if (now == nullptr) return {};
+    attributes.push_back({around.path + now->name, now});
+    TRY_ASSIGN(const git::Conversion conversion, git::conversion_by(repository_, now->id));
+    if (conversion == git::Conversion::by_program) return fail("only git converts encodings");
+    if (conversion != git::Conversion::none) around.may_convert = true;
+    return {};
+  }
+
+  Result<> move_entry(Entry* old, Entry& entry, const Surroundings& around) {
+    if (is_same(old, &entry) && old->state == State::whole && !around.attributes_changed) {
+      entry.stamp = old->stamp;
+      entry.children = std::move(old->children);
+      return {};
+    }
+    const std::string path = around.path + entry.name;
+    const bool is_tree = entry.mode == GIT_FILEMODE_TREE;
+    if (is_tree && old != nullptr && old->mode == entry.mode) {
+      entry.children = std::move(old->children);
+    } else {
+      if (old != nullptr) TRY(remove(*old, around.path));
+      if (!entry.is_folder()) {
+        files.push_back({path, &entry, around.may_convert});
+      } else if (::mkdirat(top_.get(), path.c_str(), 0755) != 0) {
+        return fail_errno("cannot make the folder {}", path);
+      }
+    }
+    if (!is_tree) return {};
+    return move_folder(entry, git_oid(entry.id),
+                       {path + '/', around.depth + 1, around.may_convert, around.attributes_changed});
+  }
+
+  Result<> remove(const Entry& entry, const std::string& folder) const {
+    const std::string path = folder + entry.name;
+    if (entry.is_folder()) TRY(empty_folder(top_.get(), path));
+    if (::unlinkat(top_.get(), path.c_str(), entry.is_folder() ? AT_REMOVEDIR : 0) == 0) return {};
+    return fail_errno("cannot remove {}", path);
+  }
+
+  git_repository* repository_;
+  const Fd& top_;
+};
+
+// Also raises `newest` to the latest ctime of all.
+Result<> stamp_folders(const Fd& top, Entry& folder, const std::string& path,
+                       std::int64_t& newest) {
+  struct stat status{};
+  if (::fstatat(top.get(), path.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) {
+    return fail_errno("cannot look at {}", path);
+  }
+  folder.stamp = Stamp::of(status);
+  for (Entry& entry : folder.children) {
+    if (entry.is_folder()) TRY(stamp_folders(top, entry, path + '/' + entry.name, newest));
+    newest = std::max(newest, entry.stamp.changed);
+  }
+  return {};
+}
+
+// A file system's clock moves in steps of up to a second, and a change within the same step as the
+// one before it would leave no trace.
+Result<> wait_for_clock(const Fd& top, std::int64_t newest) {
+  constexpr int most_milliseconds = 1500;
+  for (int waited = 0; waited < most_milliseconds; ++waited) {
+    struct stat status{};
+    if (::futimens(top.get(), nullptr) != 0 || ::fstat(top.get(), &status) != 0) break;
+    // Asked for a ctime, a kernel may make the next one finer than it makes those of other files.
+    timespec coarse{};
+    ::clock_gettime(CLOCK_REALTIME_COARSE, &coarse);
+    const std::int64_t changed = Stamp::of(status).changed;
+    status.st_ctim = coarse;
+    if (std::min(changed, Stamp::of(status).changed) > newest) return {};
+    ::usleep(1000);
+  }
+  return fail("the clock was set back");
+}
+
+}  // namespace
+
+Result<std::size_t> update(const fs::path& mirror, const std::string& commit, const Fd& top,
+                           Entry& entry) {
+  TRY_ASSIGN(const git::Repository repository, git::open_repository(mirror));
+  TRY_ASSIGN(const git::Commit found, git::find_commit(repository, commit));
+  Planner planner(repository, top);
+  TRY(planner.move_folder(entry, *git_commit_tree_id(found), {}));
+  TRY(write_files(mirror, top, planner.files, planner.attributes));
+  std::int64_t newest = 0;
+  TRY(stamp_folders(top, entry, ".", newest));
+  TRY(wait_for_clock(top, newest));
+  return planner.files.size();
+}
+
+}  // namespace gpu_runner::warm

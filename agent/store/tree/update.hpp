@@ -1,0 +1,14 @@
+// Moves a warm tree to a commit, by the difference.
+#pragma once
+
+#include "agent/store/tree/manifest.hpp"
+
+namespace gpu_runner::warm {
+
+// `top` has just been swept, with `entry` as the result. Afterwards both are those of `commit`, and
+// any further change to a file gets a later ctime than its stamp has. Gives the number of files
+// that were written.
+[[nodiscard]] Result<std::size_t> update(const fs::path& mirror, const std::string& commit,
+                                         const Fd& top, Entry& entry);
+
+}  // namespace gpu_runner::warm
