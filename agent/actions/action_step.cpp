@@ -124,8 +124,8 @@ Result<Outcome> run_native_checkout(StepRun& run, const Object& inputs) {
                           .log = fetching.progress,
                           .add_mask = [&](std::string_view secret) { run.shop.log.hide(secret); },
                           .should_stop = fetching.should_stop,
- .environment = checkout_environment(run),
- .use_warm_trees = facts.spec().checkout.warm_trees > 0};
+                          .environment = checkout_environment(run),
+                          .use_warm_trees = facts.spec().checkout.warm_trees > 0};
   TRY_ASSIGN(const CheckoutResult result, run_checkout(task));
   run.effects.outputs = {{"ref", result.ref}, {"commit", result.commit}};
   run.effects.state.merge(result.state);

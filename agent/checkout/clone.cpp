@@ -99,9 +99,8 @@ Result<> replace_refs(const fs::path& git_folder, const git::Refs& refs) {
 
 }  // namespace
 
-Result<Clone> prepare_clone(const CheckoutSettings& settings,
-                                      const std::string& origin_url, const fs::path& mirror,
-                                      const Progress& log) {
+Result<Clone> prepare_clone(const CheckoutSettings& settings, const std::string& origin_url,
+                            const fs::path& mirror, const Progress& log) {
   const fs::path& folder = settings.folder;
   if (!is_folder(folder)) TRY(remove_tree(folder));
   TRY(make_folders(folder));

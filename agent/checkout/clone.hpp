@@ -16,8 +16,8 @@ struct Clone {
 // Reuses the repository in `settings.folder` if its origin is `origin_url` and it is sound; else
 // empties the folder and starts anew. Either way it borrows the objects of `mirror`, if any.
 [[nodiscard]] Result<Clone> prepare_clone(const CheckoutSettings& settings,
-                                                    const std::string& origin_url,
-                                                    const fs::path& mirror, const Progress& log);
+                                          const std::string& origin_url, const fs::path& mirror,
+                                          const Progress& log);
 
 // Sets the refs, the local branch with its upstream, and HEAD.
 [[nodiscard]] Result<> apply_refs(git_repository* repository, const RefPlan& plan);

@@ -167,9 +167,9 @@ Result<CheckoutSettings> read_checkout_settings(const CheckoutTask& task) {
       .fetch_tags = flag_input(task.inputs, "fetch-tags", false),
       .clean = flag_input(task.inputs, "clean", true),
       .persist_credentials = flag_input(task.inputs, "persist-credentials", true),
- .ssh = {.key = text_input(task.inputs, "ssh-key"),
- .known_hosts = text_input(task.inputs, "ssh-known-hosts"),
- .strict = flag_input(task.inputs, "ssh-strict", true)}};
+      .ssh = {.key = text_input(task.inputs, "ssh-key"),
+              .known_hosts = text_input(task.inputs, "ssh-known-hosts"),
+              .strict = flag_input(task.inputs, "ssh-strict", true)}};
   choose_content(task.inputs, settings);
   const std::string& own_name = task.github["repository"].string();
   if (settings.repository.empty()) settings.repository = own_name;

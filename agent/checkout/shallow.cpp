@@ -28,7 +28,7 @@ Commits tips_of(git_repository* repository, const RefPlan& plan) {
 // Goes back level by level, so that each commit is met at its least depth. Gives all
 // that it met.
 Result<Commits> move_boundary(git_repository* repository, Commits level, int depth,
-                       const Commits& mirror_ends, Commits& boundary) {
+                              const Commits& mirror_ends, Commits& boundary) {
   Commits seen = level;
   for (int reached = 1; !level.empty(); ++reached) {
     Commits parents;

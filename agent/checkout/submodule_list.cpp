@@ -18,7 +18,8 @@ int add_to_sections(const git_config_entry* entry, void* sections) {
   const std::string key = entry->name;
   const auto dot = key.rfind('.');
   if (entry->include_depth == 0 && key.starts_with(start) && dot >= start.size()) {
-    auto& section = (*static_cast<Sections*>(sections))[key.substr(start.size(), dot - start.size())];
+    auto& section =
+        (*static_cast<Sections*>(sections))[key.substr(start.size(), dot - start.size())];
     section[key.substr(dot + 1)] = entry->value == nullptr ? "true" : entry->value;
   }
   return 0;
@@ -28,7 +29,8 @@ int add_to_sections(const git_config_entry* entry, void* sections) {
 Result<Sections> read_sections(git_repository* repository, const CheckoutSettings& settings) {
   git_oid head;
   TRY(git::check(git_reference_name_to_id(&head, repository, "HEAD"), "read HEAD"));
-  TRY_ASSIGN(const std::string text, git::read_blob(repository, git::to_text(&head), ".gitmodules"));
+  TRY_ASSIGN(const std::string text,
+             git::read_blob(repository, git::to_text(&head), ".gitmodules"));
   // libgit2 parses only files.
   TRY_ASSIGN(const TempFolder scratch, TempFolder::make(settings.git_folder));
   const fs::path copy = scratch.path() / ".gitmodules";
@@ -58,8 +60,8 @@ Result<> check_name(const std::string& name, const std::vector<Submodule>& other
   };
   if (name.empty() || !std::ranges::all_of(split(name, '/'), git::is_plain_name) ||
       std::ranges::any_of(others, overlaps)) {
-    return fail("the submodule name '{}' leads out of a folder of its own; rename it in .gitmodules",
-                name);
+    return fail(
+        "the submodule name '{}' leads out of a folder of its own; rename it in .gitmodules", name);
   }
   return {};
 }

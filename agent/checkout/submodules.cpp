@@ -114,8 +114,10 @@ Result<> check_out_one(const CheckoutTask& task, Pending& pending) {
     return {};
   }
   if (!remote.empty()) return fail("the submodule '{}': {}", path, done.error().message);
-  return fail("the submodule '{}' is not on an http or https server; run 'git submodule update "
-              "--init --recursive' in the repository first", path);
+  return fail(
+      "the submodule '{}' is not on an http or https server; run 'git submodule update "
+      "--init --recursive' in the repository first",
+      path);
 }
 
 }  // namespace

@@ -12,7 +12,8 @@ namespace gpu_runner {
 [[nodiscard]] Result<> remove_untracked(git_repository* repository);
 
 // Whether the commit's attributes ask for a conversion that libgit2 lacks.
-[[nodiscard]] Result<bool> only_git_can_write(git_repository* repository, const std::string& commit);
+[[nodiscard]] Result<bool> only_git_can_write(git_repository* repository,
+                                              const std::string& commit);
 
 // Like `git checkout --force`: makes the index and the tracked files those of `commit`. HEAD is
 // left for the caller to move.

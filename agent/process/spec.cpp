@@ -80,7 +80,7 @@ std::string encode_spec(const AgentSpec& spec) {
                         {"node20", spec.node20},
                         {"node24", spec.node24},
                         {"node_mirror", spec.node_mirror},
-{"checkout", encode_checkout_options(spec.checkout)}});
+                        {"checkout", encode_checkout_options(spec.checkout)}});
 }
 
 Result<AgentSpec> decode_spec(std::string_view text) {
@@ -103,7 +103,7 @@ Result<AgentSpec> decode_spec(std::string_view text) {
                    .node20 = encoded["node20"].string(),
                    .node24 = encoded["node24"].string(),
                    .node_mirror = encoded["node_mirror"].string(),
-.checkout = decode_checkout_options(encoded["checkout"])};
+                   .checkout = decode_checkout_options(encoded["checkout"])};
 }
 
 }  // namespace gpu_runner

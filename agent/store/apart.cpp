@@ -18,7 +18,8 @@ Result<Value> run_apart(const std::function<Result<Value>()>& work, const Fd& an
   if (!report) return fail_errno("cannot start the download");
   const auto work_and_report = [&] {
     const auto done = work();
-    const Object outcome = done ? Object{{"value", *done}} : Object{{"error", done.error().message}};
+    const Object outcome =
+        done ? Object{{"value", *done}} : Object{{"error", done.error().message}};
     return write_all(report.get(), to_json(outcome)) ? EXIT_SUCCESS : EXIT_FAILURE;
   };
   TRY_ASSIGN(const pid_t child, fork_to(work_and_report));

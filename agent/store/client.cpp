@@ -20,7 +20,9 @@ Result<Fd> send_request(const Fd& channel, const StoreRequest& request) {
                                     {"ref", request.ref},
                                     {"commit", request.commit},
                                     {"token", request.token},
-{"path", request.path}, {"repair", request.repair}, {"lfs", request.lfs}});
+                                    {"path", request.path},
+                                    {"repair", request.repair},
+                                    {"lfs", request.lfs}});
   TRY(send_envelope(channel, std::move(text), answer.second));
   return std::move(answer.first);
 }
@@ -78,8 +80,8 @@ Result<StoreRequest> decode_store_request(std::string_view text) {
                       .commit = request["commit"].string(),
                       .token = request["token"].string(),
                       .path = request["path"].string(),
-.repair = request["repair"].boolean(),
-.lfs = request["lfs"].boolean()};
+                      .repair = request["repair"].boolean(),
+                      .lfs = request["lfs"].boolean()};
 }
 
 }  // namespace gpu_runner

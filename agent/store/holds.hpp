@@ -1,5 +1,5 @@
-// The locks on all that a job has from the store. Errands take them, and the keeper keeps them until
-// the job has ended, so that nothing is evicted or pruned under it.
+// The locks on all that a job has from the store. Errands take them, and the keeper keeps them
+// until the job has ended, so that nothing is evicted or pruned under it.
 #pragma once
 
 #include <map>

@@ -159,7 +159,8 @@ Result<> answer(const Envelope& received, const AgentSpec& spec, const Fd& job,
 
 }  // namespace
 
-bool serve_store_request(const Fd& channel, const AgentSpec& spec, const Fd& job, StoreHolds& holds) {
+bool serve_store_request(const Fd& channel, const AgentSpec& spec, const Fd& job,
+                         StoreHolds& holds) {
   const auto received = receive_envelope(channel);
   if (!received) return false;
   holds.collect();

@@ -85,9 +85,9 @@ Result<std::string> write_pack(const fs::path& mirror, const std::vector<std::st
   TRY(make_folders(work / "objects/pack"));
   TRY(write_file(work / "input", join(names, ".pack\n") + ".pack\n"));
   TRY_ASSIGN(const Fd input, open_file(work / "input", O_RDONLY));
-  Command command = git::git_command(
-      mirror, {"pack-objects", "--quiet", "--stdin-packs", "--delta-base-offset", "--threads=1",
-               "--window-memory=64m", work / "objects/pack/pack"});
+  Command command =
+      git::git_command(mirror, {"pack-objects", "--quiet", "--stdin-packs", "--delta-base-offset",
+                                "--threads=1", "--window-memory=64m", work / "objects/pack/pack"});
   // So that a killed git leaves its temporary files in `work`.
   command.environment["GIT_OBJECT_DIRECTORY"] = work / "objects";
   command.environment["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = '"' + (mirror / "objects\"").string();

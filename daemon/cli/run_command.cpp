@@ -39,7 +39,8 @@ Result<std::string> snapshot(const LocalRepository& repository, const fs::path& 
   return snapshot_working_tree(repository, mirror.folder);
 }
 
-// Looking at every file of a large repository takes as long as a whole job, so the jobs do not wait.
+// Looking at every file of a large repository takes as long as a whole job, so the jobs do not
+// wait.
 class UncommittedChanges {
  public:
   explicit UncommittedChanges(const LocalRepository& repository)

@@ -93,7 +93,8 @@ Result<StoreItem> lend_tree(const AgentSpec& spec, const StoreRequest& request,
   };
   TRY_ASSIGN(Value details, run_apart(prepare, answer));
   TRY(holds.add({use_file(taken.folder)}, taken.use));
-  TRY(holds.add({taken.folder, fs::path(request.path).lexically_relative(paths.home())}, taken.lock));
+  TRY(holds.add({taken.folder, fs::path(request.path).lexically_relative(paths.home())},
+                taken.lock));
   const std::string name = ".warm-tree-" + random_hex(8);
   TRY(spare.lend(home, name));
   return StoreItem{paths.home() / name, std::move(details)};

@@ -23,12 +23,11 @@ constexpr int folder_flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW;
 Result<fs::path> give_up_root(const fs::path& mirror, const Owner& owner) {
   if (owner.uid == ::geteuid()) return mirror;
   git::start_library();
-  const bool changed = ::chroot(mirror.c_str()) == 0 && ::chdir("/") == 0 &&
-                       ::setgroups(0, nullptr) == 0 &&
-                       ::setresgid(owner.gid, owner.gid, owner.gid) == 0 &&
-                       ::setresuid(owner.uid, owner.uid, owner.uid) == 0 &&
-                       ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-                       ::prctl(PR_SET_DUMPABLE, 0) == 0;
+  const bool changed =
+      ::chroot(mirror.c_str()) == 0 && ::chdir("/") == 0 && ::setgroups(0, nullptr) == 0 &&
+      ::setresgid(owner.gid, owner.gid, owner.gid) == 0 &&
+      ::setresuid(owner.uid, owner.uid, owner.uid) == 0 &&
+      ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && ::prctl(PR_SET_DUMPABLE, 0) == 0;
   if (!changed) return fail_errno("cannot become user {}", owner.uid);
   return "/";
 }

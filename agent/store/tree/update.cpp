@@ -77,7 +77,8 @@ class Planner {
       if (!git::is_plain_name(name) || !names.insert(name).second) {
         return fail("the commit holds the path '{}{}', which git forbids", path, name);
       }
-      entries[number] = {std::string(name), git_tree_entry_filemode(item), *git_tree_entry_id(item)};
+      entries[number] = {std::string(name), git_tree_entry_filemode(item),
+                         *git_tree_entry_id(item)};
     }
     return entries;
   }
@@ -111,8 +112,9 @@ class Planner {
       }
     }
     if (!is_tree) return {};
-    return move_folder(entry, git_oid(entry.id),
-                       {path + '/', around.depth + 1, around.may_convert, around.attributes_changed});
+    return move_folder(
+        entry, git_oid(entry.id),
+        {path + '/', around.depth + 1, around.may_convert, around.attributes_changed});
   }
 
   Result<> remove(const Entry& entry, const std::string& folder) const {
