@@ -1,6 +1,7 @@
 #include <sys/resource.h>
 
 #include "agent/process/keeper.hpp"
+#include "agent/store/remote_file.hpp"
 #include "daemon/cli/arguments.hpp"
 #include "daemon/cli/terminal.hpp"
 #include "daemon/health/monitor/monitor_main.hpp"
@@ -36,6 +37,9 @@ int main(int count, char** values) {
     auto arguments = take_arguments(count, values);
     if (arguments.size() == 1 && arguments.front() == "agent") return agent_main();
     if (arguments.size() == 1 && arguments.front() == "monitor") health::monitor_main();
+    if (arguments.size() == 1 && arguments.front() == remote_file_command) {
+      return remote_file_main();
+    }
     allow_many_files();
     const auto status = run_command_line(std::move(arguments));
     return status ? *status : report(status.error());

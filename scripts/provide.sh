@@ -14,6 +14,7 @@ readonly test_packages=(
   "${packaging_packages[@]}" docker-compose man-db python3-yaml
   meson python3-dev python3-setuptools redis-server
   dpkg-dev slirp4netns
+  git-lfs openssh-client openssh-server
   curl iproute2 libclang-rt-19-dev openssl procps python-is-python3 python3-cryptography
   python3-pytest python3-pytest-xdist sudo tinyproxy-bin
   aardvark-dns busybox-static catatonit crun docker-registry docker.io iptables musl netavark podman

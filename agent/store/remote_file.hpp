@@ -1,7 +1,10 @@
 // Reads one file of a remote repository, such as a reusable workflow, and stores nothing.
 #pragma once
 
+#include <sys/types.h>
+
 #include <string>
+#include <string_view>
 
 #include "support/error.hpp"
 
@@ -27,5 +30,12 @@ struct RemoteFile {
 
 // Blocks. May be called on several threads at once.
 [[nodiscard]] Result<RemoteFile> read_remote_file(const RemoteFileRequest& request);
+
+// The same as `user`, so that root runs no git against a server that a workflow has chosen. Unless
+// that is this process's user, it starts this program with the argument `remote_file_command`.
+[[nodiscard]] Result<RemoteFile> read_remote_file_as(uid_t user, const RemoteFileRequest& request);
+
+constexpr std::string_view remote_file_command = "agent-read-file";
+[[nodiscard]] int remote_file_main();
 
 }  // namespace gpu_runner

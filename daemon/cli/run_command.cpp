@@ -12,6 +12,7 @@
 #include "daemon/cli/run_summary.hpp"
 #include "daemon/cli/workflow_request.hpp"
 #include "daemon/disk/steward.hpp"
+#include "daemon/workflow/fetching_user.hpp"
 #include "daemon/workflow/local/files.hpp"
 #include "support/use_lock.hpp"
 
@@ -102,7 +103,8 @@ class LocalRun {
 
     const Timestamp start = now();
     RunDisplay display(executor, terminal_, plan);
-    LocalFetcher fetcher(LocalWorkflows(repository_.root, options_.file), request.base);
+    LocalFetcher fetcher(LocalWorkflows(repository_.root, options_.file), request.base,
+                         fetching_user(invocation_.settings.sandbox));
     WorkflowRun engine(node, fetcher, display);
     const StopSignals signals(executor, [&](int) { on_signal(engine, display, fetcher); });
     const auto report = co_await engine.run(workflow_, request);

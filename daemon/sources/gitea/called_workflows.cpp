@@ -1,6 +1,7 @@
 #include "daemon/sources/gitea/called_workflows.hpp"
 
 #include "agent/store/remote_file.hpp"
+#include "daemon/workflow/fetching_user.hpp"
 #include "protocol/http/backoff.hpp"
 #include "protocol/http/url.hpp"
 
@@ -53,7 +54,8 @@ Task<Result<WorkflowText>> GiteaWorkflowFetcher::read_through_git(
                                   .token = server == own_server ? token_ : "",
                                   .ca_pem = forge_.registration.ca_pem};
   Result<RemoteFile> file;
-  const std::function<void()> read = [&] { file = read_remote_file(request); };
+  const uid_t user = fetching_user(forge_.node.settings().sandbox);
+  const std::function<void()> read = [&] { file = read_remote_file_as(user, request); };
   co_await run_blocking(read);
   if (!file) co_return Failure(file.error());
   co_return WorkflowText{std::move(file->text), std::move(file->commit)};

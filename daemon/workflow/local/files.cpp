@@ -65,7 +65,7 @@ Task<Result<WorkflowText>> LocalFetcher::fetch(WorkflowLocation location) {
   }
   const RemoteFileRequest request = remote_request(location, base_);
   Result<RemoteFile> file;
-  const std::function<void()> read = [&] { file = read_remote_file(request); };
+  const std::function<void()> read = [&] { file = read_remote_file_as(user_, request); };
   waiting_ = true;
   co_await run_blocking(read);
   waiting_ = false;

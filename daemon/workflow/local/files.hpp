@@ -1,6 +1,8 @@
 // Workflow files as `run` and `plan` find them: on the disk, as they are now.
 #pragma once
 
+#include <sys/types.h>
+
 #include <optional>
 #include <string>
 #include <vector>
@@ -28,10 +30,11 @@ class LocalWorkflows {
   std::vector<fs::path> roots_;
 };
 
-// Reads local files from the disk and remote ones with git.
+// Reads local files from the disk and remote ones with git, as `user`.
 class LocalFetcher : public WorkflowFetcher {
  public:
-  LocalFetcher(LocalWorkflows files, const Job& base) : files_(std::move(files)), base_(base) {}
+  LocalFetcher(LocalWorkflows files, const Job& base, uid_t user)
+      : files_(std::move(files)), base_(base), user_(user) {}
 
   Task<Result<WorkflowText>> fetch(WorkflowLocation location) override;
 
@@ -41,6 +44,7 @@ class LocalFetcher : public WorkflowFetcher {
  private:
   LocalWorkflows files_;
   const Job& base_;
+  uid_t user_;
   bool waiting_ = false;
 };
 
