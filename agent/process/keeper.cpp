@@ -34,7 +34,8 @@ using Clock = std::chrono::steady_clock;
 // Watches the job until its first process has ended.
 class Keeper {
  public:
-  Keeper(const AgentSpec& spec, pid_t init, Fd requests, StoreHolds& holds, SideServices& services, DiskGuard& disk)
+  Keeper(const AgentSpec& spec, pid_t init, Fd requests, StoreHolds& holds, SideServices& services,
+         DiskGuard& disk)
       : spec_(spec),
         init_(init),
         process_(open_process(init)),

@@ -8,8 +8,8 @@
 #include "agent/sandbox/sandbox.hpp"
 #include "daemon/gpu/lease_access.hpp"
 #include "daemon/node/allotment.hpp"
-#include "daemon/node/pool_features.hpp"
 #include "daemon/node/isolation.hpp"
+#include "daemon/node/pool_features.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
