@@ -1,5 +1,6 @@
 """The built-in checkout against the git commands of actions/checkout, on a real Gitea."""
 
+import difflib
 import json
 import shutil
 
@@ -11,7 +12,8 @@ from fixtures.support import missing
 
 LIBRARY = """
     git init -qb main
-    for n in 1 2 3; do mkdir -p src; echo $n > src/$n; git add -A; git commit -qm $n; git tag r$n; done
+    mkdir src
+    for n in 1 2 3; do echo $n > src/$n; git add -A; git commit -qm $n; git tag r$n; done
     git branch side HEAD^
     """
 
@@ -127,11 +129,15 @@ def test_leaves_what_the_actions_commands_leave(daemon, gitea, project, scratch)
         cd cone; echo '<widened'; bash -e observe.sh; echo 'widened>'
         cd ../submodules; echo '<again'; bash -e observe.sh; echo 'again>'"""}]
     commit, log = run_steps(project, steps)
+    expected = {}
     for name, (_, commands) in CASES.items():
         script = ["git init -q", f"git remote add origin {project.url}", *commands]
         sh(scratch / name, "\n".join(script), COMMIT=commit, GIT_LFS_SKIP_SMUDGE="1",
            **access_to(gitea))
-        assert between(log, name) == sh(scratch / name, OBSERVE).splitlines(), name
+        expected[name] = sh(scratch / name, OBSERVE, **access_to(gitea)).splitlines()
+    differences = [f"{name}: {line}" for name, lines in expected.items()
+                   for line in difflib.unified_diff(lines, between(log, name), n=0)]
+    assert not differences, "\n".join(differences)
     assert between(log, "widened") == between(log, "default")
     assert between(log, "again") == between(log, "submodules")
     assert (scratch / "lfs/src/model.bin").read_text() == "heavy\n"
