@@ -18,7 +18,7 @@ constexpr std::string_view github_host_key =
     "PeAUC5y+bDYirYgM4GC7uEnztnZyaVWQ7B381AK4Qdrwt51ZqExKbQpTUNn+EjqoTwvqNj4kqx5QUCI0ThS/YkOxJCXm"
     "PUWZbhjpCg56i+2aB6CmK2JGhn57K5mj0MNdBXA4/WnwH6XoPWJzK5Nyu2zB3nAZp+S5hpQs+p1vN1/wsjk=";
 
-const std::string all_tags = "+refs/tags/*:refs/tags/*";
+constexpr const char* all_tags = "+refs/tags/*:refs/tags/*";
 
 bool is_bare_name(const std::string& ref) {
   return !ref.empty() && !ref.starts_with("refs/");
@@ -65,7 +65,7 @@ Result<> fetch_all_wanted(const CheckoutTask& task, const CheckoutSettings& sett
   if (settings.depth == 0) {
     TRY(fetch(task, settings, {"+refs/heads/*:refs/remotes/origin/*", all_tags}));
   } else if (settings.fetch_tags) {
-    refspecs.push_back(all_tags);
+    refspecs.emplace_back(all_tags);
   }
   return fetch(task, settings, refspecs);
 }

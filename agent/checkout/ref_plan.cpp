@@ -7,7 +7,7 @@
 namespace gpu_runner {
 namespace {
 
-const std::string pull_prefix = "refs/pull/";
+constexpr std::string_view pull_prefix = "refs/pull/";
 
 // The effect of the refspec "+START*:NAME*".
 void take_all(const std::string& start, const git::Refs& mirror, RefPlan& plan) {

@@ -69,13 +69,14 @@ def test_an_ssh_key_fetches_and_stays_until_the_post_step(runner, sshd, scratch)
     sh(folder / "ci/other.git", """git init -qb trunk; mkdir a b; echo one > a/x; touch b/x
         git add -A; git commit -qm One; git tag v1; echo two > a/x; git commit -qam Two""")
     hook = scratch / "completed.sh"
-    hook.write_text('echo "> $(grep -rlE "PRIVATE KEY|sshCommand" ~/work --exclude="*.sh" | wc -l)"')
+    hook.write_text('echo ">" $(grep -rlE "PRIVATE KEY|sshCommand" ~/work | wc -l)')
     runner.configure(job={"completed_hook": hook})
     known = f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text().strip()}"
     common = ("github-server-url: 'https://127.0.0.1', repository: ci/other, ssh-user: root, "
               "ssh-key: '${{ secrets.KEY }}'")
     job = run_job(runner, f"""
-        - run: git config --global url.ssh://root@127.0.0.1:{port}{folder}/.insteadOf root@127.0.0.1:''
+        - run: |
+            git config --global url.ssh://root@127.0.0.1:{port}{folder}/.insteadOf root@127.0.0.1:
         - uses: actions/checkout@v4
           with: {{{common}, path: stranger}}
           continue-on-error: true

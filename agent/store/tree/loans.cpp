@@ -24,7 +24,8 @@ struct TakenSpare {
 };
 
 Result<Fd> open_home(const JobPaths& paths) {
-  return open_file(paths.to_host(paths.home()).value_or(""), O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+  const auto home = std::ranges::find(paths.mappings(), paths.home(), &JobPaths::Mapping::job);
+  return open_file(home->host, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
 }
 
 // Those that need the least work come first.
