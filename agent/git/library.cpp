@@ -118,7 +118,7 @@ Result<std::string> read_blob(git_repository* repository, const std::string& com
   ObjectDatabase objects;
   TRY(check(git_repository_odb(objects.out(), repository), action));
   std::size_t size = 0;
-  git_object_t type{};
+  git_object_t type = GIT_OBJECT_INVALID;
   TRY(check(git_odb_read_header(&size, &type, objects, git_tree_entry_id(entry)), action));
   if (size > largest_text) return fail("cannot {}: it is over {} MiB", action, largest_text / mib);
   Blob blob;
