@@ -55,6 +55,8 @@ struct PoolSettings {
   std::vector<int> host_ports;
   // By name. The reader of the file fills in the rest.
   std::vector<VolumeSettings> volumes;
+  // The container image of jobs that name none; empty to run them in the sandbox.
+  std::string image;
   ContainerPolicySettings container_policy;
 };
 
@@ -149,6 +151,17 @@ struct ActionsSettings {
   std::string node20;
   std::string node24;
   std::string node_mirror = "https://nodejs.org/dist";
+  std::string node_musl_mirror = "https://unofficial-builds.nodejs.org/download/release";
+};
+
+enum class PullPolicy { always, missing, never };
+
+struct ContainerSettings {
+  PullPolicy pull = PullPolicy::always;
+  // How long a service may take to become healthy.
+  std::chrono::milliseconds health_timeout{std::chrono::minutes(10)};
+  // Those that get the job's token where the workflow gives no credentials.
+  std::vector<std::string> token_registries;
 };
 
 struct GiteaSettings {
@@ -178,6 +191,7 @@ struct Settings {
   DiskSettings disk;
   NodeCheckoutSettings checkout;
   ActionsSettings actions;
+  ContainerSettings containers;
   GiteaSettings gitea;
   GitHubSettings github;
   // Where these were read; empty if nowhere.

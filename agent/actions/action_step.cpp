@@ -1,5 +1,6 @@
 #include "agent/actions/action_step.hpp"
 
+#include "agent/actions/docker_action.hpp"
 #include "agent/checkout/checkout.hpp"
 #include "agent/steps/step_loop.hpp"
 #include "agent/steps/variables.hpp"
@@ -18,6 +19,11 @@ void warn_about_inputs(StepRun& run, const Object& given) {
       run.log.warning(fmt::format("Input '{}' has been deprecated with message: {}", input.name,
                                   *input.deprecation_message));
     }
+  }
+  if (run.node.action->manifest.kind == ActionManifest::Kind::docker) {
+    // An image or a Dockerfile alone declares nothing.
+    if (valid.empty()) return;
+    declared.merge({{"entrypoint", true}, {"args", true}});
   }
   std::vector<std::string> unexpected;
   for (const auto& entry : given) {
@@ -60,17 +66,7 @@ const std::string& script_of(const ActionManifest& manifest, Stage stage) {
   return stage == Stage::pre ? manifest.pre : manifest.post;
 }
 
-Result<Outcome> run_javascript(StepRun& run, const Object& inputs) {
-  const Action& action = *run.node.action;
-  const JobFacts& facts = run.shop.facts;
-  const fs::path script = action.folder / script_of(action.manifest, run.stage);
-  if (!path_exists(script)) return fail("File not found: '{}'", script.string());
-  const int version = choose_node_version(action.manifest.node_version, facts, run.env(), run.log);
-  TRY_ASSIGN(const fs::path node, run.shop.node_runtimes.program(version, run.log, run.fetching()));
-  if (version == 24 && action.manifest.node_version < 24) {
-    run.shop.node_runtimes.note_upgraded(to_string(run.node.step.uses));
-  }
-
+Object action_variables(const StepRun& run, const Object& inputs) {
   Object variables(KeyCase::exact);
   for (const auto& [name, value] : run.node.state) {
     variables.set("STATE_" + name, value);
@@ -78,7 +74,23 @@ Result<Outcome> run_javascript(StepRun& run, const Object& inputs) {
   for (const auto& [name, value] : inputs) {
     variables.set(input_variable(name), value);
   }
-  variables.merge(facts.spec().job.action_variables);
+  variables.merge(run.shop.facts.spec().job.action_variables);
+  return variables;
+}
+
+Result<Outcome> run_javascript(StepRun& run, const Object& inputs) {
+  const Action& action = *run.node.action;
+  const JobFacts& facts = run.shop.facts;
+  const fs::path script = action.folder / script_of(action.manifest, run.stage);
+  if (!path_exists(script)) return fail("File not found: '{}'", script.string());
+  const int version = choose_node_version(action.manifest.node_version, facts, run.env(), run.log);
+  TRY_ASSIGN(const fs::path node,
+             run.shop.node_runtimes.program(version, run.place(), run.log, run.fetching()));
+  if (version == 24 && action.manifest.node_version < 24) {
+    run.shop.node_runtimes.note_upgraded(to_string(run.node.step.uses));
+  }
+
+  Object variables = action_variables(run, inputs);
   // The workflow's data would be for another build of Node.js.
   variables.set("NODE_ICU_DATA", {});
   TRY_ASSIGN(const int status, run.run_process({node.string(), script.string()},
@@ -152,6 +164,10 @@ Result<Outcome> run_action(StepRun& run) {
   log_heading(run, inputs);
   if (action.is_native_checkout) return run_native_checkout(run, inputs);
   if (action.manifest.kind == ActionManifest::Kind::node) return run_javascript(run, inputs);
+  if (action.manifest.kind == ActionManifest::Kind::docker) {
+    return run_docker_action(run, inputs, action_variables(run, inputs),
+                             script_of(action.manifest, run.stage));
+  }
   return run_composite(run, std::move(inputs));
 }
 

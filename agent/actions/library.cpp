@@ -10,11 +10,9 @@ namespace {
 
 using Kind = ActionReference::Kind;
 
-Failure refuse_docker(const ActionReference& reference) {
-  return fail(
-      "'{}' is a Docker action, and gpu-runner does not run containers; use a JavaScript or "
-      "composite action, or send the job to another runner.",
-      to_string(reference));
+// For an action that is only an image or a Dockerfile.
+ActionManifest bare_manifest(std::string image) {
+  return {.kind = ActionManifest::Kind::docker, .image = std::move(image)};
 }
 
 Result<ActionManifest> read_manifest(const ActionReference& reference, const fs::path& folder) {
@@ -23,12 +21,10 @@ Result<ActionManifest> read_manifest(const ActionReference& reference, const fs:
     std::error_code ignored;
     if (!fs::is_regular_file(file, ignored)) continue;
     TRY_ASSIGN(const std::string text, read_file(file));
-    TRY_ASSIGN(ActionManifest manifest, read_action_manifest(file.string(), text));
-    if (manifest.kind == ActionManifest::Kind::docker) return refuse_docker(reference);
-    return manifest;
+    return read_action_manifest(file.string(), text);
   }
-  if (path_exists(folder / "Dockerfile") || path_exists(folder / "dockerfile")) {
-    return refuse_docker(reference);
+  for (const auto* name : {"Dockerfile", "dockerfile"}) {
+    if (path_exists(folder / name)) return bare_manifest(name);
   }
   if (reference.kind != Kind::local) {
     return fail("Can't find 'action.yml', 'action.yaml' or 'Dockerfile' for action '{}'.",
@@ -77,7 +73,10 @@ Result<std::shared_ptr<const Action>> ActionLibrary::load(const ActionReference&
 
 Result<std::shared_ptr<const Action>> ActionLibrary::load_original(const ActionReference& reference,
                                                                    const Fetching& fetching) {
-  if (reference.kind == Kind::docker) return refuse_docker(reference);
+  if (reference.kind == Kind::docker) {
+    return std::make_shared<const Action>(
+        Action{reference, {}, bare_manifest(to_string(reference))});
+  }
   fs::path root = facts_.paths().workspace();
   if (reference.kind == Kind::remote) {
     TRY_ASSIGN(root, repository_folder(reference, fetching));

@@ -60,11 +60,13 @@ int choose_node_version(int declared, const JobFacts& facts, const Object& env, 
   return newer.on ? 24 : 20;
 }
 
-Result<fs::path> NodeRuntimes::program(int version, StepLog& log, const Fetching& fetching) {
+Result<fs::path> NodeRuntimes::program(int version, Place& place, StepLog& log,
+                                       const Fetching& fetching) {
   const std::lock_guard held(mutex_);
-  if (const auto known = found_.find(version); known != found_.end()) return known->second;
-  TRY_ASSIGN(fs::path program, find(version, log, fetching));
-  found_.emplace(version, program);
+  if (const auto known = found_.find({version, &place}); known != found_.end())
+    return known->second;
+  TRY_ASSIGN(fs::path program, find_for(version, place, log, fetching));
+  found_.emplace(std::pair{version, &place}, program);
   return program;
 }
 
@@ -94,11 +96,8 @@ Result<fs::path> NodeRuntimes::find(int version, StepLog& log, const Fetching& f
   const InstalledNode installed = find_installed(facts_.host_variable("PATH"), version);
   if (installed.version >= version) return installed.program;
 
-  const StoreRequest request{.kind = StoreRequest::Kind::node,
-                             .url = spec.node_mirror,
-                             .ref = std::string(version == 24 ? node24_release : node20_release)};
-  const auto item = store_.fetch(request, fetching.progress, fetching.should_stop);
-  if (item) return item->folder / item->details["program"].string();
+  auto item = download(version, spec.node_mirror, "", fetching);
+  if (item) return item;
   const auto problem = fmt::format(
       "Node.js {} is not installed and could not be downloaded: {}. Install it, or set "
       "actions.node{} or actions.node_mirror.",
@@ -106,6 +105,38 @@ Result<fs::path> NodeRuntimes::find(int version, StepLog& log, const Fetching& f
   if (installed.version == 0 || fetching.should_stop()) return fail("{}", problem);
   log.warning(fmt::format("{} Actions run on Node.js {} instead.", problem, installed.version));
   return installed.program;
+}
+
+Result<fs::path> NodeRuntimes::find_for(int version, Place& place, StepLog& log,
+                                        const Fetching& fetching) {
+  const AgentSpec& spec = facts_.spec();
+  const bool musl = place.uses_musl();
+  if (!musl) {
+    TRY_ASSIGN(const fs::path usual, find(version, log, fetching));
+    auto adopted = place.adopt(usual);
+    if (adopted) return adopted;
+    log.say(adopted.error().message);
+  }
+  auto item = (musl ? download(version, spec.containers.node_musl_mirror, "-musl", fetching)
+                    : download(version, spec.node_mirror, "", fetching))
+                  .and_then([&](const fs::path& program) { return place.adopt(program); });
+  if (item || fetching.should_stop()) return item;
+  const auto problem = fmt::format("The runner has no Node.js {} for this image: {}.", version,
+                                   item.error().message);
+  auto own = place.find("node", place.search_path());
+  if (!own) return fail("{} Install node in the image, or the libraries that it lacks.", problem);
+  log.warning(fmt::format("{} Actions run on the image's {} instead.", problem, own->string()));
+  return own;
+}
+
+Result<fs::path> NodeRuntimes::download(int version, const std::string& mirror,
+                                        std::string_view flavour, const Fetching& fetching) {
+  const StoreRequest request{
+      .kind = StoreRequest::Kind::node,
+      .url = mirror,
+      .ref = fmt::format("{}{}", version == 24 ? node24_release : node20_release, flavour)};
+  TRY_ASSIGN(const StoreItem item, store_.fetch(request, fetching.progress, fetching.should_stop));
+  return item.folder / item.details["program"].string();
 }
 
 }  // namespace gpu_runner

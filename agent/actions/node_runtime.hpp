@@ -7,6 +7,7 @@
 
 #include "agent/actions/library.hpp"
 #include "agent/log/job_log.hpp"
+#include "agent/steps/place.hpp"
 
 namespace gpu_runner {
 
@@ -21,8 +22,10 @@ class NodeRuntimes {
   NodeRuntimes(const JobFacts& facts, Store& store) : facts_(facts), store_(store) {}
 
   // From the settings, else one on the PATH that is new enough, else downloaded once for the node.
-  // If that fails, an older one on the PATH is tried, with a warning.
-  [[nodiscard]] Result<fs::path> program(int version, StepLog& log, const Fetching& fetching);
+  // If that fails, an older one on the PATH is tried, with a warning. Where that program does not
+  // run in `place`, it is one that is downloaded for its C library, else the place's own.
+  [[nodiscard]] Result<fs::path> program(int version, Place& place, StepLog& log,
+                                         const Fetching& fetching);
 
   // Actions that ask for Node.js 20 or older and ran on 24 share one warning at the job's end.
   void note_upgraded(std::string action);
@@ -30,11 +33,16 @@ class NodeRuntimes {
 
  private:
   [[nodiscard]] Result<fs::path> find(int version, StepLog& log, const Fetching& fetching);
+  [[nodiscard]] Result<fs::path> find_for(int version, Place& place, StepLog& log,
+                                          const Fetching& fetching);
+  // `flavour` is empty or "-musl".
+  [[nodiscard]] Result<fs::path> download(int version, const std::string& mirror,
+                                          std::string_view flavour, const Fetching& fetching);
 
   const JobFacts& facts_;
   Store& store_;
   std::mutex mutex_;
-  std::map<int, fs::path> found_;
+  std::map<std::pair<int, const Place*>, fs::path> found_;
   std::set<std::string> upgraded_;
 };
 

@@ -9,6 +9,7 @@
 
 #include "agent/checkout/options.hpp"
 #include "agent/container/gate/policy.hpp"
+#include "agent/container/setup.hpp"
 #include "agent/sandbox/confinement.hpp"
 #include "agent/sandbox/pool_features.hpp"
 #include "agent/sandbox/resources.hpp"
@@ -51,6 +52,7 @@ struct AgentSpec {
   JobResources resources;
   PoolFeatures features;
   gate::Policy container_policy;
+  container::Setup containers;
 
   // What a step's environment starts from: the official runner's "host environment".
   Environment environment;

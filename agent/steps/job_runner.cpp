@@ -1,6 +1,9 @@
 #include "agent/steps/job_runner.hpp"
 
+#include "agent/container/action_images.hpp"
+#include "agent/container/containers.hpp"
 #include "agent/steps/background.hpp"
+#include "agent/steps/container_steps.hpp"
 #include "agent/steps/job_end.hpp"
 #include "agent/steps/job_setup.hpp"
 #include "agent/steps/step_loop.hpp"
@@ -57,11 +60,16 @@ class JobRunner {
     return {{result}, job_interruption() == StopOrder::out_of_time, setup_number, result};
   }
 
-  // The started hook, the pre stages and the main stages.
+  // The started hook, the containers, the pre stages and the main stages.
   std::vector<ScheduledStep> plan(const JobState& job) {
     std::vector<ScheduledStep> planned;
     if (!spec_.started_hook.empty()) planned.push_back({started_hook_.get()});
     if (!spec_.completed_hook.empty()) steps_.posts.push_back(completed_hook_.get());
+    container_steps_ = plan_container_steps(shop_, steps_);
+    for (const auto& node : container_steps_.first) {
+      planned.push_back({node.get()});
+    }
+    if (container_steps_.last) steps_.posts.push_back(container_steps_.last.get());
     for (const Stage stage : {Stage::pre, Stage::main}) {
       const auto steps = schedule(steps_, stage);
       planned.insert(planned.end(), steps.begin(), steps.end());
@@ -91,6 +99,7 @@ class JobRunner {
   StepList steps_;
   std::unique_ptr<StepNode> started_hook_;
   std::unique_ptr<StepNode> completed_hook_;
+  ContainerSteps container_steps_;
 };
 
 }  // namespace
@@ -99,10 +108,12 @@ int run_job(const AgentSpec& spec, const JobPaths& paths, JournalWriter journal,
   JobLog log(std::move(journal));
   log.hide_secrets_of(spec.job, spec.environment);
   const JobFacts facts(spec, paths);
-  LocalPlace place(spec.stop_grace);
+  LocalPlace sandbox(facts);
+  container::Containers containers(facts);
+  container::ActionImages action_images(facts);
   ActionLibrary actions(facts, store);
   NodeRuntimes node_runtimes(facts, store);
-  Workshop shop{facts, log, place, store, actions, node_runtimes};
+  Workshop shop{facts, log, sandbox, containers, action_images, store, actions, node_runtimes};
 
   log.event(0, JobRunner(shop).run());
   const auto written = log.flush();

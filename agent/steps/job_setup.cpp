@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "agent/container/containers.hpp"
 #include "support/version.hpp"
 
 namespace gpu_runner {
@@ -37,28 +38,6 @@ Result<Object> evaluate_env(const JobFacts& facts) {
   return env;
 }
 
-// An empty image means no container.
-bool names_image(const Value& container) {
-  return !to_text(container.is_object() ? container["image"] : container).empty();
-}
-
-Failure refuse_containers(std::string_view key) {
-  return fail(
-      "This job has '{}', and gpu-runner does not run containers; remove it, or send the job to "
-      "another runner.",
-      key);
-}
-
-Result<> check_no_containers(const Job& job, const Scope& scope) {
-  TRY_ASSIGN(const Value container, evaluate(job.container, scope));
-  if (names_image(container)) return refuse_containers("container:");
-  TRY_ASSIGN(const Value services, evaluate(job.services, scope));
-  for (const auto& service : services.object()) {
-    if (names_image(service.second)) return refuse_containers("services:");
-  }
-  return {};
-}
-
 Result<RunDefaults> evaluate_defaults(const Job& job, const Scope& scope) {
   Object run;
   for (const auto& block : job.defaults) {
@@ -80,7 +59,7 @@ Result<JobState> set_up_job(Workshop& shop, StepList& steps, StepLog& log) {
   TRY_ASSIGN(Object env, evaluate_env(facts));
   JobState state(std::move(env));
   const Scope scope = job_scope(facts, state, {});
-  TRY(check_no_containers(job, scope));
+  TRY(shop.containers.plan(scope, shop.log));
   TRY_ASSIGN(shop.defaults, evaluate_defaults(job, scope));
 
   const Fetching fetching{[&](std::string_view line) { log.say(line); },

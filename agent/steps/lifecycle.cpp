@@ -70,6 +70,7 @@ void set_time_limit(StepRun& run) {
 Result<Outcome> dispatch(StepRun& run) {
   TRY(run.open_command_files());
   if (!run.node.hook.empty()) return run_hook(run);
+  if (run.node.task) return run.node.task(run).map([] { return Outcome::success; });
   return run.node.step.kind == Step::Kind::run ? run_script(run) : run_action(run);
 }
 

@@ -109,8 +109,17 @@ class RunningCommand {
 
 }  // namespace
 
-std::optional<fs::path> LocalPlace::find(std::string_view program, std::string_view search_path) {
-  return find_program(program, search_path);
+std::string Place::search_path() const {
+  const auto found = environment().find("PATH");
+  return found == environment().end() ? "" : found->second;
+}
+
+Result<fs::path> LocalPlace::find(std::string_view program, std::string_view search_path) {
+  if (auto found = find_program(program, search_path)) return std::move(*found);
+  return fail(
+      "{}: command not found. Install it on the node, where the job's user can run it, or choose "
+      "another shell.",
+      program);
 }
 
 Result<int> LocalPlace::run(const Command& command, const OutputSink& output,
@@ -122,7 +131,7 @@ Result<int> LocalPlace::run(const Command& command, const OutputSink& output,
   }
   pipe.write.reset();
   return RunningCommand(command, std::move(*process), std::move(pipe.read), output)
-      .finish(should_stop, stop_grace_);
+      .finish(should_stop, facts_.spec().stop_grace);
 }
 
 }  // namespace gpu_runner

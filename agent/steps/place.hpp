@@ -1,10 +1,10 @@
 // Where a step's programs run. The step loop and the actions know only this interface.
 #pragma once
 
-#include <chrono>
 #include <functional>
-#include <optional>
 
+#include "agent/log/annotations.hpp"
+#include "agent/steps/facts.hpp"
 #include "support/process.hpp"
 
 namespace gpu_runner {
@@ -15,8 +15,19 @@ class Place {
  public:
   virtual ~Place() = default;
 
-  [[nodiscard]] virtual std::optional<fs::path> find(std::string_view program,
-                                                     std::string_view search_path) = 0;
+  // The lowest layer of a step's environment, with the PATH on which shells are found.
+  [[nodiscard]] virtual const Environment& environment() const = 0;
+  [[nodiscard]] std::string search_path() const;
+  // Whether a step that names no shell gets bash where there is one, rather than sh.
+  [[nodiscard]] virtual bool prefers_bash() const { return true; }
+  [[nodiscard]] virtual bool uses_musl() const { return false; }
+  // How to understand the paths that its programs name. Commands come in the job's own.
+  [[nodiscard]] virtual StepPaths paths() const = 0;
+
+  [[nodiscard]] virtual Result<fs::path> find(std::string_view program,
+                                              std::string_view search_path) = 0;
+  // Makes a program of the node that knows --version runnable here, and gives its path.
+  [[nodiscard]] virtual Result<fs::path> adopt(const fs::path& program) { return program; }
 
   // Gives the exit status. Standard output and error reach `output` as one stream. Once
   // `should_stop` says so, every process of the command is stopped. Several may run at once.
@@ -27,14 +38,16 @@ class Place {
 // Runs programs as children of the worker, which is in the sandbox if there is one.
 class LocalPlace final : public Place {
  public:
-  explicit LocalPlace(std::chrono::milliseconds stop_grace) : stop_grace_(stop_grace) {}
+  explicit LocalPlace(const JobFacts& facts) : facts_(facts) {}
 
-  std::optional<fs::path> find(std::string_view program, std::string_view search_path) override;
+  const Environment& environment() const override { return facts_.host_environment(); }
+  StepPaths paths() const override { return {facts_.paths().workspace()}; }
+  Result<fs::path> find(std::string_view program, std::string_view search_path) override;
   Result<int> run(const Command& command, const OutputSink& output,
                   const StopCheck& should_stop) override;
 
  private:
-  std::chrono::milliseconds stop_grace_;
+  const JobFacts& facts_;
 };
 
 }  // namespace gpu_runner

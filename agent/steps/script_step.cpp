@@ -8,26 +8,25 @@ namespace gpu_runner {
 namespace {
 
 // A PATH from `env` or GITHUB_ENV plays no part in finding the shell.
-std::optional<fs::path> find_shell(StepRun& run, const std::string& program) {
+Result<fs::path> find_shell(StepRun& run, const std::string& program) {
+  Place& place = run.place();
   if (contains(program, "/")) {
-    return run.shop.place.find((run.shop.facts.paths().workspace() / program).string(), "");
+    return place.find((run.shop.facts.paths().workspace() / program).string(), "");
   }
-  return run.shop.place.find(program,
-                             run.frame.job.search_path(run.shop.facts.host_variable("PATH")));
+  return place.find(program, run.frame.job.search_path(place.search_path()));
 }
 
 Result<Shell> choose_shell(StepRun& run, const std::string& name) {
-  const bool has_bash = !name.empty() || find_shell(run, "bash");
+  const bool has_bash = !name.empty() || (run.place().prefers_bash() && find_shell(run, "bash"));
   TRY_ASSIGN(Shell shell, parse_shell(name, has_bash ? DefaultShell::bash : DefaultShell::sh));
-  const auto program = find_shell(run, shell.program);
-  if (!program) {
-    return fail(
-        "{}: command not found. Install it on the node, where the job's user can run it, "
-        "or choose another shell.",
-        shell.program);
-  }
-  shell.program = program->string();
+  TRY_ASSIGN(shell.program, find_shell(run, shell.program));
   return shell;
+}
+
+// What only a container has cannot be seen from here, and is left to it.
+bool is_missing(const fs::path& folder, const StepPaths& paths) {
+  const auto own = paths.from_container ? paths.from_container(folder) : folder;
+  return own && !is_folder(*own);
 }
 
 // `defaults.run` never applies inside a composite action.
@@ -64,7 +63,8 @@ Result<Shell> shell_for_hook(StepRun& run, const fs::path& hook) {
     return fail("{} is not a valid path to a script. Make sure it ends in '.sh', '.ps1' or '.js'.",
                 hook.string());
   }
-  TRY_ASSIGN(const fs::path node, run.shop.node_runtimes.program(20, run.log, run.fetching()));
+  TRY_ASSIGN(const fs::path node,
+             run.shop.node_runtimes.program(20, run.place(), run.log, run.fetching()));
   return Shell{node.string(), "{0}"};
 }
 
@@ -80,7 +80,7 @@ Result<Outcome> run_script(StepRun& run) {
              text_or_default(run, step.working_directory, defaults.working_directory));
   TRY_ASSIGN(const Shell shell, choose_shell(run, shell_name));
   log_script(run, script, shell);
-  if (std::error_code ignored; !fs::is_directory(paths.workspace() / folder, ignored)) {
+  if (is_missing(paths.workspace() / folder, run.place().paths())) {
     return fail(
         "The working directory '{}' does not exist; create it, or check out the repository, in an "
         "earlier step.",

@@ -8,6 +8,7 @@ namespace gpu_runner {
 JobState JobState::copy_for_background() const {
   JobState copy(env_);
   copy.path_ = path_;
+  copy.containers_ = containers_;
   copy.failed_ = failed_;
   return copy;
 }

@@ -36,6 +36,10 @@ class JobState {
   // The GITHUB_PATH entries, newest first, followed by `base`.
   [[nodiscard]] std::string search_path(const std::string& base) const;
 
+  // `container` and `services` of the `job` context.
+  [[nodiscard]] const Object& containers() const { return containers_; }
+  void set_containers(Object containers) { containers_ = std::move(containers); }
+
   void fail() { failed_ = true; }
   // job.status. A cancel overrides a failure.
   [[nodiscard]] Outcome status() const;
@@ -43,6 +47,7 @@ class JobState {
  private:
   Object env_;
   std::vector<std::string> path_;
+  Object containers_;
   Exports applied_;
   bool failed_ = false;
 };

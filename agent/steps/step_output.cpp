@@ -44,14 +44,14 @@ Result<std::string> name_property(const WorkflowCommand& command) {
 
 }  // namespace
 
-StepOutput::StepOutput(const JobFacts& facts, MatcherSet& matchers, Object env, StepLog& log,
-                       StepEffects& effects)
+StepOutput::StepOutput(const JobFacts& facts, MatcherSet& matchers, Object env, StepPaths paths,
+                       StepLog& log, StepEffects& effects)
     : facts_(facts),
       matchers_(matchers),
       env_(std::move(env)),
       log_(log),
       effects_(effects),
-      paths_{facts.paths().workspace()},
+      paths_(std::move(paths)),
       scanner_(matchers, paths_, repository_of(facts), matcher_timeout(facts)),
       splitter_(log.job().masker(),
                 [this](std::string_view line, LineKind kind) { take_line(line, kind); }),
@@ -214,7 +214,8 @@ Result<> StepOutput::export_unsecure(const WorkflowCommand& command) {
 
 Result<> StepOutput::change_matchers(const WorkflowCommand& command) {
   const std::string& owner = command.properties["owner"].string();
-  const fs::path file = paths_.workspace / command.data;
+  fs::path file = paths_.workspace / command.data;
+  if (paths_.from_container) file = paths_.from_container(file).value_or(file);
   if (command.kind == Kind::add_matcher) {
     if (!command.data.empty()) return matchers_.add_file(file);
     log_.warning("File path must be specified.");

@@ -13,7 +13,7 @@ namespace gpu_runner {
 class StepOutput {
  public:
   // `env` is the step's `env` context.
-  StepOutput(const JobFacts& facts, MatcherSet& matchers, Object env, StepLog& log,
+  StepOutput(const JobFacts& facts, MatcherSet& matchers, Object env, StepPaths paths, StepLog& log,
              StepEffects& effects);
 
   void feed(std::string_view bytes);

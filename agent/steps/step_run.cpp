@@ -1,5 +1,6 @@
 #include "agent/steps/step_run.hpp"
 
+#include "agent/container/containers.hpp"
 #include "agent/steps/hash_files.hpp"
 #include "agent/steps/step_output.hpp"
 #include "agent/steps/variables.hpp"
@@ -34,6 +35,9 @@ Object names_of(const Action* action) {
 Scope job_scope(const JobFacts& facts, const JobState& job, const Object& results) {
   Scope scope{facts.contexts()};
   set_github_context(scope.contexts, facts.github());
+  Object about_job = scope.contexts["job"].object();
+  about_job.merge(job.containers());
+  scope.contexts.set("job", std::move(about_job));
   set_job_status(scope.contexts, job.status());
   scope.contexts.set("env", job.env());
   scope.contexts.set("steps", results);
@@ -98,8 +102,7 @@ bool StepRun::collect_effects() {
   if (files_) well_formed = files_->read(effects, log) && well_formed;
   if (files_ && artifacts_file_is_enabled(shop.facts)) {
     const auto held = shop.log.lock();
-    const auto added =
-        shop.artifacts.add_file(files_->path("artifacts"), {shop.facts.paths().workspace()});
+    const auto added = shop.artifacts.add_file(files_->path("artifacts"), place().paths());
     if (!added) log.error(added.error().message);
     well_formed = well_formed && added;
   }
@@ -131,6 +134,11 @@ Nesting StepRun::nesting() const {
   return {frame.caller->nesting().depth + 1, around->is_remote() ? around : nullptr};
 }
 
+Place& StepRun::place() const {
+  Place* contained = shop.containers.place();
+  return contained != nullptr && node.hook.empty() ? *contained : shop.sandbox;
+}
+
 StopCheck StepRun::stop_check() {
   return [this] { return watch.should_stop(); };
 }
@@ -141,13 +149,20 @@ Fetching StepRun::fetching() {
 
 Result<int> StepRun::run_process(std::vector<std::string> arguments, const fs::path& folder,
                                  const Object& variables) {
-  Command command{std::move(arguments), step_environment(shop.facts, scope_.contexts, variables),
+  Command command{std::move(arguments),
+                  step_environment(shop.facts, place().environment(), scope_.contexts, variables),
                   folder};
   command.environment["PATH"] = frame.job.search_path(command.environment["PATH"]);
+  return follow_output(place().paths(), [&](const OutputSink& output) {
+    return place().run(command, output, stop_check());
+  });
+}
+
+Result<int> StepRun::follow_output(StepPaths paths,
+                                   const std::function<Result<int>(const OutputSink&)>& program) {
   shop.log.flush();
-  StepOutput output(shop.facts, shop.matchers, env(), log, effects);
-  auto status =
-      shop.place.run(command, [&](std::string_view bytes) { output.feed(bytes); }, stop_check());
+  StepOutput output(shop.facts, shop.matchers, env(), std::move(paths), log, effects);
+  auto status = program([&](std::string_view bytes) { output.feed(bytes); });
   output.finish();
   command_failed_ = command_failed_ || output.has_failed();
   return status;

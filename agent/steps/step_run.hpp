@@ -15,6 +15,11 @@
 
 namespace gpu_runner {
 
+namespace container {
+class ActionImages;
+class Containers;
+}  // namespace container
+
 // `defaults.run` of the workflow and the job.
 struct RunDefaults {
   std::string shell;
@@ -25,7 +30,9 @@ struct RunDefaults {
 struct Workshop {
   const JobFacts& facts;
   JobLog& log;
-  Place& place;
+  Place& sandbox;
+  container::Containers& containers;
+  container::ActionImages& action_images;
   Store& store;
   ActionLibrary& actions;
   NodeRuntimes& node_runtimes;
@@ -69,12 +76,17 @@ class StepRun {
   // The `env` context.
   [[nodiscard]] const Object& env() const { return scope_.contexts["env"].object(); }
   [[nodiscard]] Nesting nesting() const;
+  // That of the job's steps; for a hook, the sandbox.
+  [[nodiscard]] Place& place() const;
   [[nodiscard]] StopCheck stop_check();
   [[nodiscard]] Fetching fetching();
 
   // Runs a program with the step's environment and `variables`, and acts on its output.
   [[nodiscard]] Result<int> run_process(std::vector<std::string> arguments, const fs::path& folder,
                                         const Object& variables);
+  // Acts on the output of a program that is started in another way.
+  [[nodiscard]] Result<int> follow_output(
+      StepPaths paths, const std::function<Result<int>(const OutputSink&)>& program);
   // The "env:" part of the group that opens a step's log.
   void log_env();
 

@@ -93,7 +93,7 @@ std::string condition_of(const StepNode& node, Stage stage) {
 std::string name_of(const StepNode& node, Stage stage, const Scope& scope) {
   std::string name = text_of(node.step.name, scope);
   if (trim(name).empty()) name = default_name(node.step, scope);
-  if (stage == Stage::main || !node.hook.empty()) return name;
+  if (stage == Stage::main || !node.hook.empty() || node.task) return name;
   return (stage == Stage::pre ? "Pre " : "Post ") + name;
 }
 

@@ -1,6 +1,7 @@
 // A job's steps as a tree: a composite action's steps hang below the step that uses it.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -12,6 +13,7 @@ namespace gpu_runner {
 
 enum class Stage { pre, main, post };
 
+class StepRun;
 struct StepNode;
 
 // What the steps of one list share: the job's own, or those of one use of a composite action.
@@ -28,6 +30,8 @@ struct StepNode {
   Step step;
   // Set for a job hook: the script on the host.
   std::string hook;
+  // Set for a step of the runner's own, such as "Initialize containers".
+  std::function<Result<>(StepRun&)> task;
   // Null for a local action until its step runs.
   std::shared_ptr<const Action> action;
   StepList children;

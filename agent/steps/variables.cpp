@@ -31,9 +31,8 @@ void add_all(Environment& environment, const Object& variables) {
 
 }  // namespace
 
-Environment step_environment(const JobFacts& facts, const Object& contexts,
+Environment step_environment(const JobFacts& facts, Environment environment, const Object& contexts,
                              const Object& variables) {
-  Environment environment = facts.host_environment();
   add_all(environment, contexts["env"].object());
   add_all(environment, variables);
   add_all(environment, facts.spec().job.step_variables);

@@ -71,11 +71,12 @@ Result<std::string> download_to(const fs::path& path, const std::string& url,
   return to_hex(hash.finish());
 }
 
-Result<> store_release(const FillTask& task, const std::string& version) {
+Result<> store_release(const FillTask& task, const std::string& version, std::string_view flavour) {
   const std::string& mirror = task.request.url;
   const std::string release =
       fmt::format("{}/{}/", mirror.substr(0, mirror.find_last_not_of('/') + 1), version);
-  const std::string name = fmt::format("node-{}-linux-{}.tar.gz", version, architecture());
+  const std::string name =
+      fmt::format("node-{}-linux-{}{}.tar.gz", version, architecture(), flavour);
   if (task.progress) task.progress("Downloading " + name);
   TRY_ASSIGN(const std::string expected, published_checksum(release, name, task.ca_pem));
   TRY_ASSIGN(const TempFolder scratch, make_scratch_folder(task.entry));
@@ -89,23 +90,24 @@ Result<> store_release(const FillTask& task, const std::string& version) {
   TRY_ASSIGN(const Fd input, open_file(archive, O_RDONLY));
   TRY(unpack_archive(input.get(), files, {.only = program_path}));
   if (!path_exists(files / program_path)) return fail("{} holds no {}", name, program_path);
-  return publish_folder(files, task.entry / version);
+  return publish_folder(files, task.entry / (version + std::string(flavour)));
 }
 
 }  // namespace
 
 Result<Value> fill_node(const FillTask& task) {
-  if (!is_version(task.request.ref)) {
-    return fail("'{}' is not a version of Node.js, such as 20.20.2", task.request.ref);
-  }
-  const std::string version = 'v' + task.request.ref;
-  const auto stored = is_folder(task.entry / version) ? Result<>() : store_release(task, version);
+  const std::string& ref = task.request.ref;
+  const std::string_view flavour = ref.ends_with("-musl") ? "-musl" : "";
+  const std::string number = ref.substr(0, ref.size() - flavour.size());
+  if (!is_version(number)) return fail("'{}' is not a version of Node.js, such as 20.20.2", ref);
+  const std::string folder = 'v' + ref;
+  const auto stored =
+      is_folder(task.entry / folder) ? Result<>() : store_release(task, 'v' + number, flavour);
   if (!stored) {
-    return fail(
-        "cannot get Node.js {}: {}; install it, or set actions.node_mirror to another server",
-        task.request.ref, stored.error().message);
+    return fail("cannot get Node.js {}: {}; install it, or set actions.{} to another server", ref,
+                stored.error().message, flavour.empty() ? "node_mirror" : "node_musl_mirror");
   }
-  return Object{{"program", version + '/' + program_path}};
+  return Object{{"program", folder + '/' + program_path}};
 }
 
 }  // namespace gpu_runner

@@ -22,7 +22,7 @@ struct StoreRequest {
   // http or https. For a mirror also the path in Origin::local_repository, or that of
   // one of its submodules below .git/modules. For a tree, that of a mirror that the job has.
   std::string url;
-  // The ref that is wanted; for Node.js the version.
+  // The ref that is wanted; for Node.js the version, which "-musl" may follow.
   std::string ref;
   // The commit that is wanted, if it is known.
   std::string commit;

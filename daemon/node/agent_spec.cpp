@@ -107,6 +107,10 @@ Result<AgentSpec> make_common_spec(const Settings& settings, const fs::path& sta
       .node20 = settings.actions.node20,
       .node24 = settings.actions.node24,
       .node_mirror = settings.actions.node_mirror};
+  spec.containers = {.pull = static_cast<container::Pull>(settings.containers.pull),
+                     .health_timeout = settings.containers.health_timeout,
+                     .token_registries = settings.containers.token_registries,
+                     .node_musl_mirror = settings.actions.node_musl_mirror};
   spec.container_policy.image_budget = settings.node.image_budget;
   spec.checkout = {settings.checkout.native, settings.checkout.warm_trees};
   TRY_ASSIGN(spec.sandbox, make_sandbox(settings.sandbox, spec));
@@ -122,6 +126,10 @@ void add_lease(AgentSpec& spec, const Machine& machine, const HeldLease& lease) 
     spec.environment[name] = value;
   }
   spec.environment["GPU_RUNNER_POOL"] = lease.pool.name;
+  spec.containers.pool_image = lease.settings.image;
+  for (const auto& variable : lease.settings.limits.env) {
+    spec.containers.pool_variables.push_back(variable.first);
+  }
   set_container_policy(spec.container_policy, lease.settings.container_policy);
   spec.sandbox.groups = lease_groups(lease.gpus);
   spec.lease_description.push_back(

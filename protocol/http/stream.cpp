@@ -208,6 +208,7 @@ Result<bool> HttpStream::advance() {
   std::memmove(input_.data(), input_.data() + begin_, end_ - begin_);
   end_ -= std::exchange(begin_, 0);
   if (end_ == input_.size()) return fail("this is not HTTP: a line is too long");
+  if (wait_) TRY(wait_());
   const ssize_t count = TEMP_FAILURE_RETRY(::recv(fd(), &input_[end_], input_.size() - end_, 0));
   if (count < 0) return fail_errno("the connection broke");
   end_ += static_cast<std::size_t>(count);

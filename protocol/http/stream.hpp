@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -51,6 +52,9 @@ class HttpStream {
   [[nodiscard]] Result<> write_piece(std::string_view piece);
   [[nodiscard]] Result<> end_body();
 
+  // `wait` is called before each read from the socket. Its error ends the read.
+  void wait_with(std::function<Result<>()> wait) { wait_ = std::move(wait); }
+
   [[nodiscard]] int fd() const { return socket_.get(); }
 
  private:
@@ -61,6 +65,7 @@ class HttpStream {
   [[nodiscard]] Result<bool> advance();
 
   Fd socket_;
+  std::function<Result<>()> wait_;
   std::unique_ptr<Parser> parser_;
   std::vector<char> input_;
   // The part of input_ that the parser has not taken.

@@ -118,7 +118,7 @@ def test_nested_post_stages_run_in_reverse_in_one_step(runner):
     ({"a/action.yml": composite(["uses: ./a"])}, "max depth 9"),
     ({"a/action.yml": "runs: {using: node20, main: gone.js}"}, "gone.js"),
     ({"a/action.yml": "runs: {using: composite, steps: [{run: x}]}"}, "shell"),
-    ({"a/Dockerfile": "FROM scratch"}, "Docker action"),
+    ({"a/Dockerfile": "FROM scratch"}, "no container engine"),
 ])
 def test_a_broken_action_says_why(runner, files, message):
     job = run_job(runner, CHECKOUT + "- uses: ./a", files=files, status=1)

@@ -151,15 +151,16 @@ def test_each_job_starts_clean_but_the_tool_cache_lasts(runner):
     assert not list(runner.state.glob("jobs/*/tree"))
 
 
-@pytest.mark.parametrize("keys, steps, named", [
-    ("container: ubuntu", "- run: 'true'", "container:"),
-    ("services: {db: {image: redis}}", "- run: 'true'", "services:"),
-    ("", "- uses: docker://alpine", "Docker action"),
+@pytest.mark.parametrize("keys, steps, failed", [
+    ("container: ubuntu", "- {run: 'echo \"> ran\"', if: always()}", "Initialize containers"),
+    ("services: {db: {image: redis}}", "- run: 'true'", "Initialize containers"),
+    ("", "- uses: docker://alpine", "Pull alpine"),
 ])
-def test_containers_fail_by_name(runner, keys, steps, named):
+def test_containers_fail_without_an_engine(runner, keys, steps, failed):
     job = run_job(runner, steps, keys=keys, status=1)
-    assert job.steps == [("Set up job", "failure")]
-    assert named in job.annotations("error")[0]
+    assert job.steps[1] == (failed, "failure")
+    assert "no container engine" in job.annotations("error")[0]
+    assert job.said == [], "no step falls back to the node"
 
 
 def test_an_empty_image_means_no_container(runner):

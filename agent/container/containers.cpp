@@ -1,0 +1,152 @@
+#include "agent/container/containers.hpp"
+
+#include "agent/container/api/lifetime.hpp"
+#include "agent/container/definition.hpp"
+#include "agent/container/places/provisions.hpp"
+#include "support/crypto.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner::container {
+namespace {
+
+// From each port of the container, without its protocol, to the node's.
+Object published_ports(const Value& details) {
+  Object ports;
+  for (const auto& [port, bindings] : details["NetworkSettings"]["Ports"].object()) {
+    if (bindings.array().empty()) continue;
+    ports.set(port.substr(0, port.find('/')), bindings.array().front()["HostPort"]);
+  }
+  return ports;
+}
+
+bool lacks_program(const std::string& message) {
+  return contains(message, "executable file") || contains(message, "cannot run sh");
+}
+
+}  // namespace
+
+std::string Containers::Member::title() const {
+  return service.empty() ? "The job's container" : fmt::format("The service '{}'", service);
+}
+
+Result<> Containers::plan(const Scope& scope, JobLog& log) {
+  const AgentSpec& spec = facts_.spec();
+  TRY_ASSIGN(const Value own, evaluate(spec.job.container, scope));
+  TRY_ASSIGN(const Value services, evaluate(spec.job.services, scope));
+  for (const auto& [key, definition] : services.object()) {
+    if (!image_of(definition).empty()) members_.push_back({key, definition});
+  }
+  if (!image_of(own).empty()) {
+    members_.insert(members_.begin(), Member{.definition = own});
+    place_ = std::make_unique<JobPlace>(facts_, JobPlace::Choice::workflow);
+  } else if (!spec.containers.pool_image.empty()) {
+    Object env(KeyCase::exact);
+    for (const auto& name : spec.containers.pool_variables) {
+      env.set(name, facts_.host_variable(name));
+    }
+    // Such a workflow looks for its services on localhost.
+    const Object pools{{"image", spec.containers.pool_image},
+                       {"env", std::move(env)},
+                       {"options", members_.empty() ? "" : "--network host"}};
+    members_.insert(members_.begin(), Member{.definition = pools});
+    place_ = std::make_unique<JobPlace>(facts_, JobPlace::Choice::pool);
+  }
+  for (const auto& member : members_) {
+    const std::string password = to_text(member.definition["credentials"]["password"]);
+    if (!password.empty()) log.hide(password);
+  }
+  return {};
+}
+
+Result<Object> Containers::start(const StopCheck& should_stop, StepLog& log) {
+  const Client client(facts_.spec().engine_socket, should_stop);
+  // A mistake in the last one's options should not cost the first one's pull.
+  for (auto& member : members_) {
+    const auto prepared = prepare(member);
+    if (!prepared) return fail("{}: {}", member.title(), prepared.error().message);
+  }
+  const std::string name = "github_network_" + random_hex(8);
+  TRY(client.post("/networks/create", Object{{"Name", name}}));
+  network_ = name;
+  for (auto& member : members_) {
+    const auto launched = launch(member, client, log);
+    if (launched) continue;
+    const std::string& cause = launched.error().message;
+    const bool explain = member.service.empty() && lacks_program(cause);
+    return fail("{} cannot start: {}{}", member.title(), cause,
+                explain ? ". Steps need an image with a shell, sh, and with tail" : "");
+  }
+  Object own{{"network", network_}};
+  if (place_) own.set("id", members_.front().running.id);
+  TRY_ASSIGN(Object services, await_services(client, log));
+  return Object{{"container", std::move(own)}, {"services", std::move(services)}};
+}
+
+void Containers::stop(StepLog& log) {
+  const auto check = [&](const auto& result) {
+    if (!result) log.warning("Cannot clear up: " + result.error().message);
+  };
+  for (const auto& member : members_) {
+    if (member.running.id.empty()) continue;
+    const Client client = Client::brief(facts_.spec().engine_socket);
+    if (!member.service.empty()) show_output(member, client, log);
+    check(remove_container(client, member.running.id));
+  }
+  if (network_.empty()) return;
+  // The containers of a step's own `docker run` may still be in it. Then it goes with them.
+  std::ignore =
+      Client::brief(facts_.spec().engine_socket).call({"DELETE", "/networks/" + network_});
+}
+
+Result<> Containers::prepare(Member& member) {
+  TRY_ASSIGN(member.request, read_definition(member.definition, facts_));
+  if (member.service.empty()) return place_->prepare(member.request);
+  member.request.aliases.push_back(member.service);
+  add_common_variables(facts_, member.request);
+  return {};
+}
+
+Result<> Containers::launch(Member& member, const Client& client, StepLog& log) {
+  Request& request = member.request;
+  WantedImage image =
+      wanted_image(image_of(member.definition), member.definition["credentials"], facts_);
+  image.platform = request.platform;
+  if (image.pull != Pull::never) image.pull = request.pull.value_or(image.pull);
+  TRY(provide_image(client, image, log));
+
+  log.say(fmt::format("{} starts from {}", member.title(), image.name));
+  if (request.host["NetworkMode"].is_null()) request.host.set("NetworkMode", network_);
+  TRY_ASSIGN(member.running.id, create_container(client, request, log));
+  TRY(start_container(client, member.running.id));
+  member.running.options = request.health;
+  member.running.started = Clock::now();
+  return member.service.empty() ? place_->enter(client, member.running.id) : Result<>();
+}
+
+Result<Object> Containers::await_services(const Client& client, StepLog& log) {
+  Object services;
+  for (const auto& member : members_) {
+    if (member.service.empty()) continue;
+    const auto healthy =
+        wait_until_healthy(client, member.running, facts_.spec().containers.health_timeout);
+    if (!healthy) {
+      show_output(member, client, log);
+      return fail("{} {}", member.title(), healthy.error().message);
+    }
+    log.say(member.title() + " is ready");
+    TRY_ASSIGN(const Value details, inspect_container(client, member.running.id));
+    services.set(member.service, Object{{"id", member.running.id},
+                                        {"network", network_},
+                                        {"ports", published_ports(details)}});
+  }
+  return services;
+}
+
+void Containers::show_output(const Member& member, const Client& client, StepLog& log) {
+  log.line(fmt::format("##[group]Output of the service '{}'", member.service));
+  const auto shown = log_output(client, member.running.id, log);
+  if (!shown) log.line("It cannot be read: " + shown.error().message);
+  log.line("##[endgroup]");
+}
+
+}  // namespace gpu_runner::container

@@ -1,0 +1,56 @@
+// A job's container, its services and their network, from their start to their removal.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "agent/container/health.hpp"
+#include "agent/container/options/request.hpp"
+#include "agent/container/places/job_place.hpp"
+#include "agent/log/job_log.hpp"
+
+namespace gpu_runner::container {
+
+// Whatever it fails to remove, the gate removes when the job ends.
+class Containers {
+ public:
+  explicit Containers(const JobFacts& facts) : facts_(facts) {}
+
+  // Evaluates `container` and `services`. It asks nothing of the engine.
+  [[nodiscard]] Result<> plan(const Scope& scope, JobLog& log);
+  [[nodiscard]] bool empty() const { return members_.empty(); }
+
+  // Gives `container` and `services` of the `job` context.
+  [[nodiscard]] Result<Object> start(const StopCheck& should_stop, StepLog& log);
+  // Logs what the services have printed. Failures only warn.
+  void stop(StepLog& log);
+
+  // Null if the steps run in the sandbox.
+  [[nodiscard]] Place* place() const { return place_.get(); }
+  // Empty if there is none.
+  [[nodiscard]] const std::string& network() const { return network_; }
+
+ private:
+  struct Member {
+    // The key of a service; empty for the job's container.
+    std::string service;
+    Value definition;
+    Request request;
+    Patient running;
+
+    [[nodiscard]] std::string title() const;
+  };
+
+  [[nodiscard]] Result<> prepare(Member& member);
+  [[nodiscard]] Result<> launch(Member& member, const Client& client, StepLog& log);
+  [[nodiscard]] Result<Object> await_services(const Client& client, StepLog& log);
+  static void show_output(const Member& member, const Client& client, StepLog& log);
+
+  const JobFacts& facts_;
+  // The job's container comes first.
+  std::vector<Member> members_;
+  std::unique_ptr<JobPlace> place_;
+  std::string network_;
+};
+
+}  // namespace gpu_runner::container

@@ -1,0 +1,44 @@
+#include "agent/container/places/provisions.hpp"
+
+#include "agent/container/places/layout.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner::container {
+
+void add_common_variables(const JobFacts& facts, Request& request) {
+  request.environment["GITHUB_ACTIONS"] = "true";
+  request.environment.emplace("CI", "true");
+  for (const std::string lower : {"http_proxy", "https_proxy", "no_proxy"}) {
+    std::string value = facts.host_variable(lower);
+    if (value.empty()) value = facts.host_variable(to_upper(lower));
+    if (value.empty()) continue;
+    request.environment.emplace(lower, value);
+    request.environment.emplace(to_upper(lower), value);
+  }
+}
+
+Result<> equip_for_steps(const JobFacts& facts, Request& request) {
+  add_common_variables(facts, request);
+  request.labels.set("gpu-runner.gpus", "lease");
+  request.environment["HOME"] = container_home;
+  const fs::path home = home_of_containers(facts.paths());
+  TRY(make_folders(home));
+  if (path_exists(home / ".gitconfig")) return {};
+  // The mirrors that checkouts borrow from are not the container's user's.
+  return write_file(home / ".gitconfig", "[safe]\n\tdirectory = *\n");
+}
+
+Environment step_variables(const JobFacts& facts) {
+  Environment variables = facts.host_environment();
+  std::erase_if(variables, [](const auto& variable) {
+    const std::string& name = variable.first;
+    return !name.starts_with("GPU_RUNNER_") && !name.starts_with("ACTIONS_") &&
+           name != "DOCKER_BUILDKIT";
+  });
+  if (!facts.spec().job.origin.ca_pem.empty()) {
+    variables["NODE_EXTRA_CA_CERTS"] = facts.host_variable("NODE_EXTRA_CA_CERTS");
+  }
+  return variables;
+}
+
+}  // namespace gpu_runner::container

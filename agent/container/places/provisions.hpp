@@ -1,0 +1,18 @@
+// What containers get from the runner besides their folders.
+#pragma once
+
+#include "agent/container/options/request.hpp"
+#include "agent/steps/facts.hpp"
+
+namespace gpu_runner::container {
+
+// For every container: CI, GITHUB_ACTIONS and the proxies. The request's own values stay.
+void add_common_variables(const JobFacts& facts, Request& request);
+
+// For a container that steps run in: that, the lease and a home.
+[[nodiscard]] Result<> equip_for_steps(const JobFacts& facts, Request& request);
+
+// The lowest layer of the environment of its steps, in the job's paths.
+[[nodiscard]] Environment step_variables(const JobFacts& facts);
+
+}  // namespace gpu_runner::container

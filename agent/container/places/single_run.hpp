@@ -1,0 +1,15 @@
+// A container that runs one program and goes: a stage of a Docker action.
+#pragma once
+
+#include "agent/container/api/client.hpp"
+#include "agent/container/options/request.hpp"
+#include "agent/log/job_log.hpp"
+#include "agent/process/spec.hpp"
+
+namespace gpu_runner::container {
+
+// Gives the exit status.
+[[nodiscard]] Result<int> run_once(const AgentSpec& spec, const Request& request, StepLog& log,
+                                   const LineSink& output, const StopCheck& should_stop);
+
+}  // namespace gpu_runner::container

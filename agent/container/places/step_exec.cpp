@@ -1,0 +1,67 @@
+#include "agent/container/places/step_exec.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <future>
+
+#include "agent/container/api/exec.hpp"
+#include "support/crypto.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner::container {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Tells its process id, and joins the two streams before the engine can put them out of order.
+constexpr const char* launcher = R"(echo "$GPU_RUNNER_STEP$$"; exec "$@" 2>&1)";
+
+// dash drops any other, such as INPUT_FETCH-DEPTH.
+bool survives_a_shell(const Environment::value_type& variable) {
+  const auto fits = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
+  return std::isdigit(static_cast<unsigned char>(variable.first[0])) == 0 &&
+         std::ranges::all_of(variable.first, fits);
+}
+
+// Its last words still reach the log.
+void stop(const AgentSpec& spec, const StepProcesses& step, Exec& exec) {
+  auto stopped =
+      std::async(std::launch::async, stop_processes, spec.engine_socket, step, spec.stop_grace);
+  while (stopped.wait_for(0s) != std::future_status::ready) {
+    exec.pass_output();
+  }
+  if (!stopped.get()) {
+    std::ignore =
+        Client::brief(spec.engine_socket).post(fmt::format("/containers/{}/kill", step.container));
+  }
+  for (const auto end = Clock::now() + 3s; Clock::now() < end && exec.pass_output();) {
+  }
+}
+
+}  // namespace
+
+Result<int> exec_step(const AgentSpec& spec, StepProcesses step, Command command,
+                      const LineSink& output, const StopCheck& should_stop) {
+  step.mark = random_hex(12);
+  command.environment["GPU_RUNNER_STEP"] = step.mark;
+  if (std::ranges::all_of(command.environment, survives_a_shell)) {
+    command.arguments.insert(command.arguments.begin(), {"sh", "-c", launcher, "sh"});
+  }
+  bool is_first = true;
+  const auto take = [&](std::string_view lines) {
+    if (std::exchange(is_first, false) && lines.starts_with(step.mark)) {
+      const std::string_view line = lines.substr(0, lines.find('\n') + 1);
+      step.leader = trim(line.substr(std::min(step.mark.size(), line.size())));
+      lines.remove_prefix(line.size());
+    }
+    output(lines);
+  };
+  // A start that was given up halfway would leave a program that nobody stops.
+  TRY_ASSIGN(Exec exec,
+             Exec::start(Client::brief(spec.engine_socket), step.container, command, take));
+  auto status = exec.finish(Client(spec.engine_socket, should_stop));
+  if (!status && should_stop()) stop(spec, step, exec);
+  return status;
+}
+
+}  // namespace gpu_runner::container

@@ -1,0 +1,22 @@
+// Stops the processes of one step in a container, for which the Engine API has no call.
+#pragma once
+
+#include "agent/container/api/client.hpp"
+
+namespace gpu_runner::container {
+
+// A step's processes are those with `mark` in their environment, and all in the sessions of these
+// and of `leader`.
+struct StepProcesses {
+  std::string container;
+  bool runs_as_root = true;
+  std::string mark;
+  // As the container numbers it; empty if unknown.
+  std::string leader;
+};
+
+// SIGINT, `grace`, SIGTERM, a third of it, SIGKILL. Succeeds once all have gone.
+[[nodiscard]] Result<> stop_processes(const fs::path& socket, const StepProcesses& step,
+                                      std::chrono::milliseconds grace);
+
+}  // namespace gpu_runner::container

@@ -1,0 +1,65 @@
+"""Images from a registry: credentials, progress and the pull policy."""
+
+import os
+
+import pytest
+
+from fixtures.images import busybox
+from fixtures.job import run_job
+from fixtures.registry import Registry
+
+SHOW = '- run: echo "> $(cat /edition)"'
+
+
+@pytest.fixture
+def name():
+    """One that the engine has not seen."""
+    return f"team/{os.urandom(4).hex()}:latest"
+
+
+def test_credentials_open_a_private_registry(runner, engine, private_registry, name):
+    image = private_registry.push(name, busybox().plus({"edition": name}))
+    keys = f"""
+        container:
+          image: {image.removesuffix(":latest")}
+          credentials: {{username: {private_registry.user}, password: "${{{{ secrets.WORD }}}}"}}
+        """
+    job = run_job(runner, SHOW, "--secret", "WORD", env={"WORD": private_registry.password},
+                  keys=keys)
+    assert job.said == [name]
+    assert any(line.endswith("Download complete") for line in job.lines)
+    assert private_registry.password not in job.text
+
+    # The copy that the node now has is no way around them.
+    job = run_job(runner, SHOW, "--secret", "WORD=wrong-word", keys=keys, status=1)
+    assert "its `credentials`" in job.annotations("error")[0]
+
+
+def test_the_policy_says_when_to_pull(runner, engine, registry, name):
+    def edition(pull, status=0):
+        runner.configure(containers={"pull": pull})
+        job = run_job(runner, SHOW, keys=f"container: {registry.host}/{name}", status=status)
+        return (job.said + job.annotations("error"))[0]
+
+    assert "Check the image's name" in edition("always", status=1)
+    registry.push(name, busybox().plus({"edition": "first"}))
+    assert "containers.pull" in edition("never", status=1)
+    assert edition("missing") == "first"
+    registry.push(name, busybox().plus({"edition": "second"}))
+    assert edition("missing") == "first"
+    assert edition("always") == "second"
+
+
+def test_the_nodes_copy_serves_while_the_registry_is_away(runner, engine, scratch, name):
+    with Registry(scratch) as registry:
+        keys = "container: " + registry.push(name, busybox().plus({"edition": name}))
+        assert run_job(runner, SHOW, keys=keys).annotations("warning") == []
+    job = run_job(runner, SHOW, keys=keys)
+    assert job.said == [name]
+    assert "the node's copy is used" in job.annotations("warning")[0]
+
+
+def test_an_image_that_the_operator_loaded_is_used_as_it_is(runner, engine, registry, name):
+    image = registry.push(name, busybox().plus({"edition": "the registry's"}))
+    engine.load(image, busybox().plus({"edition": "the operator's"}))
+    assert run_job(runner, SHOW, keys=f"container: {image}").said == ["the operator's"]

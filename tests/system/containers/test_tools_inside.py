@@ -1,0 +1,108 @@
+"""Checkout, JavaScript actions, the tool cache and ccache, as a container's user meets them."""
+
+import functools
+import gzip
+import hashlib
+import http.server
+import platform
+import subprocess
+import threading
+
+import pytest
+
+from fixtures.engine import BUSYBOX
+from fixtures.images import glibc, layer, musl
+from fixtures.job import run_job, workflow_of
+from fixtures.runner import WORKFLOW
+from fixtures.support import write_files
+
+ACTION = {
+    "js/action.yml": "{inputs: {some-input: {default: given}}, runs: {using: node20, main: m.js}}",
+    "js/m.js": """
+        const fs = require("fs");
+        console.log(`> ${process.getuid()} ${process.env["INPUT_SOME-INPUT"]} ${__dirname}`);
+        fs.appendFileSync(process.env.GITHUB_ENV, "FROM_ACTION=set\\n");
+        fs.writeFileSync(`${process.env.RUNNER_TOOL_CACHE}/tool`, "cached");
+        """,
+}
+USE_ACTION = "- uses: actions/checkout@v4\n- uses: ./js\n"
+
+
+def test_a_user_other_than_root_has_git_actions_and_the_tool_cache(serving, engine, gitea):
+    image = engine.load("localhost/tools:1", glibc("git", libraries_of=("node",)).plus(User="app"))
+    repository = gitea.repository({**ACTION, WORKFLOW: workflow_of(USE_ACTION + """\
+- run: |
+    echo "> $FROM_ACTION $(cat $RUNNER_TOOL_CACHE/tool) $(git log -1 --format=%H)"
+    git cat-file -e HEAD:js/m.js
+    git config --get-regexp extraheader >/dev/null && echo "> authorised"
+    echo new >file && git add file
+    git -c user.name=a -c user.email=a@example.invalid commit -qm New
+    echo "> clean$(git status --porcelain)"
+""", f"container: {image}")})
+    result = repository.result("main")
+    log = repository.log("main")
+    assert result == "success", "\n".join(log)
+    said = [line[2:] for line in log if line.startswith("> ")]
+    assert said == [f"1234 given /__w/{repository.name}/{repository.name}/js",
+                    f"set cached {repository.job('main')['head_sha']}", "authorised", "clean"]
+    (tool,) = serving.state.glob("caches/*/*/tools/tool")
+    assert tool.read_text() == "cached"
+
+
+@pytest.fixture
+def serving(node, engine, gitea):
+    node.register(gitea)
+    node.serve()
+    return node
+
+
+@pytest.fixture
+def musl_mirror(runner, scratch):
+    """Serves a release whose `node` only says how it was called."""
+    machine = {"x86_64": "x64", "aarch64": "arm64"}[platform.machine()]
+    name = f"node-v20.20.2-linux-{machine}-musl.tar.gz"
+    archive = gzip.compress(layer({"node/bin/node": '#!/bin/sh\necho "> musl ${1##*/}"'}))
+    write_files(scratch / "mirror/v20.20.2", {
+        name: archive, "SHASUMS256.txt": f"{hashlib.sha256(archive).hexdigest()}  {name}\n"})
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=scratch / "mirror")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        runner.configure(actions={"node_musl_mirror": f"http://127.0.0.1:{server.server_port}"})
+        yield
+        server.shutdown()
+
+
+def test_an_image_with_musl_gets_that_build_of_node(runner, engine, musl_mirror):
+    image = engine.load("localhost/musl:1", musl())
+    job = run_job(runner, USE_ACTION, files=ACTION, keys=f"container: {image}")
+    assert job.said == ["musl m.js"]
+
+
+@pytest.mark.parametrize("engine", ["podman"], indirect=True)
+def test_the_images_own_node_is_the_last_resort(runner, engine):
+    image = engine.load("localhost/own:1", musl().plus({"bin/node": '#!/bin/sh\necho "> own"'}))
+    assert run_job(runner, USE_ACTION, files=ACTION, keys=f"container: {image}").said == ["own"]
+    job = run_job(runner, USE_ACTION, files=ACTION, keys=f"container: {BUSYBOX}", status=1)
+    assert "Install node in the image" in job.annotations("error")[0]
+
+
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+def test_ccache_is_used_where_the_image_has_it(runner, engine):
+    cc1 = subprocess.check_output(["gcc", "-print-prog-name=cc1"], text=True).strip()
+    full = glibc("gcc", "as", cc1, "ccache").plus({"usr/include/stdc-predef.h": ""}, User="app")
+    folder = runner.repository({WORKFLOW: workflow_of("""
+        - run: |
+            echo 'int answer = 42;' >a.c
+            gcc -c a.c
+            $CMAKE_C_COMPILER_LAUNCHER gcc -c a.c -o b.o
+            cmp a.o b.o
+        """, "container: ${{ vars.IMAGE }}")})
+
+    def build(image):
+        return runner("run", WORKFLOW, "--var", f"IMAGE={image}", cwd=folder)
+
+    image = engine.load("localhost/ccache:1", full)
+    assert "ccache: 1 hits, 1 misses" in (done := build(image)).out + done.err
+    assert "ccache: 2 hits, 0 misses" in (done := build(image)).out + done.err
+    done = build(engine.load("localhost/no-ccache:1", full.plus({"usr/bin/.wh.ccache": ""})))
+    assert "ccache:" not in (done.out + done.err).replace("no-ccache:1", "")

@@ -1,0 +1,41 @@
+#include <gtest/gtest.h>
+
+#include "agent/container/api/frames.hpp"
+#include "agent/container/api/ignore_file.hpp"
+
+namespace gpu_runner::container {
+namespace {
+
+std::string frame(char stream, const std::string& content) {
+  const auto size = content.size();
+  return std::string{stream, 0, 0, 0, 0, 0, static_cast<char>(size >> 8), static_cast<char>(size)} +
+         content;
+}
+
+TEST(Frames, KeepLinesWholeHoweverTheBytesArrive) {
+  const std::string wide(300, 'x');
+  const std::string sent =
+      frame(1, "a sec") + frame(2, "error\nlast") + frame(1, "") + frame(1, "ret\n" + wide + "\n");
+  for (std::size_t size = 1; size <= sent.size(); ++size) {
+    std::string got;
+    Frames frames([&](std::string_view bytes) { got += bytes; });
+    for (std::size_t at = 0; at < sent.size(); at += size) {
+      frames.feed(std::string_view(sent).substr(at, size));
+    }
+    frames.finish();
+    ASSERT_EQ(got, "error\na secret\n" + wide + "\nlast\n") << size;
+  }
+}
+
+TEST(IgnoreFile, TheLastRuleThatMatchesDecides) {
+  const IgnoreFile rules("# *\n/build/\n*.md\n!README.md\n**/*.log\n./docs/*/draft\n!build/keep\n");
+  for (const auto* path : {"build", "build/a/b", "a.md", "a.log", "a/b/c.log", "docs/x/draft/y"}) {
+    EXPECT_TRUE(rules.excludes(path)) << path;
+  }
+  for (const auto* path : {"a", "a/build", "a/b.md", "README.md", "docs/draft", "build/keep"}) {
+    EXPECT_FALSE(rules.excludes(path)) << path;
+  }
+}
+
+}  // namespace
+}  // namespace gpu_runner::container
