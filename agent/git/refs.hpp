@@ -12,8 +12,11 @@ namespace gpu_runner::git {
 // From full names to object ids.
 using Refs = std::map<std::string, std::string, std::less<>>;
 
+// Short enough to need no allocation, so they cannot throw.
+// NOLINTBEGIN(bugprone-throwing-static-initialization)
 inline const std::string branch_prefix = "refs/heads/";
 inline const std::string tag_prefix = "refs/tags/";
+// NOLINTEND(bugprone-throwing-static-initialization)
 
 [[nodiscard]] bool is_branch_or_tag(std::string_view name);
 

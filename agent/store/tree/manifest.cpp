@@ -1,7 +1,5 @@
 #include "agent/store/tree/manifest.hpp"
 
-#include <cstring>
-
 #include "agent/git/checksum.hpp"
 
 namespace gpu_runner::warm {
@@ -35,7 +33,7 @@ void put(std::string& bytes, const T& value) {
 template <typename T>
 bool take(std::string_view& bytes, T& value) {
   if (bytes.size() < sizeof value) return false;
-  std::memcpy(&value, bytes.data(), sizeof value);
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   bytes.remove_prefix(sizeof value);
   return true;
 }

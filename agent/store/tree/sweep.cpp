@@ -109,8 +109,9 @@ class Sweeper {
   Result<> discard(int parent, const std::string& name) const {
     if (::unlinkat(parent, name.c_str(), 0) == 0) return {};
     // Without root, moving a folder takes the right to write to it.
-    if (::geteuid() != 0) ::fchmodat(parent, name.c_str(), 0700, 0);
-    if (::renameat(parent, name.c_str(), trash_.get(), random_hex(16).c_str()) == 0) return {};
+    const bool movable = ::geteuid() == 0 || ::fchmodat(parent, name.c_str(), 0700, 0) == 0;
+    if (movable && ::renameat(parent, name.c_str(), trash_.get(), random_hex(16).c_str()) == 0)
+      return {};
     return fail_errno("cannot take '{}' out", name);
   }
 
