@@ -4,7 +4,7 @@
 #include "agent/git/config_file.hpp"
 #include "agent/git/library.hpp"
 #include "agent/git/single_commit.hpp"
-#include "agent/steps/place.hpp"
+#include "agent/steps/run_locally.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -93,7 +93,7 @@ Result<std::string> run_git(const CheckoutTask& task, const CheckoutSettings& se
     }
   };
   const StopCheck should_stop = [&] { return task.should_stop && task.should_stop(); };
-  TRY_ASSIGN(const int status, LocalPlace(stop_grace).run(command, take, should_stop));
+  TRY_ASSIGN(const int status, run_locally(command, take, should_stop, stop_grace));
   take("\n");
   if (status == 0) return output;
   if (should_stop()) return fail("the checkout was stopped");

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "agent/sandbox/fork.hpp"
+#include "agent/steps/run_locally.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -124,6 +125,11 @@ Result<fs::path> LocalPlace::find(std::string_view program, std::string_view sea
 
 Result<int> LocalPlace::run(const Command& command, const OutputSink& output,
                             const StopCheck& should_stop) {
+  return run_locally(command, output, should_stop, facts_.spec().stop_grace);
+}
+
+Result<int> run_locally(const Command& command, const OutputSink& output,
+                        const StopCheck& should_stop, std::chrono::milliseconds stop_grace) {
   TRY_ASSIGN(Pipe pipe, make_pipe());
   auto process = Process::start(command, {-1, pipe.write.get(), pipe.write.get()});
   if (!process) {
@@ -131,7 +137,7 @@ Result<int> LocalPlace::run(const Command& command, const OutputSink& output,
   }
   pipe.write.reset();
   return RunningCommand(command, std::move(*process), std::move(pipe.read), output)
-      .finish(should_stop, facts_.spec().stop_grace);
+      .finish(should_stop, stop_grace);
 }
 
 }  // namespace gpu_runner
