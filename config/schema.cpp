@@ -91,6 +91,12 @@ std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool,
       {"checkout", "native", FlagField{&settings.checkout.native}},
       {"checkout", "warm_trees", number(settings.checkout.warm_trees, 0, 256)},
 
+      {"cache", "location", choice(settings.cache.location, {"auto", "local", "forge"})},
+      {"cache", "s3_url", optional_text(settings.cache.s3_url, check_url)},
+      {"cache", "s3_region", text(settings.cache.s3_region, check_word)},
+      {"cache", "s3_credentials_file",
+       optional_text(settings.cache.s3_credentials_file, check_absolute_path)},
+
       {"actions", "url", optional_text(settings.actions.url, check_url)},
       {"actions", "node20", optional_text(settings.actions.node20, check_absolute_path)},
       {"actions", "node24", optional_text(settings.actions.node24, check_absolute_path)},

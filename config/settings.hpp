@@ -144,6 +144,17 @@ struct NodeCheckoutSettings {
   int warm_trees = 8;
 };
 
+enum class CacheLocation { automatic, local, forge };
+
+// For actions/cache.
+struct CacheSettings {
+  CacheLocation location = CacheLocation::automatic;
+  // The bucket behind the node's caches; empty for none.
+  std::string s3_url;
+  std::string s3_region = "us-east-1";
+  std::string s3_credentials_file;
+};
+
 struct ActionsSettings {
   // The server of actions that name none; empty to follow the forge.
   std::string url;
@@ -190,6 +201,7 @@ struct Settings {
   CcacheSettings ccache;
   DiskSettings disk;
   NodeCheckoutSettings checkout;
+  CacheSettings cache;
   ActionsSettings actions;
   ContainerSettings containers;
   GiteaSettings gitea;

@@ -7,6 +7,7 @@ readonly build_packages=(
   libarchive-dev libboost1.81-dev libboost-url1.81-dev libcli11-dev libexpected-dev libfmt-dev
   libgit2-dev libgmock-dev libgtest-dev libhwloc-dev libpcre2-dev libspdlog-dev libssl-dev
   libsystemd-dev libtomlplusplus-dev libyaml-dev nlohmann-json3-dev
+  libxxhash-dev zlib1g-dev
 )
 readonly packaging_packages=(binutils python3 rpm)
 readonly test_packages=(
@@ -136,10 +137,19 @@ provide_kernel() {
   export GPU_RUNNER_TEST_KERNEL=$folder/vmlinuz
 }
 
-provide_node_modules() {
-  local manifests=tests/fixtures/node
-  [[ -f $manifests/package.json ]] || return 0
-  local folder
+provide_seaweedfs() {
+  [[ -z ${GPU_RUNNER_TEST_SEAWEEDFS:-} ]] || return 0
+  local weed=$cache_folder/seaweedfs/bin/weed
+  if [[ ! -x $weed ]] && ! from_conda_forge "$cache_folder/seaweedfs" seaweedfs; then
+    say "the tests with S3 will skip: put micromamba, mamba or conda on the PATH"
+    return
+  fi
+  export GPU_RUNNER_TEST_SEAWEEDFS=$weed
+}
+
+# Usage: provide_npm_packages MANIFESTS VARIABLE
+provide_npm_packages() {
+  local manifests=$1 folder
   folder=$cache_folder/node/$(cat "$manifests"/package*.json | sha256sum | cut -c1-16)
   if [[ ! -f $folder/installed ]]; then
     say "installing the npm packages of $manifests"
@@ -149,7 +159,12 @@ provide_node_modules() {
       die "cannot install the npm packages of $manifests"
     touch "$folder/installed"
   fi
-  export GPU_RUNNER_TEST_NODE_MODULES=$folder/node_modules
+  export "$2=$folder/node_modules"
+}
+
+provide_node_modules() {
+  provide_npm_packages tests/fixtures/node GPU_RUNNER_TEST_NODE_MODULES
+  provide_npm_packages tests/fixtures/node_clients GPU_RUNNER_TEST_NODE_CLIENTS
 }
 
 # A clean Debian 12 with systemd and the .deb's declared dependencies, for the tests of the packages.

@@ -1,6 +1,7 @@
 #include "agent/actions/action_step.hpp"
 
 #include "agent/actions/docker_action.hpp"
+#include "agent/cache/host_check.hpp"
 #include "agent/checkout/checkout.hpp"
 #include "agent/steps/step_loop.hpp"
 #include "agent/steps/variables.hpp"
@@ -93,8 +94,12 @@ Result<Outcome> run_javascript(StepRun& run, const Object& inputs) {
   Object variables = action_variables(run, inputs);
   // The workflow's data would be for another build of Node.js.
   variables.set("NODE_ICU_DATA", {});
-  TRY_ASSIGN(const int status, run.run_process({node.string(), script.string()},
-                                               facts.paths().workspace(), variables));
+  std::vector<std::string> arguments{node.string(), script.string()};
+  TRY_ASSIGN(const fs::path remedy,
+             actions_cache::provide_host_check_remedy(facts.spec().job, facts.paths().temp()));
+  if (!remedy.empty()) arguments.insert(arguments.begin() + 1, {"--require", remedy.string()});
+  TRY_ASSIGN(const int status,
+             run.run_process(std::move(arguments), facts.paths().workspace(), variables));
   return status == 0 ? Outcome::success : Outcome::failure;
 }
 

@@ -11,6 +11,7 @@
 #include <span>
 #include <vector>
 
+#include "agent/cache/offer.hpp"
 #include "agent/container/gate/service.hpp"
 #include "agent/process/init.hpp"
 #include "agent/process/launch.hpp"
@@ -143,6 +144,7 @@ Result<std::vector<SideService>> offer_services(AgentSpec& spec, const JobPaths&
   TRY_ASSIGN(std::vector<SideService> services, forward_host_ports(spec, sandbox));
   TRY_ASSIGN(auto engine_gate, gate::offer_gate(spec, paths, sandbox.user()));
   if (engine_gate) services.push_back(std::move(*engine_gate));
+  TRY(actions_cache::offer(spec, sandbox, services));
   return services;
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "agent/checkout/options.hpp"
+#include "agent/cache/spec.hpp"
 #include "agent/container/gate/policy.hpp"
 #include "agent/container/setup.hpp"
 #include "agent/sandbox/confinement.hpp"
@@ -50,6 +51,7 @@ struct AgentSpec {
   fs::path job_folder;
   SandboxSpec sandbox;
   JobResources resources;
+  CacheSpec cache;
   PoolFeatures features;
   gate::Policy container_policy;
   container::Setup containers;

@@ -93,6 +93,8 @@ class CommandLine {
                  "Send a label to a pool; * is any other label");
     command.add_option("--ca-file", workflow_.ca_file, "Further certificates to trust")
         ->type_name("FILE");
+    command.add_option("--artifacts", workflow_.artifacts, "Copy the artifacts to this folder")
+        ->type_name("DIR");
     command.add_flag("--dirty", workflow_.dirty, "Build the working tree as it is, not the commit");
     command.add_flag("--debug-on-failure", wants_debug_shell_)->group("");
     command.add_option("--debug-key", debug_key_)->group("");

@@ -35,6 +35,8 @@ struct WorkflowOptions {
   std::vector<std::string> matrix;
   std::string ca_file;
   bool dirty = false;
+  // Where the artifacts are copied to at the end; empty to leave them in the state folder.
+  std::string artifacts;
 };
 
 struct RegisterOptions {

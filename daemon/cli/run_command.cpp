@@ -6,9 +6,11 @@
 #include <future>
 #include <optional>
 
+#include "agent/cache/scopes.hpp"
 #include "agent/sandbox/user.hpp"
 #include "agent/store/entry.hpp"
 #include "daemon/cli/log_printer.hpp"
+#include "daemon/cli/run_artifacts.hpp"
 #include "daemon/cli/run_summary.hpp"
 #include "daemon/cli/workflow_request.hpp"
 #include "daemon/disk/steward.hpp"
@@ -112,7 +114,13 @@ class LocalRun {
     if (changes) changes->warn_if_known_within(std::chrono::hours(1));
     if (!report) co_return Failure(report.error());
     print_ending(*report, traces, now() - start);
-    if (invocation_.json) print_json(run_document(*report, traces, node.machine()));
+    // Every job has ended, so this may block.
+    const auto artifacts = deliver_artifacts(
+        actions_cache::artifact_folder(node.state_folder(), request.base), options_.artifacts);
+    Object document = run_document(*report, traces, node.machine());
+    document.set("artifacts", announce_artifacts(artifacts.value_or(fs::path())));
+    if (invocation_.json) print_json(document);
+    CO_TRY(artifacts);
     co_return run_result(*report) == Outcome::success ? 0 : 1;
   }
 
@@ -130,6 +138,14 @@ class LocalRun {
       engine.stop(StopReason::killed);
       display.drop_backlog();
     }
+  }
+
+  // Gives what the JSON document says of them.
+  [[nodiscard]] Value announce_artifacts(const fs::path& folder) const {
+    if (folder.empty()) return {};
+    terminal_.print_line("Its artifacts are in " + terminal_.sanitized(folder.string()));
+    terminal_.flush();
+    return folder.string();
   }
 
   void print_notice(std::string_view text) const {

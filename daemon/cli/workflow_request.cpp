@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "agent/cache/scopes.hpp"
 #include "daemon/workflow/frame.hpp"
 #include "daemon/workflow/local/dotenv.hpp"
 #include "daemon/workflow/local/files.hpp"
@@ -187,6 +188,7 @@ Result<RunRequest> make_request(const Settings& settings, const WorkflowOptions&
   request.base.origin = {.repository_url = event.repository.root,
                          .local_repository = event.repository.root,
                          .actions_url = actions_url(settings)};
+  request.base.flags.set(std::string(actions_cache::dirty_flag), options.dirty);
   if (!options.ca_file.empty()) {
     TRY_ASSIGN(request.base.origin.ca_pem, read_ca_file(options.ca_file));
   }

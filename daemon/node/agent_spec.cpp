@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "agent/cache/s3/signature.hpp"
 #include "agent/sandbox/sandbox.hpp"
 #include "daemon/gpu/lease_access.hpp"
 #include "daemon/node/allotment.hpp"
@@ -74,6 +75,21 @@ Result<SandboxSpec> make_sandbox(const SandboxSettings& settings, const AgentSpe
   return sandbox;
 }
 
+Result<CacheSpec> make_cache_spec(const CacheSettings& settings) {
+  CacheSpec cache{.replaces_forge = settings.location == CacheLocation::local,
+                  .stands_in = settings.location != CacheLocation::forge,
+                  .s3_url = settings.s3_url,
+                  .s3_region = settings.s3_region,
+                  .s3_credentials_file = settings.s3_credentials_file};
+  if (cache.s3_url.empty()) return cache;
+  if (cache.s3_credentials_file.empty()) {
+    return bad_input("cache.s3_url needs cache.s3_credentials_file; set both or neither");
+  }
+  const auto credentials = actions_cache::read_s3_credentials(cache.s3_credentials_file);
+  if (!credentials) return bad_input("cache.s3_credentials_file: {}", credentials.error().message);
+  return cache;
+}
+
 std::string node_name(const NodeSettings& node) {
   if (!node.name.empty()) return node.name;
   std::array<char, 256> host{};
@@ -113,6 +129,7 @@ Result<AgentSpec> make_common_spec(const Settings& settings, const fs::path& sta
                      .node_musl_mirror = settings.actions.node_musl_mirror};
   spec.container_policy.image_budget = settings.node.image_budget;
   spec.checkout = {settings.checkout.native, settings.checkout.warm_trees};
+  TRY_ASSIGN(spec.cache, make_cache_spec(settings.cache));
   TRY_ASSIGN(spec.sandbox, make_sandbox(settings.sandbox, spec));
   TRY(prepare_pool_features(spec, settings));
   TRY_ASSIGN(spec.sandbox.confinement, make_confinement(settings));
