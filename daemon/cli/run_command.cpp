@@ -118,7 +118,7 @@ class LocalRun {
     const auto artifacts = deliver_artifacts(
         actions_cache::artifact_folder(node.state_folder(), request.base), options_.artifacts);
     Object document = run_document(*report, traces, node.machine());
-    document.set("artifacts", announce_artifacts(artifacts.value_or(fs::path())));
+    if (artifacts && !artifacts->empty()) announce_artifacts(*artifacts, document);
     if (invocation_.json) print_json(document);
     CO_TRY(artifacts);
     co_return run_result(*report) == Outcome::success ? 0 : 1;
@@ -140,12 +140,10 @@ class LocalRun {
     }
   }
 
-  // Gives what the JSON document says of them.
-  [[nodiscard]] Value announce_artifacts(const fs::path& folder) const {
-    if (folder.empty()) return {};
+  void announce_artifacts(const fs::path& folder, Object& document) const {
     terminal_.print_line("Its artifacts are in " + terminal_.sanitized(folder.string()));
     terminal_.flush();
-    return folder.string();
+    document.set("artifacts", folder.string());
   }
 
   void print_notice(std::string_view text) const {
