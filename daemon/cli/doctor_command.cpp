@@ -1,6 +1,10 @@
-// `doctor`: checks the node's registrations with GitHub against their servers.
+// `doctor`: checks the node, and its registrations against their servers.
+#include <algorithm>
+
 #include "daemon/cli/commands.hpp"
 #include "daemon/cli/terminal.hpp"
+#include "daemon/doctor/findings.hpp"
+#include "daemon/gpu/owned.hpp"
 #include "daemon/loop/interrupt.hpp"
 #include "daemon/sources/github/setup/checkup.hpp"
 #include "support/version.hpp"
@@ -14,23 +18,61 @@ class Doctor {
       : invocation_(invocation), options_(options), terminal_(invocation.json ? stderr : stdout) {}
 
   Result<int> run() {
-    TRY_ASSIGN(auto registrations, load_registrations(invocation_.state_folder));
-    std::erase_if(registrations, [](const Registration& each) { return each.forge != "github"; });
-    if (registrations.empty() && options_.github) {
+    TRY_ASSIGN(const auto registrations, load_registrations(invocation_.state_folder));
+    if (options_.github && std::ranges::none_of(registrations, is_github)) {
       return fail("this node is not registered with GitHub; run `gpu-runner register` first");
     }
     terminal_.print_line(fmt::format("gpu-runner {}, reporting protocol version {}", version(),
                                      invocation_.settings.github.protocol_version));
-    if (registrations.empty())
-      terminal_.print_line("There is no registration with GitHub to check.");
+    if (!options_.github) TRY(examine_node(registrations));
     for (const Registration& registration : registrations) {
-      TRY(run_to_result(examine(registration)));
+      if (is_github(registration)) TRY(run_to_result(examine(registration)));
     }
-    if (invocation_.json) print_json(Object{{"ok", healthy_}, {"checks", checks_}});
+    if (invocation_.json) {
+      print_json(Object{{"ok", healthy_}, {"findings", findings_}, {"checks", checks_}});
+    }
     return healthy_ ? EXIT_SUCCESS : EXIT_FAILURE;
   }
 
  private:
+  static bool is_github(const Registration& registration) { return registration.forge == "github"; }
+
+  Result<> examine_node(const std::vector<Registration>& registrations) {
+    const Settings& settings = invocation_.settings;
+    terminal_.print_line("");
+    // Before discovery, whose threads a fork would not survive.
+    show_findings(doctor::check_host(settings, invocation_.state_folder));
+    show_findings(doctor::check_programs(settings));
+    TRY_ASSIGN(const Machine machine, discover_owned_machine(invocation_.machine, settings.node));
+    show_findings(doctor::check_gpus(machine, settings, invocation_.state_folder));
+    if (registrations.empty()) {
+      show_findings(
+          {{"forge", doctor::Finding::Level::warning, "there is none; run gpu-runner register"}});
+    }
+    for (const Registration& registration : registrations) {
+      if (!is_github(registration)) show_findings(doctor::check_gitea(registration));
+    }
+    return {};
+  }
+
+  void show_findings(const doctor::Findings& findings) {
+    constexpr std::pair<std::string_view, Style> levels[] = {
+        {"ok", Style::green}, {"warning", Style::yellow}, {"problem", Style::red}};
+    for (const auto& finding : findings) {
+      const auto& [word, style] = levels[static_cast<std::size_t>(finding.level)];
+      healthy_ = healthy_ && finding.level != doctor::Finding::Level::problem;
+      print_row(word, style, finding.topic + ": " + finding.detail);
+      findings_.emplace_back(
+          Object{{"topic", finding.topic}, {"result", word}, {"detail", finding.detail}});
+    }
+  }
+
+  void print_row(std::string_view word, Style style, const std::string& text) const {
+    terminal_.print_line(terminal_.styled(style, fmt::format("  {:9}", word)) +
+                         terminal_.sanitized(text));
+    terminal_.flush();
+  }
+
   Task<Result<>> examine(const Registration& registration) {
     terminal_.print_line(
         terminal_.sanitized(fmt::format("\n{} as '{}'", registration.url, registration.name)));
@@ -56,10 +98,7 @@ class Doctor {
         {"ok", Style::green}, {"differs", Style::red}, {"skipped", Style::dim}};
     const auto& [word, style] = verdicts[static_cast<std::size_t>(check.verdict)];
     healthy_ = healthy_ && check.verdict != CallCheck::Verdict::differs;
-    const std::string text = check.call + (check.detail.empty() ? "" : ": " + check.detail);
-    terminal_.print_line(terminal_.styled(style, fmt::format("  {:9}", word)) +
-                         terminal_.sanitized(text));
-    terminal_.flush();
+    print_row(word, style, check.call + (check.detail.empty() ? "" : ": " + check.detail));
     checks_.emplace_back(Object{{"url", registration.url},
                                 {"name", registration.name},
                                 {"call", check.call},
@@ -70,6 +109,7 @@ class Doctor {
   const Invocation& invocation_;
   const DoctorOptions& options_;
   Terminal terminal_;
+  Array findings_;
   Array checks_;
   bool healthy_ = true;
 };

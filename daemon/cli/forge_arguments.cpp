@@ -147,13 +147,13 @@ void add_serve(const AddCommand& add_command) {
 
 void add_doctor(const AddCommand& add_command) {
   const auto options = std::make_shared<DoctorOptions>();
-  CLI::App& command = add_command("doctor", "Check that the node can work with its forges",
+  CLI::App& command = add_command("doctor", "Check the node and its forges, and say what to mend",
                                   "sudo gpu-runner doctor --github",
                                   [options](const Invocation& invocation) -> Result<int> {
                                     TRY(resolve_secret("--token", options->token));
                                     return doctor_command(invocation, *options);
                                   });
-  command.add_flag("--github", options->github, "Make each call to GitHub once");
+  command.add_flag("--github", options->github, "Only make each call to GitHub once");
   add_token(command, options->token, "A registration token, for a trial runner");
 }
 

@@ -1,0 +1,67 @@
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "config/settings.hpp"
+#include "daemon/doctor/findings.hpp"
+#include "daemon/health/records.hpp"
+#include "daemon/scheduler/pool.hpp"
+
+namespace gpu_runner::doctor {
+namespace {
+
+using enum Finding::Level;
+
+// NVIDIA's tools and mode setting are not needed to compute.
+bool is_optional(const std::string& device) {
+  return device.ends_with("-uvm-tools") || device.ends_with("-modeset");
+}
+
+void check_devices(const Machine& machine, Findings& findings) {
+  std::vector<std::string> seen;
+  for (const auto& gpu : machine.gpus) {
+    for (const auto& device : gpu.devices) {
+      if (is_optional(device) || std::ranges::count(seen, device) > 0) continue;
+      seen.push_back(device);
+      if (::access(device.c_str(), R_OK | W_OK) == 0) continue;
+      const bool missing = errno == ENOENT;
+      const auto* make = gpu.vendor == Vendor::nvidia ? "run nvidia-modprobe -u -c 0, or nvidia-smi"
+                                                      : "load amdgpu, or pass it to this container";
+      findings.push_back({"devices", problem,
+                          missing ? fmt::format("{} is missing; {}", device, make)
+                                  : fmt::format("{} cannot be opened; join its group", device)});
+    }
+  }
+}
+
+}  // namespace
+
+Findings check_gpus(const Machine& machine, const Settings& settings,
+                    const fs::path& state_folder) {
+  Findings findings;
+  for (const auto& text : machine.warnings) {
+    findings.push_back({"drivers", problem, text});
+  }
+  if (machine.gpus.empty()) {
+    findings.push_back(
+        {"drivers", warning,
+         "no GPU was found; if the node has one, install NVIDIA's driver or amdgpu"});
+  } else {
+    findings.push_back(
+        {"drivers", ok,
+         fmt::format("{} {}GPUs", machine.gpus.size(), machine.simulated ? "simulated " : "")});
+  }
+  check_devices(machine, findings);
+  for (const auto& [card, quarantine] : health::Records(state_folder).quarantines()) {
+    findings.push_back(
+        {"health", warning,
+         fmt::format("{0} is quarantined: {1}. When it is mended: gpu-runner gpus release {0}",
+                     card, quarantine.reason)});
+  }
+  if (const auto pools = make_pools(settings, machine); !pools) {
+    findings.push_back({"pools", problem, pools.error().message});
+  }
+  return findings;
+}
+
+}  // namespace gpu_runner::doctor

@@ -1,0 +1,80 @@
+#include "agent/container/gate/engine.hpp"
+#include "config/settings.hpp"
+#include "daemon/doctor/findings.hpp"
+#include "support/process.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner::doctor {
+namespace {
+
+using enum Finding::Level;
+
+constexpr std::chrono::seconds patience{20};
+
+struct Needed {
+  std::string name;
+  std::string version_option;
+  // What follows from its absence, and the remedy.
+  std::string advice;
+};
+
+Finding check_program(const Needed& needed, const std::string& search_path) {
+  const std::string topic = fs::path(needed.name).filename();
+  const auto program = find_program(needed.name, search_path);
+  if (!program) return {topic, warning, fmt::format("not found, so {}", needed.advice)};
+  const auto output = run_program({{*program, needed.version_option}}, patience);
+  if (!output || output->status == 127) {
+    return {topic, warning,
+            fmt::format("{} does not run, so {}", program->string(), needed.advice)};
+  }
+  // Some say it on standard error, and an older sshd only within its complaint about the option.
+  for (const auto& line : split(output->out + output->err, '\n')) {
+    if (line.find_first_of("0123456789") != std::string::npos) return {topic, ok, line};
+  }
+  return {topic, ok, *program};
+}
+
+Finding check_engine() {
+  const fs::path socket = gate::find_engine();
+  if (socket.empty() && !environment_variable("DOCKER_HOST").empty()) {
+    return {"engine", problem,
+            "DOCKER_HOST is not a unix:// socket that this user can open; start the engine, or "
+            "correct it"};
+  }
+  if (socket.empty()) {
+    return {"engine", warning,
+            "none was found, so container jobs fail; start Docker or podman.socket, or set "
+            "DOCKER_HOST"};
+  }
+  const auto version = gate::Engine(socket, patience).call("GET", "/version");
+  if (!version) {
+    return {"engine", problem,
+            fmt::format("{} does not answer ({}); start the engine, or correct DOCKER_HOST",
+                        socket.string(), version.error().message)};
+  }
+  return {"engine", ok, fmt::format("{} at {}", (*version)["Version"].string(), socket.string())};
+}
+
+}  // namespace
+
+Findings check_programs(const Settings& settings) {
+  const std::string path =
+      settings.job.path.empty() ? environment_variable("PATH") : settings.job.path;
+  const std::string& node = settings.actions.node24;
+  Findings findings{
+      check_program({"git", "--version", "steps that call it fail; install git"}, path),
+      check_program({node.empty() ? "node" : node, "--version",
+                     "JavaScript actions need actions.node_mirror to be reachable; install "
+                     "Node.js, or set actions.node24"},
+                    path),
+      check_program({"sshd", "-V", "there are no debug sessions; install openssh-server"},
+                    path + ":/usr/sbin")};
+  if (settings.ccache.enabled) {
+    findings.push_back(
+        check_program({"ccache", "--version", "builds start from nothing; install ccache"}, path));
+  }
+  findings.push_back(check_engine());
+  return findings;
+}
+
+}  // namespace gpu_runner::doctor

@@ -1,0 +1,58 @@
+"""`doctor` on the node itself. Its calls to GitHub are tested with the registrations."""
+
+import pytest
+
+from fixtures.gpus import VERSION_MISMATCH, NvidiaDriver
+from fixtures.runner import EIGHT_GPUS
+
+
+def findings(runner, status=0, **options):
+    """{topic: "result: detail"}, of each topic the last."""
+    document = runner("doctor", "--json", status=status, **options).json
+    return {each["topic"]: f"{each['result']}: {each['detail']}" for each in document["findings"]}
+
+
+def test_a_sound_node(root, runner, gitea):
+    runner.machine = EIGHT_GPUS
+    runner.register(gitea)
+    found = findings(runner)
+    for topic in ("sandbox", "disk", "git", "ccache", "node", "sshd", "drivers", "forge"):
+        assert found[topic].startswith("ok"), found
+    assert found["git"].startswith("ok: git version")
+
+
+def test_what_is_only_missing_is_a_warning_with_its_remedy(runner):
+    runner.configure(sandbox={"isolation": "none"}, job={"path": "/nowhere"})
+    found = findings(runner)
+    assert found["sandbox"].startswith("warning: not enforced: isolation from the host")
+    assert found["ccache"].endswith("install ccache")
+    assert found["forge"].endswith("run gpu-runner register")
+
+
+@pytest.mark.parametrize("settings, env, topic, words", [
+    ({"disk": {"min_free": "9000Ti"}}, {}, "disk", "less than disk.min_free"),
+    ({"pool": [{"name": "huge", "gpus": 99}]}, {}, "pools", "change or remove the pool"),
+    ({}, {"DOCKER_HOST": "unix:///dev/null"}, "engine", "start the engine"),
+])
+def test_a_problem_fails(runner, settings, env, topic, words):
+    runner.configure(**settings)
+    found = findings(runner, status=1, env=env)[topic]
+    assert found.startswith("problem") and words in found
+
+
+def test_gpus_without_nodes_in_quarantine_or_with_the_wrong_library(runner, scratch):
+    driver = NvidiaDriver(scratch / "nvml").install(runner)
+    driver.set(0, minor=200)
+    driver.set(1, minor=201)
+    runner("gpus", "quarantine", driver.uuids[1])
+    found = findings(runner, status=1)
+    assert found["devices"].startswith("problem: /dev/nvidia201 is missing")
+    assert found["health"].endswith(f"gpus release {driver.uuids[1]}")
+    driver.set(nvmlInit_v2=VERSION_MISMATCH)
+    assert "problem  drivers" in runner("doctor", status=1).out
+
+
+def test_a_forge_that_is_away(runner, second_gitea):
+    runner.register(second_gitea)
+    second_gitea.stop()
+    assert findings(runner, status=1)["forge"].startswith(f"problem: {second_gitea.url}")
