@@ -96,7 +96,7 @@ Result<Result<>> try_pull(const Client& client, const WantedImage& image, bool h
 
 Result<> pull(const Client& client, const WantedImage& image, bool has_copy, StepLog& log) {
   for (int attempt = 1;; ++attempt) {
-    TRY_ASSIGN(const Result<> pulled, try_pull(client, image, has_copy, log));
+    TRY_ASSIGN(Result<> pulled, try_pull(client, image, has_copy, log));
     if (pulled || client.should_stop()) return pulled;
     const std::string& cause = pulled.error().message;
     if (is_refusal(cause)) {

@@ -13,8 +13,16 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Tells its process id, and joins the two streams before the engine can put them out of order.
-constexpr const char* launcher = R"(echo "$GPU_RUNNER_STEP$$"; exec "$@" 2>&1)";
+// Tells its process id, joins the two streams before the engine can put them out of order, and
+// starts a session where the runtime has not, as with crun.
+constexpr const char* launcher = R"sh(
+echo "$GPU_RUNNER_STEP$$"
+exec 2>&1
+leads_group() { [ "$5" = $$ ]; }
+read -r gpu_runner_status </proc/$$/stat
+if ! leads_group $gpu_runner_status && command -v setsid >/dev/null; then exec setsid "$@"; fi
+exec "$@"
+)sh";
 
 // dash drops any other, such as INPUT_FETCH-DEPTH.
 bool survives_a_shell(const Environment::value_type& variable) {

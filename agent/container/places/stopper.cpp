@@ -8,22 +8,29 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Arguments: the mark, the sessions that are known, and the grace in tenths of a second.
+// Arguments: the mark, the ids of the processes and sessions that are known, and the grace in
+// tenths of a second.
 constexpr std::string_view finding = R"sh(
 exec 2>/dev/null
-mark=$1 sessions=" $2 " grace=$3
+mark=$1 known=" $2 " grace=$3
+note() {
+  case $known in *" $1 "*) ;; *) [ "$1" -le 1 ] || known="$known$1 " ;; esac
+}
 scan() {
   marked=$(grep -l "$mark" /proc/[0-9]*/environ)
   found=
   for folder in /proc/[0-9]*; do
     read -r status <"$folder/stat" || continue
+    id=${folder#/proc/}
+    # The state, the parent, the group and the session.
     set -- ${status##*) }
     [ "$1" != Z ] || continue
-    case $sessions in *" $4 "*) ;; *)
+    case $known in *" $id "* | *" $2 "* | *" $4 "*) ;; *)
       case $marked in *"$folder/environ"*) ;; *) continue ;; esac
-      [ "$4" -le 1 ] || sessions="$sessions$4 "
     esac
-    found="$found ${folder#/proc/}"
+    note "$id"
+    note "$4"
+    found="$found $id"
   done
   [ -n "$found" ]
 }
@@ -52,17 +59,17 @@ Result<> stop_processes(const fs::path& socket, const StepProcesses& step,
                         std::chrono::milliseconds grace) {
   const Client client(socket,
                       [end = Clock::now() + 4 * grace + 1min] { return Clock::now() > end; });
-  std::string sessions = step.leader;
+  std::string known = step.leader;
   const auto run = [&](std::string_view script, const std::string& user) {
     return ask_container(client, step.container,
-                         {"sh", "-c", fmt::format("{}{}", finding, script), "sh", step.mark,
-                          sessions, std::to_string(grace / 100ms)},
+                         {"sh", "-c", fmt::format("{}{}", finding, script), "sh", step.mark, known,
+                          std::to_string(grace / 100ms)},
                          user);
   };
   if (!step.runs_as_root) {
     // Only the step's user may read its environment, and only root may signal what sudo started.
-    TRY_ASSIGN(const ProgramOutput listed, run("echo $sessions", ""));
-    sessions = trim(listed.out);
+    TRY_ASSIGN(const ProgramOutput listed, run("echo $known", ""));
+    known = trim(listed.out);
     std::ignore = run(stopping, "0");
   }
   TRY_ASSIGN(const ProgramOutput stopped, run(stopping, ""));

@@ -5,8 +5,8 @@
 
 namespace gpu_runner::container {
 
-// A step's processes are those with `mark` in their environment, and all in the sessions of these
-// and of `leader`.
+// A step's processes are `leader`, those with `mark` in their environment, and all that descend
+// from these or share a session with them.
 struct StepProcesses {
   std::string container;
   bool runs_as_root = true;

@@ -98,10 +98,10 @@ def test_a_cancel_reaches_every_process_of_the_step_and_leaves_nothing(runner, e
         - run: setsid sleep 1000 >/dev/null 2>&1 &
         - run: |
             setsid sleep 1001 &
-            env -i sh -c 'trap "" INT TERM; sleep 1002' &
+            (env -i sh -c 'trap "" INT TERM; sleep 1002' &)
             trap 'echo "> interrupted"' INT
             echo "> waiting"
-            sleep 1003
+            while :; do sleep 1003 || true; done
         - if: always()
           run: echo ">" $(ps -o stat,args | awk '$1 !~ /Z/ && $2 == "sleep" {print $3}')
         """, keys=f"""
