@@ -43,7 +43,8 @@ class Doctor {
     // Before discovery, whose threads a fork would not survive.
     show_findings(doctor::check_host(settings, invocation_.state_folder));
     show_findings(doctor::check_programs(settings));
-    TRY_ASSIGN(const Machine machine, discover_owned_machine(invocation_.machine, settings.node));
+    TRY_ASSIGN(const Machine machine, discover_owned_machine(invocation_.machine, settings.node,
+                                                             invocation_.state_folder));
     show_findings(doctor::check_gpus(machine, settings, invocation_.state_folder));
     if (registrations.empty()) {
       show_findings(

@@ -169,7 +169,8 @@ void print_report(const Report& report) {
 Result<int> gpus_command(const Invocation& invocation, std::optional<int> place) {
   const Settings& settings = invocation.settings;
   Report report{.node = settings.node};
-  TRY_ASSIGN(report.machine, discover_owned_machine(invocation.machine, settings.node));
+  TRY_ASSIGN(report.machine,
+             discover_owned_machine(invocation.machine, settings.node, invocation.state_folder));
   const GpuLocks locks(report.machine, invocation.state_folder);
   for (const auto& warning : report.machine.warnings) {
     print_warning(warning);

@@ -64,7 +64,8 @@ class Importer {
     if (!options_.ca_file.empty()) {
       TRY_ASSIGN(ca_pem_, read_ca_file(options_.ca_file));
     }
-    TRY_ASSIGN(machine_, discover_owned_machine(invocation_.machine, invocation_.settings.node));
+    TRY_ASSIGN(machine_, discover_owned_machine(invocation_.machine, invocation_.settings.node,
+                                                invocation_.state_folder));
     TRY_ASSIGN(pools_, make_pools(invocation_.settings, machine_));
     for (const std::string& folder : options_.folders) {
       auto adoption = examine(folder);

@@ -70,7 +70,8 @@ Result<int> plan_command(const Invocation& invocation, const WorkflowOptions& op
     return invalid_workflow_status;
   }
   const Settings& settings = invocation.settings;
-  TRY_ASSIGN(const Machine machine, discover_owned_machine(invocation.machine, settings.node));
+  TRY_ASSIGN(const Machine machine,
+             discover_owned_machine(invocation.machine, settings.node, invocation.state_folder));
   std::ranges::for_each(machine.warnings, print_warning);
   TRY_ASSIGN(const auto pools, make_pools(settings, machine));
   TRY_ASSIGN(const auto request, make_request(settings, options, *workflow, repository, pools));

@@ -20,7 +20,8 @@ Result<Value> give_order(const Invocation& invocation, const Value& order) {
   if (is_daemon_running(invocation.state_folder)) return ask_daemon(invocation.state_folder, order);
   TRY(open_state_folder(invocation.state_folder));
   TRY_ASSIGN(const Machine machine,
-             discover_owned_machine(invocation.machine, invocation.settings.node));
+             discover_owned_machine(invocation.machine, invocation.settings.node,
+                                    invocation.state_folder));
   for (const auto& warning : machine.warnings) {
     print_warning(warning);
   }
@@ -44,7 +45,7 @@ Result<int> quarantine_command(const Invocation& invocation, const QuarantineOpt
   const bool quarantined = card["state"].string() == "quarantined";
   const Terminal terminal(stdout);
   terminal.print_line(
-      fmt::format("GPU {}{} is {}", card["pci"].string(),
+      fmt::format("GPU {}{} is {}", parts > 0 ? card["pci"].string() : options.gpu,
                   parts > 1 ? fmt::format(", with its {} partitions,", parts) : "",
                   quarantined ? "quarantined; a job that has it runs on" : "not in quarantine"));
   return EXIT_SUCCESS;

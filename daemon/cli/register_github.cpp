@@ -35,7 +35,8 @@ Result<Enrolment> plan_enrolment(const Invocation& invocation, const RegisterOpt
                       .replace = options.replace};
   TRY_ASSIGN(enrolment.site, parse_site(registration.url));
   TRY_ASSIGN(enrolment.credential, read_credential(options));
-  TRY_ASSIGN(const Machine machine, discover_owned_machine(invocation.machine, settings.node));
+  TRY_ASSIGN(const Machine machine,
+             discover_owned_machine(invocation.machine, settings.node, invocation.state_folder));
   for (const std::string& warning : machine.warnings) {
     print_warning(warning);
   }

@@ -11,6 +11,7 @@
 #include "daemon/gpu/nvml_api.hpp"
 #include "daemon/gpu/nvml_layout.hpp"
 #include "support/files.hpp"
+#include "support/process.hpp"
 #include "support/text.hpp"
 #include "support/time.hpp"
 
@@ -115,12 +116,18 @@ FoundGpus read_gpus(const nvml::Api& api) {
   join_cards(found.gpus, links);
   std::ranges::sort(found.gpus, {},
                     [](const Gpu& gpu) { return std::tie(gpu.pci, gpu.partition); });
-  if (path_exists(control_node) && !path_exists(memory_node)) {
-    found.warnings.push_back(fmt::format(
-        "{} is missing, and CUDA in a job cannot create it; run nvidia-modprobe -u -c 0",
-        memory_node));
-  }
   return found;
+}
+
+// After a boot, the first CUDA program makes this node through a setuid helper. A job cannot.
+void provide_memory_node(FoundGpus& found, std::chrono::milliseconds timeout) {
+  if (!path_exists(control_node) || path_exists(memory_node)) return;
+  const Command command{{"nvidia-modprobe", "-u", "-c", "0"}, current_environment(), "/"};
+  std::ignore = run_program(command, std::chrono::ceil<std::chrono::seconds>(timeout));
+  if (path_exists(memory_node)) return;
+  found.warnings.push_back(
+      fmt::format("{} is missing, and CUDA in a job cannot create it; run nvidia-modprobe -u -c 0",
+                  memory_node));
 }
 
 FoundGpus ask_driver(const nvml::Api& api) {
@@ -148,7 +155,9 @@ FoundGpus find_nvidia_gpus(std::chrono::milliseconds timeout) {
                     describe_duration(timeout)));
   }
   thread.join();
-  return answer.get();
+  FoundGpus found = answer.get();
+  if (!found.gpus.empty()) provide_memory_node(found, timeout);
+  return found;
 }
 
 }  // namespace gpu_runner

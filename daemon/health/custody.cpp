@@ -4,6 +4,7 @@
 
 #include "daemon/loop/log.hpp"
 #include "daemon/scheduler/kinds.hpp"
+#include "support/text.hpp"
 
 namespace gpu_runner::health {
 namespace {
@@ -137,7 +138,7 @@ Result<> check_in_service(Watch& watch, const Pool& pool) {
   const Ward& ward = watch.ward();
   const auto is_out = [&](std::size_t gpu) { return watch.is_out_of_service(gpu); };
   const auto kinds = kinds_of(ward.machine);
-  std::string example;
+  std::string example = join(ward.machine.warnings, "; ");
   for (const GpuKind* kind : kinds_for(pool, kinds)) {
     if (std::ssize(kind->gpus) - std::ranges::count_if(kind->gpus, is_out) >= pool.gpus) return {};
     example = describe_condition(ward, *std::ranges::find_if(kind->gpus, is_out));

@@ -42,6 +42,12 @@ Result<> quarantine(Ward& ward, std::size_t card, const std::string& reason) {
   return fail("the quarantine cannot be stored; check the state folder's rights and free space");
 }
 
+Result<Value> forget_missing_card(const Ward& ward, const std::string& id) {
+  TRY(ward.records.release(id));
+  return Value(
+      Object{{"id", id}, {"pci", ""}, {"state", "missing"}, {"detail", ""}, {"gpus", Array()}});
+}
+
 Task<Result<>> release(Watch& watch, std::size_t card) {
   Ward& ward = watch.ward();
   const CardState& state = ward.card_states[card];
@@ -61,9 +67,14 @@ Task<Result<>> release(Watch& watch, std::size_t card) {
 Task<Result<Value>> carry_out(Watch& watch, Value order) {
   Ward& ward = watch.ward();
   ward.reload();
-  CO_TRY_ASSIGN(const std::size_t card, find_card(ward, order["gpu"].string()));
+  const std::string name = order["gpu"].string();
+  const bool releases = order["command"].string() == "release";
+  if (releases && !find_card(ward, name) && ward.records.quarantines().contains(name)) {
+    co_return forget_missing_card(ward, name);
+  }
+  CO_TRY_ASSIGN(const std::size_t card, find_card(ward, name));
   Result<> done;
-  if (order["command"].string() == "release") {
+  if (releases) {
     done = co_await release(watch, card);
   } else {
     done = quarantine(ward, card, order["reason"].string());

@@ -263,7 +263,7 @@ Result<std::unique_ptr<Node>> open_node(const Executor& executor, Settings setti
   TRY(open_state_folder(state_folder));
   // Before discovery, whose threads a fork would not survive.
   TRY_ASSIGN(AgentSpec spec, make_common_spec(settings, fs::canonical(state_folder)));
-  TRY_ASSIGN(Machine machine, discover_owned_machine(description, settings.node));
+  TRY_ASSIGN(Machine machine, discover_owned_machine(description, settings.node, state_folder));
   for (const auto& warning : machine.warnings) {
     log_warning("{}", warning);
   }

@@ -6,6 +6,7 @@
 #include "config/settings.hpp"
 #include "daemon/gpu/model.hpp"
 #include "daemon/gpu/notation.hpp"
+#include "daemon/gpu/owned.hpp"
 #include "daemon/scheduler/budget.hpp"
 #include "support/text.hpp"
 
@@ -140,7 +141,7 @@ Result<std::vector<Pool>> configured_pools(const Settings& settings, const Machi
               .cpus = each.cpus,
               .memory_bytes = each.memory};
     add_labels(pool.labels, each.labels);
-    TRY(check_gpus(pool, kinds));
+    if (!may_lack_gpus(machine)) TRY(check_gpus(pool, kinds));
     TRY(check_budget(pool, budget.total()));
     // Pools of one size keep the file's order, which decides between them.
     const auto after = std::ranges::upper_bound(pools, pool.gpus, {}, &Pool::gpus);

@@ -58,11 +58,23 @@ class NvidiaSensor final : public Sensor {
     return status == Status::success;
   }
 
+  // For the calls that a card must answer, or it would pass for empty and well. Many drivers call a
+  // card that has left the bus an unknown error.
+  bool answered(Status status) {
+    if (status == nvml::unknown_error || status == nvml::too_little_power ||
+        status == nvml::interrupt_trouble) {
+      reading_.driver_error =
+          fmt::format("the driver answers with NVML error {}; see what nvidia-smi says",
+                      static_cast<unsigned>(status));
+    }
+    return succeeded(status);
+  }
+
   bool found(Status status) {
     if (status == nvml::device_not_found) {
       add({"the driver no longer has it", Severity::dead, Remedy::person});
     }
-    return succeeded(status);
+    return answered(status);
   }
 
   void listen(Device device) {
@@ -130,7 +142,7 @@ class NvidiaSensor final : public Sensor {
     GpuReading use;
     if (nvml::DetailedMemory memory; succeeded(call(api_->detailed_memory, device, &memory))) {
       use.used_memory = memory.used;
-    } else if (nvml::Memory plain{}; succeeded(call(api_->memory, device, &plain))) {
+    } else if (nvml::Memory plain{}; answered(call(api_->memory, device, &plain))) {
       use.used_memory = plain.used;
     }
     if (nvml::Utilization rates{}; succeeded(call(api_->utilization, device, &rates))) {

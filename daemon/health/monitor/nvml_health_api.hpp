@@ -13,8 +13,11 @@ using gpu_runner::nvml::Status;
 
 constexpr Status device_not_found{6};
 constexpr Status buffer_too_small{7};
+constexpr Status too_little_power{8};
+constexpr Status interrupt_trouble{11};
 constexpr Status gpu_lost{15};
 constexpr Status reset_required{16};
+constexpr Status unknown_error{999};
 
 struct EventSetHandle;
 using EventSet = EventSetHandle*;
