@@ -1,6 +1,7 @@
 #include "daemon/health/custody.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "daemon/loop/log.hpp"
 #include "daemon/scheduler/kinds.hpp"
@@ -41,13 +42,7 @@ Task<Result<>> Custody::check(StopCheck give_up) {
     if (baseline && !state.debt) state.debt = {*baseline, Clock::now()};
   }
   co_await watch_.look(cards_, give_up);
-  if (all_fit() && !watch_.settings().probe.empty()) {
-    TaskGroup probes(watch_.executor());
-    for (const std::size_t gpu : gpus_) {
-      probes.start("health.probe", probe(gpu, give_up));
-    }
-    co_await probes.join();
-  }
+  if (all_fit() && !watch_.settings().probe.empty()) co_await probe_all(give_up);
   watch_.publish();
   const Result<> fit = give_up() ? fail("the job was stopped") : all_fit();
   if (!fit) set_leased(false);
@@ -90,19 +85,30 @@ Task<std::vector<GpuRecord>> Custody::end() {
   co_return records;
 }
 
+void Custody::set_stuck(bool stuck) {
+  for (const std::size_t gpu : gpus_) {
+    ward_.set_stuck(gpu, stuck);
+  }
+  watch_.publish();
+}
+
+// What is still owed afterwards keeps the GPU unfit, and is stored for the next process.
 Task<> Custody::hand_over() {
   const StopCheck give_up = when_hurried(watch_);
-  const StopCheck overdue = after(watch_.settings().handover_timeout);
+  co_await wait_until_clean(give_up);
+  set_leased(false);
+}
+
+Task<> Custody::wait_until_clean(const StopCheck& give_up) {
   for (const std::size_t gpu : gpus_) {
     if (auto& debt = ward_.gpu_states[gpu].debt) debt->since = Clock::now();
   }
-  // What is still owed afterwards keeps the GPU unfit, and is stored for the next process.
+  const StopCheck overdue = after(watch_.settings().handover_timeout);
   for (bool last = false; is_owed() && !last;) {
-    last = watch_.is_hurried() || overdue();
+    last = watch_.is_hurried() || overdue() || give_up();
     co_await watch_.look(cards_, give_up);
     if (is_owed() && !last) co_await sleep_for(std::min(watch_.settings().interval, 250ms));
   }
-  set_leased(false);
 }
 
 Result<> Custody::all_fit() const {
@@ -111,6 +117,23 @@ Result<> Custody::all_fit() const {
     return fail("{}", describe_condition(ward_, gpu));
   }
   return {};
+}
+
+// A probe uses its GPU as a job does, so it has a hand-over too. A reading from while it ran would
+// otherwise fail the check, or become the job's baseline.
+Task<> Custody::probe_all(const StopCheck& give_up) {
+  std::map<std::size_t, Debt> debts;
+  TaskGroup probes(watch_.executor());
+  for (const std::size_t gpu : gpus_) {
+    debts[gpu].baseline = ward_.gpu_states[gpu].reading.used_memory.value_or(0);
+    probes.start("health.probe", probe(gpu, give_up));
+  }
+  co_await probes.join();
+  if (ward_.machine.simulated) co_return;
+  for (const auto& [gpu, debt] : debts) {
+    ward_.gpu_states[gpu].debt = debt;
+  }
+  co_await wait_until_clean(give_up);
 }
 
 Task<> Custody::probe(std::size_t gpu, const StopCheck& give_up) {

@@ -20,11 +20,15 @@ class Custody {
   [[nodiscard]] bool has_dead_gpu() const;
   // Takes a last look, for what the job's last moments caused, and stops recording.
   Task<std::vector<GpuRecord>> end();
+  // While a process that cannot be killed outlasts the job, no other job should wait for its GPUs.
+  void set_stuck(bool stuck);
   // Once the job's processes are gone. Ends when the GPUs are clean, or known not to be fit.
   Task<> hand_over();
 
  private:
   [[nodiscard]] Result<> all_fit() const;
+  Task<> wait_until_clean(const StopCheck& give_up);
+  Task<> probe_all(const StopCheck& give_up);
   Task<> probe(std::size_t gpu, const StopCheck& give_up);
   [[nodiscard]] bool is_owed() const;
   void set_leased(bool leased);

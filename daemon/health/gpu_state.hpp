@@ -43,6 +43,10 @@ struct GpuState {
   std::optional<Debt> debt;
   // While a lease of ours is being checked, used or handed over.
   bool leased = false;
+  // Whether the reading has processes and any runner had a lease then, so that they may be a job's.
+  bool read_during_lease = false;
+  // Its job is over, but has a process that cannot be killed.
+  bool stuck = false;
 
   // No process, and the memory back at the baseline.
   [[nodiscard]] bool is_clean() const;

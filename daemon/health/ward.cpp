@@ -9,6 +9,8 @@
 namespace gpu_runner::health {
 namespace {
 
+constexpr const char* stuck_process = "a process of its last job cannot be killed; see dmesg";
+
 // A contained error is counted too, but has cost only its own job.
 void add_new_memory_errors(CardReading& reading, CardState& state) {
   if (!reading.uncorrected_errors) return;
@@ -63,7 +65,10 @@ void Ward::take(std::size_t card, CardReading reading) {
   state.notice = reading.notice;
   reading.gpus.resize(state.gpus.size());
   for (std::size_t place = 0; place < state.gpus.size(); ++place) {
-    gpu_states[state.gpus[place]].reading = std::move(reading.gpus[place]);
+    GpuState& gpu = gpu_states[state.gpus[place]];
+    gpu.reading = std::move(reading.gpus[place]);
+    gpu.read_during_lease =
+        !gpu.reading.processes.empty() && locks.is_locked(machine.gpus[state.gpus[place]]);
     settle(state.gpus[place]);
   }
 }
@@ -89,6 +94,12 @@ Result<> Ward::release(std::size_t card, const std::string& reason) {
   return {};
 }
 
+void Ward::set_stuck(std::size_t gpu, bool stuck) {
+  gpu_states[gpu].stuck = stuck;
+  const Card& card = cards[gpu_states[gpu].card];
+  observer_(stuck ? "unreachable" : "reachable", card, stuck ? stuck_process : "");
+}
+
 void Ward::reload() {
   auto stored = records.quarantines();
   for (std::size_t card = 0; card < cards.size(); ++card) {
@@ -110,6 +121,7 @@ Condition Ward::condition(std::size_t gpu) const {
   const CardState& card = card_states[state.card];
   if (card.quarantine) return {Kind::quarantined, card.quarantine->reason};
   if (!card.driver_error.empty()) return {Kind::unreachable, card.driver_error};
+  if (state.stuck) return {Kind::unreachable, stuck_process};
   if (card.draining) return {Kind::draining, "a GPU of its hive is to be reset"};
   if (state.record || (!state.debt && state.is_clean())) return {Kind::fit, card.notice};
   if (state.debt && !state.has_living_process()) {

@@ -17,7 +17,7 @@ struct Condition {
     held,         // a process that is not a job's uses it
     clearing,     // the last job has not left it clean yet
     draining,     // it is kept free for the reset of another card
-    unreachable,  // its driver does not answer
+    unreachable,  // its driver does not answer, or does not let a process die
     quarantined,
   };
 
@@ -54,6 +54,7 @@ class Ward {
   void take(std::size_t card, CardReading reading);
   void quarantine(std::size_t card, const std::string& reason, Remedy remedy);
   [[nodiscard]] Result<> release(std::size_t card, const std::string& reason);
+  void set_stuck(std::size_t gpu, bool stuck);
   // Learns what other processes have quarantined and released.
   void reload();
 

@@ -62,8 +62,11 @@ Task<> Watch::finish() {
 Availability Watch::availability(std::size_t gpu, bool foreign) const {
   const Kind kind = published_[gpu];
   if (kind == Kind::fit && !foreign) return Availability::available;
+  // If a job's last processes counted as strangers, the GPUs that were drained for a large job
+  // would go to small ones just before it could start.
+  const bool by_a_job = foreign || ward_.gpu_states[gpu].read_during_lease;
   const bool comes_back =
-      kind == Kind::fit || kind == Kind::clearing || (kind == Kind::held && foreign);
+      kind == Kind::fit || kind == Kind::clearing || (kind == Kind::held && by_a_job);
   return comes_back ? Availability::lent : Availability::unavailable;
 }
 

@@ -1,7 +1,6 @@
 #include "daemon/node/local_job.hpp"
 
-#include <sys/resource.h>
-#include <sys/wait.h>
+#include <algorithm>
 
 #include "agent/container/gate/leftovers.hpp"
 #include "agent/process/signals.hpp"
@@ -27,18 +26,6 @@ std::string describe(const std::vector<Gpu>& gpus) {
   return text;
 }
 
-// Gives the exit status as wait_for_child() does. The memory is that of the largest process.
-int reap(pid_t id, JobUsage& usage) {
-  int status = 0;
-  rusage used{};
-  if (::wait4(id, &status, 0, &used) < 0) return -1;
-  for (const timeval& time : {used.ru_utime, used.ru_stime}) {
-    usage.cpu_seconds += static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_usec) / 1e6;
-  }
-  usage.peak_memory_bytes = static_cast<std::uint64_t>(used.ru_maxrss) * kib;
-  return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
-}
-
 }  // namespace
 
 Result<std::shared_ptr<LocalJob>> LocalJob::create(JobFolder folder, AgentSpec spec,
@@ -60,11 +47,13 @@ LocalJob::LocalJob(JobFolder folder, Fd lock, AgentSpec spec, const Pool& pool,
       name_(spec.job.name),
       pool_(pool),
       health_(health),
+      cancel_timeout_(spec.cancel_timeout),
       spec_(std::move(spec)) {}
 
 void LocalJob::stop(StopReason reason) {
   if (state_ == State::ended) return;
   if (!stop_reason_) stop_reason_ = reason;
+  expect_death(health::Clock::now() + cancel_timeout_);
   if (agent_ && agent_->process) signal_process(agent_->process, signal_for(reason));
   changed_.notify();
 }
@@ -82,16 +71,28 @@ Task<> LocalJob::run_to_end() {
   TaskGroup guards(health_.executor());
   if (agent_ && agent_->process) {
     if (!gpus_.empty()) guards.start("guarding job " + id_, stop_if_a_gpu_dies());
-    co_await wait_readable(agent_->process.get());
+    has_processes_ = true;
+    guards.start("following job " + id_, follow_processes());
   }
+  while (has_processes_ && health::Clock::now() < stuck_from_) {
+    co_await changed_.wait_for(std::chrono::seconds(1));
+  }
+  // A process that is stuck in a driver must not keep the result from the forge.
+  const bool stuck = has_processes_;
   health::Circumstances known = circumstances();
   if (custody_) known.gpus = co_await custody_->end();
-  const std::function<void()> work = [this, &known] { clear_up(std::move(known)); };
+  const std::function<void()> work = [this, &known, stuck] {
+    // If this fails, so does remove_job_files(), which says why.
+    if (!stuck) std::ignore = gate::remove_containers(folder_.path());
+    close(std::move(known));
+    if (!stuck) remove_cgroup();
+  };
   co_await run_blocking(work);
   log_info("job {} ({}) ended: {}{}", id_, name_, to_string(ending_.result),
            ending_.verdict.is_null() ? "" : "; verdict: " + ending_.verdict["kind"].string());
   state_ = State::ended;
   changed_.notify();
+  if (stuck) co_await outwait_stuck_processes();
   if (custody_) co_await custody_->hand_over();
   lease_.reset();
   co_await guards.join();
@@ -124,7 +125,10 @@ void LocalJob::begin() {
   add_lease(spec_, health_.ward().machine, *lease_);
   add_pool_limits(spec_, health_.ward().machine, lease_->settings.limits);
   if (custody_) custody_->begin();
-  if (spec_.job.time_limit.count() > 0) time_limit_ = health::Clock::now() + spec_.job.time_limit;
+  if (spec_.job.time_limit.count() > 0) {
+    time_limit_ = health::Clock::now() + spec_.job.time_limit;
+    expect_death(time_limit_ + cancel_timeout_);
+  }
   if (const auto launched = launch(); !launched) agent_ = Failure(launched.error());
   spec_ = {};
   state_ = State::running;
@@ -146,6 +150,32 @@ Task<> LocalJob::stop_if_a_gpu_dies() {
   log_warning("job {} is stopped, as one of its GPUs is dead", id_);
   stopped_for_gpu_ = true;
   stop(StopReason::cancelled);
+}
+
+void LocalJob::expect_death(health::Clock::time_point killed) {
+  constexpr Milliseconds least_patience(5000);
+  const auto patience = std::max(health_.settings().handover_timeout, least_patience);
+  stuck_from_ = std::min(stuck_from_, killed + patience);
+}
+
+Task<> LocalJob::follow_processes() {
+  exit_.emplace();
+  exit_ = co_await wait_for_agent(*agent_);
+  expect_death(health::Clock::now());
+  co_await empty_cgroup(cgroup_);
+  has_processes_ = false;
+  changed_.notify();
+}
+
+Task<> LocalJob::outwait_stuck_processes() {
+  log_error("job {} has a process that cannot be killed, so it keeps its lease", id_);
+  if (custody_) custody_->set_stuck(true);
+  while (has_processes_) {
+    co_await changed_.wait();
+  }
+  const std::function<void()> work = [this] { remove_cgroup(); };
+  co_await run_blocking(work);
+  if (custody_) custody_->set_stuck(false);
 }
 
 Result<> LocalJob::launch() {
@@ -172,40 +202,33 @@ void LocalJob::note(std::string_view line) const {
   writer->flush();
 }
 
-// Reaps the agent, which has ended.
-health::Circumstances LocalJob::circumstances() {
+health::Circumstances LocalJob::circumstances() const {
   const bool cancelled = stop_reason_ && *stop_reason_ != StopReason::shutdown;
   health::Circumstances known{.result = cancelled ? Outcome::cancelled : Outcome::failure,
                               .runner_at_fault = !agent_ || stop_reason_ == StopReason::shutdown,
                               .stopped_for_gpu = stopped_for_gpu_,
                               .past_time_limit = health::Clock::now() >= time_limit_};
-  int status = 0;
-  if (agent_ && agent_->process) {
-    status = reap(agent_->id, known.usage.emplace());
-    agent_->process.reset();
-  }
-  known.cause = cause_of_end(status);
+  if (exit_) known.usage = exit_->usage;
+  known.cause = cause_of_end(exit_ ? exit_->status : 0);
   return known;
 }
 
 std::string LocalJob::cause_of_end(int status) const {
   if (!agent_) return "The job could not be started: " + agent_.error().message;
+  if (has_processes_) return "A process of the job is stuck in the kernel, and cannot be killed.";
   if (stop_reason_ == StopReason::shutdown) return "The runner has received a shutdown signal.";
   if (stop_reason_) return "The job was cancelled.";
   return fmt::format("The job's agent ended unexpectedly with exit status {}.", status);
 }
 
-void LocalJob::clear_up(health::Circumstances known) {
-  // The GPUs stay leased for as long as a process of the job cannot be killed.
-  while (!cgroup_.kill_all(std::chrono::seconds(30))) {
-    log_error("job {} has a process that cannot be killed, so its GPUs stay leased", id_);
-  }
-  // If this fails, so does remove_job_files(), which says why.
-  std::ignore = gate::remove_containers(folder_.path());
+void LocalJob::close(health::Circumstances known) {
   const std::string output = read_file(agent_output_file(folder_.path()), mib).value_or("");
   if (!output.empty()) log_error("the agent of job {} said: {}", id_, trim(output));
   known.cause = std::string(trim(fmt::format("{} {}", known.cause, utf8_prefix(output, 4 * kib))));
   ending_ = health::close_job(folder_, cgroup_, known);
+}
+
+void LocalJob::remove_cgroup() const {
   if (const auto removed = cgroup_.remove(); !removed) log_warning("{}", removed.error().message);
 }
 

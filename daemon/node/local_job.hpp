@@ -5,6 +5,7 @@
 #include "agent/sandbox/cgroup.hpp"
 #include "daemon/health/custody.hpp"
 #include "daemon/health/verdict/closing.hpp"
+#include "daemon/node/job_exit.hpp"
 #include "daemon/node/leases.hpp"
 #include "daemon/store/job_folder.hpp"
 
@@ -47,11 +48,16 @@ class LocalJob final : public NodeJob {
   void begin();
   [[nodiscard]] Result<> launch();
   Task<> stop_if_a_gpu_dies();
+  // The job's processes will have been killed by then.
+  void expect_death(health::Clock::time_point killed);
+  Task<> follow_processes();
+  Task<> outwait_stuck_processes();
   void note(std::string_view line) const;
-  [[nodiscard]] health::Circumstances circumstances();
+  [[nodiscard]] health::Circumstances circumstances() const;
   [[nodiscard]] std::string cause_of_end(int status) const;
-  // Blocks.
-  void clear_up(health::Circumstances known);
+  // These block.
+  void close(health::Circumstances known);
+  void remove_cgroup() const;
 
   JobFolder folder_;
   Fd lock_;
@@ -59,6 +65,7 @@ class LocalJob final : public NodeJob {
   std::string name_;
   const Pool& pool_;
   health::Watch& health_;
+  Milliseconds cancel_timeout_;
   // Dropped once the agent has it, with the job's secrets.
   AgentSpec spec_;
 
@@ -70,6 +77,11 @@ class LocalJob final : public NodeJob {
   std::vector<Gpu> gpus_;
   // When its agent has been running for too long.
   health::Clock::time_point time_limit_ = health::Clock::time_point::max();
+  // When processes that are still there count as impossible to kill.
+  health::Clock::time_point stuck_from_ = health::Clock::time_point::max();
+  bool has_processes_ = false;
+  // Nothing unless the agent started, and all zero until it has ended.
+  std::optional<AgentExit> exit_;
   bool stopped_for_gpu_ = false;
   JobCgroup cgroup_;
   Result<AgentHandle> agent_;

@@ -1,14 +1,17 @@
 """A GPU goes to the next job only when the driver shows it empty."""
 
+import contextlib
+import json
 import os
+import pathlib
 import shutil
 import subprocess
 
 import pytest
 
 from fixtures.health import (ENDED_PROCESS, GIB, BackgroundRun, gpus_of_next_job, nvidia_node,
-                             states)
-from fixtures.support import wait_until
+                             program, record_events, states)
+from fixtures.support import missing, wait_until
 
 
 @pytest.mark.parametrize("leftover, gone", [({"used": 3 * GIB}, {"used": GIB}),
@@ -109,3 +112,76 @@ def test_a_desktop_does_not_hold_its_gpu_but_other_graphics_do(runner):
         driver.set(0, graphics=os.getpid())
         driver.set(1, graphics=f"{server.pid} {os.getpid()}")
         assert gpus_of_next_job(runner) == [driver.addresses[1]]
+
+
+def test_a_probe_is_no_foreign_process_to_the_readings_for_a_neighbour(runner, rendezvous):
+    driver = nvidia_node(runner, count=1)
+    driver.split(0, "1g.10gb", "1g.10gb")
+    runner.configure(health={"probe": program(runner, "probe", f"""
+        cd $(dirname $(grep -l $CUDA_VISIBLE_DEVICES {driver.folder}/*/uuid))
+        echo $$ >processes; sleep 0.3; echo probed >>../probes; : >processes""")})
+    run = BackgroundRun(runner, f"""
+        on: push
+        jobs:
+          first: {{runs-on: gpu, steps: [run: {json.dumps(rendezvous.gate("first"))}]}}
+          delay: {{runs-on: cpu, steps: [run: {json.dumps(rendezvous.gate("delay"))}]}}
+          second:
+            needs: delay
+            runs-on: gpu
+            steps:
+              - run: {rendezvous.signal("second")}
+        """)
+    rendezvous.wait_for("first")
+    rendezvous.open("delay")
+    rendezvous.wait_for("second")
+    rendezvous.open("first")
+    assert run.finish().status == 0
+    assert (driver.folder / "probes").read_text().split() == ["probed"] * 2
+
+
+@pytest.fixture
+def freeze(root, scratch):
+    """Makes a process as impossible to kill as a driver can: in version 1, the frozen do not die.
+
+    Calling it without a process thaws.
+    """
+    cgroup = pathlib.Path("/sys/fs/cgroup/freezer") / scratch.name
+    if not (cgroup.parent / "tasks").exists():
+        missing("there is no freezer of cgroup version 1")
+    cgroup.mkdir()
+
+    def set_frozen(process=None):
+        if process:
+            (cgroup / "cgroup.procs").write_text(str(process))
+        state = "FROZEN" if process else "THAWED"
+        (cgroup / "freezer.state").write_text(state)
+        wait_until(lambda: state in (cgroup / "freezer.state").read_text(), state)
+
+    yield set_frozen
+    set_frozen()
+
+
+def process_with(word):
+    for folder in pathlib.Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if word.encode() in (folder / "cmdline").read_bytes():
+                return int(folder.name)
+
+
+def test_a_process_that_cannot_be_killed_keeps_the_gpus_but_not_the_verdict(runner, rendezvous,
+                                                                            freeze):
+    driver = nvidia_node(runner, fault_grace="100ms", handover_timeout="100ms")
+    runner.configure(job={"cancel_timeout": "1s", "stop_grace": "100ms"})
+    events = record_events(runner)
+    mark = os.urandom(8).hex()
+    run = BackgroundRun.of_script(runner, rendezvous.gate("job", mark), label="gpu-2")
+    rendezvous.wait_for("job")
+    freeze(process_with(mark))
+    driver.raise_xid(0, 79)
+    run.wait_for_log("Verdict: GPU fault")
+    well = driver.addresses[1]
+    wait_until(lambda: ("unreachable", well) in [each[:2] for each in events()], "the hook")
+    assert states(runner) == ["quarantined", "leased"]
+    freeze()
+    assert run.finish().job("main")["result"] == "failure"
+    assert gpus_of_next_job(runner) == [well]
