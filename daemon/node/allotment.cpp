@@ -41,6 +41,10 @@ void describe(std::vector<std::string>& lines, const Allotment& allotment, std::
 void add_allotment(AgentSpec& spec, const Machine& machine, const Pool& pool,
                    const Allotment& allotment) {
   describe(spec.lease_description, allotment, machine.simulated ? " (simulated)" : "");
+  // Such a job uses what is set aside for others, and must be the one to go when they need it.
+  if (pool.gpus == 0 && pool.memory_bytes == 0 && !machine.gpus.empty()) {
+    spec.environment.emplace("PIPELINE_JOB_OOMSCOREADJ", "1000");
+  }
   JobResources& resources = spec.resources;
   if (machine.simulated) {
     // Only what the pool itself asks for means anything on this machine.

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <sched.h>
-#include <sys/stat.h>
 #include <sys/sysinfo.h>
 
 #include <algorithm>
@@ -11,6 +10,7 @@
 
 #include "agent/sandbox/ulimits.hpp"
 #include "config/lease_template.hpp"
+#include "daemon/node/pool_devices.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -38,47 +38,6 @@ void add_ulimits(AgentSpec& spec, const PoolLimits& limits) {
     if (granted.value == value || !matters) continue;
     spec.lease_description.push_back(fmt::format(
         "The ulimit {} is {}, which is as high as the runner may set it", name, granted.value));
-  }
-}
-
-// The nodes that belong to one GPU come with a lease only, also if a pool names their folder.
-std::set<dev_t> numbers_of_gpus(const Machine& machine) {
-  std::set<dev_t> numbers;
-  for (const auto* gpus : {&machine.gpus, &machine.other_gpus}) {
-    for (const Gpu& gpu : *gpus) {
-      for (const auto& device : gpu.devices) {
-        if (struct stat node{}; ::stat(device.c_str(), &node) == 0) numbers.insert(node.st_rdev);
-      }
-    }
-  }
-  return numbers;
-}
-
-void add_nodes(std::vector<std::string>& nodes, const fs::path& path,
-               const std::set<dev_t>& withheld) {
-  struct stat status{};
-  if (::stat(path.c_str(), &status) != 0) return;
-  if (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode)) {
-    if (!withheld.contains(status.st_rdev)) nodes.push_back(path);
-    return;
-  }
-  for (const auto& name : list_folder(path)) {
-    std::error_code error;
-    const bool may_loop = fs::is_symlink(path / name, error) && is_folder(path / name);
-    if (!may_loop) add_nodes(nodes, path / name, withheld);
-  }
-}
-
-void add_devices(JobResources& resources, const Machine& machine, const PoolLimits& limits) {
-  // Under WSL, GPUs have no nodes of their own, and are all behind this one.
-  const auto has_no_node = [](const LeasedGpu& gpu) { return gpu.devices.empty(); };
-  if (!machine.simulated && std::ranges::any_of(resources.gpus, has_no_node)) {
-    add_nodes(resources.devices, "/dev/dxg", {});
-  }
-  if (limits.devices.empty()) return;
-  const auto withheld = numbers_of_gpus(machine);
-  for (const auto& path : limits.devices) {
-    add_nodes(resources.devices, fs::path(path).lexically_normal(), withheld);
   }
 }
 

@@ -126,6 +126,24 @@ def test_a_pools_devices_open_but_bring_no_gpu(runner, gpu_nodes):
     assert "/dev/absent" in runner.run(workflow_of("- run: 'true'"), status=2).err
 
 
+def test_dev_dri_brings_only_the_card_node_of_the_jobs_own_gpu(runner, gpu_nodes):
+    gpu_nodes.amd()
+    for n in range(2):
+        gpu_nodes.add(f"/dev/dri/card{n}")
+        os.makedirs(f"/sys/class/drm/renderD{128 + n}/device/drm/card{n}")
+    pool(runner, gpus=1, devices=["/dev/dri"])
+    assert run_job(runner, "- run: echo '>' $(ls /dev/dri)").said == ["card0 renderD128"]
+
+
+def test_a_job_without_memory_of_its_own_is_the_first_to_be_killed_for_it(runner, gpu_nodes):
+    gpu_nodes.amd()
+    runner.configure(pool=[{"name": "cpu"}, {"name": "sized", "memory": "1Gi"},
+                           {"name": "gpu", "gpus": 1}])
+    step = "- run: echo '>' $(cat /proc/self/oom_score_adj)"
+    scores = [run_job(runner, step, label=label).said for label in ("cpu", "sized", "gpu")]
+    assert scores == [["1000"], ["500"], ["500"]]
+
+
 def test_therocks_example_gives_its_file_to_the_job_alone(runner, gpu_nodes):
     gpu_nodes.amd()
     (example,) = tomllib.loads((ROOT / "examples/therock.toml").read_text())["pool"]

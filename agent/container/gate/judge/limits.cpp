@@ -8,7 +8,11 @@ namespace gpu_runner::gate {
 namespace {
 
 // As for steps: when the node runs out of memory, a job should go first.
-constexpr int oom_score = 500;
+std::int64_t oom_score(const Environment& environment) {
+  constexpr std::int64_t usual = 500;
+  const auto chosen = environment.find("PIPELINE_JOB_OOMSCOREADJ");
+  return chosen == environment.end() ? usual : parse_integer(chosen->second).value_or(usual);
+}
 
 // Zero or less means no limit.
 void set_smaller(Hearing& hearing, const char* field, std::int64_t limit) {
@@ -69,7 +73,7 @@ Result<> judge_limits(Hearing& hearing) {
   set_smaller(hearing, "PidsLimit", resources.processes);
   set_list(hearing, "CpusetCpus", resources.cpus);
   set_list(hearing, "CpusetMems", resources.numa_nodes);
-  host.set("OomScoreAdj", oom_score);
+  host.set("OomScoreAdj", oom_score(hearing.terms.environment));
   if (!hearing.terms.cgroup_parent.empty()) host.set("CgroupParent", hearing.terms.cgroup_parent);
   return judge_ulimits(hearing);
 }
