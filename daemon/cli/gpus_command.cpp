@@ -9,9 +9,9 @@
 #include "daemon/gpu/host_nodes.hpp"
 #include "daemon/gpu/links.hpp"
 #include "daemon/gpu/model.hpp"
-#include "daemon/gpu/notation.hpp"
 #include "daemon/gpu/owned.hpp"
 #include "daemon/scheduler/scheduler.hpp"
+#include "support/size.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -88,7 +88,7 @@ Value to_document(const Report& report) {
 }
 
 std::string memory_cell(std::uint64_t bytes) {
-  return bytes == 0 ? "-" : describe_memory(bytes);
+  return bytes == 0 ? "-" : describe_size(bytes);
 }
 
 Table gpu_table(const Report& report, const Terminal& terminal) {

@@ -10,6 +10,7 @@
 #include "daemon/gpu/links.hpp"
 #include "daemon/gpu/notation.hpp"
 #include "daemon/scheduler/placement.hpp"
+#include "support/size.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -62,7 +63,7 @@ std::string describe_node(const Machine& machine, int number) {
   auto cpus = cpus_of({*node});
   std::ranges::sort(cpus);
   text += cpus.empty() ? ": no CPUs" : ": CPUs " + describe_ranges(cpus);
-  return node->memory_bytes == 0 ? text : text + ", " + describe_memory(node->memory_bytes);
+  return node->memory_bytes == 0 ? text : text + ", " + describe_size(node->memory_bytes);
 }
 
 void draw_hive(Lines& lines, const Machine& machine, const Positions& hive) {

@@ -32,11 +32,4 @@ std::string describe_ranges(const std::vector<int>& numbers) {
   return join(ranges, ",");
 }
 
-std::string describe_memory(std::uint64_t bytes) {
-  const double mebibytes = static_cast<double>(bytes) / (1 << 20);
-  const double gibibytes = mebibytes / 1024;
-  if (gibibytes < 1) return fmt::format("{:.0f} MiB", mebibytes);
-  return fmt::format("{:.{}f} GiB", gibibytes, gibibytes < 10 ? 1 : 0);
-}
-
 }  // namespace gpu_runner

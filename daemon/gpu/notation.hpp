@@ -1,7 +1,6 @@
-// How lists of CPUs and amounts of memory are written.
+// How lists of CPUs and NUMA nodes are written.
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,8 +11,5 @@ namespace gpu_runner {
 [[nodiscard]] std::vector<int> parse_number_ranges(std::string_view text);
 // `numbers` are ascending.
 [[nodiscard]] std::string describe_ranges(const std::vector<int>& numbers);
-
-// For people: "512 MiB", "7.5 GiB", "80 GiB".
-[[nodiscard]] std::string describe_memory(std::uint64_t bytes);
 
 }  // namespace gpu_runner

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "support/files.hpp"
+#include "support/size.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::health {
@@ -54,13 +55,7 @@ std::string GpuState::describe_leftovers() const {
                                          : fmt::format("{} (pid {})", process.name, process.id));
   }
   if (!names.empty()) return join(names, ", ");
-  return describe_bytes(memory_above(reading, debt ? debt->baseline : 0)) + " of memory";
-}
-
-std::string describe_bytes(std::int64_t bytes) {
-  const double mebibytes = static_cast<double>(bytes) / mib;
-  return mebibytes < kib ? fmt::format("{:.0f} MiB", mebibytes)
-                         : fmt::format("{:.1f} GiB", mebibytes / kib);
+  return describe_size(memory_above(reading, debt ? debt->baseline : 0)) + " of memory";
 }
 
 }  // namespace gpu_runner::health

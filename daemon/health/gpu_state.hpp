@@ -55,7 +55,4 @@ struct GpuState {
   [[nodiscard]] std::string describe_leftovers() const;
 };
 
-// Such as "12 MiB" or "1.5 GiB".
-[[nodiscard]] std::string describe_bytes(std::int64_t bytes);
-
 }  // namespace gpu_runner::health

@@ -4,6 +4,7 @@
 
 #include "daemon/gpu/host_nodes.hpp"
 #include "daemon/gpu/notation.hpp"
+#include "support/size.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -33,7 +34,7 @@ void describe(std::vector<std::string>& lines, const Allotment& allotment, std::
                                    : fmt::format(" on NUMA node{} {}", nodes.size() > 1 ? "s" : "",
                                                  describe_ranges(nodes));
   lines.push_back(
-      fmt::format("Memory: {}{}{}", describe_memory(allotment.memory_bytes), where, note));
+      fmt::format("Memory: {}{}{}", describe_size(allotment.memory_bytes), where, note));
 }
 
 }  // namespace

@@ -5,9 +5,9 @@
 
 #include "config/settings.hpp"
 #include "daemon/gpu/model.hpp"
-#include "daemon/gpu/notation.hpp"
 #include "daemon/gpu/owned.hpp"
 #include "daemon/scheduler/budget.hpp"
+#include "support/size.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -124,7 +124,7 @@ Result<> check_budget(const Pool& pool, const Claim& total) {
     return bad_input(
         "pool '{}' asks for {} of memory, but this machine has {} for jobs; lower its memory, or "
         "node.host_memory",
-        pool.name, describe_memory(pool.memory_bytes), describe_memory(total.memory_bytes));
+        pool.name, describe_size(pool.memory_bytes), describe_size(total.memory_bytes));
   }
   return {};
 }

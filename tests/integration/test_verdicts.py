@@ -4,6 +4,8 @@ import json
 import os
 import signal
 
+import pytest
+
 from fixtures.health import GIB, BackgroundRun, nvidia_node
 from fixtures.job import Journal, workflow_of
 
@@ -36,6 +38,27 @@ def test_out_of_host_memory(root, runner):
 def test_a_full_disk(root, runner):
     runner.configure(pool=[{"name": "cpu", "labels": ["cpu"], "gpus": 0, "disk": "64Mi"}])
     assert verdict_of(runner, "head -c 100M /dev/zero > big")["kind"] == "disk_full"
+
+
+def test_a_full_disk(root, runner):
+    runner.configure(pool=[{"name": "cpu", "disk": "16Mi"}])
+    assert verdict_of(runner, "head -c 20M /dev/zero >large")["kind"] == "disk_full"
+
+
+def test_the_cgroup_counts_all_processes_together(root, runner):
+    """What wait4() tells, which is all that there is without it, has only the largest."""
+    if not os.path.isdir("/sys/fs/cgroup/memory"):
+        pytest.skip("with version 2 alone the test sandbox has no controllers; see test_vm.py")
+    runner.configure(pool=[{"name": "cpu", "processes": 20}])
+    script = """python3 -c 'import os, signal
+for made in range(40):
+    read, write = os.pipe()
+    if os.fork() == 0:
+        kept = b"x" * ((made < 4) * 30 << 20); os.write(write, b"."); signal.pause()
+    os.read(read, 1)'"""
+    job = runner.run(workflow_of(f"- run: {json.dumps(script)}"), status=1).job("main")
+    assert job["usage"]["peak_memory_bytes"] >= 120 << 20
+    assert "its limit on processes" in job["verdict"]["message"]
 
 
 def test_an_agent_that_dies_is_the_runners_failure(runner, rendezvous):

@@ -35,6 +35,7 @@ STEPS = """
         dd if=/dev/zero of=/dev/null bs=20M count=1 2>/dev/null
         dd if=/dev/zero of=/dev/null bs=200M count=1 2>/dev/null || say hog $?
         (for n in $(seq 60); do sleep 600 & done) 2>/dev/null || say bomb refused
+        exit 1
 """
 
 # As from a login shell, and then as the first process of a container.
@@ -65,7 +66,8 @@ def test_limits_of_version_2(runner, scratch):
     print(console)
     limits = ["cpus 2 2-3 nodes 1", "ulimits unlimited 1048576 shm 163840", "/dev/dri/renderD129",
               "/nodes/renderD129", "/nodes/renderD128 Operation not permitted", "hog 137",
-              "bomb refused", "status 0"]
+              "bomb refused", "status 1"]
     assert re.findall(r"\[\[([^$\n]*)\]\]", console) == [
         "cgroup 0::/login/gpu-runner-job/job/steps", *limits,
         "cgroup 0::/gpu-runner-job/job/steps", *limits, "left 0"]
+    assert console.count("for lack of RAM, at 160 MiB") == 2

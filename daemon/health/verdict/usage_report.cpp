@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "support/size.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::health {
@@ -21,7 +22,7 @@ std::int64_t mean_busy_percent(const GpuRecord& gpu) {
 
 void add_gpu_lines(const GpuRecord& gpu, std::vector<std::string>& lines) {
   std::vector<std::string> figures;
-  if (gpu.peak_memory) figures.push_back("peak memory " + describe_bytes(*gpu.peak_memory));
+  if (gpu.peak_memory) figures.push_back("peak memory " + describe_size(*gpu.peak_memory));
   if (gpu.busy_samples > 0) figures.push_back(fmt::format("{}% busy", mean_busy_percent(gpu)));
   if (!figures.empty()) lines.push_back(fmt::format("GPU {}: {}", gpu.pci, join(figures, ", ")));
   for (const Fault& fault : gpu.faults) {
@@ -35,7 +36,7 @@ std::vector<std::string> usage_lines(const Evidence& evidence) {
   const JobUsage& usage = evidence.usage;
   std::vector<std::string> lines{fmt::format("Usage: CPU time {:.1f}s", usage.cpu_seconds)};
   if (usage.peak_memory_bytes > 0) {
-    lines[0] += ", peak RAM " + describe_bytes(static_cast<std::int64_t>(usage.peak_memory_bytes));
+    lines[0] += ", peak RAM " + describe_size(usage.peak_memory_bytes);
   }
   std::size_t idle = 0;
   for (const GpuRecord& gpu : evidence.gpus) {

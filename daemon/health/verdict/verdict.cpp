@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "support/size.hpp"
+
 namespace gpu_runner::health {
 namespace {
 
@@ -46,11 +48,11 @@ std::optional<Verdict> judge(const Evidence& evidence) {
   if (fault.severity > Severity::program) return gpu_verdict(pci, fault);
   if (!evidence.runner_cause.empty()) return Verdict{Kind::runner, evidence.runner_cause};
   if (evidence.usage.ran_out_of_memory) {
-    const auto peak = static_cast<std::int64_t>(evidence.usage.peak_memory_bytes);
+    const std::uint64_t peak = evidence.usage.peak_memory_bytes;
     return Verdict{Kind::out_of_memory,
                    fmt::format("The kernel killed a process of the job for lack of RAM{}. Use "
                                "less, or a pool with more.",
-                               peak > 0 ? ", at " + describe_bytes(peak) : "")};
+                               peak > 0 ? ", at " + describe_size(peak) : "")};
   }
   if (evidence.usage.ran_out_of_disk) {
     return Verdict{Kind::disk_full, "The job's disk filled up. Write less, or use a larger pool."};
