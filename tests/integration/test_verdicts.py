@@ -40,11 +40,6 @@ def test_a_full_disk(root, runner):
     assert verdict_of(runner, "head -c 100M /dev/zero > big")["kind"] == "disk_full"
 
 
-def test_a_full_disk(root, runner):
-    runner.configure(pool=[{"name": "cpu", "disk": "16Mi"}])
-    assert verdict_of(runner, "head -c 20M /dev/zero >large")["kind"] == "disk_full"
-
-
 def test_the_cgroup_counts_all_processes_together(root, runner):
     """What wait4() tells, which is all that there is without it, has only the largest."""
     if not os.path.isdir("/sys/fs/cgroup/memory"):
