@@ -1,5 +1,5 @@
-# The body of every shim, in POSIX shell so that it runs in any container. It starts no process
-# before the one that it becomes. A shim sets:
+# The body of every shim, in POSIX shell so that it runs in any container. As a rule it starts
+# no process before the one that it becomes. A shim sets:
 #   role    "compiler", "ccache", or "launcher" for the one that CMake is told to use
 #   shims   the folder of the shims that are on the PATH
 #   search  the PATH that they stand in front of
@@ -52,10 +52,11 @@ is_worth_caching() {
   [ -w "${HOME:-}" ] && find_in "$search" ccache
 }
 
-# Sets `own_storage` and `own_base` from the workflow's ccache.conf.
+# Sets `own_storage`, `own_base` and `own_files` from the workflow's ccache.conf.
 read_own_settings() {
   own_storage=
   own_base=
+  own_files=
   settings=${CCACHE_DIR:-${XDG_CONFIG_HOME:-${HOME:-}/.config}/ccache}/ccache.conf
   settings=${CCACHE_CONFIGPATH:-$settings}
   [ -r "$settings" ] || return 0
@@ -63,13 +64,40 @@ read_own_settings() {
     case $key in
       remote_storage | secondary_storage) own_storage=$value ;;
       base_dir) own_base=$value ;;
+      extra_files_to_hash) own_files=$value ;;
     esac
   done <"$settings"
+}
+
+# Usage: depends_on_hardware COMPILER ARGUMENT...
+depends_on_hardware() {
+  case " $* " in
+    *=native* | *" native "* | *" -xHost "*) return 0 ;;
+    *" --offload-arch"* | *" --amdgpu-target"*) return 1 ;;
+    # It asks the GPUs that it sees.
+    *"/hipcc "*) return 0 ;;
+  esac
+  return 1
+}
+
+# To ccache "native" is only a word, but a store serves jobs with other CPUs and GPUs.
+hash_hardware() {
+  hardware=${shims%/*}/hardware
+  if [ ! -f "$hardware" ]; then
+    {
+      echo "${GPU_RUNNER_GPU_MODELS:-}"
+      sed -nE '/^$/q; /^(vendor_id|cpu family|model|flags|Features|CPU )/p' /proc/cpuinfo
+    } 2>/dev/null >"$hardware.$$" && mv -f "$hardware.$$" "$hardware"
+  fi
+  # If the file is missing, ccache only runs the compiler.
+  own_files=${CCACHE_EXTRAFILES:-$own_files}
+  export CCACHE_EXTRAFILES="${own_files:+$own_files:}$hardware"
 }
 
 # The workflow's own remote storage comes first, and the node's after it.
 run_ccache() {
   read_own_settings
+  depends_on_hardware "$@" && hash_hardware
   node_storage=${GPU_RUNNER_CCACHE_STORAGE:-}
   if [ "${CCACHE_REMOTE_STORAGE:-$node_storage}" != "$node_storage" ]; then
     own_storage=$CCACHE_REMOTE_STORAGE

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "agent/cache/s3/signature.hpp"
 #include "agent/sandbox/sandbox.hpp"
@@ -151,12 +152,15 @@ void add_lease(AgentSpec& spec, const Machine& machine, const HeldLease& lease) 
   spec.sandbox.groups = lease_groups(lease.gpus);
   spec.lease_description.push_back(
       fmt::format("Job {} in pool {}", spec.job_folder.filename().string(), lease.pool.name));
+  std::set<std::string> models;
   for (const auto& gpu : lease.gpus) {
+    models.insert(gpu.name);
     spec.resources.gpus.push_back(
         {gpu.vendor == Vendor::nvidia ? "nvidia" : "amd", gpu.pci, gpu.uuid, gpu.devices});
     spec.lease_description.push_back(
         fmt::format("GPU {}: {}{}", gpu.pci, gpu.name, machine.simulated ? " (simulated)" : ""));
   }
+  spec.environment["GPU_RUNNER_GPU_MODELS"] = join({models.begin(), models.end()}, ",");
   add_allotment(spec, machine, lease.pool, lease.allotment);
   add_pool_features(spec, lease.settings);
 }

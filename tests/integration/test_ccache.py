@@ -1,13 +1,15 @@
 """Builds use the node's store of compiled files although the workflow never names ccache."""
 
+import http.server
 import re
 import shutil
 import subprocess
+import threading
 
 import pytest
 
-from fixtures.job import Journal, run_job
-from fixtures.runner import WORKFLOW
+from fixtures.job import Journal, run_job, workflow_of
+from fixtures.runner import EIGHT_GPUS, WORKFLOW
 from fixtures.support import end_process, free_port, git, is_listening, wait_until, write_files
 
 PROJECT = {
@@ -97,6 +99,15 @@ def test_a_setting_adds_a_compiler(root, runner, scratch):
     assert build_again(runner) == WARM
 
 
+def test_a_native_build_hits_only_on_the_same_hardware(root, runner):
+    runner.machine = EIGHT_GPUS
+    steps = "- uses: actions/checkout@v4\n- run: gcc -c a.c; gcc -c b.c -mtune=native\n"
+    folder = runner.repository({**PROJECT, WORKFLOW: workflow_of(steps, label="any")})
+    found = [build_again(runner, "--map", f"any={pool}", folder=folder)
+             for pool in ("cpu", "mi300x-1gpu", "mi300x-2gpu")]
+    assert found == [COLD, (1, 1), WARM]
+
+
 def test_a_pull_request_reads_the_branch_store_and_writes_its_own(any_runner):
     build(any_runner, "make")
     change = {"b.c": "int b(void) { return 3; }\n"}
@@ -181,3 +192,36 @@ def test_nodes_share_through_redis_and_a_pull_request_only_reads(make_runner, re
     assert build_again(nodes[1], *PULL, folder=project, commit=change) == (1, 1)
     assert "writer" not in Journal(nodes[1]).text
     assert build_again(nodes[2], folder=project) == (1, 1)
+
+
+@pytest.fixture
+def web_store():
+    """The port of a web server that keeps what is put there."""
+    files = {}
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_PUT(self):
+            files[self.path] = self.rfile.read(int(self.headers["Content-Length"]))
+            self.do_HEAD()
+
+        def do_HEAD(self):
+            self.send_response(200 if self.path in files else 404)
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(files.get(self.path, b""))
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield server.server_port
+        server.shutdown()
+
+
+def test_nodes_share_through_http_but_repositories_do_not(make_runner, web_store):
+    nodes = [make_runner() for _ in range(2)]
+    for node in nodes:
+        node.configure(ccache={"remote_storage": f"http://127.0.0.1:{web_store}/{{repository}}"})
+    assert counts(build(nodes[0], "make")) == COLD
+    assert build_again(nodes[1], folder=nodes[0].folder / "project1") == WARM
+    assert counts(build(nodes[1], "make")) == COLD
