@@ -1,8 +1,20 @@
 #include "daemon/cli/run_artifacts.hpp"
 
 #include "agent/cache/artifacts/folder.hpp"
+#include "support/use_lock.hpp"
 
 namespace gpu_runner {
+
+Result<ArtifactsInUse> ArtifactsInUse::of(const fs::path& stored) {
+  TRY_ASSIGN(Fd lock, use_folder(stored));
+  return ArtifactsInUse(stored, std::move(lock));
+}
+
+// Most runs have no artifacts, and then no eviction would remove the lock's file.
+ArtifactsInUse::~ArtifactsInUse() {
+  std::error_code ignored;
+  if (lock_) fs::remove(use_file(stored_), ignored);
+}
 
 Result<fs::path> deliver_artifacts(const fs::path& stored, const fs::path& wanted) {
   if (!is_folder(stored)) return fs::path();

@@ -101,6 +101,8 @@ class LocalRun {
     CO_TRY_ASSIGN(const RunRequest request, make_request(invocation_.settings, options_, workflow_,
                                                          repository_, node.pools()));
     CO_TRY_ASSIGN(const auto plan, plan_selection(workflow_, request));
+    const fs::path stored = actions_cache::artifact_folder(node.state_folder(), request.base);
+    CO_TRY_ASSIGN(const ArtifactsInUse in_use, ArtifactsInUse::of(stored));
     print_heading(request, node.machine());
 
     const Timestamp start = now();
@@ -115,8 +117,7 @@ class LocalRun {
     if (!report) co_return Failure(report.error());
     print_ending(*report, traces, now() - start);
     // Every job has ended, so this may block.
-    const auto artifacts = deliver_artifacts(
-        actions_cache::artifact_folder(node.state_folder(), request.base), options_.artifacts);
+    const auto artifacts = deliver_artifacts(stored, options_.artifacts);
     Object document = run_document(*report, traces, node.machine());
     if (artifacts && !artifacts->empty()) announce_artifacts(*artifacts, document);
     if (invocation_.json) print_json(document);

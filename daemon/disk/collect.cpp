@@ -89,14 +89,17 @@ class Collector {
       // A full disk may have no room for the name, and the folder may be a mount of its own.
       TRY(remove_tree(item.path));
     }
-    if (item.form == guarded_folder) ::unlink(use_file(item.path).c_str());
+    if (item.form != guarded_folder) return {};
+    // Whoever takes a store entry's lock holds its use lock, so that one goes last.
+    ::unlink((item.path.string() + ".lock").c_str());
+    ::unlink(use_file(item.path).c_str());
     return {};
   }
 
   void trim_ccache_stores() const {
     for (const auto& [store, last_use] : ccache_cutoffs_) {
       walk_tree(store, [cutoff = last_use](const FoundFile& file) {
-        if (file.status.st_mtime <= cutoff) ::unlinkat(file.parent, file.name, 0);
+        if (file.last_use() <= cutoff) ::unlinkat(file.parent, file.name, 0);
       });
     }
   }

@@ -49,7 +49,7 @@ void add_caches(Items& items, const fs::path& folder) {
   std::map<std::time_t, std::uint64_t> minutes;
   std::uint64_t folders = 4 * kib;
   walk_tree(folder / "ccache", [&](const FoundFile& file) {
-    const std::time_t minute_end = file.status.st_mtime / 60 * 60 + 59;
+    const std::time_t minute_end = file.last_use() / 60 * 60 + 59;
     (S_ISDIR(file.status.st_mode) ? folders : minutes[minute_end]) += file.bytes();
   });
   std::time_t last_use = last_use_of(folder);
@@ -90,9 +90,11 @@ std::vector<StoredItem> take_inventory(const fs::path& state_folder) {
       add_caches(items, level);
     }
   }
-  add_cache_entries(items, state_folder / "actions-cache");
+  for (const auto& repository : subfolders(state_folder / "actions-cache")) {
+    add_cache_entries(items, repository);
+  }
   for (const auto& run : subfolders(state_folder / "artifacts")) {
-    items.push_back({"artifacts", plain, run, tree_bytes(run), modified(run)});
+    items.push_back({"artifacts", guarded_folder, run, tree_bytes(run), modified(run)});
   }
   for (const auto& volume : subfolders(state_folder / "volumes")) {
     items.push_back({"volumes", kept, volume, tree_bytes(volume), modified(volume)});

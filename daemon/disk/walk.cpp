@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 
+#include <algorithm>
 #include <memory>
 
 namespace gpu_runner {
@@ -36,6 +37,10 @@ void walk_folder(int parent, const char* name, const fs::path& path, int depth,
 std::uint64_t FoundFile::bytes() const {
   constexpr std::uint64_t block = 512;
   return static_cast<std::uint64_t>(status.st_blocks) * block;
+}
+
+std::time_t FoundFile::last_use() const {
+  return std::min(status.st_mtime, status.st_ctime);
 }
 
 void walk_tree(const fs::path& root, const std::function<void(const FoundFile&)>& visit) {

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include <cstdint>
+#include <ctime>
 #include <functional>
 
 #include "support/files.hpp"
@@ -20,6 +21,8 @@ struct FoundFile {
 
   // What it takes on the disk.
   [[nodiscard]] std::uint64_t bytes() const;
+  // Its modification time, which a job cannot put into the future to outlast all else.
+  [[nodiscard]] std::time_t last_use() const;
 };
 
 // For everything below `root`, folders too.

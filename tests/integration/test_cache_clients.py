@@ -87,4 +87,4 @@ def test_a_proxy_is_not_asked_for_the_service(runner):
 def test_a_run_that_asks_for_nothing_stores_nothing(runner):
     done = runner.run(chain(job=[{"run": "true"}]))
     assert "artifacts" not in done.json
-    assert not [*runner.state.glob("artifacts"), *runner.state.glob("actions-cache")]
+    assert not [*runner.state.glob("artifacts/*"), *runner.state.glob("actions-cache")]

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from fixtures.cache_job import FILES, entries, open_job
 from fixtures.job import run_job, start_job
 from fixtures.support import wait_until
 
@@ -66,6 +67,15 @@ def test_each_ccache_store_keeps_to_its_own_limit(runner, stored):
     assert set(stored) - set(present(stored)) == {"old object"}
 
 
+def test_a_time_in_the_future_is_no_protection(runner):
+    runner.configure(disk={"budget": "1.5Mi"})
+    runner("gc")
+    pinned = store(runner, "caches/a-1/pull-1/ccache/ab/pinned", hours_ago=-1000)
+    used_later = store(runner, "actions-cache/a-1/entry", hours_ago=-1)
+    runner("gc")
+    assert used_later.exists() and not pinned.exists()
+
+
 def test_a_link_in_a_cache_leads_nowhere(runner, stored, scratch):
     outside = store(runner, scratch / "outside/folder/file", hours_ago=50)
     for name in ("ccache/link", "tools"):
@@ -89,7 +99,22 @@ def test_nothing_that_a_running_job_uses_is_evicted(runner, rendezvous):
     rendezvous.open("hold")
     assert job.wait() == 0
     runner("gc")
-    assert not [*runner.state.glob("caches/*/*/tools"), *runner.state.glob("store/*/*/")]
+    assert not [*runner.state.glob("caches/*/*/tools"), *runner.state.glob("store/*/[!.]*")]
+
+
+def test_artifacts_stay_until_their_run_ends_and_cache_entries_may_go(runner):
+    with open_job(runner, runner.repository(FILES)) as job:
+        job.save("key", b"cached")
+        job.call("PUT", job.twirp("CreateArtifact", name="wheel")[1]["signed_upload_url"], b"zip")
+        assert job.twirp("FinalizeArtifact", name="wheel", size="3")[0] == 200
+        runner.configure(disk={"budget": "0"})
+        assert {"cache", "artifacts"} <= {row["kind"] for row in runner("gc", "--json").json["items"]}
+        assert not entries(runner)
+        job.save("key", b"again")
+        url = job.twirp("GetSignedArtifactURL", name="wheel")[1]["signed_url"]
+        assert job.call("GET", url) == (200, b"zip")
+    runner("gc")
+    assert not list(runner.state.glob("artifacts/[!.]*"))
 
 
 def test_a_node_collects_by_itself(runner, stored):
