@@ -100,6 +100,17 @@ def test_nothing_that_a_job_does_reaches_the_next(project):
     assert (outside / "1").read_text() == "mine\n"
 
 
+def test_a_file_that_is_only_written_again_keeps_its_time(project):
+    def times(then="true"):
+        project.run(then=f"stat -c '> %y' observe.sh a/1 b/1 c/1 d/1; {then}")
+        return Journal(project.runner).said
+
+    first = times("touch observe.sh a/1; rm -r b")
+    project.commit("echo new > d/1")
+    second = times()
+    assert second[:4] == first[:4] and second[4] > first[4]
+
+
 def test_the_checkout_is_a_plain_folder(project):
     project.run()
     project.run(path="code", then="cd ..; cp -al code linked; mv code moved; rm -rf moved linked")

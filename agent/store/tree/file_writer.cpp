@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <span>
 
@@ -16,6 +17,15 @@ namespace {
 
 // Neighbours share a folder, whose lock threads would otherwise fight over.
 constexpr std::size_t batch_size = 128;
+
+// Otherwise make would take a committed generated file for out of date.
+bool keep_time(const Fd& output, const WantedFile& file) {
+  constexpr std::int64_t second = 1'000'000'000;
+  if (!file.modified) return true;
+  const timespec time{*file.modified / second, *file.modified % second};
+  const std::array times{time, time};
+  return ::futimens(output.get(), times.data()) == 0;
+}
 
 // libgit2's objects serve one thread, so each has one of these.
 class FileWriter {
@@ -60,7 +70,8 @@ class FileWriter {
     const Fd output(
         ::openat(top_.get(), file.path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
     struct stat status{};
-    if (!output || !write_all(output.get(), content) || ::fstat(output.get(), &status) != 0) {
+    if (!output || !write_all(output.get(), content) || !keep_time(output, file) ||
+        ::fstat(output.get(), &status) != 0) {
       return fail_errno("cannot write {}", file.path);
     }
     file.entry->stamp = Stamp::of(status);

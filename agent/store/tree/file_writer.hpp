@@ -1,6 +1,8 @@
 // Writes files of a warm tree from a mirror's objects.
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,6 +17,8 @@ struct WantedFile {
   Entry* entry = nullptr;
   // Whether attributes may change its content. Finding out for sure costs more than writing it.
   bool may_convert = false;
+  // In nanoseconds: the modification time of a file that is only written again.
+  std::optional<std::int64_t> modified;
 };
 
 // `attributes` are the .gitattributes files of all folders above `files`.

@@ -48,15 +48,15 @@ class Planner {
     std::vector<Entry> old = std::exchange(folder.children, std::move(wanted));
     folder.id = id;
     TRY(note_attributes(attributes_in(old), attributes_in(folder.children), around));
-    std::map<std::string_view, Entry*> present;
+    std::map<std::string_view, Entry*> known;
     for (Entry& entry : old) {
-      if (entry.state != State::missing) present.emplace(entry.name, &entry);
+      known.emplace(entry.name, &entry);
     }
     for (Entry& entry : folder.children) {
-      const auto found = present.extract(entry.name);
+      const auto found = known.extract(entry.name);
       TRY(move_entry(found ? found.mapped() : nullptr, entry, around));
     }
-    for (const auto& [name, entry] : present) {
+    for (const auto& [name, entry] : known) {
       TRY(remove(*entry, around.path));
     }
     return {};
@@ -94,22 +94,22 @@ class Planner {
   }
 
   Result<> move_entry(Entry* old, Entry& entry, const Surroundings& around) {
-    if (is_same(old, &entry) && old->state == State::whole && !around.attributes_changed) {
+    const bool unchanged = is_same(old, &entry) && !around.attributes_changed;
+    if (unchanged && old->state == State::whole) {
       entry.stamp = old->stamp;
       entry.children = std::move(old->children);
       return {};
     }
     const std::string path = around.path + entry.name;
     const bool is_tree = entry.mode == GIT_FILEMODE_TREE;
-    if (is_tree && old != nullptr && old->mode == entry.mode) {
-      entry.children = std::move(old->children);
-    } else {
-      if (old != nullptr) TRY(remove(*old, around.path));
-      if (!entry.is_folder()) {
-        files.push_back({path, &entry, around.may_convert});
-      } else if (::mkdirat(top_.get(), path.c_str(), 0755) != 0) {
-        return fail_errno("cannot make the folder {}", path);
-      }
+    const bool stays_tree = is_tree && old != nullptr && old->mode == entry.mode;
+    if (old != nullptr && !stays_tree) TRY(remove(*old, around.path));
+    if (stays_tree) entry.children = std::move(old->children);
+    if (!entry.is_folder()) {
+      files.push_back({path, &entry, around.may_convert});
+      if (unchanged) files.back().modified = old->stamp.modified;
+    } else if (!stays_tree || old->state == State::missing) {
+      TRY(make_folder(path));
     }
     if (!is_tree) return {};
     return move_folder(
@@ -117,7 +117,13 @@ class Planner {
         {path + '/', around.depth + 1, around.may_convert, around.attributes_changed});
   }
 
+  Result<> make_folder(const std::string& path) const {
+    if (::mkdirat(top_.get(), path.c_str(), 0755) == 0) return {};
+    return fail_errno("cannot make the folder {}", path);
+  }
+
   Result<> remove(const Entry& entry, const std::string& folder) const {
+    if (entry.state == State::missing) return {};
     const std::string path = folder + entry.name;
     if (entry.is_folder()) TRY(empty_folder(top_.get(), path));
     if (::unlinkat(top_.get(), path.c_str(), entry.is_folder() ? AT_REMOVEDIR : 0) == 0) return {};
