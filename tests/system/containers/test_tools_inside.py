@@ -49,6 +49,15 @@ def test_a_user_other_than_root_has_git_actions_and_the_tool_cache(serving, engi
     assert tool.read_text() == "cached"
 
 
+def test_git_works_in_a_container_that_a_step_starts(runner, engine):
+    image = engine.load("localhost/git:1", glibc("git"))
+    job = run_job(runner, f"""
+        - uses: actions/checkout@v4
+        - run: docker run --rm -v $PWD:/code -w /code {image} git log --format='> %s'
+        """)
+    assert job.said == ["Start"]
+
+
 @pytest.fixture
 def serving(node, engine, gitea):
     node.register(gitea)

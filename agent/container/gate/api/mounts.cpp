@@ -8,6 +8,7 @@
 #include "agent/container/gate/api/handlers.hpp"
 #include "agent/container/gate/host/container_process.hpp"
 #include "agent/container/gate/service.hpp"
+#include "agent/store/service.hpp"
 
 namespace gpu_runner::gate {
 namespace {
@@ -60,6 +61,7 @@ Answer<> PendingMounts::prepare(Verdict& verdict, int client) {
                                     mount.read_only ? "ro" : "rw"));
     }
   }
+  TRY(add_mirrors(verdict));
   Array binds;
   for (const auto& bind : binds_) {
     Object entry{{"Type", "bind"},
@@ -100,6 +102,27 @@ Answer<> PendingMounts::add_bind(const MountRequest& mount, const Verdict& verdi
     TRY(add(std::move(below), target));
   }
   return {};
+}
+
+// A checkout borrows its objects, so git works only where the job's mirrors are at their path.
+Answer<> PendingMounts::add_mirrors(const Verdict& verdict) {
+  const JobView& job = gate_.job;
+  const fs::path mirrors =
+      entry_in_job(job.spec, StoreRequest::Kind::mirror, "any/one").parent_path();
+  const auto may_hold_checkout = [&](const Bind& bind) {
+    return is_within(bind.source, job.paths.home());
+  };
+  const auto is_in_the_way = [&](const MountRequest& mount) {
+    return is_within(mirrors, mount.target) || is_within(mount.target, mirrors);
+  };
+  if (std::ranges::none_of(binds_, may_hold_checkout) ||
+      std::ranges::any_of(verdict.mounts, is_in_the_way)) {
+    return {};
+  }
+  auto source = find_bind_source(job, mirrors, IfMissing::fail);
+  // The job has made no checkout.
+  if (!source) return {};
+  return add(std::move(*source), mirrors);
 }
 
 Answer<> PendingMounts::add(BindSource source, const fs::path& target) {
