@@ -3,6 +3,7 @@
 #include "agent/actions/docker_action.hpp"
 #include "agent/cache/host_check.hpp"
 #include "agent/checkout/checkout.hpp"
+#include "agent/checkout/stand_alone.hpp"
 #include "agent/steps/step_loop.hpp"
 #include "agent/steps/variables.hpp"
 #include "support/text.hpp"
@@ -142,7 +143,8 @@ Result<Outcome> run_native_checkout(StepRun& run, const Object& inputs) {
                           .add_mask = [&](std::string_view secret) { run.shop.log.hide(secret); },
                           .should_stop = fetching.should_stop,
                           .environment = checkout_environment(run),
-                          .use_warm_trees = facts.spec().checkout.warm_trees > 0};
+                          .use_warm_trees = facts.spec().checkout.warm_trees > 0,
+                          .stands_alone = builds_an_image(facts.spec().job)};
   TRY_ASSIGN(const CheckoutResult result, run_checkout(task));
   run.effects.outputs = {{"ref", result.ref}, {"commit", result.commit}};
   run.effects.state.merge(result.state);

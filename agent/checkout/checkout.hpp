@@ -29,6 +29,8 @@ struct CheckoutTask {
   // For the git program.
   Environment environment;
   bool use_warm_trees = false;
+  // Whether .git must work where the mirror cannot be seen.
+  bool stands_alone = false;
 };
 
 struct CheckoutResult {

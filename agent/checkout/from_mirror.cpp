@@ -3,6 +3,7 @@
 #include "agent/checkout/clone.hpp"
 #include "agent/checkout/git_program.hpp"
 #include "agent/checkout/shallow.hpp"
+#include "agent/checkout/stand_alone.hpp"
 #include "agent/checkout/warm_tree.hpp"
 #include "agent/checkout/working_tree.hpp"
 #include "support/text.hpp"
@@ -38,6 +39,7 @@ Result<RefPlan> attempt(const CheckoutTask& task, const CheckoutSettings& settin
   TRY(limit_history(clone.repository, mirror.folder, plan, settings.depth));
   TRY(apply_refs(clone.repository, plan));
   if (writer == Writer::git_program) TRY(write_head_with_git(task, settings));
+  if (task.stands_alone) stand_alone(task, settings);
   return plan;
 }
 

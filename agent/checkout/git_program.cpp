@@ -5,6 +5,7 @@
 #include "agent/git/library.hpp"
 #include "agent/git/single_commit.hpp"
 #include "agent/steps/run_locally.hpp"
+#include "support/regular_file.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -98,6 +99,24 @@ Result<std::string> run_git(const CheckoutTask& task, const CheckoutSettings& se
   if (status == 0) return output;
   if (should_stop()) return fail("the checkout was stopped");
   return explain(name, output);
+}
+
+bool has_own_git_access(const Environment& environment) {
+  std::string text;
+  const auto add_file = [&](const std::string& path) {
+    text += read_regular_file(path, mib).value_or("");
+  };
+  for (const auto& [name, value] : environment) {
+    if (name.starts_with("GIT_CONFIG_KEY_") || name == "GIT_CONFIG_PARAMETERS") text += value;
+    if (name == "GIT_CONFIG_GLOBAL") add_file(value);
+    if (name == "XDG_CONFIG_HOME") add_file(value + "/git/config");
+    if (name != "HOME") continue;
+    add_file(value + "/.gitconfig");
+    add_file(value + "/.config/git/config");
+  }
+  text = to_lower(text);
+  return contains(text, "insteadof") || contains(text, "extraheader") ||
+         contains(text, "credential");
 }
 
 bool involves_sparse_checkout(const CheckoutSettings& settings) {

@@ -24,4 +24,7 @@ namespace gpu_runner {
 // If the checkout asks for it, replaces the pointers of Git LFS with their files.
 [[nodiscard]] Result<> pull_lfs_files(const CheckoutTask& task, const CheckoutSettings& settings);
 
+// Whether the job has told git where to fetch from, or as whom. No mirror's fetch knows of that.
+[[nodiscard]] bool has_own_git_access(const Environment& environment);
+
 }  // namespace gpu_runner

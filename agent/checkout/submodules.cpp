@@ -75,12 +75,13 @@ Result<> enlist(const CheckoutTask& task, const CheckoutSettings& parent,
   TRY_ASSIGN(const auto submodules, list_submodules(parent));
   git::ConfigValues registered;
   std::vector<std::string> for_git;
+  const bool needs_git = has_own_git_access(task.environment);
   for (const Submodule& submodule : submodules) {
     TRY_ASSIGN(Pending next, describe(parent, submodule));
     registered.emplace_back(fmt::format("submodule.{}.active", submodule.name), "true");
     registered.emplace_back(fmt::format("submodule.{}.url", submodule.name),
                             next.settings.origin_url);
-    if (next.settings.source.empty() && next.local_source.empty()) {
+    if ((needs_git || next.settings.source.empty()) && next.local_source.empty()) {
       for_git.push_back(submodule.path);
     } else {
       pending.push_back(std::move(next));

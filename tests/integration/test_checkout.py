@@ -1,5 +1,8 @@
 """actions/checkout in `run`, where the repository is a folder on this machine."""
 
+import pytest
+
+from fixtures.job import Journal, workflow_of
 from fixtures.runner import WORKFLOW
 from fixtures.support import git, write_files
 
@@ -65,3 +68,21 @@ def test_a_bad_input_fails_the_step_and_says_why(runner):
         done = runner.run(workflow(inputs), status=1)
         assert done.job("build")["result"] == "failure"
         assert message in done.err
+
+
+@pytest.mark.parametrize("script, borrows", [("make build", True), ("docker build .", False)])
+def test_git_works_without_the_mirror_in_a_job_that_builds_an_image(runner, script, borrows):
+    library = runner.repository({"library.txt": "library\n"})
+    folder = runner.repository({WORKFLOW: workflow_of(f"""
+        - uses: actions/checkout@v4
+          with: {{submodules: true, fetch-depth: 0}}
+        - run: |
+            cp -a . ~/image; cd ~/image; find . -name alternates -delete
+            if git fsck && git -C sub fsck; then echo "> $(git describe --abbrev=0)"; fi
+        - {{if: false, run: {script}}}
+        """)})
+    git(folder, "tag", "-am", "Release", "v1")
+    git(folder, "-c", "protocol.file.allow=always", "submodule", "add", library, "sub")
+    git(folder, "commit", "-qm", "Library")
+    runner("run", WORKFLOW, cwd=folder)
+    assert Journal(runner).said == ([] if borrows else ["v1"])

@@ -63,6 +63,11 @@ CASES = {
     "branch": ({"ref": "topic/a"},
                [f"{FETCH} --depth=1 origin '+refs/heads/topic/a*:refs/remotes/origin/topic/a*'",
                 "git checkout -q --force -B topic/a refs/remotes/origin/topic/a"]),
+    "commit": ({"ref": "${{ github.sha }}"}, [f"{FETCH} --depth=1 origin $COMMIT",
+                                              "git checkout -q --force $COMMIT"]),
+    "pull": ({"ref": "refs/pull/1/head"},
+             [f"{FETCH} --depth=1 origin +refs/pull/1/head:refs/remotes/pull/1/head",
+              "git checkout -q --force refs/remotes/pull/1/head"]),
     "filter": ({"filter": "blob:none"}, [PARTIAL, MAIN]),
     "cone": ({"sparse-checkout": "src/deep\n\ntools\n"},
              [PARTIAL, "git sparse-checkout set src/deep tools", MAIN]),
@@ -120,6 +125,8 @@ def run_steps(project, steps):
 
 
 def test_leaves_what_the_actions_commands_leave(daemon, gitea, project, scratch):
+    project.commit({"proposed.txt": "new\n"}, new_branch="proposal")
+    project.api("POST", "/pulls", {"title": "Proposal", "head": "proposal", "base": "main"})
     steps = [checkout("tools", {"sparse-checkout": "docs"})]
     for name, (inputs, _) in CASES.items():
         steps += [checkout(name, inputs), {
@@ -161,3 +168,16 @@ def test_submodules_have_credentials_until_the_post_step(node, gitea, project, s
             """}])
     assert "refused: 128" in log
     assert "left: 0" in log
+
+
+def test_submodules_follow_the_jobs_own_git_settings(daemon, gitea, scratch):
+    leaf = push(gitea, scratch / "leaf", LIBRARY)
+    leaf_at = sh(scratch / "leaf", "git rev-parse HEAD").strip()
+    project = push(gitea, scratch / "project", LIBRARY + f"""
+        add_submodule leaf inner http://127.0.0.1:9/{leaf.full_name} {leaf_at}; git commit -qm In""")
+    project.set_secret("READER", gitea.token)
+    _, log = run_steps(project, [
+        {"run": f"git config --global url.{gitea.url}/.insteadOf http://127.0.0.1:9/"},
+        checkout("code", {"submodules": True}),
+        {"run": 'echo "holds $(cat code/inner/src/3)"'}])
+    assert "holds 3" in log
