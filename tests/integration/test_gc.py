@@ -108,7 +108,8 @@ def test_artifacts_stay_until_their_run_ends_and_cache_entries_may_go(runner):
         job.call("PUT", job.twirp("CreateArtifact", name="wheel")[1]["signed_upload_url"], b"zip")
         assert job.twirp("FinalizeArtifact", name="wheel", size="3")[0] == 200
         runner.configure(disk={"budget": "0"})
-        assert {"cache", "artifacts"} <= {row["kind"] for row in runner("gc", "--json").json["items"]}
+        shown = runner("gc", "--json").json["items"]
+        assert {"cache", "artifacts"} <= {row["kind"] for row in shown}
         assert not entries(runner)
         job.save("key", b"again")
         url = job.twirp("GetSignedArtifactURL", name="wheel")[1]["signed_url"]

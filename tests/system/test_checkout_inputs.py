@@ -174,7 +174,8 @@ def test_submodules_follow_the_jobs_own_git_settings(daemon, gitea, scratch):
     leaf = push(gitea, scratch / "leaf", LIBRARY)
     leaf_at = sh(scratch / "leaf", "git rev-parse HEAD").strip()
     project = push(gitea, scratch / "project", LIBRARY + f"""
-        add_submodule leaf inner http://127.0.0.1:9/{leaf.full_name} {leaf_at}; git commit -qm In""")
+        add_submodule leaf inner http://127.0.0.1:9/{leaf.full_name} {leaf_at}
+        git commit -qm Inner""")
     project.set_secret("READER", gitea.token)
     _, log = run_steps(project, [
         {"run": f"git config --global url.{gitea.url}/.insteadOf http://127.0.0.1:9/"},
