@@ -32,9 +32,13 @@ add_layer(protocol support Boost::headers Boost::url OpenSSL::SSL nlohmann_json:
 add_layer(agent protocol PkgConfig::git2 PkgConfig::archive PkgConfig::pcre2
           PkgConfig::xxhash PkgConfig::zlib)
 add_layer(daemon agent config spdlog::spdlog CLI11::CLI11 PkgConfig::hwloc PkgConfig::systemd
-          ${CMAKE_DL_LIBS})
+          PkgConfig::sqlite ${CMAKE_DL_LIBS})
 
 embed_text(agent ccache_launch_script agent/ccache/launch.sh)
+foreach(file index.html style.css icon.svg api.js app.js dom.js gpus.js jobs.js log.js timeline.js)
+  string(MAKE_C_IDENTIFIER "page_${file}" name)
+  embed_text(daemon ${name} daemon/web/page/${file})
+endforeach()
 set_source_files_properties(support/version.cpp PROPERTIES
                             COMPILE_DEFINITIONS GPU_RUNNER_VERSION="${PROJECT_VERSION}")
 

@@ -78,6 +78,12 @@ std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool,
       {"health", "program_timeout", duration(settings.health.program_timeout, 100ms, 1h)},
       {"health", "reset", FlagField{&settings.health.reset}},
 
+      {"web", "enabled", FlagField{&settings.web.enabled}},
+      {"web", "address", text(settings.web.address, check_label)},
+      {"web", "port", number(settings.web.port, 0, 65'535)},
+      {"web", "token_file", optional_text(settings.web.token_file, check_absolute_path)},
+      {"web", "hosts", list(settings.web.hosts, check_label)},
+
       {"ccache", "enabled", FlagField{&settings.ccache.enabled}},
       {"ccache", "max_size", text(settings.ccache.max_size, check_size)},
       {"ccache", "compilers", list(settings.ccache.compilers, check_label)},

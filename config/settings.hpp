@@ -190,6 +190,17 @@ struct GitHubSettings {
   std::chrono::milliseconds glance_interval{std::chrono::seconds(30)};
 };
 
+struct WebSettings {
+  bool enabled = true;
+  std::string address = "127.0.0.1";
+  // 0 takes a free one.
+  int port = 9780;
+  // Empty for a new token at each start, which is enough for loopback only.
+  std::string token_file;
+  // The names by which it is reached, besides localhost and IP addresses.
+  std::vector<std::string> hosts;
+};
+
 struct Settings {
   NodeSettings node;
   // Empty for the default pools.
@@ -198,6 +209,7 @@ struct Settings {
   JobSettings job;
   SandboxSettings sandbox;
   HealthSettings health;
+  WebSettings web;
   CcacheSettings ccache;
   DiskSettings disk;
   NodeCheckoutSettings checkout;

@@ -15,6 +15,18 @@ check_javascript() {
   return "$status"
 }
 
+check_page() {
+  local status=0 modules
+  have node || provide_packages nodejs
+  have npm || provide_packages npm
+  provide_npm_packages scripts/javascript GPU_RUNNER_LINT_MODULES
+  modules=${GPU_RUNNER_LINT_MODULES:?}
+  NODE_PATH=$modules "$modules/.bin/eslint" --config scripts/javascript/eslint.config.cjs "$@" ||
+    status=1
+  "$modules/.bin/tsc" --checkJs --project scripts/javascript/tsconfig.json || status=1
+  return "$status"
+}
+
 # Two types of one name link without complaint, and may then run each other's destructors.
 check_type_names() {
   local headers twice
@@ -28,13 +40,14 @@ check_type_names() {
 # Usage: lint_files JOBS FILE...
 # Every linter runs, whatever the ones before it found.
 lint_files() {
-  local parallel=$1 file cpp=() shell=() python=() typed=() javascript=() failed=()
+  local parallel=$1 file cpp=() shell=() python=() typed=() javascript=() page=() failed=()
   for file in "${@:2}"; do
     case $file in
       *.cpp | *.hpp) cpp+=("$file") ;;
       *.sh | dev | .ci/run) shell+=("$file") ;;
       tests/*.py) python+=("$file") ;;
       *.py) python+=("$file") typed+=("$file") ;;
+      daemon/web/page/*.js) page+=("$file") ;;
       *.js | *.cjs | *.mjs) javascript+=("$file") ;;
     esac
   done
@@ -43,6 +56,7 @@ lint_files() {
   ((${#typed[@]} == 0)) || /usr/bin/python3 -m mypy --strict --cache-dir "${cache_folder:?}/mypy" \
     --no-error-summary "${typed[@]}" || failed+=(mypy)
   ((${#javascript[@]} == 0)) || check_javascript "${javascript[@]}" || failed+=("node --check")
+  ((${#page[@]} == 0)) || check_page "${page[@]}" || failed+=("eslint or tsc")
   if ((${#cpp[@]} > 0)); then
     check_type_names || failed+=("type names")
     clang-format-19 --dry-run --Werror "${cpp[@]}" || failed+=("clang-format-19 (-i mends it)")

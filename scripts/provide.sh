@@ -8,6 +8,7 @@ readonly build_packages=(
   libgit2-dev libgmock-dev libgtest-dev libhwloc-dev libpcre2-dev libspdlog-dev libssl-dev
   libsystemd-dev libtomlplusplus-dev libyaml-dev nlohmann-json3-dev
   libxxhash-dev zlib1g-dev
+  libsqlite3-dev
 )
 readonly packaging_packages=(binutils python3 rpm)
 readonly test_packages=(
@@ -15,6 +16,7 @@ readonly test_packages=(
   "${packaging_packages[@]}" docker-compose man-db python3-yaml
   meson python3-dev python3-setuptools redis-server
   dpkg-dev slirp4netns
+  chromium chromium-driver
   git-lfs openssh-client openssh-server
   curl iproute2 libclang-rt-19-dev openssl procps python-is-python3 python3-cryptography
   python3-pytest python3-pytest-xdist sudo tinyproxy-bin
@@ -135,6 +137,25 @@ provide_kernel() {
     rm "$folder"/*.deb
   fi
   export GPU_RUNNER_TEST_KERNEL=$folder/vmlinuz
+}
+
+# Unpacked, because installing Debian's package would start a Prometheus server.
+provide_promtool() {
+  [[ -z ${GPU_RUNNER_TEST_PROMTOOL:-} ]] || return 0
+  local folder=$cache_folder/prometheus
+  if [[ ! -x $folder/promtool ]] && ! have promtool && have apt-cache; then
+    say "fetching Debian's promtool"
+    mkdir -p "$folder"
+    apt-cache show prometheus &>/dev/null || as_root apt-get update -qq >&2
+    if ! (cd "$folder" && apt-get download -qq prometheus >&2); then
+      say "the tests with promtool will skip: cannot download prometheus"
+      return
+    fi
+    dpkg-deb --fsys-tarfile "$folder"/prometheus_*.deb | tar -xO ./usr/bin/promtool >"$folder/new"
+    install "$folder/new" "$folder/promtool"
+    rm "$folder"/*.deb "$folder/new"
+  fi
+  [[ ! -x $folder/promtool ]] || export GPU_RUNNER_TEST_PROMTOOL=$folder/promtool
 }
 
 provide_seaweedfs() {

@@ -147,8 +147,7 @@ class CommandLine {
 
   void add_node_commands() {
     add_gpus_command();
-    add_command("status", "Show what the daemon is doing", "sudo gpu-runner status --json",
-                status_command);
+    add_view_commands(std::bind_front(&CommandLine::add_command, this));
     add_command("gc", "Show what uses the disk, and evict down to the budget",
                 "sudo gpu-runner gc --dry-run",
                 [this](const Invocation& invocation) { return gc_command(invocation, dry_run_); })

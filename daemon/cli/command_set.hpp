@@ -1,4 +1,4 @@
-// What the two files that declare the command line share. No others include CLI11, which is slow
+// What the few files that declare the command line share. No others include CLI11, which is slow
 // to compile.
 #pragma once
 
@@ -21,6 +21,9 @@ using AddCommand = std::function<CLI::App&(const std::string& name, const std::s
 
 // register, unregister, import, serve and doctor. Their actions own the options' values.
 void add_forge_commands(const AddCommand& add_command);
+
+// status, history and web.
+void add_view_commands(const AddCommand& add_command);
 
 // A process that owns jobs must live to clear them up.
 void outlive_closed_output();

@@ -10,6 +10,7 @@
 #include "daemon/node/isolation.hpp"
 #include "daemon/sources/github/source.hpp"
 #include "daemon/store/state_folder.hpp"
+#include "daemon/web/server.hpp"
 #include "protocol/http/tls.hpp"
 #include "support/text.hpp"
 #include "support/version.hpp"
@@ -54,7 +55,9 @@ class Daemon {
     // These hold sockets of the event loop, and so must go before it does.
     std::vector<std::unique_ptr<Source>> sources;
     const StopSignals signals(executor, std::bind_front(&Daemon::on_signal, node->get()));
-    result_ = start(executor, **node, sources);
+    web::Server web(executor, **node, sources);
+    result_ = web.start();
+    if (result_) result_ = start(executor, **node, sources);
     while (result_ && !(*node)->stopping()) {
       co_await (*node)->changed().wait();
     }
@@ -62,6 +65,7 @@ class Daemon {
       co_await source_ended_.wait();
     }
     co_await (*node)->finish();
+    co_await web.finish();
     if (result_ && !options_.jit_config.empty()) {
       const SourceStatus only = sources.front()->status();
       if (only.state == "refused") result_ = fail("{}", only.detail);

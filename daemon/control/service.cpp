@@ -90,6 +90,10 @@ Task<> converse(Fd client, Node& node, const Sources& sources) {
 
 }  // namespace
 
+Value describe_node(Node& node, const Sources& sources) {
+  return status(node, sources);
+}
+
 Task<> serve_control(Executor executor, Fd listener, Node& node, const Sources& sources) {
   for (;;) {
     co_await wait_readable(listener.get());

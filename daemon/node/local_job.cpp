@@ -4,6 +4,7 @@
 
 #include "agent/container/gate/leftovers.hpp"
 #include "agent/process/signals.hpp"
+#include "daemon/history/facts.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/node/agent_spec.hpp"
 #include "daemon/node/pool_limits.hpp"
@@ -34,6 +35,7 @@ Result<std::shared_ptr<LocalJob>> LocalJob::create(JobFolder folder, AgentSpec s
   if (!lock) return fail("the folder of the new job {} is in use", folder.id());
   TRY(folder.write_record({spec.job.name}));
   TRY(JournalWriter::create(folder.journal()));
+  history::note_accepted(folder, spec.job, pool.name);
   spec.job_folder = folder.path();
   return std::make_shared<LocalJob>(std::move(folder), std::move(*lock), std::move(spec), pool,
                                     health);
@@ -122,6 +124,7 @@ Task<> LocalJob::wait_for_fit_gpus() {
 
 void LocalJob::begin() {
   gpus_ = lease_->gpus;
+  history::note_started(folder_, gpus_);
   add_lease(spec_, health_.ward().machine, *lease_);
   add_pool_limits(spec_, health_.ward().machine, lease_->settings.limits);
   if (custody_) custody_->begin();

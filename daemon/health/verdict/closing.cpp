@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "daemon/health/verdict/usage_report.hpp"
+#include "daemon/history/remember.hpp"
 #include "daemon/loop/log.hpp"
 #include "protocol/value/json.hpp"
 
@@ -115,6 +116,7 @@ JobEnded close_job(const JobFolder& folder, const JobCgroup& cgroup, const Circu
   closing.verdict = judge(closing.evidence);
   ending.verdict = closing.verdict ? verdict_document(*closing.verdict) : Value();
   ending.usage = known.usage ? usage_document(closing.evidence) : Value();
+  history::remember(folder, ending);
   for (const auto& done : {write_closing(folder, known, closing), store_ending(folder, ending)}) {
     if (!done) log_warning("job {}: {}", folder.id(), done.error().message);
   }

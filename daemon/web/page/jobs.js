@@ -1,0 +1,63 @@
+// The list of jobs, and what they add up to.
+/** @import { Job, Past, Status } from "./api.js" */
+import { badge, duration, linkToJob, make, meter, show } from "./dom.js";
+
+const MOST_LISTED = 200;
+const CACHES = { ccache: "ccache", checkout: "Warm trees", actions: "actions/cache" };
+
+/** @param {Job} job @param {string} now @param {string} chosen */
+function row(job, now, chosen) {
+  const state = job.result ?? job.state ?? "";
+  const blame = job.verdict && job.verdict.kind !== "job" ? job.verdict.kind : state;
+  const took = Date.parse(job.ended ?? now) - Date.parse(job.started ?? job.accepted ?? now);
+  const about = [`#${job.id}`, job.repository, job.pool].filter(Boolean).join(" · ");
+  const link = linkToJob(job.id, job.id === chosen ? "job chosen" : "job",
+    make("div", "", make("div", "clip", job.name), make("div", "clip muted", about)),
+    badge(state, blame.replaceAll("_", " ")),
+    make("span", "muted", duration(took)));
+  link.title = job.verdict?.message ?? job.name;
+  return link;
+}
+
+/** @param {Job[]} jobs @param {string} now @param {string} chosen */
+export function showJobs(jobs, now, chosen) {
+  const rows = jobs.slice(0, MOST_LISTED).map((job) => row(job, now, chosen));
+  show("jobs", rows, "No jobs in this period.");
+}
+
+/** @param {Status} status @param {Past} past */
+export function showFigures(status, past) {
+  /** @param {{state?: string}[]} things @param {string} state */
+  const count = (things, state) => things.filter((thing) => thing.state === state).length;
+  /** @param {string} title @param {number | string} value @param {string} rest */
+  const figure = (title, value, rest) => make("div", "figure", make("div", "muted", title),
+    make("strong", "", String(value)), make("span", "muted", rest));
+  const failures = past.repositories.reduce((sum, each) => sum + each.failures, 0);
+  const hours = past.repositories.reduce((sum, each) => sum + each.gpu_hours, 0);
+  show("figures", [
+    figure("GPUs in use", count(status.gpus, "leased"), `of ${status.gpus.length}`),
+    figure("Jobs running", count(status.jobs, "running"),
+      `${count(status.jobs, "waiting")} waiting`),
+    figure("Jobs ended in the period", past.count, `${failures} failed`),
+    figure("Their GPU-hours", hours.toFixed(2), ""),
+  ]);
+}
+
+/** @param {string} name @param {number} part @param {string} figure */
+function share(name, part, figure) {
+  return [make("span", "clip", name), meter(part), make("span", "muted", figure)];
+}
+
+/** @param {Past} past */
+export function showShares(past) {
+  const most = past.repositories[0]?.gpu_hours || 1;
+  const repositories = past.repositories.slice(0, 10).flatMap((each) =>
+    share(each.repository, each.gpu_hours / most, each.gpu_hours.toFixed(2)));
+  show("repositories", repositories, "No job has ended in this period.");
+  show("caches", Object.entries(CACHES).flatMap(([key, name]) => {
+    const { hits, misses } = past.caches[key] ?? { hits: 0, misses: 0 };
+    const all = hits + misses;
+    if (all === 0) return share(name, 0, "not used");
+    return share(name, hits / all, `${Math.round((100 * hits) / all)}% of ${all.toLocaleString()}`);
+  }));
+}

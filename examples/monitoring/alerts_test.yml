@@ -1,0 +1,37 @@
+# promtool test rules alerts_test.yml
+rule_files: [alerts.yml]
+tests:
+  - name: a sick node sets off each alert, and a healthy one none
+    interval: 1m
+    input_series:
+      - {series: 'up{job="gpu-runner",instance="sick"}', values: 0x130}
+      - {series: 'gpu_runner_ready{instance="sick"}', values: 0x130}
+      - {series: 'gpu_runner_forges{instance="sick",state="refused"}', values: 1x130}
+      - {series: 'gpu_runner_gpu_state{instance="sick",gpu="a",state="quarantined"}', values: 1x130}
+      - {series: 'gpu_runner_gpu_state{instance="sick",gpu="b",state="leased"}', values: 1x130}
+      - {series: 'gpu_runner_gpu_busy_ratio{instance="sick",gpu="b"}', values: 0x130}
+      - {series: 'gpu_runner_verdicts_total{instance="sick",verdict="gpu_fault"}', values: 0+1x130}
+      - {series: 'gpu_runner_disk_free_bytes{instance="sick"}', values: 1x130}
+      - {series: 'gpu_runner_disk_size_bytes{instance="sick"}', values: 100x130}
+      - {series: 'gpu_runner_history_readable{instance="sick"}', values: 0x130}
+
+      - {series: 'up{job="gpu-runner",instance="well"}', values: 1x130}
+      - {series: 'gpu_runner_ready{instance="well"}', values: 1x130}
+      - {series: 'gpu_runner_forges{instance="well",state="refused"}', values: 0x130}
+      - {series: 'gpu_runner_gpu_state{instance="well",gpu="a",state="quarantined"}', values: 0x130}
+      - {series: 'gpu_runner_gpu_state{instance="well",gpu="a",state="leased"}', values: 0x130}
+      - {series: 'gpu_runner_gpu_busy_ratio{instance="well",gpu="a"}', values: 0x130}
+      - {series: 'gpu_runner_gpu_state{instance="well",gpu="b",state="leased"}', values: 1x130}
+      - {series: 'gpu_runner_gpu_busy_ratio{instance="well",gpu="b"}', values: 0.9x130}
+      - {series: 'gpu_runner_verdicts_total{instance="well",verdict="job"}', values: 0+1x130}
+      - {series: 'gpu_runner_disk_free_bytes{instance="well"}', values: 50x130}
+      - {series: 'gpu_runner_disk_size_bytes{instance="well"}', values: 100x130}
+      - {series: 'gpu_runner_history_readable{instance="well"}', values: 1x130}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertstate="firing"})
+        eval_time: 125m
+        exp_samples:
+          - {labels: '{instance="sick"}', value: 8}
+      - expr: count(ALERTS{alertstate="firing"})
+        eval_time: 1m
+        exp_samples: []

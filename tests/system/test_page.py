@@ -1,0 +1,93 @@
+"""The web page in Chromium, and the other views of a job from Gitea."""
+
+import json
+
+import pytest
+
+from fixtures.browser import Browser
+from fixtures.job import workflow_of
+from fixtures.runner import WORKFLOW
+from fixtures.support import wait_until
+from fixtures.web import Web, promtool
+
+MARKUP = '<img src=x onerror="alert(1)">\\'
+
+
+@pytest.fixture
+def node(node):
+    node.configure(web={"port": 0})
+    return node
+
+
+def test_the_page_shows_a_running_job_and_its_live_log(daemon, gitea, rendezvous, scratch):
+    web = Web(daemon)
+    steps = f"""
+        - run: |
+            printf '\\033[31m%s\\033[0m\\n' "<b>$((6 * 7))</b>"
+            {rendezvous.gate("first")}
+            echo "then $((7 * 7))"
+            {rendezvous.gate("second")}
+            echo "ccache: $((1 + 2)) hits, 1 misses"
+        """
+    workflow = workflow_of(steps, f"name: {json.dumps(MARKUP)}", label="gpu-2")
+    with Browser(scratch / "browser") as browser:
+        browser.visit(web.link)
+        browser.wait_for("#jobs", "No jobs")
+        assert web.token not in browser.evaluate("location.href")
+        repository = gitea.repository({WORKFLOW: workflow})
+
+        browser.wait_for("#log .c1", "<b>42</b>")
+        assert [MARKUP in card for card in browser.texts(".gpu[data-state=leased]")] == [True] * 2
+        assert browser.texts(".bar[data-state=running]") == [MARKUP] * 2
+        assert "then 49" not in browser.texts("#log div")
+        rendezvous.open("first")
+        browser.wait_for("#log", "then 49")
+        assert browser.texts("#log div").count("<b>42</b>") == 1
+        assert browser.texts("#log-state") == ["live"]
+
+        rendezvous.open("second")
+        browser.wait_for("#log-state", "success")
+        browser.wait_for(".bar[data-state=success]", MARKUP)
+        browser.wait_for("#repositories", repository.full_name)
+        browser.wait_for("#caches", "75% of 4")
+        assert browser.evaluate("document.querySelectorAll('main img, main b').length") == 0
+        assert browser.errors() == []
+        loaded = browser.evaluate("performance.getEntriesByType('resource').map(e => e.name)")
+        assert loaded and all(url.startswith(f"{web.url}/") for url in loaded)
+
+        backgrounds = set()
+        for scheme in "light", "dark":
+            browser.prefer(scheme)
+            backgrounds.add(browser.evaluate("getComputedStyle(document.body).backgroundColor"))
+        assert len(backgrounds) == 2
+
+        browser.evaluate("sessionStorage.clear()")
+        browser.wait_for("#sign-in", "needs the node's token")
+        assert browser.texts("#log") == []
+        browser.evaluate("void (token.value = arguments[0], token.form.requestSubmit())", web.token)
+        browser.wait_for("#log", "then 49")
+
+
+def test_metrics_name_a_job_as_text_and_only_to_the_operator(daemon, gitea, rendezvous):
+    web = Web(daemon)
+    wait_until(lambda: web.get("/readyz").status == 200, "the node to be ready")
+    paths = "metrics api/status api/history api/log?job=1"
+    steps = f"""
+        - run: |
+            for path in {paths}; do curl -s --noproxy '*' {web.url}/$path; done > seen
+            found=$(grep -c -e onerror -e project- seen || true)
+            {rendezvous.gate("held", "$found $(grep -c 'needs the token' seen)")}
+        """
+    repository = gitea.repository(
+        {WORKFLOW: workflow_of(steps, f"name: {json.dumps(MARKUP)}", label="gpu")})
+    assert rendezvous.wait_for("held") == ["0 3"]
+
+    ((holder, _),) = web.samples("gpu_holder_info")
+    assert (holder["name"], holder["repository"]) == (MARKUP, repository.full_name)
+    assert web.metric("gpu_state", gpu=holder["gpu"], state="leased") == 1
+    assert web.metric("jobs", pool="mi300x-1gpu", state="running") == 1
+    promtool("check", "metrics", stdin=web.get("/metrics", web.token).text)
+    rendezvous.open("held")
+    assert repository.result(MARKUP) == "success"
+    assert web.metric("repository_gpu_seconds_total", repository=repository.full_name) > 0
+    assert repository.name not in web.get("/metrics").text
