@@ -99,6 +99,15 @@ def test_a_setting_adds_a_compiler(root, runner, scratch):
     assert build_again(runner) == WARM
 
 
+def test_a_damaged_result_is_compiled_and_stored_again(runner):
+    build(runner, "make")
+    stored = [path for path in runner.state.glob("caches/*/branch/ccache/*/*") if path.is_file()]
+    for path in stored:
+        content = path.read_bytes()
+        path.write_bytes(content[:-30] + b"damage" + content[-24:])
+    assert [build_again(runner), build_again(runner)] == [COLD, WARM]
+
+
 def test_a_native_build_hits_only_on_the_same_hardware(root, runner):
     runner.machine = EIGHT_GPUS
     steps = "- uses: actions/checkout@v4\n- run: gcc -c a.c; gcc -c b.c -mtune=native\n"

@@ -155,6 +155,27 @@ def test_a_damaged_tree_is_mended(project):
     assert project.run() == [len(FILES) + 2]
 
 
+@pytest.fixture
+def small_disk(root, runner):
+    """The state folder is an ext4 file system of 64 MiB."""
+    sh(runner.folder, "mkdir state; truncate -s 64M disk; mkfs.ext4 -qm0 disk; mount disk state")
+    runner.configure(disk={"min_free": "0"})
+    yield runner
+    runner.close()
+    subprocess.run(["umount", "--lazy", runner.state], check=True)
+
+
+def test_a_full_disk_is_named_and_leaves_no_half_of_a_file(small_disk):
+    project = Project(small_disk)
+    project.run()
+    project.commit("head -c 24M /dev/zero > b/large; echo new > a/1")
+    sh(small_disk.state, "fallocate -l 36M filler")
+    failed = small_disk("run", WORKFLOW, cwd=project.folder, status=1)
+    assert "No space left on device" in failed.out
+    (small_disk.state / "filler").unlink()
+    assert project.run()
+
+
 def test_a_tree_passes_to_a_job_with_another_user_id(root, project):
     project.run()
     project.runner.configure(sandbox={"first_uid": 61300})
