@@ -68,6 +68,15 @@ def is_in_use(folder):
     return False
 
 
+def test_jobs_that_start_together_download_once(mirrored):
+    runs = [mirrored.runner.start("run", WORKFLOW, cwd=mirrored.folder, stdout=subprocess.PIPE)
+            for _ in range(3)]
+    logs = [run.communicate()[0] for run in runs]
+    assert [run.returncode for run in runs] == [0, 0, 0], logs
+    assert sum("for the first time" in log for log in logs) == 1
+    assert len(mirrored.packs()) == 1
+
+
 def test_packs_are_merged_beside_a_job_and_removed_only_after_it(mirrored, scratch):
     mirrored.run()
     # What as many fetches would have left.

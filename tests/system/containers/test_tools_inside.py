@@ -12,7 +12,7 @@ import pytest
 
 from fixtures.engine import BUSYBOX
 from fixtures.images import glibc, layer, musl
-from fixtures.job import run_job, workflow_of
+from fixtures.job import Journal, run_job, workflow_of
 from fixtures.runner import WORKFLOW
 from fixtures.support import write_files
 
@@ -56,6 +56,19 @@ def test_git_works_in_a_container_that_a_step_starts(runner, engine):
         - run: docker run --rm -v $PWD:/code -w /code {image} git log --format='> %s'
         """)
     assert job.said == ["Start"]
+
+
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+def test_what_a_containers_root_does_to_the_checkout_ends_with_the_job(runner, engine):
+    folder = runner.repository({"src/a": "a\n", "src/b": "b\n", WORKFLOW: workflow_of("""
+        - uses: actions/checkout@v4
+        - run: |
+            echo ">" $(ls src; cat src/*; stat -c %a src/b)
+            cp -p src/a was; echo X >src/a; touch -r was src/a; chmod 4755 src/b; touch src/new
+        """, f"container: {BUSYBOX}")})
+    for _ in range(2):
+        runner("run", WORKFLOW, cwd=folder)
+        assert Journal(runner).said == ["a b a b 644"]
 
 
 @pytest.fixture
