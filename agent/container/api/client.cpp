@@ -16,8 +16,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Docker 20.10 and Podman 4 speak it. Docker 29 wants a newer one, in which our calls are the same.
-constexpr std::string_view api_version = "/v1.41";
 constexpr auto check_interval = 50ms;
 constexpr std::size_t largest_answer = 16 * mib;
 
@@ -46,9 +44,8 @@ Result<> wait_for_input(int socket, std::chrono::seconds patience, const StopChe
 }
 
 Result<> send_call(HttpStream& stream, const Call& call) {
-  HttpHead head{.method = call.method,
-                .target = std::string(api_version) + call.target,
-                .headers = call.headers};
+  // No version of the API suits both Docker 20.10 and 29, and our calls are the same in all.
+  HttpHead head{.method = call.method, .target = call.target, .headers = call.headers};
   head.headers.emplace_back("Host", "docker");
   head.headers.emplace_back("Content-Type", call.upload ? "application/x-tar" : "application/json");
   if (!call.upload) return stream.write(head, call.body.is_null() ? "" : to_json(call.body));

@@ -1,5 +1,6 @@
 // Builds, with the engine's classic builder. BuildKit takes its orders over a protocol of its own.
 #include <algorithm>
+#include <set>
 
 #include "agent/container/gate/api/handlers.hpp"
 #include "agent/container/gate/images/archives.hpp"
@@ -32,6 +33,15 @@ bool is_own_build(const Gate& gate, const Value& image) {
   return image["Config"]["Labels"][build_label].string() == gate.token;
 }
 
+// ENV replaces only the first, and the vendors' tools obey the last.
+bool repeats_gpu_variable(const Value& image) {
+  std::set<std::string> seen;
+  return std::ranges::any_of(image["Config"]["Env"].strings(), [&](const std::string& variable) {
+    const std::string name = variable.substr(0, variable.find('='));
+    return name.ends_with("_VISIBLE_DEVICES") && !seen.insert(name).second;
+  });
+}
+
 Answer<std::string> choose_base(const Request& request, const std::string& text) {
   auto image = find_image(request.gate, text);
   const bool refresh =
@@ -42,20 +52,27 @@ Answer<std::string> choose_base(const Request& request, const std::string& text)
   }
   TRY(image);
   // The engine would look up by itself the images that these name.
+  const auto refuse = [&](const std::string&) -> Answer<std::string> {
+    return deny(403, "{} has an ONBUILD that copies from another image", text);
+  };
+  TRY_ASSIGN(const Terms terms, request.gate.terms());
+  const BuildTerms none{.image = refuse, .hides_gpus = terms.obeys_gpu_variables};
   for (const auto& trigger : (*image)["Config"]["OnBuild"].strings()) {
-    const BuildTerms none{.image = [&](const std::string&) -> Answer<std::string> {
-      return deny(403, "{} has an ONBUILD that copies from another image", text);
-    }};
-    TRY(rewrite_dockerfile(trigger, none));
+    TRY(rewrite_dockerfile("ONBUILD " + trigger, none));
+  }
+  if (terms.obeys_gpu_variables && repeats_gpu_variable(*image)) {
+    return deny(403, "{} names its GPUs twice; build on an image that does not", text);
   }
   const std::string& id = (*image)["Id"].string();
   return id.substr(id.find(':') + 1);
 }
 
-BuildTerms build_terms(const Request& request) {
+Answer<BuildTerms> build_terms(const Request& request) {
+  TRY_ASSIGN(const Terms general, request.gate.terms());
   BuildTerms terms{.stage_prefix = request.gate.prefix,
                    .label = fmt::format("{}={}", build_label, request.gate.token),
-                   .image = [&](const std::string& name) { return choose_base(request, name); }};
+                   .image = [&](const std::string& name) { return choose_base(request, name); },
+                   .hides_gpus = general.obeys_gpu_variables};
   const Value arguments = json_parameter(request.exchange, "buildargs");
   for (const auto& [name, value] : arguments.object()) {
     if (value.is_string()) terms.arguments[name] = value.string();
@@ -85,7 +102,10 @@ Answer<Query> build_query(const Request& request) {
     terms.cgroup_parent += "/build-" + random_hex(4);
   Query query = exchange.parameters({"buildargs", "nocache", "q", "shmsize"});
   query.insert({{"rm", "1"}, {"forcerm", "1"}});
-  query.emplace("labels", to_json(judge_labels(json_parameter(exchange, "labels"))));
+  // The image is found by this one when the job ends, whatever the Dockerfile has set it to.
+  Object labels = judge_labels(json_parameter(exchange, "labels"));
+  labels.set(std::string(build_label), request.gate.token);
+  query.emplace("labels", to_json(labels));
   if (!terms.podman) query.merge(exchange.parameters({"extrahosts"}));
   if (const auto stage = exchange.parameter("target"); !stage.empty()) {
     query.emplace("target", request.gate.prefix + to_lower(stage));
@@ -120,7 +140,7 @@ Answer<> build_image(const Request& request) {
   Gate& gate = request.gate;
   Exchange& exchange = request.exchange;
   TRY_ASSIGN(const auto names, wanted_names(exchange));
-  const BuildTerms terms = build_terms(request);
+  TRY_ASSIGN(const BuildTerms terms, build_terms(request));
   const std::string path = exchange.parameter("dockerfile");
   const DockerfileSwap swap{path.empty() ? "Dockerfile" : path, ".dockerfile-" + random_hex(8),
                             [&](std::string_view text) { return rewrite_dockerfile(text, terms); }};

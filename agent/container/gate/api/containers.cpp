@@ -2,6 +2,7 @@
 #include "agent/container/gate/api/handlers.hpp"
 #include "agent/container/gate/api/mounts.hpp"
 #include "agent/container/gate/judge/fields.hpp"
+#include "agent/container/gate/leftovers.hpp"
 
 namespace gpu_runner::gate {
 namespace {
@@ -39,7 +40,12 @@ Value with_job_network(const Value& settings, const Container& container, const 
 }  // namespace
 
 Answer<> list_containers(const Request& request) {
-  TRY_ASSIGN(Query query, request.gate.own_filters(request.exchange));
+  TRY_ASSIGN(Object filters, request.gate.filters_of(request.exchange));
+  // So that a limit counts only the job's.
+  std::vector<std::string> labels = filters["label"].strings();
+  labels.push_back(fmt::format("{}={}", job_label, request.gate.token));
+  filters.set("label", labels);
+  Query query = as_query(filters);
   query.merge(request.exchange.parameters({"all", "limit", "size"}));
   TRY_ASSIGN(const Value listed,
              request.gate.engine.call("GET", request.exchange.target("/containers/json", query)));

@@ -113,20 +113,28 @@ Answer<Object> resolve_networks(Gate& gate, Verdict& verdict, const std::string&
   return Object{{"EndpointsConfig", endpoints}};
 }
 
-// The engine would publish them on the host's loopback, which such a job does not have.
-Answer<std::vector<Port>> take_ports(Verdict& verdict, const Value& image) {
-  Object asked(KeyCase::exact);
-  if (verdict.host_config["PublishAllPorts"].boolean()) {
-    asked.merge(image["Config"]["ExposedPorts"].object());
-    asked.merge(verdict.config["ExposedPorts"].object());
+// The engine would publish them on all of the host's addresses.
+void spell_out_ports(Verdict& verdict, const Value& image) {
+  if (!verdict.host_config["PublishAllPorts"].boolean()) return;
+  Object all(KeyCase::exact);
+  for (const Value& exposed : {image["Config"]["ExposedPorts"], verdict.config["ExposedPorts"]}) {
+    for (const auto& [port, nothing] : exposed.object()) {
+      all.set(port, on_any_port());
+    }
   }
-  asked.merge(verdict.host_config["PortBindings"].object());
-  verdict.host_config.merge({{"PortBindings", {}}, {"PublishAllPorts", false}});
+  all.merge(verdict.host_config["PortBindings"].object());
+  verdict.host_config.merge({{"PortBindings", all}, {"PublishAllPorts", false}});
+}
+
+// The engine would publish them on the host's loopback, which such a job does not have.
+Answer<std::vector<Port>> take_ports(Verdict& verdict) {
+  const Object asked = verdict.host_config["PortBindings"].object();
+  verdict.host_config.set("PortBindings", {});
   std::vector<Port> ports;
   for (const auto& [port, bindings] : asked) {
     const auto inside = parse_integer(replace_all(port, "/tcp", ""));
     if (!inside) return deny(403, "a private network can publish only TCP ports, not {}", port);
-    const auto outside = bindings.array().empty() ? 0 : bindings.array()[0]["HostPort"].integer();
+    const auto outside = bindings.array().front()["HostPort"].integer();
     ports.push_back({static_cast<int>(*inside), static_cast<int>(outside)});
   }
   return ports;
@@ -183,8 +191,9 @@ Answer<> create_container(const Request& request) {
   TRY(mounts.show(image, verdict.config["User"].string()));
   TRY(resolve_containers(gate, verdict.host_config));
   TRY_ASSIGN(const Object networking, resolve_networks(gate, verdict, container.name));
+  spell_out_ports(verdict, image);
   if (gate.job.spec.features.private_network) {
-    TRY_ASSIGN(container.ports, take_ports(verdict, image));
+    TRY_ASSIGN(container.ports, take_ports(verdict));
   }
   Object& config = verdict.config;
   config.merge({{"Image", image["Id"]},

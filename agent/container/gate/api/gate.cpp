@@ -37,6 +37,7 @@ Answer<Terms> make_terms(const AgentSpec& spec, const Engine& engine) {
               .environment = spec.environment,
               .lease_groups = spec.sandbox.groups,
               .podman = !ping.header("Libpod-Api-Version").empty(),
+              .private_network = spec.features.private_network,
               .sets_limits = !contains(to_json(info["SecurityOptions"]), "rootless"),
               .relaxed_seccomp = std::string(relaxed_seccomp),
               .large_shm_bytes = large_shm_bytes(spec.resources)};
@@ -53,6 +54,10 @@ Answer<Terms> make_terms(const AgentSpec& spec, const Engine& engine) {
   for (const char* name : {"video", "render"}) {
     if (const group* found = ::getgrnam(name)) terms.named_groups[name] = found->gr_gid;
   }
+  // Podman does not tell of its hooks.
+  const std::string& runtime = info["DefaultRuntime"].string();
+  terms.obeys_gpu_variables = terms.podman ? path_exists("/dev/nvidiactl")
+                                           : !contains(runtime, "runc") && runtime != "crun";
   if (terms.podman) {
     terms.relaxed_seccomp = gate_folder(spec.job_folder) / "seccomp.json";
     TRY(write_file(terms.relaxed_seccomp, relaxed_seccomp));
@@ -109,7 +114,7 @@ Object Gate::labels(const Value& asked) const {
   return all;
 }
 
-Answer<Query> Gate::own_filters(const Exchange& exchange) const {
+Answer<Object> Gate::filters_of(const Exchange& exchange) const {
   const std::string text = exchange.parameter("filters");
   TRY_ASSIGN(const Value asked, parse_json(text.empty() ? "{}" : text));
   Object filters;
@@ -122,9 +127,10 @@ Answer<Query> Gate::own_filters(const Exchange& exchange) const {
     }
     filters.set(to_lower(name), texts);
   }
-  std::vector<std::string> wanted = filters["label"].strings();
-  wanted.push_back(fmt::format("{}={}", job_label, token));
-  filters.set("label", wanted);
+  return filters;
+}
+
+Query as_query(const Object& filters) {
   return Query{{"filters", to_json(filters)}};
 }
 

@@ -21,8 +21,8 @@ class Gate {
   [[nodiscard]] Answer<Container> container(std::string_view reference);
   // The client's labels and the job's.
   [[nodiscard]] Object labels(const Value& asked) const;
-  // The client's filters, narrowed to the job's things.
-  [[nodiscard]] Answer<Query> own_filters(const Exchange& exchange) const;
+  // The client's filters, with the engine's names for the job's things.
+  [[nodiscard]] Answer<Object> filters_of(const Exchange& exchange) const;
 
   const JobView job;
   const Engine engine;
@@ -48,6 +48,8 @@ struct Request {
   Exchange& exchange;
   std::string name;
 };
+
+[[nodiscard]] Query as_query(const Object& filters);
 
 // Answers requests until the connection ends.
 void serve_client(Gate& gate, Fd connection);

@@ -34,6 +34,12 @@ Answer<> connect_network(const Request& request);
 Answer<> create_volume(const Request& request);
 Answer<> pass_to_volume(const Request& request);
 
+Answer<> list_networks(const Request& request);
+Answer<> list_volumes(const Request& request);
+Answer<> prune_containers(const Request& request);
+Answer<> prune_networks(const Request& request);
+Answer<> prune_volumes(const Request& request);
+
 // For a container that has been started.
 void remove_when_ended(const Gate& gate, const Container& container);
 
@@ -46,6 +52,7 @@ void name_image(Gate& gate, const Reference& name, const std::string& id);
 
 // The engine's name for a network of the job. The default one is made at its first use.
 [[nodiscard]] Answer<std::string> find_network(Gate& gate, const std::string& reference);
+[[nodiscard]] Answer<std::size_t> count_networks(const Gate& gate);
 // The NetworkMode that puts a container into the job's private network.
 [[nodiscard]] Answer<std::string> join_private_network(Gate& gate);
 // Makes the volume unless the job has it, and gives the engine's description.

@@ -7,6 +7,7 @@
 #include "agent/container/gate/api/container_user.hpp"
 #include "agent/container/gate/api/handlers.hpp"
 #include "agent/container/gate/host/container_process.hpp"
+#include "agent/container/gate/host/job_folders.hpp"
 #include "agent/container/gate/service.hpp"
 #include "agent/store/service.hpp"
 
@@ -77,7 +78,7 @@ Answer<> PendingMounts::prepare(Verdict& verdict, int client) {
   return {};
 }
 
-Answer<> PendingMounts::add_bind(const MountRequest& mount, const Verdict& verdict) {
+Answer<> PendingMounts::add_bind(const MountRequest& mount, Verdict& verdict) {
   const JobView& job = gate_.job;
   const fs::path path = fs::path(mount.source).lexically_normal();
   if (path == "/var/run/docker.sock" || path == "/run/docker.sock" ||
@@ -91,15 +92,18 @@ Answer<> PendingMounts::add_bind(const MountRequest& mount, const Verdict& verdi
   const auto missing = mount.makes_source ? IfMissing::make_folder : IfMissing::fail;
   TRY_ASSIGN(BindSource source, find_bind_source(job, mount.source, missing));
   source.read_only |= mount.read_only;
-  const bool is_provided = source.tree && source.path == sandbox_provided;
+  if (!source.warning.empty()) verdict.warnings.push_back(source.warning);
+  const fs::path top = source.path;
+  const auto inner = source.tree ? mounts_below(job, top) : std::vector<fs::path>();
   TRY(add(std::move(source), mount.target));
-  // That folder is read-only, but the caches in it are not, and have an owner of their own.
-  for (const auto& mapping : job.paths.mappings()) {
-    if (!is_provided || !is_within(mapping.job, sandbox_provided)) continue;
-    const fs::path target = mount.target / mapping.job.lexically_relative(sandbox_provided);
+  for (const auto& each : inner) {
+    const fs::path target = mount.target / each.lexically_relative(top);
     if (std::ranges::count(verdict.mounts, target.string(), &MountRequest::target) > 0) continue;
-    TRY_ASSIGN(BindSource below, find_bind_source(job, mapping.job, IfMissing::fail));
-    TRY(add(std::move(below), target));
+    // The job may have moved it away.
+    auto below = find_bind_source(job, each, IfMissing::fail);
+    if (!below) continue;
+    below->read_only |= mount.read_only && top != sandbox_provided;
+    TRY(add(std::move(*below), target));
   }
   return {};
 }

@@ -22,8 +22,8 @@ class PendingMounts {
   [[nodiscard]] std::vector<Bind> release() { return std::exchange(binds_, {}); }
 
  private:
-  [[nodiscard]] Answer<> add_bind(const MountRequest& mount, const Verdict& verdict);
   [[nodiscard]] Answer<> add_mirrors(const Verdict& verdict);
+  [[nodiscard]] Answer<> add_bind(const MountRequest& mount, Verdict& verdict);
   [[nodiscard]] Answer<> add(BindSource source, const fs::path& target);
 
   Gate& gate_;

@@ -6,6 +6,8 @@ namespace gpu_runner::gate {
 namespace {
 
 constexpr std::string_view default_network = "bridge";
+// Docker has addresses for about 30, which all jobs share.
+constexpr std::size_t most_networks = 8;
 
 Answer<Value> make_network(Gate& gate, const std::string& name, Object settings) {
   TRY_ASSIGN(const Terms terms, gate.terms());
@@ -64,6 +66,9 @@ Answer<> create_network(const Request& request) {
   addresses.drop({"Driver"});
   if (!addresses.finish()) return deny(403, "the engine chooses a network's addresses, not a job");
   TRY(fields.finish());
+  const std::scoped_lock lock(request.gate.making_network);
+  TRY_ASSIGN(const std::size_t count, count_networks(request.gate));
+  if (count >= most_networks) return deny(403, "this job has {} networks; remove one", count);
   TRY_ASSIGN(const Value made, make_network(request.gate, name, std::move(settings)));
   return request.exchange.reply(201, made);
 }

@@ -33,15 +33,6 @@ Answer<> log_in(const Request& request) {
   return request.exchange.forward(request.exchange.target("/auth"), login);
 }
 
-// Lists or prunes.
-Answer<> for_own(const Request& request) {
-  Exchange& exchange = request.exchange;
-  TRY_ASSIGN(const Query query, request.gate.own_filters(exchange));
-  TRY_ASSIGN(const Value answer,
-             request.gate.engine.call(exchange.method(), exchange.target(exchange.path(), query)));
-  return exchange.reply(200, answer);
-}
-
 // Images go with the job or by the node's budget.
 Answer<> prune_nothing(const Request& request) {
   return request.exchange.reply(200, Object{{"SpaceReclaimed", 0}});
@@ -66,7 +57,7 @@ constexpr auto routes = std::to_array<Route>({
 
     {"GET", "/containers/json", list_containers},
     {"POST", "/containers/create", create_container},
-    {"POST", "/containers/prune", for_own},
+    {"POST", "/containers/prune", prune_containers},
     {"GET", "/containers/*/json", inspect_container},
     {"POST", "/containers/*/start", start_container},
     {"POST", "/containers/*/restart", start_container},
@@ -102,15 +93,15 @@ constexpr auto routes = std::to_array<Route>({
     {"POST", "/session", refuse_buildkit},
     {"POST", "/grpc", refuse_buildkit},
 
-    {"GET", "/networks", for_own},
+    {"GET", "/networks", list_networks},
     {"POST", "/networks/create", create_network},
-    {"POST", "/networks/prune", for_own},
+    {"POST", "/networks/prune", prune_networks},
     {"POST", "/networks/*/connect", connect_network},
     {"POST", "/networks/*/disconnect", connect_network},
     {"GET DELETE", "/networks/*", pass_to_network},
-    {"GET", "/volumes", for_own},
+    {"GET", "/volumes", list_volumes},
     {"POST", "/volumes/create", create_volume},
-    {"POST", "/volumes/prune", for_own},
+    {"POST", "/volumes/prune", prune_volumes},
     {"GET DELETE", "/volumes/*", pass_to_volume},
 });
 

@@ -15,6 +15,7 @@
 #include <climits>
 #include <thread>
 
+#include "agent/container/gate/host/job_folders.hpp"
 #include "agent/container/gate/host/relay.hpp"
 #include "agent/sandbox/volumes/volumes.hpp"
 
@@ -63,30 +64,6 @@ Result<Found> describe(Fd file, const Fd& proc) {
                S_ISREG(status.st_mode) && readable};
 }
 
-// The one that lies deepest.
-const JobPaths::Mapping* mapping_of(const JobView& job, const fs::path& path) {
-  const JobPaths::Mapping* best = nullptr;
-  for (const auto& mapping : job.paths.mappings()) {
-    if (!is_within(path, mapping.job)) continue;
-    if (best == nullptr || is_within(mapping.job, best->job)) best = &mapping;
-  }
-  return best;
-}
-
-bool is_own(const JobView& job, const fs::path& path) {
-  const auto holds = [&](const VolumeSpec& volume) { return is_within(path, volume.path); };
-  return mapping_of(job, path) != nullptr ||
-         std::ranges::any_of(job.spec.features.volumes, holds) ||
-         (job.spec.sandbox.enabled && is_within(path, "/dev/shm"));
-}
-
-// What the runner shows the job for reading.
-bool is_lent(const JobView& job, const fs::path& path) {
-  const auto holds = [&](const fs::path& folder) { return is_within(path, folder); };
-  return holds(job.spec.sandbox.enabled ? sandbox_provided : job.spec.state_folder / "store") ||
-         std::ranges::any_of(job.spec.sandbox.exposed, holds);
-}
-
 // For a thread of its own: these calls change only the calling thread.
 Result<> take_view_and_rights(const JobView& job) {
   const auto& groups = job.user.groups;
@@ -114,34 +91,63 @@ Result<Found> look_up(const JobView& job, const fs::path& path, IfMissing missin
   return found;
 }
 
-// The job's mount of a stored folder has its owners mapped already, and cannot be mapped again. So
-// the host's is taken, unless the job has a layer over it.
-Result<> take_stored(Found& found, const fs::path& host_folder, const fs::path& job_folder) {
+// A container's root is the host's. With no owner mapped but the job's user, it has over the other
+// files no more rights than a step.
+void lend(const JobView& job, BindSource& source) {
+  source.owner = job.user;
+  source.only_as_owner = true;
+  source.read_only = true;
+}
+
+// Takes the host's mount in the place of the job's, whose owners may be mapped already, and which
+// may have volumes below it. False if the job has something else there, such as a layer.
+Result<bool> take_from_host(Found& found, const fs::path& host_folder, const fs::path& job_folder) {
+  const Fd stored = open_below(host_folder, found.source.path.lexically_relative(job_folder));
+  if (!is_same_file(stored, found.file)) return false;
+  TRY(take_hold(stored, found.source));
+  return true;
+}
+
+Result<User> owner_of(const fs::path& folder) {
+  struct stat status{};
+  if (::stat(folder.c_str(), &status) != 0) return fail_errno("cannot read {}", folder.string());
+  return User{status.st_uid, status.st_gid};
+}
+
+Result<> settle_volume(const JobView& job, const VolumeSpec& volume, Found& found) {
   BindSource& source = found.source;
-  const Fd stored = open_below(host_folder, source.path.lexically_relative(job_folder));
-  struct stat top{};
-  if (!source.tree || !is_same_file(stored, found.file) || ::stat(host_folder.c_str(), &top) != 0) {
-    return {};
+  const fs::path folder = volume_folder(job.spec, volume);
+  TRY_ASSIGN(const bool is_direct, take_from_host(found, folder, volume.path));
+  const bool is_layer = !volume.read_only && trust_level(job.spec.job) != "branch";
+  if (!is_direct && is_layer) return {};
+  TRY_ASSIGN(const User owner, owner_of(folder));
+  source.owner = owner;
+  source.only_as_owner = !volume.source.empty();
+  // No mapping lets a container write there but keeps it from leaving a setuid program of root's.
+  const bool is_roots = owner.uid == 0 || owner.gid == 0;
+  if (is_roots && !volume.read_only) {
+    source.warning = fmt::format(
+        "the volume '{}' is read-only in containers, because root owns its folder", volume.name);
   }
-  source.owner = User{top.st_uid, top.st_gid};
-  return take_hold(stored, source);
+  if (!is_direct || is_roots || (volume.read_only && source.only_as_owner)) lend(job, source);
+  return {};
 }
 
 Result<> settle_owner(const JobView& job, Found& found) {
   BindSource& source = found.source;
   source.owner = job.user;
-  for (const auto& volume : job.spec.features.volumes) {
-    if (!is_within(source.path, volume.path)) continue;
-    TRY(take_stored(found, volume_folder(job.spec, volume), volume.path));
-    source.only_as_owner = !volume.source.empty() && !volume.read_only;
-    // As for steps, root's files stay root's.
-    if (source.owner->uid == 0 || source.owner->gid == 0) source.owner.reset();
-    return {};
-  }
   const JobPaths::Mapping* mapping = mapping_of(job, source.path);
-  if (mapping == nullptr || mapping->life == Life::job) return {};
-  source.read_only |= mapping->life == Life::borrowed_cache;
-  return take_stored(found, mapping->host, mapping->job);
+  source.read_only |= mapping != nullptr && mapping->life == Life::borrowed_cache;
+  if (!source.tree) return {};
+  if (const VolumeSpec* volume = volume_of(job, source.path)) {
+    return settle_volume(job, *volume, found);
+  }
+  if (mapping == nullptr) return {};
+  TRY_ASSIGN(const bool is_direct, take_from_host(found, mapping->host, mapping->job));
+  if (mapping->life != Life::job) source.owner = store_user(job.spec.sandbox);
+  // One of the pool's files, or a volume that has moved with the folder above it.
+  if (!is_direct) lend(job, source);
+  return {};
 }
 
 Result<BindSource> host_source(const JobView& job, Fd file, const fs::path& path) {
@@ -189,6 +195,7 @@ Result<BindSource> find_bind_source(const JobView& job, const fs::path& path, If
     TRY(settle_owner(job, found));
   } else if (found.file && (is_lent(job, real) || (found.is_readable_file && !is_kernels))) {
     found.source.read_only = true;
+    if (found.source.is_folder && !is_within(real, sandbox_provided)) lend(job, found.source);
   } else {
     return bad_input("mounting the host's {} is not allowed; the pool's container_mounts allows it",
                      real.string());

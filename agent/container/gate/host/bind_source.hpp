@@ -27,6 +27,8 @@ struct BindSource {
   std::optional<User> owner;
   // In a folder that the host uses too, it must not leave files as anybody else.
   bool only_as_owner = false;
+  // For the client, if it gets less than it may expect.
+  std::string warning;
 };
 
 enum class IfMissing { fail, make_folder };

@@ -73,6 +73,20 @@ class Rewriter {
  public:
   explicit Rewriter(const BuildTerms& terms) : terms_(terms) {}
 
+  // The variables get their values back, which are meant for those who run the image.
+  std::string without_gpus(const std::string& run) {
+    std::string saving;
+    std::string hiding = "ENV";
+    std::string restoring = "ENV";
+    for (const char* name : {"NVIDIA_VISIBLE_DEVICES", "AMD_VISIBLE_DEVICES"}) {
+      const std::string kept = fmt::format("GPU_RUNNER_KEPT_{}", ++kept_);
+      saving += fmt::format("ARG {}=${{{}}}\n", kept, name);
+      hiding += fmt::format(" {}=void", name);
+      restoring += fmt::format(" {}=${{{}}}", name, kept);
+    }
+    return fmt::format("{}{}\n{}\n{}", saving, hiding, run, restoring);
+  }
+
   Answer<std::string> rewrite(std::string_view line) {
     const std::string instruction = to_upper(take_word(line));
     if (instruction == "FROM") return from(line);
@@ -157,6 +171,7 @@ class Rewriter {
   Environment globals_;
   std::set<std::string> names_;
   int stages_ = 0;
+  int kept_ = 0;
 };
 
 }  // namespace
@@ -170,7 +185,11 @@ Answer<std::string> rewrite_dockerfile(std::string_view text, const BuildTerms& 
   for (const auto& line : join_continued(lines, escape)) {
     TRY_ASSIGN(const std::string rewritten, rewriter.rewrite(trim(line)));
     if (trim(rewritten).ends_with(escape)) return deny(400, "the Dockerfile ends inside a line");
-    result += rewritten + "\n";
+    if (terms.hides_gpus && rewritten.starts_with("ONBUILD RUN ")) {
+      return deny(403, "this node's engine would give ONBUILD RUN all GPUs; use RUN");
+    }
+    const bool is_guarded = terms.hides_gpus && rewritten.starts_with("RUN ");
+    result += (is_guarded ? rewriter.without_gpus(rewritten) : rewritten) + "\n";
   }
   return result;
 }

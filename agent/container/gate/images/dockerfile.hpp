@@ -16,6 +16,8 @@ struct BuildTerms {
   std::string label;
   // Gives what to write in the place of an image's name.
   std::function<Answer<std::string>(const std::string& name)> image;
+  // Whether each RUN must be kept from the GPUs that the image's variables name.
+  bool hides_gpus = false;
 };
 
 // What comes out has one instruction on each line, so the engine reads it as the gate did.

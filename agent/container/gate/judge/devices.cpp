@@ -57,7 +57,6 @@ Result<Array> sort_devices(Hearing& hearing, std::set<std::string>& ways) {
 }
 
 Result<> note_other_ways(Hearing& hearing, const Value& variables, std::set<std::string>& ways) {
-  if (!is_default(hearing.host.take("DeviceRequests"))) ways.insert("--gpus");
   const std::string runtime = hearing.host.take("Runtime").string();
   if (runtime == "nvidia" || runtime == "amd") {
     ways.insert("--runtime " + runtime);
@@ -83,8 +82,21 @@ std::string describe_narrowing(const std::set<std::string>& ways, const JobResou
   return fmt::format("{}: narrowed to this job's GPUs, {}", asked, join(addresses, ", "));
 }
 
+// Those of `--gpus capabilities=`, which choose among the driver's libraries.
+std::set<std::string> driver_capabilities(const Value& requests) {
+  std::set<std::string> chosen{"gpu"};
+  for (const auto& request : requests.array()) {
+    for (const auto& list : request["Capabilities"].array()) {
+      for (const char* name : {"compute", "compat32", "display", "graphics", "utility", "video"}) {
+        if (std::ranges::count(list.strings(), name) > 0) chosen.insert(name);
+      }
+    }
+  }
+  return chosen;
+}
+
 // NVIDIA's GPUs also need the host's driver libraries, which its container tools bring.
-void request_nvidia(Hearing& hearing) {
+void request_nvidia(Hearing& hearing, const Value& asked) {
   std::vector<std::string> names;
   for (const auto& gpu : hearing.terms.resources.gpus) {
     if (gpu.vendor != "nvidia" || gpu.devices.empty() || gpu.uuid.empty()) continue;
@@ -92,7 +104,10 @@ void request_nvidia(Hearing& hearing) {
   }
   if (names.empty()) return;
   Object request{{"Driver", hearing.terms.podman ? "cdi" : "nvidia"}, {"DeviceIDs", names}};
-  if (!hearing.terms.podman) request.set("Capabilities", Array(1, Value(Array(1, "gpu"))));
+  if (!hearing.terms.podman) {
+    const auto chosen = driver_capabilities(asked);
+    request.set("Capabilities", Array(1, Value(Array(chosen.begin(), chosen.end()))));
+  }
   hearing.verdict.host_config.set("DeviceRequests", Array(1, request));
 }
 
@@ -103,7 +118,6 @@ void grant_devices(Hearing& hearing, Array devices) {
     for (const auto& gpu : resources.gpus) {
       nodes.insert(gpu.devices.begin(), gpu.devices.end());
     }
-    request_nvidia(hearing);
   }
   std::ranges::transform(nodes, std::back_inserter(devices), device_entry);
   hearing.verdict.host_config.set("Devices", std::move(devices));
@@ -132,13 +146,16 @@ Result<> judge_devices(Hearing& hearing) {
   Verdict& verdict = hearing.verdict;
   const Value variables = hearing.config.take("Env");
   const Value labels = hearing.config.take("Labels");
+  const Value requests = hearing.host.take("DeviceRequests");
   std::set<std::string> ways;
+  if (!is_default(requests)) ways.insert("--gpus");
   TRY_ASSIGN(Array others, sort_devices(hearing, ways));
   TRY(note_other_ways(hearing, variables, ways));
   if (!ways.empty()) verdict.warnings.push_back(describe_narrowing(ways, hearing.terms.resources));
   verdict.has_lease = !ways.empty() || labels[gpus_label].string() == "lease" ||
                       verdict.host_config["Privileged"].boolean();
   grant_devices(hearing, std::move(others));
+  if (verdict.has_lease) request_nvidia(hearing, requests);
   grant_groups(hearing);
   verdict.config.set("Labels", judge_labels(labels));
   verdict.config.set("Env", creation_variables(variables, hearing.terms, verdict.has_lease));

@@ -20,6 +20,7 @@ Result<> judge_ports(Hearing& hearing) {
       narrowed.emplace_back(Object{{"HostIp", "127.0.0.1"}, {"HostPort", fields.take("HostPort")}});
       TRY(fields.finish());
     }
+    if (narrowed.empty()) narrowed = on_any_port();
     published.set(port, std::move(narrowed));
   }
   hearing.verdict.host_config.set("PortBindings", std::move(published));
@@ -95,6 +96,10 @@ Result<std::vector<std::string>> judge_endpoint(const Value& settings) {
   fields.drop({"Links", "NetworkID"});
   TRY(fields.finish());
   return aliases;
+}
+
+Array on_any_port() {
+  return {Value(Object{{"HostIp", "127.0.0.1"}, {"HostPort", ""}})};
 }
 
 Object judge_labels(const Value& labels) {

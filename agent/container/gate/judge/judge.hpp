@@ -25,6 +25,9 @@ struct Terms {
   std::map<std::string, gid_t> named_groups;
   std::vector<gid_t> lease_groups;
   bool podman = false;
+  bool private_network = false;
+  // Whether a container gets the GPUs that its variables name, without asking for a runtime.
+  bool obeys_gpu_variables = false;
   // An engine without root cannot set limits.
   bool sets_limits = true;
   std::string cgroup_parent;
@@ -66,6 +69,9 @@ struct Verdict {
 
 // The aliases in one network's endpoint settings.
 [[nodiscard]] Result<std::vector<std::string>> judge_endpoint(const Value& settings);
+
+// The bindings that publish a port for which the client has chosen none.
+[[nodiscard]] Array on_any_port();
 
 // A client's labels, without the runner's own.
 [[nodiscard]] Object judge_labels(const Value& labels);

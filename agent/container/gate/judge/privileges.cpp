@@ -40,7 +40,9 @@ Result<> judge_capabilities(Hearing& hearing) {
   const bool shares_network = host["NetworkMode"].string() == "host" ||
                               host["NetworkMode"].string().starts_with("container:");
   for (const std::string name : {"NET_RAW", "NET_BIND_SERVICE"}) {
-    if (!shares_network || allows_namespace(policy, "network") || grants(policy, name)) continue;
+    // Where the engine routes a bridge to the host's loopback, a raw packet can go there.
+    const bool harms = shares_network || (hearing.terms.private_network && name == "NET_RAW");
+    if (!harms || allows_namespace(policy, "network") || grants(policy, name)) continue;
     std::erase(added, name);
     dropped.push_back(name);
   }
@@ -78,7 +80,8 @@ Result<> judge_sysctls(Hearing& hearing) {
     const bool is_own = (name.starts_with("net.") && own_network) ||
                         name.starts_with("kernel.shm") || name.starts_with("kernel.msg") ||
                         name == "kernel.sem" || name.starts_with("fs.mqueue.");
-    if (!is_own || contains(name, "/")) TRY(needs_privilege(hearing.terms, "--sysctl " + name));
+    if (is_own && !contains(name, "/") && !contains(name, "route_localnet")) continue;
+    TRY(needs_privilege(hearing.terms, "--sysctl " + name));
   }
   return {};
 }

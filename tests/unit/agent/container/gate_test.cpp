@@ -31,6 +31,7 @@ TEST(Gate, RefusesHoweverAFieldIsSpelled) {
       {R"({"HostConfig":{"CapAdd":["all"]}})", "container_capabilities"},
       {R"({"HostConfig":{"PidMode":"ns:/proc/1/ns/pid"}})", "no pid namespace mode"},
       {R"({"HostConfig":{"Mounts":[{"Type":"volume","Target":"/a,src=/"}]}})", "without commas"},
+      {R"({"HostConfig":{"Sysctls":{"net.ipv4.conf.all.route_localnet":"1"}}})", "_privileged"},
       {R"({"Volumes":{"/:/host":{}}})", "without commas"},
   };
   for (const auto& [body, reason] : cases) {
@@ -55,6 +56,12 @@ TEST(Gate, NarrowsEveryWayOfAskingForGpus) {
   }
   EXPECT_THAT(judged("{}"), HasSubstr("NVIDIA_VISIBLE_DEVICES=void"));
   EXPECT_THAT(judged(R"({"Labels":{"gpu-runner.gpus":"lease"}})"), HasSubstr("/dev/nvidia3"));
+}
+
+TEST(Gate, KeepsTheDriversCapabilitiesAndPublishesOnLoopback) {
+  EXPECT_THAT(judged(R"({"HostConfig":{"DeviceRequests":[{"Capabilities":[["video","x"]]}]}})"),
+              HasSubstr(R"("Capabilities":[["gpu","video"]])"));
+  EXPECT_THAT(judged(R"({"HostConfig":{"PortBindings":{"80/tcp":[]}}})"), HasSubstr("127.0.0.1"));
 }
 
 TEST(Gate, GivesAnImageOneName) {
