@@ -7,8 +7,17 @@
 namespace gpu_runner {
 namespace {
 
-// One by one, because the folder itself must stay: a container or a process may be in it.
-Result<> move_in(const fs::path& parcel, const CheckoutSettings& settings) {
+std::int64_t count_files(const warm::Entry& entry) {
+  std::int64_t count = entry.is_folder() ? 0 : 1;
+  for (const warm::Entry& child : entry.children) {
+    count += count_files(child);
+  }
+  return count;
+}
+
+// One by one, because the folder itself must stay: a container or a process may be in it. Gives
+// the number of files.
+Result<std::int64_t> move_in(const fs::path& parcel, const CheckoutSettings& settings) {
   TRY_ASSIGN(warm::Manifest manifest, warm::read_manifest(parcel / "manifest"));
   for (warm::Entry& entry : manifest.top.children) {
     const fs::path target = settings.folder / entry.name;
@@ -21,7 +30,8 @@ Result<> move_in(const fs::path& parcel, const CheckoutSettings& settings) {
     entry.stamp = warm::Stamp::of(status);
     manifest.owner = {status.st_uid, status.st_gid};
   }
-  return write_file(settings.git_folder / "index", warm::encode_index(manifest));
+  TRY(write_file(settings.git_folder / "index", warm::encode_index(manifest)));
+  return count_files(manifest.top);
 }
 
 }  // namespace
@@ -36,8 +46,9 @@ Result<> take_warm_tree(const CheckoutTask& task, const CheckoutSettings& settin
   const auto moved = move_in(parcel.folder, settings);
   TRY(remove_tree(parcel.folder));
   TRY(moved);
-  task.log(fmt::format("Warm tree of {}: {} file(s) written", settings.source,
-                       parcel.details["written"].integer()));
+  const std::int64_t written = parcel.details["written"].integer();
+  task.log(fmt::format("Warm tree of {}: {} kept, {} file(s) written", settings.source,
+                       *moved - written, written));
   return {};
 }
 

@@ -27,8 +27,12 @@ void add_line(Uses& uses, std::string_view line) {
     const auto words = split(line, ' ');
     if (words.size() == 5) uses["ccache"] = {count_of(words[1]), count_of(words[3])};
   }
-  if (line.starts_with("Warm tree of ")) ++uses["checkout"].hits;
-  if (line.starts_with("No warm tree: ")) ++uses["checkout"].misses;
+  if (line.starts_with("Warm tree of ") && line.ends_with(" file(s) written")) {
+    const auto words = split(line.substr(line.rfind(':') + 1), ' ');
+    if (words.size() != 6) return;
+    uses["checkout"].hits += count_of(words[1]);
+    uses["checkout"].misses += count_of(words[3]);
+  }
   if (line.starts_with("Cache restored from key: ")) ++uses["actions"].hits;
   if (line.starts_with("Cache not found for input keys: ")) ++uses["actions"].misses;
 }

@@ -11,7 +11,7 @@ import subprocess
 import pytest
 
 from fixtures.job import run_job
-from fixtures.runner import EIGHT_GPUS
+from fixtures.runner import EIGHT_GPUS, WORKFLOW
 
 
 def ids(runner, *filters):
@@ -76,6 +76,13 @@ def test_cache_use_is_counted_at_both_ends_of_a_long_log(runner):
     run_job(runner, steps)
     assert runner("history", "--json").json["jobs"][0]["caches"] == {
         "actions": {"hits": 1, "misses": 0}, "ccache": {"hits": 0, "misses": 1}}
+
+
+def test_only_files_that_a_warm_tree_kept_are_hits(root, runner):
+    run_job(runner, "- uses: actions/checkout@v4", files={"a/1": "1", "a/2": "2", "top": "3"})
+    runner("run", WORKFLOW, cwd=runner.folder / "project1")
+    second, first = (job["caches"]["checkout"] for job in runner("history", "--json").json["jobs"])
+    assert (first, second) == ({"hits": 0, "misses": 4}, {"hits": 3, "misses": 1})
 
 
 def test_a_name_cannot_drive_the_terminal(runner):

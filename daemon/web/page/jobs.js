@@ -3,7 +3,7 @@
 import { badge, duration, linkToJob, make, meter, show } from "./dom.js";
 
 const MOST_LISTED = 200;
-const CACHES = { ccache: "ccache", checkout: "Warm trees", actions: "actions/cache" };
+const CACHES = { ccache: "ccache", checkout: "Files in warm trees", actions: "actions/cache" };
 
 /** @param {Job} job @param {string} now @param {string} chosen */
 function row(job, now, chosen) {
