@@ -41,7 +41,8 @@ def test_caches_and_artifacts_pass_between_container_jobs(runner, engine, networ
 def test_submodules_and_a_warm_tree_are_the_containers_users(runner, engine):
     image = engine.load("localhost/git:1", glibc("git").plus(User="app"))
     inner = runner.repository({"deep/inner": "inner\n"})
-    folder = runner.repository({"a/kept": "kept\n", "a/changed": "first\n", WORKFLOW: workflow_of("""
+    files = {"a/kept": "kept\n", "a/changed": "first\n"}
+    folder = runner.repository({**files, WORKFLOW: workflow_of("""
         - {uses: actions/checkout@v4, with: {submodules: true}}
         - run: |
             echo ">" $(cat a/* m/deep/*) $(git -C m show HEAD:deep/inner) $(git -C m status -s)
