@@ -39,6 +39,7 @@ foreach(file index.html style.css icon.svg api.js app.js dom.js gpus.js jobs.js 
   string(MAKE_C_IDENTIFIER "page_${file}" name)
   embed_text(daemon ${name} daemon/web/page/${file})
 endforeach()
+embed_text(agent debug_command_script agent/debug/shell/gpu-runner.sh)
 set_source_files_properties(support/version.cpp PROPERTIES
                             COMPILE_DEFINITIONS GPU_RUNNER_VERSION="${PROJECT_VERSION}")
 

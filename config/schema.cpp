@@ -1,5 +1,9 @@
 #include "config/schema.hpp"
 
+#include <algorithm>
+#include <iterator>
+
+#include "config/debug_fields.hpp"
 #include "config/fields.hpp"
 #include "config/lease_template.hpp"
 #include "config/limit_fields.hpp"
@@ -13,7 +17,7 @@ using namespace fields;
 
 std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool,
                                      VolumeSettings& volume) {
-  return {
+  std::vector<Setting> schema{
       {"node", "name", optional_text(settings.node.name, check_line)},
       {"node", "labels", list(settings.node.labels, check_label)},
       {"node", "gpus", list(settings.node.gpus, check_label)},
@@ -44,6 +48,9 @@ std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool,
       {pool_table, "env", variable_templates(pool.limits.env)},
       {pool_table, "files", file_templates(pool.limits.files)},
       {pool_table, "image", optional_text(pool.image, check_line)},
+      {pool_table, "debug_on_failure", FlagField{&pool.debug.on_failure}},
+      {pool_table, "debug_on_rerun", FlagField{&pool.debug.on_rerun}},
+      {pool_table, "debug_forks", FlagField{&pool.debug.forks}},
       {pool_table, "container_privileged", FlagField{&pool.container_policy.privileged}},
       {pool_table, "container_host_socket", FlagField{&pool.container_policy.host_socket}},
       {pool_table, "container_mounts", list(pool.container_policy.mounts, check_absolute_path)},
@@ -120,6 +127,8 @@ std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool,
       {"github", "retry_refused", duration(settings.github.retry_refused, 100ms, 24h)},
       {"github", "glance_interval", duration(settings.github.glance_interval, 1s, 24h)},
   };
+  std::ranges::move(debug_schema(settings.debug), std::back_inserter(schema));
+  return schema;
 }
 
 }  // namespace gpu_runner

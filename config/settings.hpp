@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "config/debug_settings.hpp"
 #include "config/pool_limits.hpp"
 
 namespace gpu_runner {
@@ -58,6 +59,7 @@ struct PoolSettings {
   // The container image of jobs that name none; empty to run them in the sandbox.
   std::string image;
   ContainerPolicySettings container_policy;
+  PoolDebugSettings debug;
 };
 
 struct NodeSettings {
@@ -212,6 +214,7 @@ struct Settings {
   WebSettings web;
   CcacheSettings ccache;
   DiskSettings disk;
+  DebugSettings debug;
   NodeCheckoutSettings checkout;
   CacheSettings cache;
   ActionsSettings actions;

@@ -1,5 +1,6 @@
 #include <sys/resource.h>
 
+#include "agent/debug/shell/client.hpp"
 #include "agent/process/keeper.hpp"
 #include "agent/store/remote_file.hpp"
 #include "daemon/cli/arguments.hpp"
@@ -41,7 +42,9 @@ int main(int count, char** values) {
       return remote_file_main();
     }
     allow_many_files();
-    const auto status = run_command_line(std::move(arguments));
+    const bool is_forced = arguments.size() == 2 && arguments.front() == "debug-shell";
+    const auto status =
+        is_forced ? debug::forced_command(arguments[1]) : run_command_line(std::move(arguments));
     return status ? *status : report(status.error());
   } catch (const std::exception& error) {
     return report({error.what()});

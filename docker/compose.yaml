@@ -41,6 +41,19 @@ services:
       gitea:
         condition: service_healthy
 
+  # For debug sessions on nodes that people cannot reach; see docs/debugging.md. It starts only by name:
+  #   RELAY_NODE_KEYS="$(cat relay_key.pub)" docker compose -f docker/compose.yaml up --build relay
+  relay:
+    image: gpu-runner-relay
+    build: relay
+    profiles: [relay]
+    init: true
+    restart: unless-stopped
+    environment:
+      RELAY_NODE_KEYS: ${RELAY_NODE_KEYS:-}
+    ports: ["2222:2222"]
+    volumes: ["relay:/var/lib/relay"]
+
 secrets:
   token:
     file: token
@@ -48,3 +61,4 @@ secrets:
 volumes:
   gitea:
   runner:
+  relay:

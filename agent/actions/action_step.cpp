@@ -4,6 +4,7 @@
 #include "agent/cache/host_check.hpp"
 #include "agent/checkout/checkout.hpp"
 #include "agent/checkout/stand_alone.hpp"
+#include "agent/debug/tmate.hpp"
 #include "agent/steps/step_loop.hpp"
 #include "agent/steps/variables.hpp"
 #include "support/text.hpp"
@@ -170,6 +171,7 @@ Result<Outcome> run_action(StepRun& run) {
   TRY_ASSIGN(Object inputs, with_defaults(run, given));
   log_heading(run, inputs);
   if (action.is_native_checkout) return run_native_checkout(run, inputs);
+  if (debug::is_tmate(action.reference)) return debug::run_tmate(run, inputs);
   if (action.manifest.kind == ActionManifest::Kind::node) return run_javascript(run, inputs);
   if (action.manifest.kind == ActionManifest::Kind::docker) {
     return run_docker_action(run, inputs, action_variables(run, inputs),

@@ -1,6 +1,7 @@
 #include "agent/actions/library.hpp"
 
 #include "agent/checkout/checkout.hpp"
+#include "agent/debug/tmate.hpp"
 #include "protocol/http/url.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
@@ -65,6 +66,7 @@ Result<std::shared_ptr<const Action>> ActionLibrary::load(const ActionReference&
     return std::make_shared<const Action>(
         Action{.reference = reference, .is_native_checkout = true});
   }
+  if (debug::is_tmate(reference)) return debug::tmate_action(reference);
   if (reference.kind != Kind::self) return load_original(reference, fetching);
   ActionReference resolved = own_repository(around);
   resolved.path = reference.path;

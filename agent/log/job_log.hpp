@@ -64,6 +64,7 @@ class StepLog {
   void summary(std::string_view markdown);
 
   [[nodiscard]] JobLog& job() const { return job_; }
+  [[nodiscard]] int number() const { return number_; }
 
  private:
   JobLog& job_;

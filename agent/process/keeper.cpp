@@ -13,6 +13,7 @@
 
 #include "agent/cache/offer.hpp"
 #include "agent/container/gate/service.hpp"
+#include "agent/debug/door/doorman.hpp"
 #include "agent/process/init.hpp"
 #include "agent/process/launch.hpp"
 #include "agent/process/side_service.hpp"
@@ -154,21 +155,27 @@ Result<int> keep_job() {
   limit_disk(spec);
   TRY_ASSIGN(const Sandbox sandbox, Sandbox::prepare(spec, paths));
   TRY_ASSIGN(auto offered, offer_services(spec, paths, sandbox));
+  TRY_ASSIGN(debug::DoormanOffer doorman, debug::offer_doorman(spec));
+  offered.push_back(std::move(doorman.service));
+  debug::Lines& lines = doorman.lines;
   SideServices services(std::move(offered));
   TRY_ASSIGN(StoreChannel channel, make_store_channel());
   TRY_ASSIGN(StoreHolds holds, StoreHolds::make());
   const auto worker = [&] {
     StoreClient store(std::move(channel.job_end));
-    return run_job(spec, paths, JournalWriter(Fd(journal_descriptor)), store);
+    return run_job(spec, paths, JournalWriter(Fd(journal_descriptor)), store, std::move(lines));
   };
   const auto first_process = [&](const Result<>& entered) {
     if (!entered) return report(entered.error());
-    close_all_but({journal_descriptor, channel.job_end.get()});
+    close_all_but({journal_descriptor, channel.job_end.get(), lines.doorman.get(),
+                   lines.attach.get(), lines.parked.get()});
     return run_init(worker);
   };
   DiskGuard disk(spec, sandbox.user());
   TRY_ASSIGN(const pid_t init, sandbox.start(first_process));
   channel.job_end.reset();
+  // The line to the doorman stays open here, or the worker's end would start it.
+  lines.attach.reset();
   const int status = Keeper(spec, init, std::move(channel.keeper_end), holds, services, disk).run();
   services.wait_for_all();
   kill_descendants();

@@ -11,6 +11,7 @@
 #include "agent/cache/spec.hpp"
 #include "agent/container/gate/policy.hpp"
 #include "agent/container/setup.hpp"
+#include "agent/debug/spec.hpp"
 #include "agent/sandbox/confinement.hpp"
 #include "agent/sandbox/pool_features.hpp"
 #include "agent/sandbox/resources.hpp"
@@ -54,6 +55,7 @@ struct AgentSpec {
   CacheSpec cache;
   PoolFeatures features;
   gate::Policy container_policy;
+  debug::Spec debug;
   container::Setup containers;
 
   // What a step's environment starts from: the official runner's "host environment".

@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "agent/ccache/ccache.hpp"
+#include "agent/debug/debugger.hpp"
 #include "agent/sandbox/fork.hpp"
 #include "support/text.hpp"
 
@@ -75,6 +76,7 @@ StepsEnded complete_job(Workshop& shop, JobState& job, const Object& results, in
       evaluate_environment_url(spec.job.environment_url, scope, log).or_else(report).value_or("");
 
   shop.node_runtimes.warn_about_upgraded(log);
+  shop.debugger.finish(log);
   end_orphans(log);
   if (const auto statistics = ccache_report(shop.facts.paths())) log.line(*statistics);
   end.result = job.status();

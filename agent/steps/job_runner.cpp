@@ -2,6 +2,7 @@
 
 #include "agent/container/action_images.hpp"
 #include "agent/container/containers.hpp"
+#include "agent/debug/debugger.hpp"
 #include "agent/steps/background.hpp"
 #include "agent/steps/container_steps.hpp"
 #include "agent/steps/job_end.hpp"
@@ -44,6 +45,8 @@ class JobRunner {
 
     StepFrame frame{*job, steps_};
     run_steps(shop_, frame, planned);
+    // Before the post steps, so that no cache is saved from an edited workspace.
+    if (shop_.debugger.withholds_success()) job->fail();
     const auto posts = plan_posts(planned.size());
     run_steps(shop_, frame, posts);
 
@@ -70,6 +73,7 @@ class JobRunner {
       planned.push_back({node.get()});
     }
     if (container_steps_.last) steps_.posts.push_back(container_steps_.last.get());
+    if (!spec_.debug.reopened.empty()) planned.push_back({&reopening_});
     for (const Stage stage : {Stage::pre, Stage::main}) {
       const auto steps = schedule(steps_, stage);
       planned.insert(planned.end(), steps.begin(), steps.end());
@@ -100,11 +104,14 @@ class JobRunner {
   std::unique_ptr<StepNode> started_hook_;
   std::unique_ptr<StepNode> completed_hook_;
   ContainerSteps container_steps_;
+  StepNode reopening_{.step = {.id = "__reopen", .name = literal_template("Reopen the workspace")},
+                      .task = [](StepRun& run) { return run.shop.debugger.reopen(run); }};
 };
 
 }  // namespace
 
-int run_job(const AgentSpec& spec, const JobPaths& paths, JournalWriter journal, Store& store) {
+int run_job(const AgentSpec& spec, const JobPaths& paths, JournalWriter journal, Store& store,
+            debug::Lines lines) {
   JobLog log(std::move(journal));
   log.hide_secrets_of(spec.job, spec.environment);
   const JobFacts facts(spec, paths);
@@ -113,9 +120,14 @@ int run_job(const AgentSpec& spec, const JobPaths& paths, JournalWriter journal,
   container::ActionImages action_images(facts);
   ActionLibrary actions(facts, store);
   NodeRuntimes node_runtimes(facts, store);
-  Workshop shop{facts, log, sandbox, containers, action_images, store, actions, node_runtimes};
+  debug::Debugger debugger(facts, log, sandbox, std::move(lines));
+  Workshop shop{facts,         log,   debugger, sandbox,      containers,
+                action_images, store, actions,  node_runtimes};
 
-  log.event(0, JobRunner(shop).run());
+  const StepsEnded ended = JobRunner(shop).run();
+  // No visitor may write to the journal after its last record.
+  debugger.close();
+  log.event(0, ended);
   const auto written = log.flush();
   if (written) return EXIT_SUCCESS;
   fmt::print(stderr, "{}\n", written.error().message);

@@ -1,6 +1,7 @@
 // The worker: runs one job from "Set up job" to "Complete job", as the job's user.
 #pragma once
 
+#include "agent/debug/door/doorman.hpp"
 #include "agent/sandbox/paths.hpp"
 #include "agent/store/store.hpp"
 #include "protocol/journal/journal.hpp"
@@ -9,6 +10,6 @@ namespace gpu_runner {
 
 // The exit status is 0 if the journal is whole, whatever the job's result.
 [[nodiscard]] int run_job(const AgentSpec& spec, const JobPaths& paths, JournalWriter journal,
-                          Store& store);
+                          Store& store, debug::Lines lines);
 
 }  // namespace gpu_runner

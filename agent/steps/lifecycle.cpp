@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "agent/actions/action_step.hpp"
+#include "agent/debug/debugger.hpp"
 #include "agent/steps/script_step.hpp"
 #include "support/text.hpp"
 
@@ -35,6 +36,7 @@ std::string marker_text(std::string_view text) {
 
 void open_log(StepRun& run) {
   if (is_top_level(run)) {
+    if (!run.node.step.background) run.shop.debugger.note_step(run.log.number());
     run.log.start(name_of(run.node, run.stage, run.scope()),
                   run.stage == Stage::main ? run.node.step.key : "");
   } else if (wants_markers(run)) {
@@ -113,6 +115,7 @@ Verdict begin_step(StepRun& run) {
   const auto env = run.evaluate_env();
   open_log(run);
   if (run.watch.must_stop()) return Verdict::skip;
+  if (run.stage == Stage::main && run.shop.debugger.is_aborted()) return Verdict::skip;
   if (!env) {
     run.log.error(env.error().message);
     return Verdict::bad_env;

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "agent/debug/shell/dialogue.hpp"
 #include "agent/log/annotations.hpp"
 #include "agent/steps/facts.hpp"
 #include "support/process.hpp"
@@ -33,6 +34,14 @@ class Place {
   // `should_stop` says so, every process of the command is stopped. Several may run at once.
   [[nodiscard]] virtual Result<int> run(const Command& command, const OutputSink& output,
                                         const StopCheck& should_stop) = 0;
+
+  // For debug shells. The program has a terminal if there is a window.
+  [[nodiscard]] virtual Result<std::unique_ptr<Dialogue>> converse(
+      const Command& command, std::optional<Window> window) = 0;
+  // Kills the processes with `mark` in their environment, and all in their sessions.
+  virtual void kill_marked(const std::string& mark) = 0;
+  // Where the sandbox finds its ports; empty if on the loopback.
+  [[nodiscard]] virtual std::string address() const { return {}; }
 };
 
 // Runs programs as children of the worker, which is in the sandbox if there is one.
@@ -45,6 +54,11 @@ class LocalPlace final : public Place {
   Result<fs::path> find(std::string_view program, std::string_view search_path) override;
   Result<int> run(const Command& command, const OutputSink& output,
                   const StopCheck& should_stop) override;
+  Result<std::unique_ptr<Dialogue>> converse(const Command& command,
+                                             std::optional<Window> window) override {
+    return start_dialogue(command, window);
+  }
+  void kill_marked(const std::string& mark) override { kill_marked_processes(mark); }
 
  private:
   const JobFacts& facts_;

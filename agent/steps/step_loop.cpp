@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "agent/debug/debugger.hpp"
 #include "agent/steps/background.hpp"
 #include "agent/steps/lifecycle.hpp"
 
@@ -53,7 +54,9 @@ Outcome run_steps(Workshop& shop, StepFrame& frame, const std::vector<ScheduledS
       conclusion = run_control_step(run, background);
     } else {
       verdict = begin_step(run);
-      const StepResult result = verdict == Verdict::run ? execute_step(run) : result_of(verdict);
+      const StepResult result = verdict == Verdict::run
+                                    ? shop.debugger.after_step(run, execute_step(run))
+                                    : result_of(verdict);
       end_step(run, result);
       conclusion = result.conclusion;
     }

@@ -1,6 +1,7 @@
 #include "agent/steps/step_run.hpp"
 
 #include "agent/container/containers.hpp"
+#include "agent/debug/debugger.hpp"
 #include "agent/steps/hash_files.hpp"
 #include "agent/steps/step_output.hpp"
 #include "agent/steps/variables.hpp"
@@ -147,22 +148,34 @@ Fetching StepRun::fetching() {
   return {[this](std::string_view line) { log.say(line); }, stop_check()};
 }
 
-Result<int> StepRun::run_process(std::vector<std::string> arguments, const fs::path& folder,
-                                 const Object& variables) {
+Command StepRun::command_for(std::vector<std::string> arguments, const fs::path& folder,
+                             const Object& variables) const {
   Command command{std::move(arguments),
                   step_environment(shop.facts, place().environment(), scope_.contexts, variables),
                   folder};
   command.environment["PATH"] = frame.job.search_path(command.environment["PATH"]);
-  return follow_output(place().paths(), [&](const OutputSink& output) {
+  return command;
+}
+
+Result<int> StepRun::run_process(std::vector<std::string> arguments, const fs::path& folder,
+                                 const Object& variables) {
+  const Command command = command_for(std::move(arguments), folder, variables);
+  shop.debugger.note_program(*this, command);
+  auto status = follow_output(place().paths(), [&](const OutputSink& output) {
     return place().run(command, output, stop_check());
   });
+  if (status && *status != 0) shop.debugger.note_failure(*this, command, *status);
+  return status;
 }
 
 Result<int> StepRun::follow_output(StepPaths paths,
                                    const std::function<Result<int>(const OutputSink&)>& program) {
   shop.log.flush();
   StepOutput output(shop.facts, shop.matchers, env(), std::move(paths), log, effects);
-  auto status = program([&](std::string_view bytes) { output.feed(bytes); });
+  auto status = program([&](std::string_view bytes) {
+    output.feed(bytes);
+    shop.debugger.note_output(*this, bytes);
+  });
   output.finish();
   command_failed_ = command_failed_ || output.has_failed();
   return status;

@@ -20,6 +20,10 @@ class ActionImages;
 class Containers;
 }  // namespace container
 
+namespace debug {
+class Debugger;
+}
+
 // `defaults.run` of the workflow and the job.
 struct RunDefaults {
   std::string shell;
@@ -30,6 +34,7 @@ struct RunDefaults {
 struct Workshop {
   const JobFacts& facts;
   JobLog& log;
+  debug::Debugger& debugger;
   Place& sandbox;
   container::Containers& containers;
   container::ActionImages& action_images;
@@ -81,6 +86,9 @@ class StepRun {
   [[nodiscard]] StopCheck stop_check();
   [[nodiscard]] Fetching fetching();
 
+  // With the step's environment and `variables`.
+  [[nodiscard]] Command command_for(std::vector<std::string> arguments, const fs::path& folder,
+                                    const Object& variables) const;
   // Runs a program with the step's environment and `variables`, and acts on its output.
   [[nodiscard]] Result<int> run_process(std::vector<std::string> arguments, const fs::path& folder,
                                         const Object& variables);

@@ -96,8 +96,10 @@ class CommandLine {
     command.add_option("--artifacts", workflow_.artifacts, "Copy the artifacts to this folder")
         ->type_name("DIR");
     command.add_flag("--dirty", workflow_.dirty, "Build the working tree as it is, not the commit");
-    command.add_flag("--debug-on-failure", wants_debug_shell_)->group("");
-    command.add_option("--debug-key", debug_key_)->group("");
+    command.add_flag("--debug-on-failure", workflow_.debug_on_failure,
+                     "Open a debug session when a step fails");
+    add_repeated(command, "--debug-key", workflow_.debug_keys, "FILE.pub",
+                 "A public key that debug sessions admit");
   }
 
   void add_workflow_commands() {
@@ -105,11 +107,6 @@ class CommandLine {
         add_command("run", "Run a workflow on the repository in the current folder",
                     "gpu-runner run .github/workflows/ci.yml --job test --secret HF_TOKEN",
                     [this](const Invocation& invocation) -> Result<int> {
-                      if (wants_debug_shell_ || !debug_key_.empty()) {
-                        return bad_input(
-                            "--debug-on-failure and --debug-key are not supported: this version "
-                            "has no debug shell");
-                      }
                       outlive_closed_output();
                       return run_command(invocation, workflow_);
                     }));
@@ -158,6 +155,14 @@ class CommandLine {
                                  });
     logs.add_option("JOB", operand_, "Its id, or its name")->required()->type_name("");
     logs.add_flag("-f,--follow", follow_, "Go on until the job ends");
+    CLI::App& attach =
+        add_command("attach", "Open a shell in a running or parked job",
+                    "sudo gpu-runner attach 42", [this](const Invocation& invocation) {
+                      return attach_command(invocation, operand_, shell_words_);
+                    });
+    attach.add_option("JOB", operand_, "Its id, or its name")->required()->type_name("");
+    attach.add_option("COMMAND", shell_words_, "After --, what to run instead of a shell")
+        ->type_name("");
     add_command(
         "cancel", "Cancel a job of the daemon", "sudo gpu-runner cancel 42",
         [this](const Invocation& invocation) { return cancel_command(invocation, operand_); })
@@ -213,8 +218,7 @@ class CommandLine {
   std::string machine_;
   bool json_ = false;
   WorkflowOptions workflow_;
-  bool wants_debug_shell_ = false;
-  std::string debug_key_;
+  std::vector<std::string> shell_words_;
   // The expression or the job.
   std::string operand_;
   std::string contexts_;

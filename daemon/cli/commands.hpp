@@ -37,6 +37,8 @@ struct WorkflowOptions {
   bool dirty = false;
   // Where the artifacts are copied to at the end; empty to leave them in the state folder.
   std::string artifacts;
+  bool debug_on_failure = false;
+  std::vector<std::string> debug_keys;
 };
 
 struct RegisterOptions {
@@ -111,6 +113,8 @@ Result<int> serve_command(const Invocation& invocation, const ServeOptions& opti
 Result<int> status_command(const Invocation& invocation);
 Result<int> gc_command(const Invocation& invocation, bool dry_run);
 Result<int> logs_command(const Invocation& invocation, const std::string& job, bool follow);
+Result<int> attach_command(const Invocation& invocation, const std::string& job,
+                           const std::vector<std::string>& words);
 Result<int> cancel_command(const Invocation& invocation, const std::string& job);
 
 }  // namespace gpu_runner

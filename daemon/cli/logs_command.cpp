@@ -1,36 +1,13 @@
-#include <unistd.h>
-
-#include <ranges>
 #include <thread>
 
 #include "daemon/cli/commands.hpp"
+#include "daemon/cli/find_job.hpp"
 #include "daemon/cli/log_printer.hpp"
 #include "daemon/store/job_folder.hpp"
 #include "protocol/value/json.hpp"
-#include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
-
-// By its id, or the newest of that name.
-Result<JobFolder> find_job(const fs::path& state_folder, const std::string& job) {
-  if (::access(state_folder.c_str(), R_OK) != 0 && errno == EACCES) {
-    return fail("{} belongs to another user; try again with sudo", state_folder.string());
-  }
-  if (parse_integer(job) && is_folder(state_folder / "jobs" / job)) {
-    return JobFolder(state_folder / "jobs" / job);
-  }
-  constexpr std::size_t most_listed = 5;
-  const auto folders = list_job_folders(state_folder);
-  std::vector<std::string> newest;
-  for (const JobFolder& folder : std::views::reverse(folders)) {
-    const std::string name = folder.read_record().value_or(JobRecord()).name;
-    if (name == job) return folder;
-    if (newest.size() < most_listed) newest.push_back(fmt::format("{} ({})", folder.id(), name));
-  }
-  return fail("there is no job '{}' in {}; {}", job, state_folder.string(),
-              newest.empty() ? "no job has run there" : "the newest are " + join(newest, ", "));
-}
 
 // Gives the job's result, if it has one by the time that reading stops.
 Result<Value> read_journal(const JobFolder& folder, bool follow,

@@ -64,6 +64,17 @@ class UncommittedChanges {
   std::future<bool> found_;
 };
 
+Settings with_debugging(Settings settings, const WorkflowOptions& options) {
+  DebugSettings& debug = settings.debug;
+  debug.on_failure = options.debug_on_failure;
+  for (const auto& file : options.debug_keys) {
+    debug.given_keys.push_back(fs::absolute(file));
+  }
+  // Whoever types `run` is on this machine.
+  if (debug.address.empty() && debug.host.empty()) debug.address = "127.0.0.1";
+  return settings;
+}
+
 class LocalRun {
  public:
   LocalRun(const Invocation& invocation, const WorkflowOptions& options, LocalRepository repository,
@@ -75,8 +86,8 @@ class LocalRun {
         terminal_(buffered_terminal(invocation.json ? stderr : stdout)) {}
 
   Task<> run(Executor executor, Result<int>& status) {
-    auto node =
-        open_node(executor, invocation_.settings, invocation_.state_folder, invocation_.machine);
+    auto node = open_node(executor, with_debugging(invocation_.settings, options_),
+                          invocation_.state_folder, invocation_.machine);
     if (!node) {
       status = Failure(node.error());
       co_return;

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "agent/debug/door/parked.hpp"
 #include "agent/sandbox/paths.hpp"
 #include "daemon/disk/walk.hpp"
 #include "daemon/store/job_folder.hpp"
@@ -123,6 +124,7 @@ class Collector {
 }  // namespace
 
 GcReport collect_garbage(const fs::path& state_folder, const DiskSpace& space, GcMode mode) {
+  if (mode == GcMode::evict) debug::remove_expired_parking(state_folder);
   // Without the lock, as on a full disk, two collectors only get in each other's way.
   const auto turn = lock_file(state_folder / "gc.lock");
   return Collector(state_folder, space, mode).run();

@@ -99,6 +99,9 @@ std::vector<StoredItem> take_inventory(const fs::path& state_folder) {
   for (const auto& volume : subfolders(state_folder / "volumes")) {
     items.push_back({"volumes", kept, volume, tree_bytes(volume), modified(volume)});
   }
+  for (const auto& job : subfolders(state_folder / "parked")) {
+    items.push_back({"parked", kept, job, tree_bytes(job), modified(job)});
+  }
   add_jobs(items, state_folder);
   std::ranges::sort(items, {},
                     [](const StoredItem& item) { return std::tie(item.last_use, item.path); });

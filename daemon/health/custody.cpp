@@ -70,6 +70,14 @@ bool Custody::has_dead_gpu() const {
   });
 }
 
+std::vector<GpuRecord> Custody::records() const {
+  std::vector<GpuRecord> records;
+  for (const std::size_t gpu : gpus_) {
+    if (const auto& record = ward_.gpu_states[gpu].record) records.push_back(*record);
+  }
+  return records;
+}
+
 Task<std::vector<GpuRecord>> Custody::end() {
   std::vector<GpuRecord> records;
   if (gpus_.empty()) co_return records;

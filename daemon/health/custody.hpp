@@ -18,6 +18,8 @@ class Custody {
   void begin();
   // Whether one of them is in a state from which no program returns.
   [[nodiscard]] bool has_dead_gpu() const;
+  // What has been recorded so far.
+  [[nodiscard]] std::vector<GpuRecord> records() const;
   // Takes a last look, for what the job's last moments caused, and stops recording.
   Task<std::vector<GpuRecord>> end();
   // While a process that cannot be killed outlasts the job, no other job should wait for its GPUs.

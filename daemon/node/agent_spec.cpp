@@ -10,6 +10,7 @@
 #include "agent/sandbox/sandbox.hpp"
 #include "daemon/gpu/lease_access.hpp"
 #include "daemon/node/allotment.hpp"
+#include "daemon/node/debug_spec.hpp"
 #include "daemon/node/isolation.hpp"
 #include "daemon/node/pool_features.hpp"
 #include "support/text.hpp"
@@ -131,6 +132,7 @@ Result<AgentSpec> make_common_spec(const Settings& settings, const fs::path& sta
   spec.container_policy.image_budget = settings.node.image_budget;
   spec.checkout = {settings.checkout.native, settings.checkout.warm_trees};
   TRY_ASSIGN(spec.cache, make_cache_spec(settings.cache));
+  spec.debug = make_debug_spec(settings.debug);
   TRY_ASSIGN(spec.sandbox, make_sandbox(settings.sandbox, spec));
   TRY(prepare_pool_features(spec, settings));
   TRY_ASSIGN(spec.sandbox.confinement, make_confinement(settings));
@@ -163,6 +165,7 @@ void add_lease(AgentSpec& spec, const Machine& machine, const HeldLease& lease) 
   spec.environment["GPU_RUNNER_GPU_MODELS"] = join({models.begin(), models.end()}, ",");
   add_allotment(spec, machine, lease.pool, lease.allotment);
   add_pool_features(spec, lease.settings);
+  add_pool_debugging(spec.debug, lease.settings.debug);
 }
 
 }  // namespace gpu_runner

@@ -1,10 +1,14 @@
 #include "daemon/node/local_job.hpp"
 
+#include <fcntl.h>
+
 #include <algorithm>
 
 #include "agent/container/gate/leftovers.hpp"
+#include "agent/debug/door/notices.hpp"
 #include "agent/process/signals.hpp"
 #include "daemon/history/facts.hpp"
+#include "daemon/health/verdict/verdict.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/node/agent_spec.hpp"
 #include "daemon/node/pool_limits.hpp"
@@ -179,6 +183,18 @@ Task<> LocalJob::outwait_stuck_processes() {
   const std::function<void()> work = [this] { remove_cgroup(); };
   co_await run_blocking(work);
   if (custody_) custody_->set_stuck(false);
+}
+
+void LocalJob::advise_debug_session() const {
+  const fs::path file = debug::verdict_file(folder_.path());
+  if (state_ != State::running || !custody_ || !path_exists(file)) return;
+  const auto verdict =
+      health::judge({.usage = measure_usage(cgroup_, folder_.path()), .gpus = custody_->records()});
+  if (!verdict) return;
+  const std::string text = fmt::format("{}. {}", health::title_of(verdict->kind), verdict->message);
+  if (read_file(file) == text) return;
+  const auto opened = open_file(file, O_WRONLY | O_TRUNC);
+  if (opened) std::ignore = write_all(opened->get(), text);
 }
 
 Result<> LocalJob::launch() {

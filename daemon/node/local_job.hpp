@@ -36,6 +36,9 @@ class LocalJob final : public NodeJob {
   // back and the job wants another.
   void start(std::unique_ptr<HeldLease> lease);
 
+  // Tells its debug session, if it has one, whose fault a failure seems to be.
+  void advise_debug_session() const;
+
   // Follows the job until it has ended and its lease is given back, which is later if its GPUs are
   // slow to come clean. Await it once.
   Task<> run_to_end();

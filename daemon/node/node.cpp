@@ -5,6 +5,7 @@
 #include <list>
 #include <map>
 
+#include "agent/debug/door/notices.hpp"
 #include "daemon/disk/steward.hpp"
 #include "daemon/gpu/owned.hpp"
 #include "daemon/health/programs.hpp"
@@ -192,6 +193,13 @@ class LocalNode final : public Node {
     return started;
   }
 
+  void tend_debug_sessions() {
+    if (!leases_.line().empty()) debug::say_that_jobs_wait(state_folder());
+    for (const auto& job : jobs_) {
+      job->advise_debug_session();
+    }
+  }
+
   // Another process gives its GPUs back without a word, so the locks are polled.
   Task<> dispatch() {
     using namespace std::chrono_literals;
@@ -201,6 +209,7 @@ class LocalNode final : public Node {
       const bool has_room_again = disk_.look();
       if (start_waiting_jobs() || foreign < before || has_room_again) changed_.notify();
       if (!disk_.shortage().empty()) chores_.start("eviction", disk_.tidy());
+      tend_debug_sessions();
       co_await room_changed_.wait_for(foreign > 0 || waiting_jobs() > 0 ? 200ms : 2000ms);
     }
   }

@@ -30,6 +30,7 @@ class WaitingLine {
   // Takes up the place that the ticket had.
   void rejoin(Ticket ticket, const Pool& pool, std::optional<RunTime> run_time);
   [[nodiscard]] const Pool& pool_of(Ticket ticket) const { return *waiting_.at(ticket).pool; }
+  [[nodiscard]] bool empty() const { return waiting_.empty(); }
 
   // Those that may all start now, oldest first.
   [[nodiscard]] std::vector<Ticket> ready(Time now) const;

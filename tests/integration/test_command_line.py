@@ -26,7 +26,7 @@ def test_help_shows_an_example(runner, command):
     (("run",), "FILE is required"),
     (("run", "ci.yml", "--secrte=A=hunter2"), "did you mean '--secret'?"),
     (("run", "ci.yml", "hunter2"), "too many arguments"),
-    (("run", "ci.yml", "--debug-on-failure"), "not supported"),
+    (("attach",), "JOB is required"),
     (("register", "--url", "https://127.0.0.1:9", "--token", "-"), "standard input"),
 ])
 def test_bad_usage_is_explained(runner, arguments, message):

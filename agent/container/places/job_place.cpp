@@ -4,6 +4,7 @@
 #include "agent/container/api/exec.hpp"
 #include "agent/container/api/lifetime.hpp"
 #include "agent/container/options/values.hpp"
+#include "agent/container/places/exec_dialogue.hpp"
 #include "agent/container/places/provisions.hpp"
 #include "agent/container/places/step_exec.hpp"
 #include "agent/container/places/toolchain.hpp"
@@ -81,6 +82,9 @@ Result<> JobPlace::enter(const Client& client, const std::string& id) {
   runs_as_root_ = user.empty() || user == "0" || user == "root";
   prefers_bash_ = prefers_bash_ && !found["bash"].empty();
   uses_musl_ = found.contains("musl");
+  for (const auto& network : details["NetworkSettings"]["Networks"].object()) {
+    if (address_.empty()) address_ = network.second["IPAddress"].string();
+  }
   id_ = id;
   return {};
 }
@@ -121,11 +125,26 @@ Result<fs::path> JobPlace::adopt(const fs::path& program) {
 Result<int> JobPlace::run(const Command& command, const OutputSink& output,
                           const StopCheck& should_stop) {
   TRY(quick_client());
+  return exec_step(facts_.spec(), {id_, runs_as_root_}, translate(command), output, should_stop);
+}
+
+Result<std::unique_ptr<Dialogue>> JobPlace::converse(const Command& command,
+                                                     std::optional<Window> window) {
+  TRY(quick_client());
+  return start_exec_dialogue(facts_.spec().engine_socket, id_, translate(command), window);
+}
+
+// If this fails, they end with the container.
+void JobPlace::kill_marked(const std::string& mark) {
+  std::ignore = stop_processes(facts_.spec().engine_socket, {id_, runs_as_root_, mark}, {});
+}
+
+Command JobPlace::translate(const Command& command) const {
   Command inside = layout_.translate(command);
   // Wherever the settings put the sandbox's tool cache, a container has the repository's.
   inside.environment["RUNNER_TOOL_CACHE"] =
       layout_.to_container(facts_.paths().tool_cache()).value_or("");
-  return exec_step(facts_.spec(), {id_, runs_as_root_}, std::move(inside), output, should_stop);
+  return inside;
 }
 
 Result<Client> JobPlace::quick_client() const {

@@ -31,14 +31,20 @@ class JobPlace final : public Place {
   Result<fs::path> adopt(const fs::path& program) override;
   Result<int> run(const Command& command, const OutputSink& output,
                   const StopCheck& should_stop) override;
+  Result<std::unique_ptr<Dialogue>> converse(const Command& command,
+                                             std::optional<Window> window) override;
+  void kill_marked(const std::string& mark) override;
+  std::string address() const override { return address_; }
 
  private:
+  [[nodiscard]] Command translate(const Command& command) const;
   // For calls that are too short to be worth cancelling.
   [[nodiscard]] Result<Client> quick_client() const;
 
   const JobFacts& facts_;
   Layout layout_;
   std::string id_;
+  std::string address_;
   Environment environment_;
   bool prefers_bash_;
   bool uses_musl_ = false;

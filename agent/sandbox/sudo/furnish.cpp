@@ -1,5 +1,6 @@
 #include "agent/sandbox/sudo/furnish.hpp"
 
+#include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -96,6 +97,14 @@ Result<> give_folder(const IdRange& range, const fs::path& folder, mode_t mode) 
   return fail_errno("cannot give {} to the job's root", folder.string());
 }
 
+// sshd insists that a terminal belongs to the group tty, which is 5 of the job's own ids.
+Result<> give_terminals(const IdRange& range) {
+  const std::string options = fmt::format("gid={},mode=620,ptmxmode=666", range.root + 5);
+  if (::mount(nullptr, "/dev/pts", nullptr, MS_REMOUNT | MS_NOSUID, options.c_str()) == 0)
+    return {};
+  return fail_errno("cannot give the job its terminals");
+}
+
 }  // namespace
 
 Result<> put_in_view(const IdRange& range, const fs::path& file, std::string_view content,
@@ -114,6 +123,7 @@ Result<> furnish_view(const IdRange& range) {
     TRY(give_folder(range, folder, 0755));
   }
   TRY(give_folder(range, "/run/lock", 01777));
+  TRY(give_terminals(range));
   TRY(write_shadow(range, "/etc/passwd", "/etc/shadow", ":::::::"));
   TRY(write_shadow(range, "/etc/group", "/etc/gshadow", "::"));
   TRY(put_in_view(range, "/etc/sudoers", fmt::format(sudoers, system_path, sandbox_user), 0440));

@@ -1,0 +1,24 @@
+// Whom a job may let in on the forge's word, and their keys.
+#pragma once
+
+#include "agent/debug/access/keys.hpp"
+#include "protocol/job/job.hpp"
+
+namespace gpu_runner::debug {
+
+// Also for a pull request whose origin the event does not tell.
+[[nodiscard]] bool is_from_fork(const Job& job);
+
+[[nodiscard]] bool is_rerun(const Job& job);
+
+// Whether setting the run off took the right to push. Anybody can open an issue or comment, and
+// must not get a shell with the repository's secrets for it.
+[[nodiscard]] bool actor_can_push(const Job& job);
+
+// Who set this attempt off.
+[[nodiscard]] std::string actor_of(const Job& job);
+
+// Asks the forge.
+void add_actor_keys(FoundKeys& found, const Job& job);
+
+}  // namespace gpu_runner::debug

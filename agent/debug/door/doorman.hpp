@@ -1,0 +1,36 @@
+// The keeper's part of debug sessions: all that needs the host's network, the node's keys or the
+// state folder. It starts with the worker's first request.
+//
+// A request comes with a socket of its own for the answers:
+//   {"wants": "door", "has_keys", "actor_only"}   {"problem"} and {"key", "owner"}, any number,
+//   then
+//                                                 {"port", "host", "jump"} with the listener. Until
+//                                                 the worker closes the socket: {"problem"} and
+//                                                 {"jobs_wait", "verdict"}.
+//   {"wants": "parking", "container"}             {} with the file to write. The worker then sends
+//                                                 {"whole": true}, and gets {}.
+// Any answer may be {"error"} instead.
+#pragma once
+
+#include "agent/process/side_service.hpp"
+#include "agent/process/spec.hpp"
+
+namespace gpu_runner::debug {
+
+// What the worker gets from the keeper.
+struct Lines {
+  Fd doorman;
+  // The listener for `attach`.
+  Fd attach;
+  // The workspace of the parked job that this one reopens, or none.
+  Fd parked;
+};
+
+struct DoormanOffer {
+  SideService service;
+  Lines lines;
+};
+
+[[nodiscard]] Result<DoormanOffer> offer_doorman(const AgentSpec& spec);
+
+}  // namespace gpu_runner::debug

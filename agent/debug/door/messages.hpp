@@ -1,0 +1,28 @@
+// The messages between the worker and the doorman: JSON, with a descriptor or none.
+#pragma once
+
+#include <optional>
+
+#include "protocol/value/value.hpp"
+#include "support/files.hpp"
+
+namespace gpu_runner::debug {
+
+struct Message {
+  Value body;
+  Fd attached;
+};
+
+[[nodiscard]] Result<> send_message(const Fd& socket, const Object& body, const Fd& attached = {});
+
+// Nothing once the other end is closed.
+[[nodiscard]] std::optional<Message> receive_message(const Fd& socket);
+
+// Whether reading would not block, now or within this time.
+[[nodiscard]] bool is_readable(int descriptor, int milliseconds = 0);
+
+// The path may be longer than a socket's address.
+[[nodiscard]] Result<Fd> listen_at(const fs::path& path);
+[[nodiscard]] Result<Fd> connect_at(const fs::path& path);
+
+}  // namespace gpu_runner::debug

@@ -1,0 +1,76 @@
+#include "agent/debug/door/parked.hpp"
+
+#include "protocol/value/json.hpp"
+
+namespace gpu_runner::debug {
+namespace {
+
+constexpr int record_version = 1;
+
+// What decides the job's paths, and whose caches it has.
+Object lasting_part_of(const Value& github) {
+  Object part;
+  for (const char* name : {"repository", "event_name", "event", "ref", "sha", "run_id"}) {
+    part.set(name, github[name]);
+  }
+  return part;
+}
+
+// One without a record is being written, or was when the node went down.
+bool has_expired(const fs::path& folder) {
+  if (const auto parked = read_parked_job(folder)) return parked->until < now();
+  std::error_code error;
+  const auto written = fs::last_write_time(parked_files(folder), error);
+  return !error && !path_exists(folder / "job.json") &&
+         fs::file_time_type::clock::now() - written > std::chrono::hours(1);
+}
+
+}  // namespace
+
+fs::path parking_folder(const fs::path& state_folder, const std::string& id) {
+  return state_folder / "parked" / id;
+}
+
+fs::path parked_files(const fs::path& folder) {
+  return folder / "workspace.tar";
+}
+
+Result<> write_parked_job(const fs::path& folder, const AgentSpec& spec, const Value& container) {
+  const auto pool = spec.environment.find("GPU_RUNNER_POOL");
+  const auto until = std::chrono::ceil<Milliseconds>(now() + spec.debug.park_for);
+  const Object record{{"format", record_version},
+                      {"until", until.time_since_epoch().count()},
+                      {"pool", pool == spec.environment.end() ? "" : pool->second},
+                      {"key", spec.job.key},
+                      {"name", spec.job.name},
+                      {"repository_url", spec.job.origin.repository_url},
+                      {"github", lasting_part_of(spec.job.contexts["github"])},
+                      {"container", container}};
+  return replace_file(folder / "job.json", to_json(record));
+}
+
+Result<ParkedJob> read_parked_job(const fs::path& folder) {
+  TRY_ASSIGN(const std::string text, read_file(folder / "job.json"));
+  TRY_ASSIGN(const Value record, parse_json(text));
+  if (record["format"].integer() > record_version) {
+    return fail("{} was written by a newer gpu-runner", folder.string());
+  }
+  ParkedJob parked{record["pool"].string(), Timestamp(Milliseconds(record["until"].integer()))};
+  parked.job.key = record["key"].string();
+  parked.job.name = record["name"].string() + " (reopened)";
+  parked.job.origin.repository_url = record["repository_url"].string();
+  parked.job.contexts.set("github", record["github"]);
+  // Through a context, so that nothing in it is taken for an expression.
+  parked.job.contexts.set("inputs", Object{{"container", record["container"]}});
+  parked.job.container = expression_template("inputs.container");
+  return parked;
+}
+
+void remove_expired_parking(const fs::path& state_folder) {
+  for (const auto& id : list_folder(state_folder / "parked")) {
+    const fs::path folder = parking_folder(state_folder, id);
+    if (has_expired(folder)) std::ignore = remove_tree(folder);
+  }
+}
+
+}  // namespace gpu_runner::debug

@@ -1,0 +1,23 @@
+// The TCP port of a session, on the host's network.
+#pragma once
+
+#include <vector>
+
+#include "agent/debug/spec.hpp"
+#include "support/fd.hpp"
+
+namespace gpu_runner::debug {
+
+struct Port {
+  Fd listener;
+  // What people connect to.
+  std::string host;
+  int number = 0;
+};
+
+[[nodiscard]] Result<Port> open_port(const Spec& spec);
+
+// In a random order: ssh remembers a host key for each port, and each session has a new one.
+[[nodiscard]] std::vector<int> shuffled_ports(const Spec& spec);
+
+}  // namespace gpu_runner::debug

@@ -1,0 +1,48 @@
+// An open way into the job over SSH: the keys, the port from the doorman, and the server on it.
+#pragma once
+
+#include "agent/debug/door/messages.hpp"
+#include "agent/debug/session/ssh_server.hpp"
+
+namespace gpu_runner::debug {
+
+// `actor` is the workflow's express wish, so it holds for any event.
+enum class Admission { usual, actor };
+
+// Sends a request to the doorman, and gives the socket for the answers.
+[[nodiscard]] Result<Fd> ask_doorman(const Fd& doorman, const Object& request);
+// An answer that is an error becomes one. It gives up when the job is stopped.
+[[nodiscard]] Result<Message> next_answer(const Fd& socket);
+
+class Session {
+ public:
+  Session(const AgentSpec& spec, Reception& reception, Say say)
+      : spec_(spec), reception_(reception), say_(std::move(say)) {}
+
+  // Logs who is admitted, and the host key.
+  [[nodiscard]] Result<> open(const Fd& doorman, Admission admission);
+
+  // "ssh -p PORT USER@HOST".
+  [[nodiscard]] const std::string& command() const { return command_; }
+  [[nodiscard]] int logins() const { return server_->logins(); }
+
+  // Takes in what the doorman has said since: the two below, and lines for the log.
+  void listen();
+  [[nodiscard]] bool do_jobs_wait() const { return news_["jobs_wait"].boolean(); }
+  [[nodiscard]] const std::string& verdict() const { return news_["verdict"].string(); }
+
+ private:
+  [[nodiscard]] std::vector<Key> actor_keys(Admission admission) const;
+  [[nodiscard]] Result<Message> await_port(std::vector<Key>& keys) const;
+
+  const AgentSpec& spec_;
+  Reception& reception_;
+  Say say_;
+  std::string command_;
+  Value news_;
+  // Before the server, whose last bytes may still go through the tunnel.
+  Fd door_;
+  std::optional<SshServer> server_;
+};
+
+}  // namespace gpu_runner::debug

@@ -1,0 +1,103 @@
+"""Time limits, parking and `attach`."""
+
+import subprocess
+
+import pytest
+
+from fixtures.engine import BUSYBOX
+from fixtures.job import Journal, start_job, workflow_of
+from fixtures.runner import WORKFLOW
+from fixtures.ssh import Terminal, job_lines, wait_for_text
+from fixtures.support import PATIENCE, wait_until
+
+NEXT = '- run: echo "> got $GPU_RUNNER_GPU_COUNT"'
+
+
+@pytest.mark.parametrize("limit, reason", [("connect_timeout", "Nobody came"),
+                                           ("idle_timeout", "It was idle"),
+                                           ("time_limit", "Its time is up")])
+def test_a_time_out_frees_the_gpus(node, debug_job, alice, limit, reason):
+    node.configure(debug={limit: "2s", "park_for": "0s"})
+    first = debug_job("- run: exit 1", label="gpu-8")
+    session = alice.join(node)
+    second = start_job(node, NEXT, label="gpu-8", stdout=subprocess.DEVNULL)
+    if limit == "idle_timeout":
+        session.run("sleep 1000", status=None)
+    assert (first.wait(PATIENCE), second.wait(PATIENCE)) == (1, 0)
+    assert any(reason in line for line in job_lines(node))
+    assert "> got 8" in job_lines(node, 2)
+
+
+def test_attach_enters_a_running_job(runner, root):
+    process = start_job(runner, """
+        - env: {OWN: mine}
+          run: id -u >user; echo "> started"; until [ -e go ]; do sleep 0.1; done
+        """, stdout=subprocess.DEVNULL)
+    wait_until(lambda: "> started" in job_lines(runner), "the step")
+    assert runner("attach", "1", "--", "echo $OWN; id -u | cmp - user").out == "mine\n"
+    assert runner("attach", "main", "--", "printf", "%s|", "a b", "'").out == "a b|'|"
+    assert "waits for nobody" in runner("attach", "1", "--", "gpu-runner retry", status=1).out
+    terminal = Terminal(runner.command_line("attach", "1"), env=runner.env)
+    assert terminal.ask("stty size") == "24 100"
+    terminal.type("touch go\n")
+    terminal.expect("The job has ended")
+    assert (process.wait(PATIENCE), terminal.process.wait(PATIENCE)) == (0, 0)
+    terminal.close()
+    assert "Someone entered" in Journal(runner).annotations("warning")[0]
+    assert "neither running nor parked" in runner("attach", "1", status=1).err
+
+
+def test_a_parked_job_reopens_without_its_secrets(node, root, gitea, alice):
+    node.configure(pool=[{"name": "gpu", "gpus": 8, "debug_on_failure": True}],
+                   debug={"authorized_keys": alice.public_key, "park_after": "0s"},
+                   gitea={"glance_interval": "200ms"})
+    node.register(gitea)
+    node.serve()
+    repository = gitea.repository()
+    repository.set_secret("KEY", "correct-horse")
+    repository.commit({WORKFLOW: workflow_of("""
+        - uses: actions/checkout@v4
+        - run: mkdir build; echo built >build/result; grep -q AUTHORIZATION .git/config
+        - name: Test
+          working-directory: build
+          env: {PLAIN: kept, KEY: "${{ secrets.KEY }}"}
+          run: echo "${{ secrets.KEY }}" >/dev/null; exit 7
+        """, label="gpu")})
+    alice.join(node)
+    waiting = gitea.repository({WORKFLOW: workflow_of(NEXT, label="gpu")})
+    assert (repository.result("main"), waiting.result("main")) == ("failure", "success")
+    assert any(line.endswith("gpu-runner attach 1") for line in repository.log("main"))
+
+    kept = b"".join(file.read_bytes() for file in (node.state / "parked/1").iterdir())
+    assert b"correct-horse" not in kept and b"AUTHORIZATION" not in kept
+    seen = node("attach", "1", "--", """
+        echo $(cat result) $PLAIN ${KEY-gone} $GPU_RUNNER_GPU_COUNT $(git log -1 --format=%s)
+        touch result && git fsck && gpu-runner status""").out
+    assert seen.startswith("built kept gone 8 Edit\n")
+    assert "Failed step  Test" in seen and "Exit status  7" in seen
+    assert "> got 8" in job_lines(node, 2)
+
+
+def park(node, debug_job, alice, **options):
+    first = debug_job("- run: echo built >result; exit 1", label="gpu-8", **options)
+    alice.join(node)
+    second = start_job(node, NEXT, label="gpu-8", stdout=subprocess.DEVNULL)
+    assert (first.wait(PATIENCE), second.wait(PATIENCE)) == (1, 0)
+    wait_for_text(node, "The workspace is parked")
+
+
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+def test_a_parked_container_job_reopens_in_its_image(runner, engine, gpu_nodes, debug_job, alice):
+    gpu_nodes.amd(1)
+    gpu_nodes.show_to(engine)
+    runner.configure(pool=[{"name": "gpu-8", "gpus": 1}], debug={"park_after": "0s"})
+    park(runner, debug_job, alice, keys=f"container: {{image: {BUSYBOX}, options: --user app}}")
+    assert runner("attach", "1", "--", "echo $(cat result) $PWD $(id -u)").out == (
+        "built /__w/project1/project1 1234\n")
+
+
+def test_a_parked_workspace_goes_when_its_time_is_up(node, debug_job, alice):
+    node.configure(debug={"park_after": "0s", "park_for": "1s"})
+    park(node, debug_job, alice)
+    wait_until(lambda: node("gc") and not (node.state / "parked/1").exists(), "its removal")
+    assert "neither running nor parked" in node("attach", "1", status=1).err
