@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "agent/checkout/options.hpp"
 #include "agent/cache/spec.hpp"
+#include "agent/checkout/options.hpp"
 #include "agent/container/gate/policy.hpp"
 #include "agent/container/setup.hpp"
 #include "agent/debug/spec.hpp"
