@@ -51,6 +51,18 @@ Result<> send_keys(const Spec& spec, const Value& request, const Fd& worker) {
       "to debug.authorized_keys, or give `run` --debug-key FILE.pub");
 }
 
+// Waits a moment for its word. False once it has closed its socket.
+bool listen_to(const Fd& worker, const fs::path& job_folder) {
+  if (!is_readable(worker.get(), 250)) return true;
+  const auto word = receive_message(worker);
+  if (word && word->body["would_park"].boolean()) {
+    std::ignore = write_file(would_park_file(job_folder), "", 0600);
+  } else {
+    ::unlink(would_park_file(job_folder).c_str());
+  }
+  return word.has_value();
+}
+
 // Until the worker closes its socket.
 Result<> keep_informed(const AgentSpec& spec, const Fd& worker, Tunnel* tunnel) {
   std::string last;
@@ -60,7 +72,7 @@ Result<> keep_informed(const AgentSpec& spec, const Fd& worker, Tunnel* tunnel) 
     const Object state{{"jobs_wait", do_jobs_wait(spec.state_folder)},
                        {"verdict", read_file(verdict_file(spec.job_folder)).value_or("")}};
     if (std::exchange(last, to_json(state)) != to_json(state)) TRY(send_message(worker, state));
-  } while (!is_readable(worker.get(), 250));
+  } while (listen_to(worker, spec.job_folder));
   return {};
 }
 
@@ -114,6 +126,7 @@ int serve(const AgentSpec& spec, const Fd& requests, const Fd& job) {
                             ? keep_workspace(spec, request->body, worker)
                             : keep_door(spec, request->body, worker);
     ::unlink(verdict_file(spec.job_folder).c_str());
+    ::unlink(would_park_file(spec.job_folder).c_str());
     if (!served) std::ignore = send_message(worker, {{"error", served.error().message}});
   }
 }

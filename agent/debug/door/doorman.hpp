@@ -2,13 +2,13 @@
 // state folder. It starts with the worker's first request.
 //
 // A request comes with a socket of its own for the answers:
-//   {"wants": "door", "has_keys", "actor_only"}   {"problem"} and {"key", "owner"}, any number,
-//   then
-//                                                 {"port", "host", "jump"} with the listener. Until
-//                                                 the worker closes the socket: {"problem"} and
-//                                                 {"jobs_wait", "verdict"}.
-//   {"wants": "parking", "container"}             {} with the file to write. The worker then sends
-//                                                 {"whole": true}, and gets {}.
+// - {"wants": "door", "has_keys", "actor_only"} gets any number of {"problem"} and {"key",
+// "owner"},
+//   and then {"port", "host", "jump"} with the listener. Until the worker closes the socket, it
+//   gets
+//   {"problem"} and {"jobs_wait", "verdict"}, and may send {"would_park"}.
+// - {"wants": "parking", "container"} gets {} with the file to write. The worker then sends
+//   {"whole": true}, and gets {}.
 // Any answer may be {"error"} instead.
 #pragma once
 

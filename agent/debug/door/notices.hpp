@@ -12,6 +12,9 @@ namespace gpu_runner::debug {
 // Exists while the job has a session. The node writes into it whose fault the failure seems to be.
 [[nodiscard]] fs::path verdict_file(const fs::path& job_folder);
 
+// Exists while the job would give its lease up if another waited.
+[[nodiscard]] fs::path would_park_file(const fs::path& job_folder);
+
 // The word holds for a few seconds.
 void say_that_jobs_wait(const fs::path& state_folder);
 [[nodiscard]] bool do_jobs_wait(const fs::path& state_folder);

@@ -51,6 +51,11 @@ Result<> Session::open(const Fd& doorman, Admission admission) {
   return {};
 }
 
+void Session::say_whether_it_would_park(bool would_park) {
+  if (std::exchange(would_park_, would_park) == would_park) return;
+  std::ignore = send_message(door_, {{"would_park", would_park}});
+}
+
 void Session::listen() {
   while (door_ && is_readable(door_.get())) {
     const auto message = receive_message(door_);

@@ -26,6 +26,9 @@ class Session {
   [[nodiscard]] const std::string& command() const { return command_; }
   [[nodiscard]] int logins() const { return server_->logins(); }
 
+  // Lets the node know whether looking for other jobs is of use.
+  void say_whether_it_would_park(bool would_park);
+
   // Takes in what the doorman has said since: the two below, and lines for the log.
   void listen();
   [[nodiscard]] bool do_jobs_wait() const { return news_["jobs_wait"].boolean(); }
@@ -40,6 +43,7 @@ class Session {
   Say say_;
   std::string command_;
   Value news_;
+  bool would_park_ = false;
   // Before the server, whose last bytes may still go through the tunnel.
   Fd door_;
   std::optional<SshServer> server_;

@@ -61,7 +61,9 @@ std::optional<Ending> Vigil::look_for_end() {
     if (!reason.empty()) return Ending{.reason = std::move(reason)};
   }
   const auto time = Clock::now();
-  if (plan_.may_park && session_->do_jobs_wait() && countdown_.may_park(time)) {
+  const bool would_park = plan_.may_park && countdown_.may_park(time);
+  if (plan_.may_park) session_->say_whether_it_would_park(would_park);
+  if (would_park && session_->do_jobs_wait()) {
     return Ending{Ending::Kind::parked, "Nobody has come, and other jobs wait."};
   }
   const Countdown::End end = countdown_.next_end();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "agent/debug/door/notices.hpp"
 #include "config/settings.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/sources/gitea/glance.hpp"
@@ -128,8 +129,12 @@ class GiteaSource : public Source {
       glance.reset();
       return false;
     }
-    glance.note_no_room(jobs.empty() ? "" : jobs.back()->id(), node_.waiting_jobs() > 0,
-                        Clock::now());
+    // A debug session that nobody has come to gives way only to a job that the node knows of.
+    const bool would_park = std::ranges::any_of(jobs, [](const auto& job) {
+      return path_exists(debug::would_park_file(job->journal().parent_path()));
+    });
+    glance.note_no_room(jobs.empty() ? "" : jobs.back()->id(),
+                        would_park || node_.waiting_jobs() > 0, Clock::now());
     const auto waits = [&](const auto& job) {
       return &job->pool() == &pool && job->state() == NodeJob::State::waiting;
     };
