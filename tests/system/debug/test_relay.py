@@ -99,7 +99,7 @@ def test_a_client_without_a_route_to_the_node_gets_in(runner, relay, debug_job, 
     assert "open failed" in refusal("-v", "jump@10.71.2.1", "id")
     assert "open failed" in refusal("-v", "-i", relay.node_key, "node@10.71.2.1", "id")
     assert "forwarding failed" in refusal("-W", "10.71.1.2:22", "jump@10.71.2.1")
-    assert "forwarding failed" in refusal("-N", "-R", "127.0.0.1:3000:localhost:9", "jump@10.71.2.1")
+    assert "forwarding failed" in refusal("-NR", "127.0.0.1:3000:localhost:9", "jump@10.71.2.1")
     assert "Permission denied" in refusal("-N", "node@10.71.2.1")
 
     relay.stop()

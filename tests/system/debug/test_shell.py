@@ -1,10 +1,12 @@
 """The shell of a debug session: where it is, its terminal, files and ports."""
 
+import re
 import subprocess
 
 import pytest
 
 from fixtures.engine import BUSYBOX
+from fixtures.host import arrange_host
 from fixtures.images import glibc, program, read
 from fixtures.job import Journal
 from fixtures.ssh import wait_for_text
@@ -52,8 +54,8 @@ def check_terminal(session, address):
 
 
 def fetch_through(session, target, status=0):
-    done = subprocess.run(session.command("-W", f"{target}:18080"), input="GET / HTTP/1.0\r\n\r\n",
-                          text=True, capture_output=True, timeout=PATIENCE)
+    done = subprocess.run(session.command("-W", f"{target}:18080"), text=True, timeout=PATIENCE,
+                          input="GET / HTTP/1.0\r\n\r\n", capture_output=True)
     assert done.returncode == status, done.stderr
     return done.stdout + done.stderr
 
@@ -67,10 +69,10 @@ def check_copies(session, scratch, remote):
     assert (scratch / "down").read_bytes() == content
 
 
-@pytest.mark.parametrize("pool", [{}, {"sudo": True, "network": "private"}], ids=["plain", "sudo"])
-def test_the_shell_is_where_the_step_was(runner, gpu_nodes, debug_job, alice, scratch, pool):
+@pytest.mark.parametrize("sudo", [False, True])
+def test_the_shell_is_where_the_step_was(runner, gpu_nodes, debug_job, alice, scratch, sudo):
     gpu_nodes.amd()
-    runner.configure(pool=[{"name": "gpu", "gpus": 1, **pool}])
+    runner.configure(pool=[{"name": "gpu", "gpus": 1, "sudo": sudo}])
     process = debug_job(FAILING, label="gpu")
     session = alice.join(runner)
     address = session.says("echo $GPU_RUNNER_GPUS")
@@ -78,13 +80,22 @@ def test_the_shell_is_where_the_step_was(runner, gpu_nodes, debug_job, alice, sc
     terminal, _ = check_terminal(session, address)
     wait_until(lambda: "the job's own failure" in session.says("gpu-runner status"), "the verdict")
     check_copies(session, scratch, "copied")
-    if pool:
-        session.run(SERVER)
-        assert "served" in fetch_through(session, "localhost")
-        assert "prohibited" in fetch_through(session, "127.0.0.2", status=255)
     terminal.type("gpu-runner continue\n")
     terminal.expect("The session is over")
     assert terminal.process.wait(PATIENCE) == 0
+    assert process.wait(PATIENCE) == 1
+
+
+def test_the_ports_of_a_private_network_are_forwarded(runner, root, debug_job, alice):
+    program("slirp4netns")
+    arrange_host(runner, "mount -t tmpfs tmpfs /dev/net; mknod /dev/net/tun c 10 200")
+    runner.configure(pool=[{"name": "cpu", "network": "private"}])
+    process = debug_job("- run: exit 1")
+    session = alice.join(runner)
+    session.run(SERVER)
+    assert "served" in fetch_through(session, "localhost")
+    assert "forwarding failed" in fetch_through(session, "127.0.0.2", status=255)
+    session.run("gpu-runner continue")
     assert process.wait(PATIENCE) == 1
 
 
@@ -100,7 +111,9 @@ def test_in_a_container_too(runner, engine, gpu_nodes, debug_job, alice, scratch
     check_scene(session, address, gpu_nodes.nodes)
     _, banner = check_terminal(session, address)
     check_copies(session, scratch, "copied")
-    assert "-L PORT:" in banner
+    session.run(SERVER)
+    container = re.search(r"-L PORT:(\S+):", banner).group(1)
+    assert "served" in fetch_through(session, container)
     session.run("setsid sleep 1234 >/dev/null 2>&1 & touch fixed; gpu-runner retry")
     assert process.wait(PATIENCE) == 0
     assert Journal(runner).said == ["0"]

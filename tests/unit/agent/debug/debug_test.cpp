@@ -22,16 +22,20 @@ TEST(DebugActor, OnlyThoseWhoCanPushAreTrusted) {
       {"issue_comment", R"("event": {"issue": {"number": 1, "pull_request": {}}})", false, true},
       {"pull_request", R"("event": {"pull_request": {"head": {"repo": null}}})", false, true},
       {"pull_request",
-       R"("event": {"action": "synchronize", "pull_request": {"head": {"repo": {"full_name": "x/b"}}}})",
+       R"("event": {"action": "synchronize", "pull_request":
+          {"head": {"repo": {"full_name": "x/b"}}}})",
        false, true},
       {"pull_request",
-       R"("event": {"action": "synchronize", "pull_request": {"head": {"repo": {"full_name": "a/b"}}}})",
+       R"("event": {"action": "synchronize", "pull_request":
+          {"head": {"repo": {"full_name": "a/b"}}}})",
        true, false},
       {"pull_request",
-       R"("event": {"pull_request": {"author_association": "NONE", "head": {"repo": {"full_name": "a/b"}}}})",
+       R"("event": {"pull_request": {"author_association": "NONE",
+          "head": {"repo": {"full_name": "a/b"}}}})",
        false, false},
       {"pull_request",
-       R"("event": {"pull_request": {"author_association": "MEMBER", "head": {"repo": {"full_name": "a/b"}}}})",
+       R"("event": {"pull_request": {"author_association": "MEMBER",
+          "head": {"repo": {"full_name": "a/b"}}}})",
        true, false},
   };
   for (const auto& c : cases) {
