@@ -108,7 +108,7 @@ Result<> keep_workspace(const AgentSpec& spec, const Value& request, const Fd& w
     if (!word || !word->body["whole"].boolean()) return fail("the copy is not whole");
     return write_parked_job(folder, spec, request["container"]);
   };
-  const auto stored = store();
+  auto stored = store();
   if (stored) return send_message(worker, {});
   std::ignore = remove_tree(folder);
   return stored;
