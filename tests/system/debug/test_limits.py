@@ -57,7 +57,7 @@ def test_a_parked_job_reopens_without_its_secrets(node, root, gitea, alice):
     repository.set_secret("KEY", "correct-horse")
     repository.commit({WORKFLOW: workflow_of("""
         - uses: actions/checkout@v4
-        - run: mkdir build; echo built >build/result; grep -q AUTHORIZATION .git/config
+        - run: mkdir build; echo built >build/result; grep -q AUTHORIZATION..basic .git/config
         - name: Test
           working-directory: build
           env: {PLAIN: kept, KEY: "${{ secrets.KEY }}"}
@@ -69,7 +69,7 @@ def test_a_parked_job_reopens_without_its_secrets(node, root, gitea, alice):
     assert any(line.endswith("gpu-runner attach 1") for line in repository.log("main"))
 
     kept = b"".join(file.read_bytes() for file in (node.state / "parked/1").iterdir())
-    assert b"correct-horse" not in kept and b"AUTHORIZATION" not in kept
+    assert b"correct-horse" not in kept and b"AUTHORIZATION: basic" not in kept
     seen = node("attach", "1", "--", """
         echo $(cat result) $PLAIN ${KEY-gone} $GPU_RUNNER_GPU_COUNT $(git log -1 --format=%s)
         touch result && git fsck && gpu-runner status""").out

@@ -123,7 +123,8 @@ def test_in_a_container_too(runner, engine, gpu_nodes, debug_job, alice, scratch
 def test_copies_reach_all_of_an_image_that_has_a_server(runner, engine, debug_job, alice, scratch):
     server = "/usr/lib/openssh/sftp-server"
     image = glibc(libraries_of=(server,)).plus({server: read(program(server))})
-    process = debug_job("- run: exit 1", keys="container: " + engine.load("localhost/sftp:1", image))
+    name = engine.load("localhost/sftp:1", image)
+    process = debug_job("- run: exit 1", keys=f"container: {name}")
     session = alice.join(runner)
     check_copies(session, scratch, "/etc/copied")
     session.run("gpu-runner continue")
