@@ -29,6 +29,19 @@ bool is_host(std::string_view host) {
   return !host.empty() && std::ranges::all_of(host, allowed);
 }
 
+// Boost 1.81 reads 10.0.0.1.example.com as an address and a path. With its first digit escaped, a
+// host is a name to it, and the escape is undone when the host is read.
+std::string with_host_as_name(std::string_view text) {
+  std::string result(text);
+  const auto slashes = text.find_first_of("/?#");
+  if (slashes == std::string_view::npos || text.substr(slashes, 2) != "//") return result;
+  const auto rest = text.substr(slashes + 2);
+  const auto user_end = rest.substr(0, rest.find_first_of("/?#")).rfind('@');
+  const auto host = slashes + 2 + (user_end == std::string_view::npos ? 0 : user_end + 1);
+  if (host < text.size() && text[host] >= '0' && text[host] <= '9') result.insert(host, "%3");
+  return result;
+}
+
 Result<Url> convert(const urls::url_view_base& parsed) {
   Url url{.scheme = to_lower(std::string(parsed.scheme())),
           .host = to_lower(parsed.host_address()),
@@ -62,15 +75,17 @@ std::string Url::origin() const {
 }
 
 Result<Url> parse_url(std::string_view text) {
-  const auto parsed = urls::parse_uri(text);
+  const std::string guarded = with_host_as_name(text);
+  const auto parsed = urls::parse_uri(guarded);
   if (!parsed) return bad_input("the URL is not of the form https://host[:port][/path]");
   return convert(*parsed);
 }
 
 Result<Url> resolve_url(const Url& base, std::string_view reference) {
-  const std::string base_text = base.text();
+  const std::string base_text = with_host_as_name(base.text());
+  const std::string reference_text = with_host_as_name(reference);
   const auto parsed_base = urls::parse_uri(base_text);
-  const auto parsed_reference = urls::parse_uri_reference(reference);
+  const auto parsed_reference = urls::parse_uri_reference(reference_text);
   urls::url resolved;
   if (!parsed_base || !parsed_reference ||
       !urls::resolve(*parsed_base, *parsed_reference, resolved)) {

@@ -17,6 +17,9 @@ TEST(Url, IsParsedToItsPlainForm) {
       {"https://[::1]:8443/x", "https://[::1]:8443/x"},
       {"forge.example", "refused"},
       {"ftp://host/", "refused"},
+      {"http://10.0.0.1.example.com:81/x", "http://10.0.0.1.example.com:81/x"},
+      {"http://me@127.0.0.1x", "http://127.0.0.1x/"},
+      {"http://127.0.0.1:81//1", "http://127.0.0.1:81//1"},
       {"https:///path", "refused"},
       {"https://host:0/", "refused"},
       {"https://host:65536/", "refused"},
@@ -34,6 +37,7 @@ TEST(Url, ResolvesReferences) {
       {"c", "https://host/a/c"},
       {"/c?d=%2F", "https://host/c?d=%2F"},
       {"//other:1/c", "https://other:1/c"},
+      {"http://10.0.0.1.example/x", "http://10.0.0.1.example/x"},
       {"http://other/%7e?s=%2b", "http://other/%7e?s=%2b"},
       {"file:///etc/passwd", "refused"},
   };
