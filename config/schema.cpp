@@ -15,9 +15,11 @@ namespace gpu_runner {
 using namespace std::chrono_literals;
 using namespace fields;
 
-std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool,
-                                     VolumeSettings& volume) {
-  std::vector<Setting> schema{
+namespace {
+
+// The node, and what it offers.
+std::vector<Setting> node_schema(Settings& settings, PoolSettings& pool, VolumeSettings& volume) {
+  return {
       {"node", "name", optional_text(settings.node.name, check_line)},
       {"node", "labels", list(settings.node.labels, check_label)},
       {"node", "gpus", list(settings.node.gpus, check_label)},
@@ -63,7 +65,12 @@ std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool,
       {volume_table, "source", optional_text(volume.source, check_absolute_path)},
       {volume_table, "writable", FlagField{&volume.writable}},
       {volume_table, "shared", FlagField{&volume.shared}},
+  };
+}
 
+// How it runs jobs and talks to others.
+std::vector<Setting> work_schema(Settings& settings) {
+  return {
       {"job", "path", optional_text(settings.job.path, check_line)},
       {"job", "env", variables(settings.job.env)},
       {"job", "stop_grace", duration(settings.job.stop_grace, 0s, 1h)},
@@ -127,6 +134,14 @@ std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool,
       {"github", "retry_refused", duration(settings.github.retry_refused, 100ms, 24h)},
       {"github", "glance_interval", duration(settings.github.glance_interval, 1s, 24h)},
   };
+}
+
+}  // namespace
+
+std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool,
+                                     VolumeSettings& volume) {
+  std::vector<Setting> schema = node_schema(settings, pool, volume);
+  std::ranges::move(work_schema(settings), std::back_inserter(schema));
   std::ranges::move(debug_schema(settings.debug), std::back_inserter(schema));
   return schema;
 }
