@@ -26,7 +26,7 @@ class Debugger {
   [[nodiscard]] StepResult after_step(StepRun& run, const StepResult& result);
   [[nodiscard]] bool is_aborted() const { return aborted_; }
   // Whether the job must fail although its steps have passed.
-  [[nodiscard]] bool withholds_success() const { return withholds_success_; }
+  [[nodiscard]] bool withholds_success() const { return withholds_success_ || aborted_; }
 
   // The one step of a job that reopens a parked one.
   [[nodiscard]] Result<> reopen(StepRun& run);
@@ -57,7 +57,7 @@ class Debugger {
   void say(const std::string& line);
   [[nodiscard]] bool wants_session() const;
   void examine(StepRun& run);
-  [[nodiscard]] StepResult retry(StepRun& run, const Order& order);
+  [[nodiscard]] StepResult retry(StepRun& run, const Order& order, const StopCheck& should_stop);
   void close_session(std::string_view farewell);
 
   const JobFacts& facts_;

@@ -1,4 +1,6 @@
 // The part of Debugger that deals with a failed step: what it left, its session and its retry.
+#include <thread>
+
 #include "agent/debug/access/actor.hpp"
 #include "agent/debug/debugger.hpp"
 
@@ -13,6 +15,17 @@ const StepNode& outermost(const StepRun& run) {
 bool is_workflows_own(const StepRun& run) {
   return run.frame.caller == nullptr && run.stage == Stage::main && run.node.hook.empty() &&
          !run.node.task;
+}
+
+StepResult execute_until(StepRun& run, const StopCheck& should_stop) {
+  const std::jthread watcher([&](const std::stop_token& done) {
+    while (!done.stop_requested()) {
+      if (!should_stop()) continue;
+      run.watch.abort();
+      return;
+    }
+  });
+  return execute_step(run);
 }
 
 }  // namespace
@@ -56,8 +69,8 @@ StepResult Debugger::after_step(StepRun& run, const StepResult& result) {
   if (!wants_session() || !turn || open(run, Admission::usual) == nullptr) return result;
 
   StepResult latest = result;
-  const auto try_again = [&](const Order& order, Situation& situation) {
-    latest = retry(run, order);
+  const auto try_again = [&](const Order& order, Situation& situation, const StopCheck& stop) {
+    latest = retry(run, order, stop);
     situation.exit_status = failure_.exit_status;
     return latest.outcome == Outcome::success;
   };
@@ -79,13 +92,13 @@ StepResult Debugger::after_step(StepRun& run, const StepResult& result) {
   return latest;
 }
 
-StepResult Debugger::retry(StepRun& run, const Order& order) {
+StepResult Debugger::retry(StepRun& run, const Order& order, const StopCheck& should_stop) {
   run.log.say("Debug session: the step runs again.");
   run.node.children.results = {};
   StepRun again(run.shop, run.frame, run.node, run.stage, run.log);
   retrier_ = &order;
   const StepResult result =
-      again.evaluate_env() ? execute_step(again) : result_of(Verdict::bad_env);
+      again.evaluate_env() ? execute_until(again, should_stop) : result_of(Verdict::bad_env);
   retrier_ = nullptr;
   log_.flush();
   run.effects.outputs = again.effects.outputs;

@@ -42,12 +42,25 @@ Result<std::vector<std::string>> fetch_keys(const Job& job, const std::string& a
   return split(page.body, '\n');
 }
 
+// Only a writer can start a re-run, but Gitea does not say who did: there, triggering_actor is
+// still whoever set the first attempt off.
+bool actor_started_rerun(const Job& job) {
+  const Value& github = job.contexts["github"];
+  const std::string& starter = github["triggering_actor"].string();
+  if (!is_rerun(job) || starter.empty()) return false;
+  const bool is_gitea = github["api_url"].string().ends_with("/api/v1");
+  return !is_gitea || starter != github["actor"].string();
+}
+
 }  // namespace
 
 bool is_from_fork(const Job& job) {
   if (trust_level(job) == "branch") return false;
   const Value& github = job.contexts["github"];
   const Value& pull = github["event"]["pull_request"];
+  // Any reader of a Gitea repository can push to refs/for/BRANCH. That makes a pull request which
+  // names the repository itself as its origin, but no branch of it.
+  if (pull["head"]["ref"].string().starts_with("refs/pull/")) return true;
   const Value& head =
       pull.is_object() ? pull["head"]["repo"] : github["event"]["workflow_run"]["head_repository"];
   // The event that `run` makes up names no origin.
@@ -61,14 +74,20 @@ bool is_rerun(const Job& job) {
 
 bool actor_can_push(const Job& job) {
   const Value& github = job.contexts["github"];
-  if (is_rerun(job) && !github["triggering_actor"].string().empty()) return true;
+  if (actor_started_rerun(job)) return true;
   const std::string& event = github["event_name"].string();
   if (event != "pull_request") return std::ranges::count(events_of_writers, event) > 0;
   if (is_from_fork(job)) return false;
   // A reader can propose one branch for another, but not push to either.
   if (github["event"]["action"].string().starts_with("synchronize")) return true;
-  const Value& association = github["event"]["pull_request"]["author_association"];
-  return std::ranges::count(associations_of_writers, association.string()) > 0;
+  // The association is the author's, and says nothing of someone who labels or closes it.
+  const Value& pull = github["event"]["pull_request"];
+  return pull["user"]["login"].string() == actor_of(job) &&
+         std::ranges::count(associations_of_writers, pull["author_association"].string()) > 0;
+}
+
+bool is_forks_own_run(const Job& job) {
+  return job.contexts["github"]["event_name"].string() == "pull_request" && is_from_fork(job);
 }
 
 std::string actor_of(const Job& job) {

@@ -15,6 +15,9 @@ namespace gpu_runner::debug {
 // must not get a shell with the repository's secrets for it.
 [[nodiscard]] bool actor_can_push(const Job& job);
 
+// Whether the job runs a fork's code without the repository's secrets. Other events that a fork
+// causes, such as pull_request_target and comments, have them.
+[[nodiscard]] bool is_forks_own_run(const Job& job);
 // Who set this attempt off.
 [[nodiscard]] std::string actor_of(const Job& job);
 

@@ -72,8 +72,8 @@ void Session::listen() {
 std::vector<Key> Session::actor_keys(Admission admission) const {
   const Job& job = spec_.job;
   if (!spec_.debug.actor_keys || !job.origin.local_repository.empty()) return {};
-  // A pool that debugs forks has chosen to trust their authors.
-  if (admission == Admission::usual && !actor_can_push(job) && !is_from_fork(job)) {
+  // A pool that debugs forks has chosen to give their authors what their code has anyway.
+  if (admission == Admission::usual && !actor_can_push(job) && !is_forks_own_run(job)) {
     say_(fmt::format("Debug session: {} is not admitted, as this event takes no right to push.",
                      actor_of(job)));
     return {};

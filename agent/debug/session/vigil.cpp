@@ -99,7 +99,16 @@ std::optional<Ending> Vigil::retry(const Order& order) {
     order.answer(1, "There is no step to retry in this session.");
     return std::nullopt;
   }
-  if (plan_.retry(order, plan_.situation)) {
+  std::optional<Ending> ending;
+  const bool passed = plan_.retry(order, plan_.situation, [&] {
+    ending = attend_retry();
+    return ending.has_value();
+  });
+  if (ending) {
+    order.answer(1, "The step was stopped. " + ending->reason);
+    return ending;
+  }
+  if (passed) {
     order.answer(0, "The step has passed, and the job goes on.");
     return Ending{Ending::Kind::passed, "The step has passed."};
   }
@@ -108,6 +117,19 @@ std::optional<Ending> Vigil::retry(const Order& order) {
   order.answer(1, status ? fmt::format("The step has failed again, with exit status {}.", *status)
                          : "The step has failed again; the job's log says why.");
   return std::nullopt;
+}
+
+// The time limit and the other commands hold while the step runs, which is not idleness.
+std::optional<Ending> Vigil::attend_retry() {
+  const auto order = desk_.next_order(100ms);
+  countdown_.note_activity(Clock::now());
+  if (order && order->verb == "retry") {
+    order->answer(1, "The step is running already.");
+  } else if (order) {
+    if (auto ending = obey(*order)) return ending;
+  }
+  observe();
+  return look_for_end();
 }
 
 void Vigil::extend(const Order& order) {

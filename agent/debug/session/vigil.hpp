@@ -21,8 +21,9 @@ struct WaitPlan {
   bool may_park = false;
   // Asked often. A reason that it gives ends the wait.
   std::function<std::string(bool entered)> reason_to_end;
-  // Runs the step again, and says whether it passed. Empty if there is none.
-  std::function<bool(const Order&, Situation&)> retry;
+  // Runs the step again, and says whether it passed. Empty if there is none. Meanwhile another
+  // thread must ask the StopCheck, which waits a moment each time, until it says yes.
+  std::function<bool(const Order&, Situation&, const StopCheck&)> retry;
 };
 
 class Vigil {
@@ -38,6 +39,7 @@ class Vigil {
   [[nodiscard]] std::optional<Ending> look_for_end();
   [[nodiscard]] std::optional<Ending> obey(const Order& order);
   [[nodiscard]] std::optional<Ending> retry(const Order& order);
+  [[nodiscard]] std::optional<Ending> attend_retry();
   void extend(const Order& order);
 
   WaitPlan plan_;

@@ -1,7 +1,9 @@
 """Who gets in, and what happens when no session can be opened."""
 
 import json
+import os
 import socket
+import subprocess
 
 import pytest
 
@@ -77,6 +79,68 @@ def test_a_cancel_on_gitea_ends_the_session_and_its_processes(node, gitea, alice
     wait_until(lambda: is_idle(node), "the job to end")
     assert "> 0" in job_lines(node)
     assert not is_listening(int(session.port))
+
+
+def on(event):
+    return {WORKFLOW: workflow_of("- run: exit 1", label="gpu").replace("on: push", f"on: {event}")}
+
+
+def outcome(node, job):
+    """The log, once the job has announced a session or said why it has none."""
+    def decided():
+        log = "\n".join(job_lines(node, job))
+        return ("ssh -p" in log or "No debug session" in log) and log
+
+    return wait_until(decided, "a session or a refusal")
+
+
+def test_a_rerun_on_gitea_opens_a_session_but_not_for_who_filed_the_issue(node, gitea, alice, bob):
+    give_key(gitea, alice)
+    node.configure(pool=[{"name": "gpu", "gpus": 8, "debug_on_rerun": True}],
+                   debug={"authorized_keys": bob.public_key})
+    node.register(gitea)
+    node.serve()
+    repository = gitea.repository(on("issues"))
+    repository.set_secret("ACTIONS_STEP_DEBUG", "true")
+    repository.api("POST", "/issues", {"title": "It fails"})
+    assert repository.result("main") == "failure"
+    assert not any("ebug session" in line for line in job_lines(node))
+
+    repository.rerun("main")
+    assert "Permission denied" in alice.join(node, 2).run("true", status=255).stderr
+    bob.join(node, 2).run("gpu-runner continue")
+
+
+def test_an_agit_pull_request_counts_as_a_fork_and_a_branch_does_not(node, gitea, alice, scratch):
+    node.configure(debug={"authorized_keys": alice.public_key})
+    serve(node, gitea)
+    repository = gitea.repository(on("pull_request"))
+    script = """
+        git clone -q "$0" clone; cd clone; echo new >file; git add file
+        git -c user.name=a -c user.email=a@example.invalid commit -qm Propose
+        git push -q origin HEAD:refs/for/main/topic"""
+    env = {**os.environ, "GIT_SSL_CAINFO": str(gitea.ca_file), "GIT_CONFIG_COUNT": "1",
+           "GIT_CONFIG_KEY_0": "http.extraHeader",
+           "GIT_CONFIG_VALUE_0": f"Authorization: token {gitea.token}"}
+    subprocess.run(["sh", "-ec", script, repository.url], cwd=scratch, check=True, env=env)
+    assert "from a fork" in outcome(node, 1)
+
+    repository.commit({"other": "new"}, new_branch="own")
+    repository.api("POST", "/pulls", {"title": "Own", "head": "own", "base": "main"})
+    alice.join(node, 2).run("gpu-runner continue")
+
+
+def test_debug_forks_admits_no_commenter(node, gitea, alice):
+    give_key(gitea, alice)
+    node.configure(pool=[{**POOL[0], "debug_forks": True}])
+    node.register(gitea)
+    node.serve()
+    repository = gitea.repository(on("issue_comment"))
+    repository.commit({"file": "new"}, new_branch="topic")
+    pull = repository.api("POST", "/pulls", {"title": "Topic", "head": "topic", "base": "main"})
+    repository.api("POST", f"/issues/{pull['number']}/comments", {"body": "Try it"})
+    log = outcome(node, 1)
+    assert f"{gitea.user} is not admitted" in log and "ssh -p" not in log
 
 
 def test_two_sessions_do_not_collide_and_a_third_is_refused(node, debug_job, alice):

@@ -60,6 +60,34 @@ def test_a_composite_action_opens_where_its_step_failed(runner, debug_job, alice
     assert Journal(runner).results[:3] == ["success"] * 3
 
 
+ENDLESS_RETRY = """
+    - run: test -e fixed || exit 7; echo "> again"; sleep 1000
+    - if: always()
+      run: echo "> always"
+    """
+
+
+def test_a_retry_ends_with_the_time_limit(runner, debug_job, alice):
+    runner.configure(debug={"time_limit": "10s"})
+    process = debug_job(ENDLESS_RETRY)
+    done = alice.join(runner).run("touch fixed; gpu-runner retry", status=1)
+    assert "The step was stopped. Its time is up." in done.stdout
+    assert process.wait(PATIENCE) == 1
+    assert Journal(runner).results[:2] == ["failure", "success"]
+
+
+def test_commands_are_obeyed_during_a_retry(runner, debug_job, alice):
+    process = debug_job(ENDLESS_RETRY)
+    session = alice.join(runner)
+    session.run("touch fixed; gpu-runner retry >/dev/null 2>&1 &")
+    wait_for_text(runner, "> again")
+    assert "running already" in session.run("gpu-runner retry", status=1).stdout
+    assert session.says("gpu-runner extend").startswith("Time left: 1h")
+    session.run("gpu-runner abort")
+    assert process.wait(PATIENCE) == 1
+    assert Journal(runner).said == ["again"]
+
+
 def test_extend_stays_within_the_limit(runner, debug_job, alice):
     runner.configure(debug={"time_limit": "10m", "extended_limit": "1h"})
     process = debug_job(STEPS)
@@ -91,6 +119,16 @@ def test_tmate_waits_and_then_succeeds(runner, alice, ending):
     assert job.said == ["after"]
     assert job.annotations("warning") == [
         "Someone entered this job through a debug shell, and may have changed its files."]
+
+
+def test_abort_fails_the_job_although_the_tmate_step_may_fail(runner, alice):
+    process = start_tmate(runner, alice, """
+        - {uses: mxschmitt/action-tmate@v3, continue-on-error: true}
+        - run: echo "> tested"
+        """)
+    alice.join(runner).run("gpu-runner abort")
+    assert process.wait(PATIENCE) == 1
+    assert Journal(runner).said == []
 
 
 def test_detached_tmate_lets_the_job_go_on_and_waits_at_its_end(runner, alice):
