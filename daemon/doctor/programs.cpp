@@ -37,7 +37,7 @@ Finding check_program(const Needed& needed, const std::string& search_path) {
 Finding check_engine() {
   const fs::path socket = gate::find_engine();
   if (socket.empty() && !environment_variable("DOCKER_HOST").empty()) {
-    return {"engine", problem,
+    return {"engine", warning,
             "DOCKER_HOST is not a unix:// socket that this user can open; start the engine, or "
             "correct it"};
   }
@@ -48,7 +48,7 @@ Finding check_engine() {
   }
   const auto version = gate::Engine(socket, patience).call("GET", "/version");
   if (!version) {
-    return {"engine", problem,
+    return {"engine", warning,
             fmt::format("{} does not answer ({}); start the engine, or correct DOCKER_HOST",
                         socket.string(), version.error().message)};
   }

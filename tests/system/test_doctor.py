@@ -6,9 +6,9 @@ from fixtures.gpus import VERSION_MISMATCH, NvidiaDriver
 from fixtures.runner import EIGHT_GPUS
 
 
-def findings(runner, status=0, **options):
+def findings(runner, status=0):
     """{topic: "result: detail"}, of each topic the last."""
-    document = runner("doctor", "--json", status=status, **options).json
+    document = runner("doctor", "--json", status=status).json
     return {each["topic"]: f"{each['result']}: {each['detail']}" for each in document["findings"]}
 
 
@@ -21,22 +21,26 @@ def test_a_sound_node(root, runner, gitea):
     assert found["git"].startswith("ok: git version")
 
 
+def test_an_engine_that_answers(runner, engine):
+    assert findings(runner)["engine"].endswith(f"at {engine.socket}")
+
+
 def test_what_is_only_missing_is_a_warning_with_its_remedy(runner):
     runner.configure(sandbox={"isolation": "none"}, job={"path": "/nowhere"})
     found = findings(runner)
     assert found["sandbox"].startswith("warning: not enforced: isolation from the host")
+    assert found["engine"].startswith("warning") and "start the engine" in found["engine"]
     assert found["ccache"].endswith("install ccache")
     assert found["forge"].endswith("run gpu-runner register")
 
 
-@pytest.mark.parametrize("settings, env, topic, words", [
-    ({"disk": {"min_free": "9000Ti"}}, {}, "disk", "less than disk.min_free"),
-    ({"pool": [{"name": "huge", "gpus": 99}]}, {}, "pools", "change or remove the pool"),
-    ({}, {"DOCKER_HOST": "unix:///dev/null"}, "engine", "start the engine"),
+@pytest.mark.parametrize("settings, topic, words", [
+    ({"disk": {"min_free": "9000Ti"}}, "disk", "less than disk.min_free"),
+    ({"pool": [{"name": "huge", "gpus": 99}]}, "pools", "change or remove the pool"),
 ])
-def test_a_problem_fails(runner, settings, env, topic, words):
+def test_a_problem_fails(runner, settings, topic, words):
     runner.configure(**settings)
-    found = findings(runner, status=1, env=env)[topic]
+    found = findings(runner, status=1)[topic]
     assert found.startswith("problem") and words in found
 
 

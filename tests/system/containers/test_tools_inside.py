@@ -83,7 +83,8 @@ def musl_mirror(runner, scratch):
     """Serves a release whose `node` only says how it was called."""
     machine = {"x86_64": "x64", "aarch64": "arm64"}[platform.machine()]
     name = f"node-v20.20.2-linux-{machine}-musl.tar.gz"
-    archive = gzip.compress(layer({"node/bin/node": '#!/bin/sh\necho "> musl ${1##*/}"'}))
+    script = '#!/bin/sh\nfor last; do :; done\necho "> musl ${last##*/}"'
+    archive = gzip.compress(layer({"node/bin/node": script}))
     write_files(scratch / "mirror/v20.20.2", {
         name: archive, "SHASUMS256.txt": f"{hashlib.sha256(archive).hexdigest()}  {name}\n"})
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=scratch / "mirror")
