@@ -9,7 +9,8 @@ target_compile_definitions(project_options INTERFACE _GLIBCXX_ASSERTIONS)
 target_compile_options(project_options INTERFACE
   -Wall -Wextra -Wshadow -Wnon-virtual-dtor -Wimplicit-fallthrough -Wno-missing-field-initializers
   -fstack-protector-strong $<$<BOOL:${GPU_RUNNER_WERROR}>:-Werror>)
-target_link_options(project_options INTERFACE LINKER:-z,relro,-z,now LINKER:--as-needed)
+# Without --gc-sections the static libarchive asks for the libraries of formats that are never used.
+target_link_options(project_options INTERFACE LINKER:-z,relro,-z,now,--as-needed,--gc-sections)
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # g++ 12 reports these inside std::string and std::optional in correct code, and its -Wshadow

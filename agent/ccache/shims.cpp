@@ -89,7 +89,11 @@ std::vector<fs::path> choose_programs(const std::vector<fs::path>& all,
 Toolchain find_local_toolchain(const std::string& search_path,
                                const std::vector<std::string>& compilers) {
   std::vector<fs::path> candidates;
+  std::set<fs::path> seen;
   for (const auto& folder : split(search_path, ':')) {
+    // /bin is usually /usr/bin again.
+    std::error_code ignored;
+    if (!seen.insert(fs::canonical(folder, ignored)).second) continue;
     for (const auto& name : list_folder(folder)) {
       const auto is_part = [&](const std::string& each) { return contains(name, each); };
       const bool likely = contains(name, "cc") || contains(name, "cache") ||

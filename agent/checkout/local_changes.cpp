@@ -121,16 +121,34 @@ Result<std::string> commit_snapshot(git_repository* repository, const LocalRepos
   return git::to_text(&commit);
 }
 
+// git notes in the index which tree its entries make, and drops that note at any change. libgit2
+// has no call that reads it.
+bool is_noted_as(git_index* index, const git_tree* tree) {
+  const std::string content = read_file(git_index_path(index), 1024 * mib).value_or("");
+  const auto note = content.rfind(fmt::format("{}{} ", '\0', git_index_entrycount(index)));
+  constexpr std::size_t heading_size = 8;
+  if (note == std::string::npos || note < heading_size) return false;
+  const std::string_view id(reinterpret_cast<const char*>(git_tree_id(tree)->id), GIT_OID_RAWSZ);
+  return content.compare(note - heading_size, 4, "TREE") == 0 &&
+         content.compare(content.find('\n', note) + 1, id.size(), id) == 0;
+}
+
+Result<bool> has_staged_changes(git_repository* repository, git_index* index, git_tree* tree) {
+  if (is_noted_as(index, tree)) return false;
+  git::Diff staged;
+  TRY(git::check(git_diff_tree_to_index(staged.out(), repository, tree, index, nullptr),
+                 "look for staged changes"));
+  return git_diff_num_deltas(staged) != 0;
+}
+
 }  // namespace
 
 Result<bool> has_uncommitted_changes(const LocalRepository& repository) {
   TRY_ASSIGN(const git::Repository opened, git::open_repository(repository.root));
   TRY_ASSIGN(const git::Index index, read_index(opened, repository.root));
   TRY_ASSIGN(const git::Tree tree, git::find_tree(opened, repository.commit));
-  git::Diff staged;
-  TRY(git::check(git_diff_tree_to_index(staged.out(), opened, tree, index, nullptr),
-                 "look for staged changes"));
-  if (git_diff_num_deltas(staged) != 0) return true;
+  TRY_ASSIGN(const bool staged, has_staged_changes(opened, index, tree));
+  if (staged) return true;
   TRY_ASSIGN(const std::vector<Change> changes, unstaged_changes(opened, index));
   return !changes.empty();
 }

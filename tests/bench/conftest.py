@@ -20,7 +20,7 @@ class Bench:
 
     @staticmethod
     def alternate(*measures, rounds=5):
-        """Calls the measures in turn, so that other load hits all alike, and gives their medians."""
+        """Calls the measures in turn, so that other load hits all alike. Gives their medians."""
         figures = [[measure() for measure in measures] for _ in range(rounds)]
         return [statistics.median(column) for column in zip(*figures)]
 

@@ -11,7 +11,8 @@ import pytest
 from fixtures.job import run_job, start_job
 from fixtures.support import PATIENCE
 
-COMMANDS = "run plan eval gpus register unregister import doctor serve status logs cancel gc".split()
+COMMANDS = """run plan eval gpus register unregister import doctor serve status logs cancel
+              gc attach history web""".split()
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -104,6 +104,14 @@ def test_jobs_get_the_commit_unless_dirty_and_the_workflow_as_on_disk(runner):
     assert "saw: new untracked\n" in dirty.out and "uncommitted changes" not in dirty.err
     assert (git(folder, "status", "--porcelain"), git(folder, "count-objects")) == before
 
+    git(folder, "add", "-A")
+    for _ in range(2):
+        assert "uncommitted changes" in runner("run", WORKFLOW, cwd=folder).err
+        # The index now notes its tree, which is not the commit's.
+        git(folder, "write-tree")
+    git(folder, "commit", "-qm", "All of it")
+    assert "uncommitted changes" not in runner("run", WORKFLOW, cwd=folder).err
+
 
 def test_outside_a_repository_run_says_so(runner):
     write_files(runner.folder, {WORKFLOW: shows("1")})
