@@ -20,4 +20,8 @@ pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(zlib REQUIRED IMPORTED_TARGET zlib)
 
 # Static where it can be: the shared one loads libxml2 and ICU, which each start of a job pays for.
-find_library(archive_library NAMES libarchive.a archive REQUIRED)
+# Only lld can link it without the libraries of the formats that are never used.
+if(CMAKE_EXE_LINKER_FLAGS MATCHES "-fuse-ld=lld")
+  find_library(archive_library libarchive.a)
+endif()
+find_library(archive_library archive REQUIRED)

@@ -9,7 +9,7 @@ target_compile_definitions(project_options INTERFACE _GLIBCXX_ASSERTIONS)
 target_compile_options(project_options INTERFACE
   -Wall -Wextra -Wshadow -Wnon-virtual-dtor -Wimplicit-fallthrough -Wno-missing-field-initializers
   -fstack-protector-strong $<$<BOOL:${GPU_RUNNER_WERROR}>:-Werror>)
-# Without --gc-sections the static libarchive asks for the libraries of formats that are never used.
+# The static libarchive needs --gc-sections.
 target_link_options(project_options INTERFACE LINKER:-z,relro,-z,now,--as-needed,--gc-sections)
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")

@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::size_t largest_checksum_list = mib;
 constexpr std::size_t largest_archive = 512 * mib;
-const std::string program_path = "bin/node";
+constexpr const char* program_path = "bin/node";
 
 bool is_version(std::string_view text) {
   const auto parts = split(text, '.');

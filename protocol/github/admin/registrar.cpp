@@ -9,7 +9,9 @@
 namespace gpu_runner {
 namespace {
 
-const Retry once{.attempts = 1};
+Retry once() {
+  return {.attempts = 1};
+}
 
 constexpr std::string_view system_labels[] = {"self-hosted", "Linux", github_architecture};
 
@@ -88,7 +90,7 @@ class PoolRegistrar final : public Registrar {
     const std::int64_t id = runner.replaces ? runner.replaces->id : 0;
     CO_TRY_ASSIGN(HttpRequest request,
                   agents_request(id == 0 ? "POST" : "PUT", runner.group, id, record_of(runner)));
-    CO_TRY_ASSIGN(const auto reply, co_await access_.caller.call(std::move(request), once));
+    CO_TRY_ASSIGN(const auto reply, co_await access_.caller.call(std::move(request), once()));
     if (!is_true(reply.body["disableUpdate"])) {
       co_return unusable("the server is too old: it cannot keep runners from updating themselves");
     }
@@ -176,7 +178,7 @@ class RestRegistrar final : public Registrar {
     HttpRequest request =
         remote_auth_request("POST", access_.site.api + "/actions/runners/register",
                             access_.tenant.runner_token, record_of(runner));
-    CO_TRY_ASSIGN(const auto reply, co_await access_.caller.call(std::move(request), once));
+    CO_TRY_ASSIGN(const auto reply, co_await access_.caller.call(std::move(request), once()));
     co_return identity_of(runner, reply.body);
   }
 

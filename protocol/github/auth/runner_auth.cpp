@@ -14,7 +14,9 @@ using Clock = std::chrono::steady_clock;
 constexpr auto window_lead = 120s;
 constexpr auto window = 300s;
 
-const Retry once{.attempts = 1};
+Retry once() {
+  return {.attempts = 1};
+}
 
 }  // namespace
 
@@ -39,7 +41,7 @@ Task<GitHubResult<GitHubReply>> RunnerAuth::call(Audience audience, HttpRequest 
     CO_TRY_ASSIGN(used, co_await token(audience, used));
     HttpRequest authorized = request;
     authorized.headers.emplace_back("Authorization", "Bearer " + used);
-    auto reply = co_await caller_.call(std::move(authorized), once);
+    auto reply = co_await caller_.call(std::move(authorized), once());
     if (reply || last) co_return reply;
     if (is_migrating(audience) && cause_of(reply.error()) == Cause::credentials) {
       suspend_migration();
@@ -102,7 +104,7 @@ Task<GitHubResult<GitHubReply>> RunnerAuth::assert_identity(std::string url, std
   request.body = fmt::format(
       "grant_type=client_credentials&client_assertion_type={}&client_assertion={}",
       escape_url_component("urn:ietf:params:oauth:client-assertion-type:jwt-bearer"), *assertion);
-  co_return co_await caller_.call(std::move(request), once);
+  co_return co_await caller_.call(std::move(request), once());
 }
 
 }  // namespace gpu_runner

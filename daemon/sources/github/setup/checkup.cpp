@@ -14,7 +14,9 @@ namespace {
 using namespace std::chrono_literals;
 using Verdict = CallCheck::Verdict;
 
-const Retry once{.attempts = 1};
+Retry once() {
+  return {.attempts = 1};
+}
 // A refusal comes at once; a poll that is held this long was accepted.
 constexpr auto time_to_refuse = 5s;
 
@@ -87,7 +89,7 @@ class Examination {
 
   Task<> check_registration(OwnerCredential credential) {
     const auto opened = co_await open_registrar(checkup_.caller, checkup_.site, credential,
-                                                Purpose::registration, once);
+                                                Purpose::registration, once());
     if (!note("tenant and routes", opened)) co_return;
     Registrar& registrar = **opened;
     const auto group = co_await registrar.find_group("");
@@ -107,7 +109,7 @@ class Examination {
 
   Task<> check_scale_sets(OwnerCredential credential) {
     const auto tenant = co_await look_up_tenant(checkup_.caller, checkup_.site, credential,
-                                                Purpose::registration, once);
+                                                Purpose::registration, once());
     if (!note("registration token and tenant", tenant)) co_return;
     // The calls that clear up are among those that are tried again.
     ScaleSetAdmin admin(checkup_.caller, checkup_.site, credential, Retry());

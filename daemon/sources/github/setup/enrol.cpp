@@ -15,7 +15,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-const Retry patiently;
+Retry patiently() {
+  return {};
+}
 
 template <typename T>
 Result<T> explained(GitHubResult<T> result) {
@@ -30,7 +32,7 @@ Failure name_is_taken(std::string_view thing, std::string_view name) {
 }
 
 Task<Result<Account>> check_for_scale_sets(const Enrolment& enrolment) {
-  ScaleSetAdmin admin(enrolment.caller, enrolment.site, enrolment.credential, patiently);
+  ScaleSetAdmin admin(enrolment.caller, enrolment.site, enrolment.credential, patiently());
   CO_TRY_ASSIGN(const std::int64_t group, explained(co_await admin.find_group(enrolment.group)));
   for (const Pool& pool : enrolment.pools) {
     const std::string name = name_on_github(enrolment.registration.name, pool.name);
@@ -109,12 +111,12 @@ class RunnerEnroller {
                      *key,
                      enrolment_.protocol_version,
                      planned.replaces};
-    Backoff backoff(patiently.first_pause, patiently.longest_pause);
+    Backoff backoff(patiently().first_pause, patiently().longest_pause);
     for (int tries = 1;; ++tries) {
       auto identity = co_await registrar_.add(runner);
       if (identity || may_have_made_it(identity.error(), planned)) touched_.insert(planned.name);
-      if (identity || cause_of(identity.error()) != Cause::passing || tries == patiently.attempts ||
-          identity.error().retry_after > 1min) {
+      if (identity || cause_of(identity.error()) != Cause::passing ||
+          tries == patiently().attempts || identity.error().retry_after > 1min) {
         co_return explained(std::move(identity));
       }
       co_await sleep_for(std::max(backoff.next(), identity.error().retry_after));
@@ -159,7 +161,7 @@ Task<Result<Account>> enrol_with_github(Enrolment enrolment) {
   if (enrolment.credential.lasts()) co_return co_await check_for_scale_sets(enrolment);
   CO_TRY_ASSIGN(const auto registrar, explained(co_await open_registrar(
                                           enrolment.caller, enrolment.site, enrolment.credential,
-                                          Purpose::registration, patiently)));
+                                          Purpose::registration, patiently())));
   RunnerEnroller enroller(enrolment, *registrar);
   auto account = co_await enroller.run();
   if (account) co_return account;
@@ -176,7 +178,7 @@ Task<Result<>> remove_runners(GitHubCaller caller, Site site, OwnerCredential cr
                               std::vector<StoredRunner> runners, Purpose purpose) {
   if (runners.empty()) co_return Result<>();
   CO_TRY_ASSIGN(const auto registrar,
-                explained(co_await open_registrar(caller, site, credential, purpose, patiently)));
+                explained(co_await open_registrar(caller, site, credential, purpose, patiently())));
   for (const StoredRunner& runner : runners) {
     const auto removed = co_await registrar->remove(runner.identity.id);
     if (removed) continue;
@@ -188,7 +190,7 @@ Task<Result<>> remove_runners(GitHubCaller caller, Site site, OwnerCredential cr
 
 Task<Result<>> remove_scale_sets(GitHubCaller caller, Site site, OwnerCredential credential,
                                  fs::path state_folder, Registration registration) {
-  ScaleSetAdmin admin(std::move(caller), std::move(site), std::move(credential), patiently);
+  ScaleSetAdmin admin(std::move(caller), std::move(site), std::move(credential), patiently());
   const Ledger ledger(co_await boost::asio::this_coro::executor, state_folder, registration);
   CO_TRY(explained(co_await remove_listed(admin, ledger)));
   co_await drop_ledger(state_folder, registration);

@@ -12,8 +12,10 @@ using namespace git_fixtures;
 using testing::HasSubstr;
 using testing::Not;
 
-const std::string token = "s3cret-token";
-const std::string credential = to_base64("x-access-token:" + token);
+constexpr const char* token = "s3cret-token";
+std::string credential() {
+  return to_base64(std::string("x-access-token:") + token);
+}
 
 // What a later step can observe of a checkout.
 std::string observe(const fs::path& folder) {
@@ -268,7 +270,8 @@ TEST_F(Checkout, EmptiesAFolderThatHoldsSomethingElse) {
 }
 
 TEST_F(Checkout, CredentialsLastUntilThePostStep) {
-  const std::string search = fmt::format("grep -rlF '{}' workspace temp state || true", credential);
+  const std::string search =
+      fmt::format("grep -rlF '{}' workspace temp state || true", credential());
   for (const std::string version : {"v4", "v4.2.2", "v6", "main"}) {
     SCOPED_TRACE(version);
     const CheckoutResult first = must(check_out({}, version));
@@ -277,14 +280,14 @@ TEST_F(Checkout, CredentialsLastUntilThePostStep) {
                 testing::StartsWith(version.starts_with("v4") ? "workspace/.git/config" : "temp/"));
     EXPECT_EQ(
         sh(workspace_, "git config --get-regexp extraheader"),
-        fmt::format("http.{}/.extraheader AUTHORIZATION: basic {}", server_.url(), credential));
-    EXPECT_THAT(to_json(second.state) + log_, Not(HasSubstr(credential)));
+        fmt::format("http.{}/.extraheader AUTHORIZATION: basic {}", server_.url(), credential()));
+    EXPECT_THAT(to_json(second.state) + log_, Not(HasSubstr(credential())));
     must(finish_checkout(second.state));
     must(finish_checkout(first.state));
     EXPECT_EQ(sh(root_, search), "");
     EXPECT_EQ(sh(workspace_, "git config -l | grep -ci includeif || true"), "0");
   }
-  EXPECT_THAT(masks_, testing::Contains(credential));
+  EXPECT_THAT(masks_, testing::Contains(credential()));
   must(check_out({{"persist-credentials", "false"}}));
   EXPECT_EQ(sh(root_, search), "");
 }

@@ -18,7 +18,7 @@ using testing::HasSubstr;
 using testing::Not;
 using Kind = StoreRequest::Kind;
 
-const std::string token = "s3cret-token";
+constexpr const char* token = "s3cret-token";
 
 class Fill : public testing::Test {
  protected:
@@ -98,7 +98,7 @@ TEST_F(Fill, AStoredEntryStillNeedsTheTokenAndHoldsNone) {
     const StoreItem item = must(fetch(kind, "main"));
     EXPECT_EQ(sh(item.folder, "find . ! -type l ! -perm -o=r"), "");
     EXPECT_EQ(sh(item.folder, fmt::format("grep -rlF -e {} -e {} . || true", token,
-                                          to_base64("x-access-token:" + token))),
+                                          to_base64(std::string("x-access-token:") + token))),
               "");
     token_ = "another-token";
     const std::string error = error_of(fetch(kind, "", id("main")));
