@@ -81,6 +81,7 @@ TEST(SecretMasker, HidesBase64AtEveryAlignment) {
 }
 
 TEST(SecretMasker, HidesBase64InLinesOf76Columns) {
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): a failure must be repeatable.
   std::mt19937 random(1);
   const std::string secret = random_text(random, 150, "abcdefgh");
   SecretMasker masker;
@@ -199,6 +200,7 @@ TEST(RegexLiterals, NeverRuleOutAMatch) {
   const Texts pieces = {"a", "b", "ab",   "A",     "(",   "(?:", "(?i:", "(?!",
                         ")", ")", "|",    "?",     "*",   "+",   ".",    "[",
                         "]", "^", "[ab]", "{0,2}", "{1}", "{2}", "\\w",  "\\."};
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): a failure must be repeatable.
   std::mt19937 random(1);
   int checked = 0;
   for (int round = 0; round < 20000; ++round) {
@@ -281,6 +283,7 @@ TEST(LineSplitter, CutsALongLineBetweenCharacters) {
 }
 
 TEST(LineSplitter, NeverCutsASecretOpen) {
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): a failure must be repeatable.
   std::mt19937 random(1);
   const std::string long_secret = random_text(random, 300 * kib, "abcdef");
   // The first overlaps itself without end, so that no place at all lies between two hits.

@@ -47,6 +47,7 @@ class GitHubProgress : public testing::Test {
 };
 
 TEST_F(GitHubProgress, InterleavedLogsComeOutWholeWhereverTheyAreCut) {
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): a failure must be repeatable.
   std::minstd_rand random(7);
   std::vector<CutLog> logs = {{LogCursor(0)}, {LogCursor(1)}, {LogCursor(2)}, {LogCursor(3)}};
   std::vector<std::string> wanted(logs.size(), "\xEF\xBB\xBF");

@@ -84,6 +84,7 @@ TEST(ExpressionProperty, AnyTextGivesAValueOrAnExplainedError) {
       "!",  "==",   "<",    "&&",       "||",      " ",     "1",     "-",         "'",      "'{0}'",
       "0x", "null", "\xf0", "\xc2\xa0", "format(", "join(", "case(", "fromJSON(", "toJSON("};
   const Scope scope{parse_json(R"({"a": {"b": [1, {"b": "x"}]}})")->object()};
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): a failure must be repeatable.
   std::mt19937 random(1);
   int values = 0;
   for (int round = 0; round < 100000; ++round) {
@@ -104,6 +105,7 @@ TEST(ExpressionProperty, AnyTextGivesAValueOrAnExplainedError) {
 
 TEST(ExpressionProperty, AnyTextSurvivesQuotingAndJson) {
   const std::vector<std::string> pieces = {"'", "\"", "\\", "\n", "}}", "é", "😊", "/*", " ", "a"};
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): a failure must be repeatable.
   std::mt19937 random(2);
   for (int round = 0; round < 2000; ++round) {
     std::string text;

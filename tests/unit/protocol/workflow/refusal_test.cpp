@@ -193,6 +193,7 @@ TEST(WorkflowRefusal, AnyDamageGivesAWorkflowOrErrors) {
       "  b: *a\n  c: {needs: [a], uses: ./ci.yml, with: {a: 2}}\n";
   const std::vector<std::string> pieces = {"",   "\n", " ", ":",   "[",  "]", "{",      "}",
                                            "- ", "*a", "'", "${{", "}}", "~", "<<: *a", "\xC3"};
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): a failure must be repeatable.
   std::mt19937 random(1);
   int accepted = 0;
   for (int i = 0; i < 3000; ++i) {
