@@ -23,9 +23,7 @@ constexpr PlanCall logs_call{"POST", "46f5667d-263a-4684-91b1-dff7fdcf64e2"};
 constexpr PlanCall events_call{"POST", "557624af-b29e-4c20-8ab0-0399d2204f3f", "2.0-preview.1"};
 constexpr std::string_view download_info_route = "27d7f831-88c1-4719-8ca1-6a061dad90eb";
 
-RouteValues no_values() {
-  return {};
-}
+const RouteValues no_values;
 
 constexpr int first_plan_version_with_events = 8;
 
@@ -101,7 +99,7 @@ class TimelineService final : public JobControl, public ReportSink {
   }
 
   Task<GitHubResult<GitHubReply>> send_json(PlanCall call, const Value& body,
-                                            const RouteValues& values = no_values()) {
+                                            const RouteValues& values = no_values) {
     CO_TRY(co_await discover());
     CO_TRY_ASSIGN(const std::string url, routes_->url(call.route, plan_values(values)));
     HttpRequest request = github_request(call.method, url, address_.token, body, call.api_version);
