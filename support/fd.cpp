@@ -1,8 +1,10 @@
 #include "support/fd.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 
 namespace gpu_runner {
@@ -30,6 +32,8 @@ Result<> write_all(int fd, std::string_view data) {
 
 Result<std::string> read_all(int fd, std::size_t limit) {
   std::string data;
+  struct stat status{};
+  if (::fstat(fd, &status) == 0) data.reserve(std::min<std::size_t>(status.st_size, limit));
   std::array<char, 32768> block;
   for (;;) {
     const ssize_t count = ::read(fd, block.data(), block.size());

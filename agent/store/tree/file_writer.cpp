@@ -16,7 +16,7 @@ namespace gpu_runner::warm {
 namespace {
 
 // Neighbours share a folder, whose lock threads would otherwise fight over.
-constexpr std::size_t batch_size = 128;
+constexpr std::size_t batch_size = 32;
 
 // Otherwise make would take a committed generated file for out of date.
 bool keep_time(const Fd& output, const WantedFile& file) {

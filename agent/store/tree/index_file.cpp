@@ -11,6 +11,7 @@ namespace gpu_runner::warm {
 namespace {
 
 constexpr std::int64_t second = 1'000'000'000;
+constexpr std::size_t count_offset = 8;
 constexpr std::size_t longest_counted_path = 0xfff;
 
 // git keeps the low 32 bits of each.
@@ -63,12 +64,15 @@ std::size_t put_folder(std::string& files, std::string& trees, const Entry& fold
 }  // namespace
 
 std::string encode_index(const Manifest& manifest) {
-  std::string files;
-  std::string trees;
-  const std::size_t count = put_folder(files, trees, manifest.top, "", manifest.owner);
+  // The number of files is filled in once it is known.
   std::string bytes = "DIRC";
-  put_numbers(bytes, 2, count);
-  bytes.append(files).append("TREE");
+  bytes.reserve(large_encoding);
+  put_numbers(bytes, 2, 0);
+  std::string trees;
+  std::string count;
+  put_numbers(count, put_folder(bytes, trees, manifest.top, "", manifest.owner));
+  bytes.replace(count_offset, count.size(), count);
+  bytes.append("TREE");
   put_numbers(bytes, trees.size());
   bytes += trees;
   git::append_checksum(bytes);

@@ -82,6 +82,7 @@ Stamp Stamp::of(const struct stat& status) {
 
 std::string encode_manifest(const Manifest& manifest) {
   std::string bytes = heading();
+  bytes.reserve(large_encoding);
   put(bytes, manifest.owner);
   put_entry(bytes, manifest.top);
   git::append_checksum(bytes);

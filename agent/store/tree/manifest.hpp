@@ -58,6 +58,8 @@ struct Manifest {
 
 // The most folders within each other.
 constexpr int deepest_folder = 128;
+// Room that is never touched costs nothing, while growing into it copies and faults at each step.
+constexpr std::size_t large_encoding = 32 * mib;
 
 [[nodiscard]] std::string encode_manifest(const Manifest& manifest);
 
