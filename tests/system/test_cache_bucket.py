@@ -3,13 +3,14 @@
 import http.client
 import json
 import os
+import time
 
 import pytest
 
 from fixtures.cache_job import FILES, V1, entries, open_job
 from fixtures.job import workflow_of
 from fixtures.seaweedfs import SECRET, SeaweedFs
-from fixtures.support import NOWHERE
+from fixtures.support import NOWHERE, wait_until
 
 MIB = 1 << 20
 
@@ -28,6 +29,7 @@ def test_nodes_share_entries_through_a_bucket(make_runner, tmp_path):
                 job.save(key, data)
             assert SECRET not in json.dumps(job.env)
         assert "bucket" not in job.output
+        saved = time.time()
 
         (bad,) = [file for file in entries(first) if "-bad." in file.name]
         bad_object = f"/actions-cache/{bad.parent.name}/{bad.name}"
@@ -43,6 +45,8 @@ def test_nodes_share_entries_through_a_bucket(make_runner, tmp_path):
             with pytest.raises(http.client.IncompleteRead):
                 job.restore("bad")
             assert not job.look_up("bad")
+            # A bucket tells its objects' ages in whole seconds.
+            wait_until(lambda: time.time() > saved + 1.1, "the next second")
             job.save("deps-newer", b"newer")
         with open_job(first, project) as job:
             assert job.restore("deps-") == b"newer"

@@ -99,11 +99,11 @@ def test_a_cancel_reaches_every_process_of_the_step_and_leaves_nothing(runner, e
         - run: |
             setsid sleep 1001 &
             (env -i sh -c 'trap "" INT TERM; sleep 1002' &)
-            trap 'echo "> interrupted"' INT
+            trap 'echo "> interrupted" | tee note' INT
             echo "> waiting"
-            while :; do sleep 1003 || true; done
+            while :; do sleep 1003 & wait || true; done
         - if: always()
-          run: echo ">" $(ps -o stat,args | awk '$1 !~ /Z/ && $2 == "sleep" {print $3}')
+          run: echo ">" $(ps -o stat,args | awk '$1 !~ /Z/ && $2 == "sleep" {print $3}') $(cat note)
         """, keys=f"""
         container: {{image: {BUSYBOX}, options: --user {user}, volumes: [scratch:/scratch]}}
         services: {{idle: {{image: {BUSYBOX}, command: sleep 1000}}}}
@@ -112,7 +112,9 @@ def test_a_cancel_reaches_every_process_of_the_step_and_leaves_nothing(runner, e
     process.send_signal(signal.SIGINT)
     assert process.wait(PATIENCE) != 0
     job = Journal(runner)
-    assert job.said == ["waiting", "interrupted", "1000"]
+    assert job.said[-1] == "1000 > interrupted"
+    # Podman has been seen without a stopped step's last words.
+    assert "interrupted" in job.said or engine.kind == "podman"
     assert job.ending["result"] == "cancelled"
     assert engine.leftovers() == []
     assert not list(runner.state.glob("jobs/*/tree"))
