@@ -2,19 +2,16 @@
 
 #include <unistd.h>
 
-#include <array>
-
 #include "agent/container/containers.hpp"
+#include "support/host_name.hpp"
 #include "support/version.hpp"
 
 namespace gpu_runner {
 namespace {
 
 void introduce(const AgentSpec& spec, StepLog& log) {
-  std::array<char, 256> host{};
-  ::gethostname(host.data(), host.size() - 1);
   log.line(
-      fmt::format("Runner '{}' on {}, gpu-runner {}", spec.runner_name, host.data(), version()));
+      fmt::format("Runner '{}' on {}, gpu-runner {}", spec.runner_name, host_name(), version()));
   for (const auto& line : spec.lease_description) {
     log.line(line);
   }

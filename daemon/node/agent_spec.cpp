@@ -13,6 +13,7 @@
 #include "daemon/node/debug_spec.hpp"
 #include "daemon/node/isolation.hpp"
 #include "daemon/node/pool_features.hpp"
+#include "support/host_name.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -94,9 +95,7 @@ Result<CacheSpec> make_cache_spec(const CacheSettings& settings) {
 
 std::string node_name(const NodeSettings& node) {
   if (!node.name.empty()) return node.name;
-  std::array<char, 256> host{};
-  ::gethostname(host.data(), host.size() - 1);
-  return host.data();
+  return host_name();
 }
 
 void set_container_policy(gate::Policy& policy, const ContainerPolicySettings& settings) {

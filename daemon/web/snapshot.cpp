@@ -2,10 +2,9 @@
 
 #include <unistd.h>
 
-#include <array>
-
 #include "daemon/control/service.hpp"
 #include "daemon/health/watch.hpp"
+#include "support/host_name.hpp"
 #include "support/version.hpp"
 
 namespace gpu_runner::web {
@@ -13,9 +12,7 @@ namespace {
 
 std::string name_of(const Node& node) {
   if (!node.settings().node.name.empty()) return node.settings().node.name;
-  std::array<char, 256> host{};
-  ::gethostname(host.data(), host.size() - 1);
-  return host.data();
+  return host_name();
 }
 
 Value or_null(const std::optional<std::int64_t>& number) {

@@ -8,10 +8,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <array>
 #include <bit>
 
 #include "agent/sandbox/network/uplink.hpp"
+#include "support/host_name.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -39,12 +39,6 @@ Result<> keep_loopback_from_gateway(const Fd& socket) {
                 .rt_dev = device.data()};
   if (::ioctl(socket.get(), SIOCADDRT, &route) == 0) return {};
   return fail_errno("cannot add a route to the job's private network");
-}
-
-std::string host_name() {
-  std::array<char, 256> name{};
-  ::gethostname(name.data(), name.size() - 1);
-  return name.data();
 }
 
 }  // namespace
