@@ -29,6 +29,7 @@ std::vector<Setting> node_schema(Settings& settings, PoolSettings& pool, VolumeS
       {"node", "kept_jobs", number(settings.node.kept_jobs, 0, 1'000'000)},
       {"node", "image_budget", bytes(settings.node.image_budget)},
       {"node", "driver_timeout", duration(settings.node.driver_timeout, 100ms, 10min)},
+      {"node", "drain_timeout", duration(settings.node.drain_timeout, 0s, 168h)},
 
       {pool_table, "name", text(pool.name, check_word)},
       {pool_table, "labels", list(pool.labels, check_label)},

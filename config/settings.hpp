@@ -80,6 +80,19 @@ struct NodeSettings {
   std::uint64_t image_budget = 200'000'000'000;
   // How long the GPU driver may take to answer.
   std::chrono::milliseconds driver_timeout{std::chrono::seconds(30)};
+  // How long a daemon that is told to stop waits for its jobs before it cancels them.
+  std::chrono::milliseconds drain_timeout{std::chrono::minutes(10)};
+};
+
+// For everything that the node and its jobs connect to.
+struct NetworkSettings {
+  // Empty to follow the usual variables.
+  std::string proxy;
+  // Holds "USER:PASSWORD".
+  std::string proxy_credentials_file;
+  std::vector<std::string> no_proxy;
+  // Certificates to trust beside the system's.
+  std::string ca_file;
 };
 
 struct JobSettings {
@@ -208,6 +221,7 @@ struct Settings {
   // Empty for the default pools.
   std::vector<PoolSettings> pools;
   std::vector<VolumeSettings> volumes;
+  NetworkSettings network;
   JobSettings job;
   SandboxSettings sandbox;
   HealthSettings health;

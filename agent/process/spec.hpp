@@ -60,6 +60,8 @@ struct AgentSpec {
 
   // What a step's environment starts from: the official runner's "host environment".
   Environment environment;
+  // The certificates of network.ca_file, which steps and containers trust too.
+  std::string node_ca_pem;
   std::chrono::milliseconds stop_grace{};
   std::chrono::milliseconds cancel_timeout{};
   std::string started_hook;

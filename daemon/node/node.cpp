@@ -13,6 +13,7 @@
 #include "daemon/loop/task_group.hpp"
 #include "daemon/node/agent_spec.hpp"
 #include "daemon/node/ccache_spec.hpp"
+#include "daemon/node/drains.hpp"
 #include "daemon/node/local_job.hpp"
 #include "daemon/store/cleanup.hpp"
 #include "daemon/store/run_times.hpp"
@@ -69,7 +70,8 @@ class LocalNode final : public Node {
   const fs::path& state_folder() const override { return common_spec_.state_folder; }
   health::Watch& health() override { return health_; }
   Notifier& changed() override { return changed_; }
-  bool stopping() const override { return stop_reason_.has_value(); }
+  bool stopping() const override { return stopping_; }
+  Drains& drains() override { return drains_; }
   const std::string& pause_reason() const override { return disk_.shortage(); }
 
   int capacity(const Pool& pool) override { return takes_jobs(*this) ? leases_.capacity(pool) : 0; }
@@ -128,7 +130,16 @@ class LocalNode final : public Node {
     return {jobs_.begin(), jobs_.end()};
   }
 
+  void adopt_jobs() override {}
+  std::shared_ptr<NodeJob> recall(const fs::path& /*receipt*/) override { return nullptr; }
+
+  void wind_down() override {
+    stopping_ = true;
+    changed_.notify();
+  }
+
   void stop(StopReason reason) override {
+    stopping_ = true;
     stop_reason_ = reason;
     health_.hurry();
     for (const auto& job : jobs_) {
@@ -253,6 +264,7 @@ class LocalNode final : public Node {
   AgentSpec common_spec_;
   JobNumbers numbers_;
   DiskSteward disk_;
+  Drains drains_;
   Notifier changed_;
   Notifier room_changed_;
   health::Watch health_;
@@ -261,6 +273,7 @@ class LocalNode final : public Node {
   std::map<const LocalJob*, Booking> bookings_;
   Leases leases_;
   std::optional<StopReason> stop_reason_;
+  bool stopping_ = false;
   bool finishing_ = false;
 };
 

@@ -16,6 +16,7 @@ namespace gpu_runner {
 namespace health {
 class Watch;
 }
+class Drains;
 
 enum class StopReason {
   cancelled,  // always() and post steps still run
@@ -71,6 +72,7 @@ class Node {
   [[nodiscard]] virtual const std::vector<Pool>& pools() const = 0;
   [[nodiscard]] virtual const fs::path& state_folder() const = 0;
   [[nodiscard]] virtual health::Watch& health() = 0;
+  [[nodiscard]] virtual Drains& drains() = 0;
 
   // How many jobs of this pool could start now. Zero while the node is stopping or paused.
   [[nodiscard]] virtual int capacity(const Pool& pool) = 0;
@@ -94,12 +96,23 @@ class Node {
 
   // The job starts at once on a reservation for its pool, and otherwise when its turn comes.
   // `pool` must outlive it. `runner_name` becomes runner.name; empty for the node's own name.
+  // No receipt starts twice: if recall() knows it, that job is returned and the rest is ignored.
+  // One that only waited under an earlier daemon keeps its id and its journal.
   [[nodiscard]] virtual Result<std::shared_ptr<NodeJob>> submit(
       Job job, const Pool& pool, std::unique_ptr<Reservation> reservation = nullptr,
       std::string runner_name = {}) = 0;
 
+  // Takes over the jobs with a receipt that an earlier daemon started. Only for the holder of the
+  // daemon's lock, once, before the event loop turns.
+  virtual void adopt_jobs() = 0;
+  // The job that was started under this receipt, running or ended; null if none was. Its folder is
+  // kept for as long as the receipt exists.
+  [[nodiscard]] virtual std::shared_ptr<NodeJob> recall(const fs::path& receipt) = 0;
+
   // The jobs that are waiting, running or handing their GPUs over, oldest first.
   [[nodiscard]] virtual std::vector<std::shared_ptr<NodeJob>> jobs() const = 0;
+  // Makes stopping() true. Jobs go on, and those that wait or are still submitted start.
+  virtual void wind_down() = 0;
   // Makes stopping() true and stops every job.
   virtual void stop(StopReason reason) = 0;
   // Ends when every job has ended and been cleaned up. Await it before the node is destroyed.

@@ -26,6 +26,9 @@ class Source {
 
   // Takes and reports jobs. Ends when the node is stopping and all that it took is reported.
   virtual Task<> run() = 0;
+  // Called beside run() once the node is stopping, when the process is about to end while its jobs
+  // go on. Ends when no call is under way whose answer the next daemon would need.
+  virtual Task<> leave() { co_return; }
   [[nodiscard]] virtual SourceStatus status() const = 0;
 };
 

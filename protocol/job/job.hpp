@@ -117,6 +117,10 @@ struct Job {
 
   // Zero where the forge keeps the time itself.
   std::chrono::milliseconds time_limit{0};
+
+  // A file of the source's, in which the node notes the job's id so that the next daemon finds it.
+  // Empty for a job that ends with its process. No agent sees it.
+  std::string receipt;
 };
 
 // "branch", or "pull-N" for code from a pull request, which must not write what a branch reads.
