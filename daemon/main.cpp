@@ -4,20 +4,11 @@
 #include "agent/process/keeper.hpp"
 #include "agent/store/remote_file.hpp"
 #include "daemon/cli/arguments.hpp"
-#include "daemon/cli/terminal.hpp"
+#include "daemon/cli/report_error.hpp"
 #include "daemon/health/monitor/monitor_main.hpp"
 
 namespace gpu_runner {
 namespace {
-
-constexpr int exit_bad_input = 2;
-
-int report(const Error& error) {
-  std::fflush(stdout);
-  const Terminal terminal(stderr);
-  terminal.print_line(terminal.styled(Style::red, "error: ") + terminal.sanitized(error.message));
-  return error.kind == ErrorKind::bad_input ? exit_bad_input : EXIT_FAILURE;
-}
 
 // Each job costs a few descriptors, and builds want more than the usual 1024 too. The ceiling is
 // for programs that loop over every possible descriptor.
@@ -45,8 +36,8 @@ int main(int count, char** values) {
     const bool is_forced = arguments.size() == 2 && arguments.front() == "debug-shell";
     const auto status =
         is_forced ? debug::forced_command(arguments[1]) : run_command_line(std::move(arguments));
-    return status ? *status : report(status.error());
+    return status ? *status : report_error(status.error());
   } catch (const std::exception& error) {
-    return report({error.what()});
+    return report_error({error.what()});
   }
 }
