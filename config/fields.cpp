@@ -10,45 +10,56 @@ namespace gpu_runner::fields {
 using std::chrono::milliseconds;
 
 NumberField number(int& target, int least, int most) {
-  return {[&target, least, most](std::int64_t value) -> Result<> {
+  const auto set = [&target, least, most](std::int64_t value) -> Result<> {
     if (value < least || value > most) return fail("must be from {} to {}", least, most);
     target = static_cast<int>(value);
     return {};
-  }};
+  };
+  return {set, [&target, least] { return target < least ? std::nullopt : std::optional(target); }};
 }
 
 TextField text(std::string& target, Check check) {
-  return {[&target, check](const std::string& value) {
+  const auto set = [&target, check](const std::string& value) {
     target = value;
     return check(value);
-  }};
+  };
+  return {set, reader(target)};
 }
 
 TextField optional_text(std::string& target, Check check) {
-  return {[&target, check](const std::string& value) {
+  const auto set = [&target, check](const std::string& value) {
     target = value;
     return value.empty() ? Result<>() : check(value);
-  }};
+  };
+  return {set, reader(target)};
 }
 
 ListField list(std::vector<std::string>& target, Check check) {
-  return {[&target, check](const std::string& value) {
+  const auto add = [&target, check](const std::string& value) {
     target.push_back(value);
     return check(value);
-  }};
+  };
+  return {add, reader(target)};
 }
 
 NumberListField ports(std::vector<int>& target) {
-  return {[&target](std::int64_t value) {
+  const auto add = [&target](std::int64_t value) {
     return number(target.emplace_back(), 1, 65'535).set(value);
-  }};
+  };
+  return {add, reader(target)};
 }
 
 ListField volume_names(std::vector<VolumeSettings>& target) {
-  return {[&target](const std::string& value) {
+  const auto add = [&target](const std::string& value) {
     target.push_back({.name = value});
     return check_word(value);
-  }};
+  };
+  const auto get = [&target] {
+    std::vector<std::string> names(target.size());
+    std::ranges::transform(target, names.begin(), &VolumeSettings::name);
+    return names;
+  };
+  return {add, get};
 }
 
 TextField duration(milliseconds& target, milliseconds least, milliseconds most) {
@@ -62,7 +73,7 @@ TextField duration(milliseconds& target, milliseconds least, milliseconds most) 
     target = *parsed;
     return {};
   };
-  return {set, expected};
+  return {set, [&target] { return format_duration(target); }, expected};
 }
 
 TextField bytes(std::uint64_t& target) {
@@ -70,27 +81,31 @@ TextField bytes(std::uint64_t& target) {
     target = parse_size(value).value_or(0);
     return check_size(value);
   };
-  return {set, R"(a size such as "500M" or "20Gi")"};
+  return {set, [&target] { return format_size(target); }, R"(a size such as "500M" or "20Gi")"};
 }
 
-TextField choice(std::vector<std::string> names, std::function<void(int)> store) {
-  return {
-      [names = std::move(names), store = std::move(store)](const std::string& value) -> Result<> {
-        const auto found = std::ranges::find(names, value);
-        if (found == names.end()) {
-          const std::vector<std::string> others(names.begin(), names.end() - 1);
-          return fail(R"(must be "{}" or "{}")", join(others, R"(", ")"), names.back());
-        }
-        store(static_cast<int>(found - names.begin()));
-        return {};
-      }};
+TextField choice(std::vector<std::string> names, std::function<void(int)> store,
+                 std::function<int()> load) {
+  auto get = [names, load = std::move(load)] { return names.at(static_cast<std::size_t>(load())); };
+  auto set = [names = std::move(names),
+              store = std::move(store)](const std::string& value) -> Result<> {
+    const auto found = std::ranges::find(names, value);
+    if (found == names.end()) {
+      const std::vector<std::string> others(names.begin(), names.end() - 1);
+      return fail(R"(must be "{}" or "{}")", join(others, R"(", ")"), names.back());
+    }
+    store(static_cast<int>(found - names.begin()));
+    return {};
+  };
+  return {std::move(set), std::move(get)};
 }
 
 MapField variables(std::map<std::string, std::string>& target) {
-  return {[&target](const std::string& name, const std::string& value) {
+  const auto add = [&target](const std::string& name, const std::string& value) {
     target[name] = value;
     return check_variable(name, value);
-  }};
+  };
+  return {add, reader(target)};
 }
 
 }  // namespace gpu_runner::fields

@@ -7,6 +7,12 @@ namespace gpu_runner::fields {
 
 using Check = Result<> (*)(std::string_view);
 
+// The `get` of a field whose target is as the file has it.
+template <typename T>
+[[nodiscard]] auto reader(const T& target) {
+  return [&target] { return target; };
+}
+
 [[nodiscard]] NumberField number(int& target, int least, int most);
 [[nodiscard]] TextField text(std::string& target, Check check);
 // The empty string stands for the default.
@@ -20,10 +26,12 @@ using Check = Result<> (*)(std::string_view);
 [[nodiscard]] MapField variables(std::map<std::string, std::string>& target);
 
 // One of `names`, which are in the order of the enum's values.
-[[nodiscard]] TextField choice(std::vector<std::string> names, std::function<void(int)> store);
+[[nodiscard]] TextField choice(std::vector<std::string> names, std::function<void(int)> store,
+                               std::function<int()> load);
 template <typename Enum>
 [[nodiscard]] TextField choice(Enum& target, std::vector<std::string> names) {
-  return choice(std::move(names), [&target](int position) { target = Enum(position); });
+  const auto store = [&target](int position) { target = Enum(position); };
+  return choice(std::move(names), store, [&target] { return static_cast<int>(target); });
 }
 
 }  // namespace gpu_runner::fields

@@ -43,7 +43,7 @@ TextField disk_size(std::uint64_t& target) {
     if (target != 0 && target < 16 * mib) return fail(R"(must be at least "16Mi", or "0")");
     return {};
   };
-  return {set, size.expected};
+  return {set, size.get, size.expected};
 }
 
 ListField devices(std::vector<std::string>& target) {
@@ -58,21 +58,30 @@ MapField ulimits(std::map<std::string, std::int64_t>& target) {
     target[name] = number;
     return {};
   };
-  return {.add = add, .takes_numbers = true};
+  const auto get = [&target] {
+    std::map<std::string, std::string> texts;
+    for (const auto& [name, number] : target) {
+      texts[name] = number < 0 ? "unlimited" : std::to_string(number);
+    }
+    return texts;
+  };
+  return {.add = add, .get = get, .takes_numbers = true};
 }
 
 MapField variable_templates(std::map<std::string, std::string>& target) {
-  return {[&target](const std::string& name, const std::string& value) {
+  const auto add = [&target](const std::string& name, const std::string& value) {
     target[name] = value;
     return check_variable(name, value).and_then([&] { return check_lease_template(value); });
-  }};
+  };
+  return {add, reader(target)};
 }
 
 MapField file_templates(std::map<std::string, std::string>& target) {
-  return {[&target](const std::string& path, const std::string& content) {
+  const auto add = [&target](const std::string& path, const std::string& content) {
     target[path] = content;
     return check_file_path(path).and_then([&] { return check_lease_template(content); });
-  }};
+  };
+  return {add, reader(target)};
 }
 
 }  // namespace gpu_runner::fields

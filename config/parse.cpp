@@ -170,10 +170,34 @@ class SettingsReader {
   std::multimap<toml::source_position, std::string> mistakes_;
 };
 
+void add_places(std::map<std::string, SettingPlace>& places, const std::string& name,
+                const toml::node& node) {
+  places[name] = {node.source().begin.line, node.source().begin.column};
+  if (const auto* table = node.as_table()) {
+    for (const auto& [key, value] : *table) {
+      add_places(places, fmt::format("{}{}{}", name, name.empty() ? "" : ".", key.str()), value);
+    }
+  } else if (const auto* array = node.as_array()) {
+    for (std::size_t index = 0; index < array->size(); ++index) {
+      add_places(places, fmt::format("{}[{}]", name, index), (*array)[index]);
+    }
+  }
+}
+
 }  // namespace
 
 Result<Settings> parse_settings(std::string_view text, std::string_view file_name) {
   return SettingsReader(file_name).read(text);
+}
+
+std::map<std::string, SettingPlace> find_setting_places(std::string_view text) {
+  try {
+    std::map<std::string, SettingPlace> places;
+    add_places(places, "", toml::parse(text));
+    return places;
+  } catch (const toml::parse_error&) {
+    return {};
+  }
 }
 
 }  // namespace gpu_runner

@@ -72,6 +72,12 @@ std::vector<Setting> node_schema(Settings& settings, PoolSettings& pool, VolumeS
 // How it runs jobs and talks to others.
 std::vector<Setting> work_schema(Settings& settings) {
   return {
+      {"network", "proxy", optional_text(settings.network.proxy, check_proxy)},
+      {"network", "proxy_credentials_file",
+       optional_text(settings.network.proxy_credentials_file, check_absolute_path)},
+      {"network", "no_proxy", list(settings.network.no_proxy, check_proxy_exemption)},
+      {"network", "ca_file", optional_text(settings.network.ca_file, check_absolute_path)},
+
       {"job", "path", optional_text(settings.job.path, check_line)},
       {"job", "env", variables(settings.job.env)},
       {"job", "stop_grace", duration(settings.job.stop_grace, 0s, 1h)},

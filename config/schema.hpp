@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -14,25 +16,32 @@
 namespace gpu_runner {
 
 // Each stores one value, or gives an error that continues the setting's name: "must be ...".
+// `get` gives the value as the file would have it.
 struct FlagField {
   bool* target;
 };
 struct NumberField {
   std::function<Result<>(std::int64_t)> set;
+  // Nothing for a default that cannot be written.
+  std::function<std::optional<int>()> get;
 };
 struct TextField {
   std::function<Result<>(const std::string&)> set;
+  std::function<std::string()> get;
   // For the error about a value of another type.
   std::string_view expected = "a string";
 };
 struct ListField {
   std::function<Result<>(const std::string&)> add;
+  std::function<std::vector<std::string>()> get;
 };
 struct NumberListField {
   std::function<Result<>(std::int64_t)> add;
+  std::function<std::vector<int>()> get;
 };
 struct MapField {
   std::function<Result<>(const std::string& name, const std::string& text)> add;
+  std::function<std::map<std::string, std::string>()> get;
   // A whole number then arrives as its text.
   bool takes_numbers = false;
 };

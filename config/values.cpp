@@ -81,6 +81,18 @@ std::optional<std::uint64_t> parse_size(std::string_view text) {
   return static_cast<std::uint64_t>(std::min(*number * unit->bytes, beyond_any_size));
 }
 
+std::string format_size(std::uint64_t bytes) {
+  if (bytes == 0) return "0";
+  const SizeUnit* largest = nullptr;
+  for (const SizeUnit& unit : size_units) {
+    if (unit.name.empty() || bytes % static_cast<std::uint64_t>(unit.bytes) != 0) continue;
+    if (largest == nullptr || unit.bytes > largest->bytes) largest = &unit;
+  }
+  // Dividing by a power of two loses nothing.
+  if (largest == nullptr) return fmt::format("{}Ki", static_cast<double>(bytes) / 0x1p10);
+  return fmt::format("{}{}", bytes / static_cast<std::uint64_t>(largest->bytes), largest->name);
+}
+
 Result<> check_line(std::string_view text) {
   if (std::ranges::any_of(text, is_control)) return fail("must not hold control characters");
   return {};
@@ -111,6 +123,19 @@ Result<> check_url(std::string_view text) {
     if (text.starts_with(scheme) && has_host && !contains(text, " ")) return check_line(text);
   }
   return fail("must be a URL that starts with https:// or http://");
+}
+
+Result<> check_proxy(std::string_view text) {
+  if (text.starts_with("http://") && check_url(text)) return {};
+  return fail(R"(must be of the form "http://HOST:PORT", also for https traffic)");
+}
+
+Result<> check_proxy_exemption(std::string_view text) {
+  if (contains(text, "://") || contains(text, " ")) {
+    return fail(
+        R"(must be a domain, an address or a range, such as "example.com" or "10.0.0.0/8")");
+  }
+  return check_label(text);
 }
 
 Result<> check_size(std::string_view text) {

@@ -16,6 +16,8 @@ namespace gpu_runner {
 
 // As ccache writes sizes: "500M", "1.5Ti". A bare number counts in Gi.
 [[nodiscard]] std::optional<std::uint64_t> parse_size(std::string_view text);
+// Exact, unlike describe_size().
+[[nodiscard]] std::string format_size(std::uint64_t bytes);
 
 // An error continues the setting's name. It never quotes the text, which may be a secret.
 [[nodiscard]] Result<> check_line(std::string_view text);
@@ -23,6 +25,8 @@ namespace gpu_runner {
 [[nodiscard]] Result<> check_label(std::string_view text);
 [[nodiscard]] Result<> check_absolute_path(std::string_view text);
 [[nodiscard]] Result<> check_url(std::string_view text);
+[[nodiscard]] Result<> check_proxy(std::string_view text);
+[[nodiscard]] Result<> check_proxy_exemption(std::string_view text);
 [[nodiscard]] Result<> check_size(std::string_view text);
 [[nodiscard]] Result<> check_namespace(std::string_view text);
 [[nodiscard]] Result<> check_storage(std::string_view text);

@@ -7,6 +7,7 @@
 
 #include "config/load.hpp"
 #include "daemon/cli/command_set.hpp"
+#include "daemon/cli/config_commands.hpp"
 #include "support/text.hpp"
 #include "support/version.hpp"
 
@@ -31,6 +32,7 @@ class CommandLine {
     add_workflow_commands();
     add_forge_commands(std::bind_front(&CommandLine::add_command, this));
     add_node_commands();
+    add_config_commands();
   }
 
   Result<int> run(std::vector<std::string> arguments) {
@@ -45,6 +47,8 @@ class CommandLine {
       return bad_input("{}; see '{} --help'", error.what(), command_name());
     }
     if (app_.get_subcommands().empty()) return bad_input("no command was given\n\n{}", app_.help());
+    // It reports the mistakes that keep any other command from starting.
+    if (&chosen() == config_check_) return config_check_command(bare_invocation(), config_);
     TRY_ASSIGN(const Invocation invocation, make_invocation());
     return actions_.at(&chosen())(invocation);
   }
@@ -64,7 +68,12 @@ class CommandLine {
 
   CLI::App& add_command(const std::string& name, const std::string& purpose,
                         const std::string& example, CommandAction action) {
-    CLI::App& command = *app_.add_subcommand(name, purpose);
+    return add_command_to(app_, name, purpose, example, std::move(action));
+  }
+
+  CLI::App& add_command_to(CLI::App& parent, const std::string& name, const std::string& purpose,
+                           const std::string& example, CommandAction action) {
+    CLI::App& command = *parent.add_subcommand(name, purpose);
     command.footer("Example:\n  " + example);
     add_common_options(command);
     actions_[&command] = std::move(action);
@@ -171,13 +180,34 @@ class CommandLine {
         ->type_name("");
   }
 
+  void add_config_commands() {
+    CLI::App& config =
+        add_command("config", "Check or show the settings", "sudo gpu-runner config check",
+                    [](const Invocation&) -> Result<int> {
+                      return bad_input("'gpu-runner config' needs 'check' or 'show' after it");
+                    });
+    config.require_subcommand(0, 1);
+    config_check_ = &add_command_to(
+        config, "check", "Check the settings, the files that they name, and that the pools fit",
+        "sudo gpu-runner config check --config new.toml", nullptr);
+    add_command_to(config, "show", "Print every setting in effect, without secrets",
+                   "sudo gpu-runner config show", config_show_command);
+  }
+
   [[nodiscard]] const CLI::App& chosen() const {
-    const auto commands = app_.get_subcommands();
-    return commands.empty() ? app_ : *commands.front();
+    const CLI::App* command = &app_;
+    while (!command->get_subcommands().empty()) {
+      command = command->get_subcommands().front();
+    }
+    return *command;
   }
 
   [[nodiscard]] std::string command_name() const {
-    return &chosen() == &app_ ? app_.get_name() : app_.get_name() + " " + chosen().get_name();
+    std::string name = chosen().get_name();
+    for (const auto* above = chosen().get_parent(); above != nullptr; above = above->get_parent()) {
+      name = fmt::format("{} {}", above->get_name(), name);
+    }
+    return name;
   }
 
   // Shows no value, because a mistyped option may carry a secret.
@@ -192,10 +222,10 @@ class CommandLine {
       }
       return bad_input("'{}' has no option '{}'{}", command_name(), word, advice(word, known));
     }
-    if (&chosen() != &app_) return bad_input("too many arguments; see '{} --help'", command_name());
     for (const auto& entry : actions_) {
-      known.push_back(entry.first->get_name());
+      if (entry.first->get_parent() == &chosen()) known.push_back(entry.first->get_name());
     }
+    if (known.empty()) return bad_input("too many arguments; see '{} --help'", command_name());
     return bad_input("there is no command '{}'{}", word, advice(word, known));
   }
 
@@ -205,14 +235,21 @@ class CommandLine {
     return suggestion.empty() ? fmt::format("; see '{} --help'", command_name()) : suggestion;
   }
 
-  [[nodiscard]] Result<Invocation> make_invocation() const {
-    TRY_ASSIGN(Settings settings, load_settings(config_));
+  // With the default settings.
+  [[nodiscard]] Invocation bare_invocation() const {
     const fs::path state = state_folder_.empty() ? default_state_folder() : fs::path(state_folder_);
-    return Invocation{std::move(settings), fs::absolute(state), machine_, json_};
+    return {{}, fs::absolute(state), machine_, json_};
+  }
+
+  [[nodiscard]] Result<Invocation> make_invocation() const {
+    Invocation invocation = bare_invocation();
+    TRY_ASSIGN(invocation.settings, load_settings(config_));
+    return invocation;
   }
 
   CLI::App app_;
   std::map<const CLI::App*, CommandAction> actions_;
+  const CLI::App* config_check_ = nullptr;
   std::string config_;
   std::string state_folder_;
   std::string machine_;

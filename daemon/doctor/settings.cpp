@@ -1,0 +1,92 @@
+#include "daemon/doctor/settings.hpp"
+
+#include <unistd.h>
+
+#include <utility>
+
+#include "daemon/gpu/owned.hpp"
+#include "daemon/health/programs.hpp"
+#include "daemon/node/agent_spec.hpp"
+#include "daemon/scheduler/pool.hpp"
+#include "daemon/web/access.hpp"
+
+namespace gpu_runner::doctor {
+namespace {
+
+// The daemon's own checks stop at the first mistake, so each is given one part of the settings.
+class SettingsCheck {
+ public:
+  SettingsCheck(const Settings& settings, const fs::path& state_folder)
+      : settings_(settings), state_folder_(state_folder) {}
+
+  std::vector<SettingProblem> run(const fs::path& description) && {
+    check_files();
+    note("health", health::check_programs({.probe = settings_.health.probe}));
+    note("health", health::check_programs({.hook = settings_.health.hook}));
+    if (settings_.web.enabled) note("web", web::Access::from(settings_.web));
+    check_job_setup();
+    // Last, because discovery starts threads.
+    check_pools(description);
+    return std::move(problems_);
+  }
+
+ private:
+  template <typename T>
+  bool note(const std::string& setting, const Result<T>& result) {
+    if (!result) problems_.push_back({setting, result.error().message});
+    return result.has_value();
+  }
+
+  static std::string pool_place(std::size_t index) { return fmt::format("pool[{}]", index); }
+
+  void check_file(const std::string& setting, const std::string& path, int use) {
+    if (path.empty() || (::access(path.c_str(), use) == 0 && !is_folder(path))) return;
+    problems_.push_back(
+        {setting, fmt::format("{} names {}, which is not {} file; provide it or remove the setting",
+                              setting, path, use == X_OK ? "an executable" : "a readable")});
+  }
+
+  void check_files() {
+    check_file("job.started_hook", settings_.job.started_hook, R_OK);
+    check_file("job.completed_hook", settings_.job.completed_hook, R_OK);
+    check_file("actions.node20", settings_.actions.node20, X_OK);
+    check_file("actions.node24", settings_.actions.node24, X_OK);
+    check_file("debug.authorized_keys", settings_.debug.authorized_keys, R_OK);
+    check_file("debug.relay_key", settings_.debug.relay_key, R_OK);
+    check_file("debug.sshd", settings_.debug.sshd, X_OK);
+  }
+
+  void check_job_setup() {
+    const SandboxSettings no_sandbox{.isolation = Isolation::none};
+    note("cache",
+         make_common_spec({.sandbox = no_sandbox, .cache = settings_.cache}, state_folder_));
+    Settings part{.sandbox = settings_.sandbox};
+    if (!note("sandbox", make_common_spec(part, state_folder_))) part.sandbox = no_sandbox;
+    for (std::size_t index = 0; index < settings_.pools.size(); ++index) {
+      part.pools = {settings_.pools[index]};
+      note(pool_place(index), make_common_spec(part, state_folder_));
+    }
+  }
+
+  void check_pools(const fs::path& description) {
+    const auto machine = discover_owned_machine(description, settings_.node, state_folder_);
+    if (!note("node.gpus", machine)) return;
+    for (std::size_t index = 0; index < settings_.pools.size(); ++index) {
+      const Settings part{.node = settings_.node, .pools = {settings_.pools[index]}};
+      note(pool_place(index), make_pools(part, *machine));
+    }
+  }
+
+  const Settings& settings_;
+  const fs::path& state_folder_;
+  std::vector<SettingProblem> problems_;
+};
+
+}  // namespace
+
+std::vector<SettingProblem> check_settings(const Settings& settings, const fs::path& state_folder,
+                                           const fs::path& description) {
+  return SettingsCheck(settings, state_folder).run(description);
+}
+
+}  // namespace gpu_runner::doctor
