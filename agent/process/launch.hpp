@@ -1,6 +1,7 @@
 // Starts an agent: this program again, as `gpu-runner agent`.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "agent/process/spec.hpp"
@@ -22,6 +23,12 @@ struct AgentHandle {
 [[nodiscard]] Result<AgentHandle> launch_agent(const AgentSpec& spec, const JournalWriter& journal,
                                                const std::vector<int>& locks,
                                                const fs::path& cgroup);
+
+// Whether an agent has ever started in this folder.
+[[nodiscard]] bool has_had_agent(const fs::path& job_folder);
+
+// The living agent of this folder, whoever started it.
+[[nodiscard]] std::optional<AgentHandle> find_agent(const fs::path& job_folder);
 
 // What the agent printed, which is nothing unless it crashed.
 [[nodiscard]] fs::path agent_output_file(const fs::path& job_folder);

@@ -62,6 +62,17 @@ void Custody::begin() {
   if (!gpus_.empty()) watch_.wake();
 }
 
+void Custody::take_over() {
+  set_leased(true);
+  for (const std::size_t position : gpus_) {
+    const Gpu& gpu = ward_.machine.gpus[position];
+    GpuState& state = ward_.gpu_states[position];
+    state.record = std::make_shared<GpuRecord>(GpuRecord{gpu.id, gpu.pci});
+    if (const auto baseline = ward_.records.baseline(gpu.id)) state.debt = {*baseline};
+  }
+  if (!gpus_.empty()) watch_.wake();
+}
+
 bool Custody::has_dead_gpu() const {
   return std::ranges::any_of(gpus_, [this](std::size_t gpu) {
     const auto& record = ward_.gpu_states[gpu].record;

@@ -16,6 +16,8 @@ class Custody {
   Task<Result<>> check(StopCheck give_up);
   // Records what happens on the GPUs from now on.
   void begin();
+  // In place of check() and begin(), for a job that an earlier daemon started.
+  void take_over();
   // Whether one of them is in a state from which no program returns.
   [[nodiscard]] bool has_dead_gpu() const;
   // What has been recorded so far.

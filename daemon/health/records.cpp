@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "protocol/value/json.hpp"
+#include "support/boot.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::health {
@@ -14,10 +15,6 @@ constexpr std::string_view quarantine_suffix = ".quarantine";
 Value read_record(const fs::path& file) {
   const Value record = parse_json(read_file(file, mib).value_or("")).value_or(Value());
   return record["format"].integer() == record_version ? record : Value();
-}
-
-std::string boot_id() {
-  return std::string(trim(read_file("/proc/sys/kernel/random/boot_id", kib).value_or("")));
 }
 
 // Not synced, because this runs on the event loop. A file that a power cut leaves empty still means

@@ -12,7 +12,8 @@ Task<AgentExit> wait_for_agent(AgentHandle& agent) {
   agent.process.reset();
   int status = 0;
   rusage used{};
-  if (::wait4(agent.id, &status, 0, &used) < 0) co_return AgentExit{.status = -1};
+  // An agent that was taken over is another's child.
+  if (::wait4(agent.id, &status, WNOHANG, &used) <= 0) co_return AgentExit();
   JobUsage usage{.peak_memory_bytes = static_cast<std::uint64_t>(used.ru_maxrss) * kib};
   for (const timeval& time : {used.ru_utime, used.ru_stime}) {
     usage.cpu_seconds += static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_usec) / 1e6;

@@ -9,8 +9,8 @@
 namespace gpu_runner {
 
 struct AgentExit {
-  // As wait_for_child() gives it.
-  int status = 0;
+  // As wait_for_child() gives it. Only the agent's parent learns it.
+  std::optional<int> status;
   // The memory is that of the largest process.
   JobUsage usage;
 };

@@ -2,9 +2,11 @@
 
 #include <sys/file.h>
 
+#include <algorithm>
 #include <chrono>
 
 #include "daemon/loop/log.hpp"
+#include "daemon/node/orphan.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -32,6 +34,13 @@ std::vector<int> HeldLease::lock_descriptors() const {
     descriptors.push_back(lock.get());
   }
   return descriptors;
+}
+
+void HeldLease::lock_again(const GpuLocks& locks) {
+  if (!locks_.empty()) return;
+  for (const Gpu& gpu : gpus) {
+    if (auto lock = locks.try_lock(gpu).value_or(std::nullopt)) locks_.push_back(std::move(*lock));
+  }
 }
 
 Leases::Leases(const Machine& machine, const Settings& settings, const fs::path& state_folder,
@@ -66,17 +75,34 @@ std::unique_ptr<HeldLease> Leases::take(Ticket ticket) {
       line().release(*lease);
       continue;
     }
-    auto give_back = [weak = std::weak_ptr(shared_), lease = *lease] {
-      const auto shared = weak.lock();
-      if (!shared) return;
-      shared->line.release(lease);
-      shared->on_release();
-    };
-    return std::make_unique<HeldLease>(*lease, pool, pool_settings(settings_, pool.name),
-                                       line().scheduler().gpus_of(*lease), std::move(*locks),
-                                       std::move(give_back));
+    return hold(*lease, pool, std::move(*locks));
   }
   return nullptr;
+}
+
+std::unique_ptr<HeldLease> Leases::take_over(const Pool& pool, const Orphan& orphan) {
+  const JobStart start = orphan.record.start.value_or(JobStart());
+  Positions gpus;
+  for (std::size_t gpu = 0; gpu < machine_.gpus.size(); ++gpu) {
+    const bool had = std::ranges::count(start.gpus, machine_.gpus[gpu].id) > 0;
+    if (had && (orphan.agent || !is_foreign(gpu))) gpus.push_back(gpu);
+  }
+  auto lease = hold(line().take_over(pool, std::move(gpus), start.cpus), pool, {});
+  if (!orphan.agent) lease->lock_again(locks_);
+  return lease;
+}
+
+std::unique_ptr<HeldLease> Leases::hold(const Lease& lease, const Pool& pool,
+                                        std::vector<Fd> locks) {
+  auto give_back = [weak = std::weak_ptr(shared_), lease] {
+    const auto shared = weak.lock();
+    if (!shared) return;
+    shared->line.release(lease);
+    shared->on_release();
+  };
+  return std::make_unique<HeldLease>(lease, pool, pool_settings(settings_, pool.name),
+                                     line().scheduler().gpus_of(lease), std::move(locks),
+                                     std::move(give_back));
 }
 
 int Leases::find_foreign_leases() {

@@ -11,6 +11,8 @@
 
 namespace gpu_runner {
 
+struct Orphan;
+
 // Given back when it is destroyed.
 class HeldLease final : public Reservation {
  public:
@@ -28,6 +30,8 @@ class HeldLease final : public Reservation {
   ~HeldLease() override;
 
   [[nodiscard]] std::vector<int> lock_descriptors() const;
+  // For a lease that was taken over, whose locks have ended with its agent.
+  void lock_again(const GpuLocks& locks);
 
   const std::uint64_t id;
   const Allotment allotment;
@@ -48,6 +52,8 @@ class Leases {
   Leases(const Machine& machine, const Settings& settings, const fs::path& state_folder,
          std::function<void()> on_release);
 
+  void stop_calling_back() { shared_->on_release = [] {}; }
+
   // For a job that has no place in the line, and no recorded run time. Null if there is no room.
   [[nodiscard]] int capacity(const Pool& pool);
   [[nodiscard]] std::unique_ptr<HeldLease> take(const Pool& pool);
@@ -55,6 +61,10 @@ class Leases {
   [[nodiscard]] WaitingLine& line() { return shared_->line; }
   // Null until its turn has come. The ticket stays in the line.
   [[nodiscard]] std::unique_ptr<HeldLease> take(Ticket ticket);
+
+  // The lease of a job that an earlier daemon started. Its agent has the locks, if it still lives;
+  // otherwise a GPU that another process has leased since is left out.
+  [[nodiscard]] std::unique_ptr<HeldLease> take_over(const Pool& pool, const Orphan& orphan);
 
   // Looks at the locks, and gives the number of GPUs that other processes hold.
   int find_foreign_leases();
@@ -65,6 +75,8 @@ class Leases {
 
  private:
   [[nodiscard]] std::optional<std::vector<Fd>> lock_all(const Lease& lease);
+  [[nodiscard]] std::unique_ptr<HeldLease> hold(const Lease& lease, const Pool& pool,
+                                                std::vector<Fd> locks);
 
   // A lease may outlive this object, in a coroutine that the event loop destroys last.
   struct Shared {

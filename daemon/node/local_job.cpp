@@ -12,6 +12,8 @@
 #include "daemon/loop/log.hpp"
 #include "daemon/node/agent_spec.hpp"
 #include "daemon/node/pool_limits.hpp"
+#include "daemon/store/receipt.hpp"
+#include "support/boot.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
 
@@ -37,29 +39,52 @@ Result<std::shared_ptr<LocalJob>> LocalJob::create(JobFolder folder, AgentSpec s
                                                    const Pool& pool, health::Watch& health) {
   TRY_ASSIGN(auto lock, folder.try_lock());
   if (!lock) return fail("the folder of the new job {} is in use", folder.id());
-  TRY(folder.write_record({spec.job.name}));
-  TRY(JournalWriter::create(folder.journal()));
-  history::note_accepted(folder, spec.job, pool.name);
+  JobRecord record{.name = spec.job.name, .pool = pool.name, .receipt = spec.job.receipt};
+  TRY(folder.write_record(record));
+  if (!path_exists(folder.journal())) {
+    TRY(JournalWriter::create(folder.journal()));
+    history::note_accepted(folder, spec.job, pool.name);
+  }
+  if (!record.receipt.empty()) TRY(write_receipt(record.receipt, folder));
   spec.job_folder = folder.path();
-  return std::make_shared<LocalJob>(std::move(folder), std::move(*lock), std::move(spec), pool,
-                                    health);
+  auto job = std::make_shared<LocalJob>(std::move(folder), std::move(*lock), std::move(record),
+                                        pool, health);
+  job->spec_ = std::move(spec);
+  return job;
 }
 
-LocalJob::LocalJob(JobFolder folder, Fd lock, AgentSpec spec, const Pool& pool,
+std::shared_ptr<LocalJob> LocalJob::adopt(Orphan orphan, const Pool& pool,
+                                          std::unique_ptr<HeldLease> lease, health::Watch& health) {
+  auto job = std::make_shared<LocalJob>(orphan.folder, std::move(orphan.lock), orphan.record, pool,
+                                        health);
+  job->state_ = State::running;
+  job->exit_.emplace();
+  if (orphan.agent) job->agent_ = std::move(*orphan.agent);
+  if (orphan.record.start) job->keep_time(*orphan.record.start);
+  if (lease) {
+    job->cgroup_ = JobCgroup(orphan.record.cgroup);
+    job->gpus_ = lease->gpus;
+    job->lease_ = std::move(lease);
+    job->custody_.emplace(health, job->gpus_).take_over();
+  }
+  log_info("job {} ({}) is adopted in pool {}{}", job->id_, job->name(), pool.name,
+           describe(job->gpus_));
+  return job;
+}
+
+LocalJob::LocalJob(JobFolder folder, Fd lock, JobRecord record, const Pool& pool,
                    health::Watch& health)
     : folder_(std::move(folder)),
       lock_(std::move(lock)),
       id_(folder_.id()),
-      name_(spec.job.name),
+      record_(std::move(record)),
       pool_(pool),
-      health_(health),
-      cancel_timeout_(spec.cancel_timeout),
-      spec_(std::move(spec)) {}
+      health_(health) {}
 
 void LocalJob::stop(StopReason reason) {
   if (state_ == State::ended) return;
   if (!stop_reason_) stop_reason_ = reason;
-  expect_death(health::Clock::now() + cancel_timeout_);
+  if (state_ == State::running) expect_death(health::Clock::now() + cancel_timeout_);
   if (agent_ && agent_->process) signal_process(agent_->process, signal_for(reason));
   changed_.notify();
 }
@@ -75,7 +100,7 @@ Task<> LocalJob::run_to_end() {
   if (wants_lease() && pool_.gpus > 0) note(fmt::format("Waiting for room in pool {}", pool_.name));
   co_await wait_for_fit_gpus();
   TaskGroup guards(health_.executor());
-  if (agent_ && agent_->process) {
+  if (exit_) {
     if (!gpus_.empty()) guards.start("guarding job " + id_, stop_if_a_gpu_dies());
     has_processes_ = true;
     guards.start("following job " + id_, follow_processes());
@@ -94,7 +119,7 @@ Task<> LocalJob::run_to_end() {
     if (!stuck) remove_cgroup();
   };
   co_await run_blocking(work);
-  log_info("job {} ({}) ended: {}{}", id_, name_, to_string(ending_.result),
+  log_info("job {} ({}) ended: {}{}", id_, name(), to_string(ending_.result),
            ending_.verdict.is_null() ? "" : "; verdict: " + ending_.verdict["kind"].string());
   state_ = State::ended;
   changed_.notify();
@@ -132,15 +157,25 @@ void LocalJob::begin() {
   add_lease(spec_, health_.ward().machine, *lease_);
   add_pool_limits(spec_, health_.ward().machine, lease_->settings.limits);
   if (custody_) custody_->begin();
-  if (spec_.job.time_limit.count() > 0) {
-    time_limit_ = health::Clock::now() + spec_.job.time_limit;
-    expect_death(time_limit_ + cancel_timeout_);
-  }
+  record_.start = {.boot = boot_id(),
+                   .time = now(),
+                   .time_limit = spec_.job.time_limit,
+                   .cancel_timeout = spec_.cancel_timeout};
+  std::ranges::transform(gpus_, std::back_inserter(record_.start->gpus), &Gpu::id);
+  if (!lease_->allotment.shared) record_.start->cpus = lease_->allotment.cpus;
+  keep_time(*record_.start);
   if (const auto launched = launch(); !launched) agent_ = Failure(launched.error());
   spec_ = {};
   state_ = State::running;
-  log_info("job {} ({}) started in pool {}{}", id_, name_, pool_.name, describe(gpus_));
+  log_info("job {} ({}) started in pool {}{}", id_, name(), pool_.name, describe(gpus_));
   changed_.notify();
+}
+
+void LocalJob::keep_time(const JobStart& start) {
+  cancel_timeout_ = start.cancel_timeout;
+  if (start.time_limit.count() == 0) return;
+  time_limit_ = health::Clock::now() + (start.time + start.time_limit - now());
+  expect_death(std::max(time_limit_, health::Clock::now()) + cancel_timeout_);
 }
 
 // Its programs would hang until the time-out, and hold its other GPUs. The grace lets them fail in
@@ -166,10 +201,12 @@ void LocalJob::expect_death(health::Clock::time_point killed) {
 }
 
 Task<> LocalJob::follow_processes() {
-  exit_.emplace();
-  exit_ = co_await wait_for_agent(*agent_);
+  if (agent_->process) exit_ = co_await wait_for_agent(*agent_);
   expect_death(health::Clock::now());
   co_await empty_cgroup(cgroup_);
+  // An agent that was taken over had the only copies of the locks.
+  if (lease_) lease_->lock_again(health_.ward().locks);
+  if (!lock_) lock_ = folder_.try_lock().value_or(std::nullopt).value_or(Fd());
   has_processes_ = false;
   changed_.notify();
 }
@@ -202,15 +239,17 @@ Result<> LocalJob::launch() {
     auto cgroup = JobCgroup::create(fmt::format("gpu-runner-job-{}-{}", id_, random_hex(4)), spec_);
     if (cgroup) {
       cgroup_ = std::move(*cgroup);
-      TRY(folder_.write_record({name_, cgroup_.folder()}));
+      record_.cgroup = cgroup_.folder();
     } else {
       log_warning("job {} has no cgroup of its own: {}", id_, cgroup.error().message);
     }
   }
+  TRY(folder_.write_record(record_));
   std::vector<int> locks = lease_->lock_descriptors();
   locks.push_back(lock_.get());
   TRY_ASSIGN(const JournalWriter writer, JournalWriter::append_to(journal()));
   TRY_ASSIGN(agent_, launch_agent(spec_, writer, locks, cgroup_.for_agent()));
+  exit_.emplace();
   return {};
 }
 
@@ -228,16 +267,18 @@ health::Circumstances LocalJob::circumstances() const {
                               .stopped_for_gpu = stopped_for_gpu_,
                               .past_time_limit = health::Clock::now() >= time_limit_};
   if (exit_) known.usage = exit_->usage;
-  known.cause = cause_of_end(exit_ ? exit_->status : 0);
+  known.cause = cause_of_end();
   return known;
 }
 
-std::string LocalJob::cause_of_end(int status) const {
+std::string LocalJob::cause_of_end() const {
   if (!agent_) return "The job could not be started: " + agent_.error().message;
   if (has_processes_) return "A process of the job is stuck in the kernel, and cannot be killed.";
   if (stop_reason_ == StopReason::shutdown) return "The runner has received a shutdown signal.";
   if (stop_reason_) return "The job was cancelled.";
-  return fmt::format("The job's agent ended unexpectedly with exit status {}.", status);
+  if (!lease_) return "The node restarted while this job ran.";
+  if (!exit_ || !exit_->status) return "The job's agent ended unexpectedly.";
+  return fmt::format("The job's agent ended unexpectedly with exit status {}.", *exit_->status);
 }
 
 void LocalJob::close(health::Circumstances known) {

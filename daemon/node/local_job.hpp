@@ -7,20 +7,24 @@
 #include "daemon/health/verdict/closing.hpp"
 #include "daemon/node/job_exit.hpp"
 #include "daemon/node/leases.hpp"
-#include "daemon/store/job_folder.hpp"
+#include "daemon/node/orphan.hpp"
 
 namespace gpu_runner {
 
 class LocalJob final : public NodeJob {
  public:
-  // Locks the new folder and writes the record and the empty journal.
+  // Locks the folder, and writes the record, the receipt and, if there is none, the empty journal.
   [[nodiscard]] static Result<std::shared_ptr<LocalJob>> create(JobFolder folder, AgentSpec spec,
                                                                 const Pool& pool,
                                                                 health::Watch& health);
-  LocalJob(JobFolder folder, Fd lock, AgentSpec spec, const Pool& pool, health::Watch& health);
+  // `lease` is null for a job from before the machine's last start.
+  [[nodiscard]] static std::shared_ptr<LocalJob> adopt(Orphan orphan, const Pool& pool,
+                                                       std::unique_ptr<HeldLease> lease,
+                                                       health::Watch& health);
+  LocalJob(JobFolder folder, Fd lock, JobRecord record, const Pool& pool, health::Watch& health);
 
   const std::string& id() const override { return id_; }
-  const std::string& name() const override { return name_; }
+  const std::string& name() const override { return record_.name; }
   const Pool& pool() const override { return pool_; }
   State state() const override { return state_; }
   fs::path journal() const override { return folder_.journal(); }
@@ -50,6 +54,7 @@ class LocalJob final : public NodeJob {
   Task<> wait_for_fit_gpus();
   void begin();
   [[nodiscard]] Result<> launch();
+  void keep_time(const JobStart& start);
   Task<> stop_if_a_gpu_dies();
   // The job's processes will have been killed by then.
   void expect_death(health::Clock::time_point killed);
@@ -57,7 +62,7 @@ class LocalJob final : public NodeJob {
   Task<> outwait_stuck_processes();
   void note(std::string_view line) const;
   [[nodiscard]] health::Circumstances circumstances() const;
-  [[nodiscard]] std::string cause_of_end(int status) const;
+  [[nodiscard]] std::string cause_of_end() const;
   // These block.
   void close(health::Circumstances known);
   void remove_cgroup() const;
@@ -65,10 +70,10 @@ class LocalJob final : public NodeJob {
   JobFolder folder_;
   Fd lock_;
   std::string id_;
-  std::string name_;
+  JobRecord record_;
   const Pool& pool_;
   health::Watch& health_;
-  Milliseconds cancel_timeout_;
+  Milliseconds cancel_timeout_{0};
   // Dropped once the agent has it, with the job's secrets.
   AgentSpec spec_;
 

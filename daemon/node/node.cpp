@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <chrono>
 #include <list>
-#include <map>
 
 #include "agent/debug/door/notices.hpp"
 #include "daemon/disk/steward.hpp"
@@ -14,15 +13,14 @@
 #include "daemon/node/agent_spec.hpp"
 #include "daemon/node/ccache_spec.hpp"
 #include "daemon/node/drains.hpp"
-#include "daemon/node/local_job.hpp"
+#include "daemon/node/ended_job.hpp"
+#include "daemon/node/roster.hpp"
 #include "daemon/store/cleanup.hpp"
-#include "daemon/store/run_times.hpp"
+#include "daemon/store/receipt.hpp"
 #include "daemon/store/state_folder.hpp"
 
 namespace gpu_runner {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 bool takes_jobs(const Node& node) {
   return !node.stopping() && node.pause_reason().empty();
@@ -58,11 +56,15 @@ class LocalNode final : public Node {
         numbers_(state_folder()),
         disk_(state_folder(), settings_),
         health_(executor, machine_, settings_, state_folder(), [this] { on_health_changed(); }),
-        leases_(machine_, settings_, state_folder(), [this] { on_lease_released(); }) {
+        leases_(machine_, settings_, state_folder(), [this] { on_lease_released(); }),
+        roster_(leases_) {
     leases_.availability = std::bind_front(&health::Watch::availability, &health_);
     chores_.start("the dispatcher", dispatch());
     chores_.start("clearing up", clear_up_earlier_jobs());
   }
+
+  // Leases that go with the roster must not call back into it.
+  ~LocalNode() override { leases_.stop_calling_back(); }
 
   const Settings& settings() const override { return settings_; }
   const Machine& machine() const override { return machine_; }
@@ -84,9 +86,7 @@ class LocalNode final : public Node {
     return leases_.is_foreign(static_cast<std::size_t>(&gpu - machine_.gpus.data()));
   }
 
-  int waiting_jobs() const override {
-    return static_cast<int>(std::ranges::count_if(jobs_, &LocalJob::wants_lease));
-  }
+  int waiting_jobs() const override { return roster_.waiting(); }
 
   std::unique_ptr<Reservation> reserve(const Pool& pool) override {
     return takes_jobs(*this) ? leases_.take(pool) : nullptr;
@@ -99,39 +99,41 @@ class LocalNode final : public Node {
   Result<std::shared_ptr<NodeJob>> submit(Job job, const Pool& pool,
                                           std::unique_ptr<Reservation> reservation,
                                           std::string runner_name) override {
-    Booking booking{.record = RunTimes(state_folder(), job, pool.name)};
-    booking.run_time = booking.record.estimate();
-    AgentSpec spec = common_spec_;
-    spec.job = std::move(job);
-    for (const auto& [name, value] : spec.job.host_variables) {
-      spec.environment[name] = value.string();
+    RunTimes run_times(state_folder(), job, pool.name);
+    const auto earlier = read_receipt(job.receipt, state_folder());
+    if (earlier) {
+      TRY_ASSIGN(auto started, find_started(*earlier));
+      if (started) return started;
     }
-    add_ccache(spec, settings_.ccache);
-    if (!runner_name.empty()) spec.runner_name = std::move(runner_name);
-    TRY_ASSIGN(JobFolder folder, numbers_.create_folder());
+    TRY_ASSIGN(JobFolder folder, earlier ? *earlier : numbers_.create_folder());
+    AgentSpec spec = spec_for(std::move(job), std::move(runner_name));
     TRY_ASSIGN(auto accepted, LocalJob::create(std::move(folder), std::move(spec), pool, health_));
 
     std::unique_ptr<HeldLease> lease(static_cast<HeldLease*>(reservation.release()));
     if (lease && &lease->pool != &pool) lease.reset();
-    if (stop_reason_) {
-      accepted->stop(*stop_reason_);
-    } else {
-      booking.ticket = leases_.line().join(pool, booking.run_time);
-      if (!lease) lease = leases_.take(booking.ticket);
-      if (lease) start(*accepted, booking, std::move(lease));
-    }
-    bookings_.emplace(accepted.get(), std::move(booking));
-    jobs_.push_back(accepted);
+    if (stop_reason_) accepted->stop(*stop_reason_);
+    roster_.add(accepted, std::move(run_times), std::move(lease));
     chores_.start("job " + accepted->id(), follow(accepted));
     return accepted;
   }
 
-  std::vector<std::shared_ptr<NodeJob>> jobs() const override {
-    return {jobs_.begin(), jobs_.end()};
+  void adopt_jobs() override {
+    for (Orphan& orphan : find_orphans(state_folder())) {
+      adopt(std::move(orphan));
+    }
   }
 
-  void adopt_jobs() override {}
-  std::shared_ptr<NodeJob> recall(const fs::path& /*receipt*/) override { return nullptr; }
+  std::shared_ptr<NodeJob> recall(const fs::path& receipt) override {
+    const auto folder = read_receipt(receipt, state_folder());
+    if (!folder) return nullptr;
+    const auto job = find_started(*folder);
+    if (!job) log_error("{}", job.error().message);
+    return job.value_or(nullptr);
+  }
+
+  std::vector<std::shared_ptr<NodeJob>> jobs() const override {
+    return {roster_.jobs().begin(), roster_.jobs().end()};
+  }
 
   void wind_down() override {
     stopping_ = true;
@@ -142,7 +144,7 @@ class LocalNode final : public Node {
     stopping_ = true;
     stop_reason_ = reason;
     health_.hurry();
-    for (const auto& job : jobs_) {
+    for (const auto& job : roster_.jobs()) {
       job->stop(reason);
     }
     changed_.notify();
@@ -156,20 +158,44 @@ class LocalNode final : public Node {
   }
 
  private:
-  // What the line knows of a job.
-  struct Booking {
-    RunTimes record;
-    std::optional<RunTime> run_time;
-    Leases::Ticket ticket = 0;
-    std::optional<Clock::time_point> started;
-  };
+  [[nodiscard]] AgentSpec spec_for(Job job, std::string runner_name) const {
+    AgentSpec spec = common_spec_;
+    spec.job = std::move(job);
+    for (const auto& [name, value] : spec.job.host_variables) {
+      spec.environment[name] = value.string();
+    }
+    add_ccache(spec, settings_.ccache);
+    if (!runner_name.empty()) spec.runner_name = std::move(runner_name);
+    return spec;
+  }
 
-  void start(LocalJob& job, Booking& booking, std::unique_ptr<HeldLease> lease) {
-    const auto started = Clock::now();
-    booking.started = started;
-    leases_.line().leave(booking.ticket);
-    if (booking.run_time) leases_.line().expect_end(lease->id, started + booking.run_time->usual);
-    job.start(std::move(lease));
+  std::shared_ptr<LocalJob> adopt(Orphan orphan) {
+    const Pool& pool = pool_of(orphan.record);
+    auto lease = orphan.is_from_earlier_boot() ? nullptr : leases_.take_over(pool, orphan);
+    auto job = LocalJob::adopt(std::move(orphan), pool, std::move(lease), health_);
+    roster_.add_adopted(job);
+    chores_.start("job " + job->id(), follow(job));
+    return job;
+  }
+
+  // Null if the job has only waited, under an earlier daemon.
+  Result<std::shared_ptr<NodeJob>> find_started(const JobFolder& folder) {
+    if (auto job = roster_.find(folder.id())) return job;
+    const auto record = folder.read_record();
+    if (!record && record.error().kind == ErrorKind::bad_input) return Failure(record.error());
+    const JobRecord known = record.value_or(JobRecord());
+    if (auto job = recall_ended_job(folder, known, pool_of(known), machine_)) return job;
+    // adopt_jobs() cannot tell whose a job is if its record is damaged.
+    auto orphan = find_orphan(folder, known);
+    return orphan ? adopt(std::move(*orphan)) : nullptr;
+  }
+
+  // The settings may have lost the pool while its job ran.
+  const Pool& pool_of(const JobRecord& record) {
+    const auto offered = std::ranges::find(pools_, record.pool, &Pool::name);
+    if (offered != pools_.end()) return *offered;
+    const auto gpus = record.start ? std::ssize(record.start->gpus) : 0;
+    return former_pools_.emplace_back(Pool{.name = record.pool, .gpus = static_cast<int>(gpus)});
   }
 
   void on_health_changed() {
@@ -181,32 +207,9 @@ class LocalNode final : public Node {
     if (waiting_jobs() > 0) room_changed_.notify();
   }
 
-  // Whether any job started.
-  bool start_waiting_jobs() {
-    for (auto& [job, booking] : bookings_) {
-      if (!job->wants_lease()) {
-        leases_.line().leave(booking.ticket);
-      } else if (std::exchange(booking.started, std::nullopt)) {
-        // Its GPUs failed their check.
-        leases_.line().rejoin(booking.ticket, job->pool(), booking.run_time);
-      }
-    }
-    bool started = false;
-    const auto ready = leases_.line().ready(Clock::now());
-    for (const auto& job : jobs_) {
-      Booking& booking = bookings_.at(job.get());
-      if (!std::ranges::binary_search(ready, booking.ticket)) continue;
-      if (auto lease = leases_.take(booking.ticket)) {
-        start(*job, booking, std::move(lease));
-        started = true;
-      }
-    }
-    return started;
-  }
-
   void tend_debug_sessions() {
     if (!leases_.line().empty()) debug::say_that_jobs_wait(state_folder());
-    for (const auto& job : jobs_) {
+    for (const auto& job : roster_.jobs()) {
       job->advise_debug_session();
     }
   }
@@ -215,10 +218,10 @@ class LocalNode final : public Node {
   Task<> dispatch() {
     using namespace std::chrono_literals;
     int foreign = 0;
-    while (!finishing_ || !jobs_.empty()) {
+    while (!finishing_ || !roster_.jobs().empty()) {
       const int before = std::exchange(foreign, leases_.find_foreign_leases());
       const bool has_room_again = disk_.look();
-      if (start_waiting_jobs() || foreign < before || has_room_again) changed_.notify();
+      if (roster_.start_waiting_jobs() || foreign < before || has_room_again) changed_.notify();
       if (!disk_.shortage().empty()) chores_.start("eviction", disk_.tidy());
       tend_debug_sessions();
       co_await room_changed_.wait_for(foreign > 0 || waiting_jobs() > 0 ? 200ms : 2000ms);
@@ -228,27 +231,17 @@ class LocalNode final : public Node {
   Task<> follow(std::shared_ptr<LocalJob> job) {
     room_changed_.notify();
     co_await job->run_to_end();
-    const auto ended = Clock::now();
-    const Booking booking = std::move(bookings_.extract(job.get()).mapped());
-    leases_.line().leave(booking.ticket);
-    jobs_.remove(job);
-    start_waiting_jobs();
+    const std::function<void()> record_run_time = roster_.remove(job);
+    roster_.start_waiting_jobs();
     room_changed_.notify();
     changed_.notify();
-    const std::function<void()> work = [this, &job, &booking, ended] {
-      record_run_time(booking, ended, job->ending().result);
+    const std::function<void()> work = [this, &job, &record_run_time] {
+      record_run_time();
       remove_job_files(job->folder());
       forget_old_jobs(state_folder(), settings_.node.kept_jobs);
     };
     co_await run_blocking(work);
     co_await disk_.tidy();
-  }
-
-  static void record_run_time(const Booking& booking, Clock::time_point ended, Outcome result) {
-    if (!booking.started) return;
-    const auto run = std::chrono::ceil<std::chrono::milliseconds>(ended - *booking.started);
-    const auto recorded = booking.record.record(run, result);
-    if (!recorded) log_warning("a job's run time is not recorded: {}", recorded.error().message);
   }
 
   Task<> clear_up_earlier_jobs() {
@@ -261,6 +254,7 @@ class LocalNode final : public Node {
   Settings settings_;
   Machine machine_;
   std::vector<Pool> pools_;
+  std::list<Pool> former_pools_;
   AgentSpec common_spec_;
   JobNumbers numbers_;
   DiskSteward disk_;
@@ -268,10 +262,8 @@ class LocalNode final : public Node {
   Notifier changed_;
   Notifier room_changed_;
   health::Watch health_;
-  // Waiting and running, oldest first. Before leases_, which calls back until it is destroyed.
-  std::list<std::shared_ptr<LocalJob>> jobs_;
-  std::map<const LocalJob*, Booking> bookings_;
   Leases leases_;
+  Roster roster_;
   std::optional<StopReason> stop_reason_;
   bool stopping_ = false;
   bool finishing_ = false;

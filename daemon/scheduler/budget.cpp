@@ -50,6 +50,17 @@ Allotment Budget::take(std::uint64_t lease, const Pool& pool, const GpuKind* kin
   return allotment;
 }
 
+void Budget::take_over(std::uint64_t lease, const Claim& claim, const std::vector<int>& cpus) {
+  std::vector<CoreState*> taken;
+  for (CoreState& core : cores_) {
+    if (core.lease != 0 || std::ranges::find_first_of(core.cpus, cpus) == core.cpus.end()) continue;
+    core.lease = lease;
+    free_.cpus -= core.cpus.size();
+    taken.push_back(&core);
+  }
+  std::ignore = take_memory(lease, std::min(claim.memory_bytes, free_.memory_bytes), taken);
+}
+
 void Budget::give_back(std::uint64_t lease) {
   for (CoreState& core : cores_) {
     if (core.lease != lease) continue;

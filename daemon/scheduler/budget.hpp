@@ -44,6 +44,8 @@ class Budget {
   // The claim must fit into free().
   [[nodiscard]] Allotment take(std::uint64_t lease, const Pool& pool, const GpuKind* kind,
                                const Positions& gpus);
+  // For a job that runs already on these CPUs of its own. It gets as much as is left of its claim.
+  void take_over(std::uint64_t lease, const Claim& claim, const std::vector<int>& cpus);
   void give_back(std::uint64_t lease);
 
  private:

@@ -75,6 +75,21 @@ std::optional<Lease> Scheduler::acquire(const Pool& pool) {
   return lease;
 }
 
+Lease Scheduler::take_over(const Pool& pool, Positions gpus, const std::vector<int>& cpus) {
+  std::erase_if(gpus, [&](std::size_t gpu) { return is_leased(gpu); });
+  Lease lease{.id = ++last_lease_, .gpus = std::move(gpus)};
+  const auto kind = std::ranges::find_if(layout_->kinds, [&](const GpuKind& each) {
+    return std::ranges::find_first_of(each.gpus, lease.gpus) != each.gpus.end();
+  });
+  budget_.take_over(lease.id, budget_.claim(pool, kind == layout_->kinds.end() ? nullptr : &*kind),
+                    cpus);
+  if (pool.gpus == 0) cpu_leases_.insert(lease.id);
+  for (const auto gpu : lease.gpus) {
+    states_[gpu].lease = lease.id;
+  }
+  return lease;
+}
+
 void Scheduler::release(const Lease& lease) {
   cpu_leases_.erase(lease.id);
   budget_.give_back(lease.id);

@@ -34,6 +34,8 @@ class Scheduler {
   // How many times in a row acquire(pool) would succeed now.
   [[nodiscard]] int capacity(const Pool& pool) const;
   [[nodiscard]] std::optional<Lease> acquire(const Pool& pool);
+  // For a job that runs already, whether or not there is room for it. The allotment stays empty.
+  [[nodiscard]] Lease take_over(const Pool& pool, Positions gpus, const std::vector<int>& cpus);
   // Releasing a lease a second time does nothing.
   void release(const Lease& lease);
 

@@ -129,6 +129,11 @@ std::optional<Lease> WaitingLine::acquire(Ticket ticket, Time now) {
   return lease;
 }
 
+Lease WaitingLine::take_over(const Pool& pool, Positions gpus, const std::vector<int>& cpus) {
+  running_.push_back({scheduler_.take_over(pool, std::move(gpus), cpus)});
+  return running_.back().lease;
+}
+
 void WaitingLine::expect_end(std::uint64_t lease, Time end) {
   for (Running& job : running_) {
     if (job.lease.id == lease) job.end = end;

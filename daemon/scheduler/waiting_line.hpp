@@ -39,6 +39,8 @@ class WaitingLine {
 
   // Nothing unless the ticket is ready(). It keeps its place until leave().
   [[nodiscard]] std::optional<Lease> acquire(Ticket ticket, Time now);
+  // As Scheduler::take_over().
+  [[nodiscard]] Lease take_over(const Pool& pool, Positions gpus, const std::vector<int>& cpus);
   // For a lease that was taken before its job was known.
   void expect_end(std::uint64_t lease, Time end);
   void release(const Lease& lease);

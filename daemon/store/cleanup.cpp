@@ -8,6 +8,7 @@
 #include "agent/sandbox/user.hpp"
 #include "daemon/health/verdict/closing.hpp"
 #include "daemon/loop/log.hpp"
+#include "daemon/store/receipt.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -22,6 +23,12 @@ std::optional<Fd> lock_if_unused(const JobFolder& folder) {
   return folder.try_lock().value_or(std::nullopt);
 }
 
+std::optional<JobRecord> record_unless_newer(const JobFolder& folder) {
+  const auto record = folder.read_record();
+  if (!record && record.error().kind == ErrorKind::bad_input) return std::nullopt;
+  return record.value_or(JobRecord());
+}
+
 }  // namespace
 
 void remove_job_files(const JobFolder& folder) {
@@ -33,9 +40,12 @@ void clear_abandoned_jobs(const fs::path& state_folder) {
   for (const auto& folder : list_job_folders(state_folder)) {
     const bool has_files = path_exists(JobPaths::tree_of(folder.path()));
     if (!has_files && !gate::has_leftovers(folder.path())) continue;
+    const auto record = record_unless_newer(folder);
+    // The daemon closes its own jobs when it adopts them.
+    if (!record || (!record->receipt.empty() && health::read_ending(folder).is_null())) continue;
     const auto lock = lock_if_unused(folder);
     if (!lock) continue;
-    const JobCgroup cgroup(folder.read_record().value_or(JobRecord()).cgroup);
+    const JobCgroup cgroup(record->cgroup);
     if (!cgroup.kill_all(std::chrono::seconds(5))) continue;
     // If this fails, so does remove_job_files(), which says why.
     std::ignore = gate::remove_containers(folder.path());
@@ -53,6 +63,8 @@ void forget_old_jobs(const fs::path& state_folder, int kept) {
   const auto surplus = std::ssize(folders) - std::max(kept, 1);
   for (std::ptrdiff_t index = 0; index < surplus; ++index) {
     const JobFolder& folder = folders[static_cast<std::size_t>(index)];
+    const auto record = record_unless_newer(folder);
+    if (!record || receipt_exists(record->receipt)) continue;
     const auto lock = lock_if_unused(folder);
     if (!lock) continue;
     remove_job_files(folder);

@@ -11,7 +11,7 @@ void remove_job_files(const JobFolder& folder);
 // Closes the jobs whose runner and agent have gone, and removes their cgroups and files.
 void clear_abandoned_jobs(const fs::path& state_folder);
 
-// Removes the oldest jobs that nobody holds, down to `kept`.
+// Removes the oldest jobs that nobody holds or has a receipt for, down to `kept`.
 void forget_old_jobs(const fs::path& state_folder, int kept);
 
 }  // namespace gpu_runner

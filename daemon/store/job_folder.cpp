@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "protocol/value/json.hpp"
+#include "daemon/store/stored_document.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -21,6 +21,28 @@ std::vector<std::int64_t> job_numbers(const fs::path& parent) {
   return numbers;
 }
 
+Value encode_start(const JobStart& start) {
+  return Object{{"boot", start.boot},
+                {"time_us", start.time.time_since_epoch().count()},
+                {"gpus", Array(start.gpus.begin(), start.gpus.end())},
+                {"cpus", Array(start.cpus.begin(), start.cpus.end())},
+                {"time_limit_ms", start.time_limit.count()},
+                {"cancel_timeout_ms", start.cancel_timeout.count()}};
+}
+
+std::optional<JobStart> decode_start(const Value& encoded) {
+  if (encoded.is_null()) return std::nullopt;
+  JobStart start{.boot = encoded["boot"].string(),
+                 .time = Timestamp(std::chrono::microseconds(encoded["time_us"].integer())),
+                 .gpus = encoded["gpus"].strings(),
+                 .time_limit = Milliseconds(encoded["time_limit_ms"].integer()),
+                 .cancel_timeout = Milliseconds(encoded["cancel_timeout_ms"].integer())};
+  for (const Value& cpu : encoded["cpus"].array()) {
+    start.cpus.push_back(static_cast<int>(cpu.integer()));
+  }
+  return start;
+}
+
 }  // namespace
 
 Result<std::optional<Fd>> JobFolder::try_lock() const {
@@ -28,23 +50,21 @@ Result<std::optional<Fd>> JobFolder::try_lock() const {
 }
 
 Result<JobRecord> JobFolder::read_record() const {
-  const fs::path file = path_ / "job.json";
-  TRY_ASSIGN(const std::string text, read_file(file));
-  TRY_ASSIGN(const Value record, parse_json(text));
-  if (record["format"].integer() > record_version) {
-    return fail("{} was written by a newer gpu-runner", file.string());
-  }
-  return JobRecord{record["name"].string(), record["cgroup"].string()};
+  TRY_ASSIGN(const Value record, load_document(path_ / "job.json", record_version));
+  return JobRecord{.name = record["name"].string(),
+                   .cgroup = record["cgroup"].string(),
+                   .pool = record["pool"].string(),
+                   .receipt = record["receipt"].string(),
+                   .start = decode_start(record["start"])};
 }
 
-// Not synced: it is on the way of every job, and what it guards does not survive a reboot.
 Result<> JobFolder::write_record(const JobRecord& record) const {
-  const fs::path aside = path_ / "job.json.new";
-  const Object encoded{
-      {"format", record_version}, {"name", record.name}, {"cgroup", record.cgroup.string()}};
-  TRY(write_file(aside, to_json(encoded), 0600));
-  if (std::rename(aside.c_str(), (path_ / "job.json").c_str()) == 0) return {};
-  return fail_errno("cannot write the record of job {}", id());
+  return store_document(path_ / "job.json", record_version,
+                        {{"name", record.name},
+                         {"cgroup", record.cgroup.string()},
+                         {"pool", record.pool},
+                         {"receipt", record.receipt},
+                         {"start", record.start ? encode_start(*record.start) : Value()}});
 }
 
 std::vector<JobFolder> list_job_folders(const fs::path& state_folder) {

@@ -7,13 +7,32 @@
 #include <vector>
 
 #include "support/files.hpp"
+#include "support/time.hpp"
 
 namespace gpu_runner {
+
+// What a daemon must know to take over a job that another has started.
+struct JobStart {
+  std::string boot;
+  Timestamp time;
+  // The GPUs' ids.
+  std::vector<std::string> gpus;
+  // Those that no other job may have.
+  std::vector<int> cpus;
+  // Zero for none.
+  Milliseconds time_limit{0};
+  Milliseconds cancel_timeout{0};
+};
 
 struct JobRecord {
   std::string name;
   // The job's cgroup, from its start until it is removed.
   fs::path cgroup;
+  std::string pool;
+  // As in Job.
+  std::string receipt;
+  // Written just before the agent starts.
+  std::optional<JobStart> start;
 };
 
 class JobFolder {
@@ -27,6 +46,7 @@ class JobFolder {
   // Held by the process that accepted the job and by its agent. Nothing while either holds it.
   [[nodiscard]] Result<std::optional<Fd>> try_lock() const;
 
+  // A newer format is an error of the kind bad_input.
   [[nodiscard]] Result<JobRecord> read_record() const;
   [[nodiscard]] Result<> write_record(const JobRecord& record) const;
 

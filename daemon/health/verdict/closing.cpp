@@ -99,11 +99,10 @@ Result<> store_ending(const JobFolder& folder, const JobEnded& ending) {
 }  // namespace
 
 JobEnded close_job(const JobFolder& folder, const JobCgroup& cgroup, const Circumstances& known) {
+  if (auto closed = read_closed_job(folder)) return std::move(*closed);
   Closing closing{.word = agents_word(folder)};
   const StepsEnded word = closing.word.value_or(StepsEnded{{known.result}});
   JobEnded& ending = closing.ending = word.ending;
-  if (!read_ending(folder).is_null()) return ending;
-
   if (known.stopped_for_gpu && ending.result == Outcome::cancelled) {
     ending.result = Outcome::failure;
   }
@@ -127,6 +126,17 @@ Value read_ending(const JobFolder& folder) {
   const auto text = read_file(ending_file(folder), mib);
   const Value record = text ? parse_json(*text).value_or(Value()) : Value();
   return record["format"].integer() == ending_version ? record : Value();
+}
+
+// The journal has the outputs, but it may be damaged, or a full disk may have cut it short.
+std::optional<JobEnded> read_closed_job(const JobFolder& folder) {
+  const Value stored = read_ending(folder);
+  if (stored.is_null()) return std::nullopt;
+  JobEnded ending = agents_word(folder).value_or(StepsEnded()).ending;
+  ending.result = parse_outcome(stored["result"].string()).value_or(Outcome::failure);
+  ending.verdict = stored["verdict"];
+  ending.usage = stored["usage"];
+  return ending;
 }
 
 }  // namespace gpu_runner::health

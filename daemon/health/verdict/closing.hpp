@@ -32,4 +32,7 @@ struct Circumstances {
 // it.
 [[nodiscard]] Value read_ending(const JobFolder& folder);
 
+// What close_job() gave, or nothing for a job that is not closed.
+[[nodiscard]] std::optional<JobEnded> read_closed_job(const JobFolder& folder);
+
 }  // namespace gpu_runner::health

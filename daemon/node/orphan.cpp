@@ -1,0 +1,62 @@
+#include "daemon/node/orphan.hpp"
+
+#include <sys/wait.h>
+
+#include <thread>
+
+#include "agent/sandbox/cgroup.hpp"
+#include "daemon/health/verdict/closing.hpp"
+#include "support/boot.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A daemon that reloads stays the parent of its agents, and some may have ended meanwhile.
+void reap_ended_children() {
+  while (::waitpid(-1, nullptr, WNOHANG) > 0) {
+  }
+}
+
+// For a moment the folder may be locked with no agent to be found: one has just been forked, or has
+// just ended before its helpers. Whatever holds it for longer goes with the job's cgroup.
+void find_agent_or_lock(Orphan& orphan) {
+  const auto deadline = std::chrono::steady_clock::now() + 2s;
+  for (;;) {
+    orphan.agent = find_agent(orphan.folder.path());
+    if (orphan.agent) return;
+    orphan.lock = orphan.folder.try_lock().value_or(std::nullopt).value_or(Fd());
+    if (orphan.lock || std::chrono::steady_clock::now() >= deadline) return;
+    std::this_thread::sleep_for(5ms);
+  }
+}
+
+}  // namespace
+
+bool Orphan::is_from_earlier_boot() const {
+  return !agent && record.start && record.start->boot != boot_id();
+}
+
+std::vector<Orphan> find_orphans(const fs::path& state_folder) {
+  std::vector<Orphan> orphans;
+  for (const JobFolder& folder : list_job_folders(state_folder)) {
+    if (!health::read_ending(folder).is_null()) continue;
+    const auto record = folder.read_record();
+    if (!record || record->receipt.empty()) continue;
+    if (auto orphan = find_orphan(folder, *record)) orphans.push_back(std::move(*orphan));
+  }
+  reap_ended_children();
+  return orphans;
+}
+
+std::optional<Orphan> find_orphan(const JobFolder& folder, const JobRecord& record) {
+  Orphan orphan{folder, record};
+  find_agent_or_lock(orphan);
+  if (!orphan.lock || has_had_agent(folder.path()) || orphan.is_from_earlier_boot()) return orphan;
+  // Its daemon may have died between making the cgroup and starting the agent.
+  std::ignore = JobCgroup(record.cgroup).remove();
+  return std::nullopt;
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,26 @@
+// Finds the jobs that an earlier daemon started and did not close.
+#pragma once
+
+#include "agent/process/launch.hpp"
+#include "daemon/store/job_folder.hpp"
+
+namespace gpu_runner {
+
+struct Orphan {
+  [[nodiscard]] bool is_from_earlier_boot() const;
+
+  JobFolder folder;
+  JobRecord record;
+  // Nothing if it has ended.
+  std::optional<AgentHandle> agent;
+  // The folder's, if no process of the job has it.
+  Fd lock;
+};
+
+// Those with a receipt, oldest first. The others belong to a `run`.
+[[nodiscard]] std::vector<Orphan> find_orphans(const fs::path& state_folder);
+
+// Nothing if no agent has started in the folder, and none will.
+[[nodiscard]] std::optional<Orphan> find_orphan(const JobFolder& folder, const JobRecord& record);
+
+}  // namespace gpu_runner
