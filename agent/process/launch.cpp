@@ -29,8 +29,8 @@ Result<std::vector<Fd>> copies_above(const std::vector<int>& descriptors) {
   return copies;
 }
 
-// The agent makes this file before it does anything else, and holds a record lock on it. Such a lock
-// names its process, is not inherited, and ends with it.
+// The agent makes this file before it does anything else, and holds a record lock on it. Such a
+// lock names its process, is not inherited, and ends with it.
 fs::path mark_file(const fs::path& job_folder) {
   return job_folder / "agent";
 }

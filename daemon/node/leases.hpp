@@ -52,7 +52,9 @@ class Leases {
   Leases(const Machine& machine, const Settings& settings, const fs::path& state_folder,
          std::function<void()> on_release);
 
-  void stop_calling_back() { shared_->on_release = [] {}; }
+  void stop_calling_back() {
+    shared_->on_release = [] {};
+  }
 
   // For a job that has no place in the line, and no recorded run time. Null if there is no room.
   [[nodiscard]] int capacity(const Pool& pool);

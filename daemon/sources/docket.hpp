@@ -1,6 +1,6 @@
 // What a source keeps of a job from the moment that it takes it until the forge knows its end, so
-// that the next daemon can go on with it. It holds the job's secrets, and only the daemon's user can
-// enter its folder, STATE/dockets/OWNER/ID.
+// that the next daemon can go on with it. It holds the job's secrets, and only the daemon's user
+// can enter its folder, STATE/dockets/OWNER/ID.
 #pragma once
 
 #include <string>
