@@ -90,6 +90,7 @@ Result<std::string> leave(const Invocation& invocation, const UnregisterOptions&
   if (registration.forge == "github") {
     return run_to_result(leave_github(invocation, options, registration));
   }
+  TRY(forget_gitea_tasks(invocation.state_folder, registration));
   return fmt::format(
       "A runner cannot delete itself there: delete '{}' under Settings > Actions > Runners\n"
       "where its token came from, such as {}/-/admin/actions/runners.",

@@ -14,6 +14,7 @@ namespace {
 constexpr int docket_format = 1;
 constexpr const char* docket_file = "docket.json";
 constexpr const char* progress_file = "progress.json";
+constexpr const char* receipt_prefix = "receipt-";
 
 std::string file_name_for(std::string_view text) {
   return sha256_hex(text).substr(0, 24);
@@ -34,8 +35,12 @@ Result<Docket> Docket::create(const fs::path& state_folder, std::string_view own
   const auto id = fmt::format("{}-{}", now().time_since_epoch().count(), random_hex(4));
   fs::path folder = folder_of(state_folder, owner) / id;
   TRY(make_folders(folder, 0700));
-  TRY(store_document(folder / docket_file, docket_format,
-                     {{"boot", boot_id()}, {"content", content}}));
+  const auto stored = store_document(folder / docket_file, docket_format,
+                                     {{"boot", boot_id()}, {"content", content}});
+  if (!stored) {
+    std::ignore = remove_tree(folder);
+    return Failure(stored.error());
+  }
   return Docket(std::move(folder), std::move(content), false);
 }
 
@@ -61,7 +66,15 @@ Result<> Docket::remove_all(const fs::path& state_folder, std::string_view owner
 }
 
 std::string Docket::receipt(std::string_view name) const {
-  return folder_ / ("receipt-" + file_name_for(name));
+  return folder_ / (receipt_prefix + file_name_for(name));
+}
+
+std::vector<fs::path> Docket::receipts() const {
+  std::vector<fs::path> found;
+  for (const auto& name : list_folder(folder_)) {
+    if (name.starts_with(receipt_prefix)) found.push_back(folder_ / name);
+  }
+  return found;
 }
 
 Result<Value> Docket::load_progress() const {

@@ -29,6 +29,8 @@ class Docket {
 
   // For Job::receipt. `name` is any text that tells the docket's jobs apart.
   [[nodiscard]] std::string receipt(std::string_view name = {}) const;
+  // Those that the node has written.
+  [[nodiscard]] std::vector<fs::path> receipts() const;
   // For further files of the source's.
   [[nodiscard]] const fs::path& folder() const { return folder_; }
 

@@ -33,17 +33,27 @@ Task<JobReport> Dispatcher::run(const Frame& frame, const JobDefinition& job, co
   const auto tolerant =
       in_key("continue-on-error", evaluate_boolean(job.continue_on_error, leg.scope, false));
   if (!tolerant) co_return not_run(leg, JobResult::failure, tolerant.error().message);
-  auto built = build_job(frame, job, leg);
-  if (!built) co_return not_run(leg, JobResult::failure, built.error().message);
-  const auto pool = frame.request->route(built->labels);
-  if (!pool) co_return not_run(leg, JobResult::unrouted, pool.error().message);
-  const auto submitted = submit(std::move(*built), **pool);
-  if (!submitted) co_return not_run(leg, JobResult::failure, submitted.error().message);
+  std::shared_ptr<NodeJob> on_node = recall(leg);
+  if (!on_node) {
+    if (!placement_.refusal.empty()) co_return not_run(leg, JobResult::failure, placement_.refusal);
+    auto built = build_job(frame, job, leg);
+    if (!built) co_return not_run(leg, JobResult::failure, built.error().message);
+    const auto pool = frame.request->route(built->labels);
+    if (!pool) co_return not_run(leg, JobResult::unrouted, pool.error().message);
+    if (placement_.receipt_for) built->receipt = placement_.receipt_for(leg.path);
+    const auto submitted = submit(std::move(*built), **pool);
+    if (!submitted) co_return not_run(leg, JobResult::failure, submitted.error().message);
+    on_node = *submitted;
+  }
 
   JobReport report = blank_report(leg);
-  report = co_await await_end(std::move(report), *submitted, interrupter);
+  report = co_await await_end(std::move(report), on_node, interrupter);
   report.tolerated = *tolerant && report.result == JobResult::failure;
   co_return report;
+}
+
+std::shared_ptr<NodeJob> Dispatcher::recall(const Leg& leg) {
+  return placement_.receipt_for ? node_.recall(placement_.receipt_for(leg.path)) : nullptr;
 }
 
 JobReport Dispatcher::not_run(const Leg& leg, JobResult result, const std::string& reason) {
@@ -55,7 +65,7 @@ JobReport Dispatcher::not_run(const Leg& leg, JobResult result, const std::strin
 }
 
 JobReport Dispatcher::blank_report(const Leg& leg) const {
-  return {.id = leg.id, .name = masker_.mask(leg.name)};
+  return {.id = leg.id, .name = masker_.mask(leg.name), .path = leg.path};
 }
 
 Result<std::shared_ptr<NodeJob>> Dispatcher::submit(Job job, const Pool& pool) {
@@ -72,6 +82,7 @@ Task<JobReport> Dispatcher::await_end(JobReport report, std::shared_ptr<NodeJob>
   observer_.job_submitted(report, job);
   const Interrupter::Listener listener(
       interrupter, [&](const Interruption& interruption) { job->stop(interruption.reason); });
+  if (interrupter.raised()) job->stop(interrupter.raised()->reason);
   while (job->state() != NodeJob::State::ended) {
     co_await job->changed().wait();
   }

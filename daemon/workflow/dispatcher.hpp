@@ -18,6 +18,9 @@ class Dispatcher {
   Task<JobReport> run(const Frame& frame, const JobDefinition& job, const Leg& leg,
                       Interrupter& interrupter);
 
+  // The job that an earlier daemon started for this leg; null if there is none.
+  [[nodiscard]] std::shared_ptr<NodeJob> recall(const Leg& leg);
+
   // Tells the observer of a leg that ends without going to the node.
   JobReport not_run(const Leg& leg, JobResult result, const std::string& reason);
 

@@ -1,6 +1,7 @@
 // Runs a workflow on a node as a forge would: needs, conditions, matrices and reusable workflows.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -28,7 +29,7 @@ class RunObserver {
  public:
   virtual ~RunObserver() = default;
 
-  // Only `id`, `name` and `node_job` are known yet. The rest is in the job's journal.
+  // Only `id`, `name`, `path` and `node_job` are known yet. The rest is in the job's journal.
   virtual void job_submitted(const JobReport& report, std::shared_ptr<NodeJob> job) = 0;
   // It has no journal: it was skipped, unrouted or cancelled, or could not be evaluated.
   virtual void job_not_run(const JobReport& report) = 0;
@@ -42,6 +43,11 @@ struct Placement {
   std::string reserved_pool;
   // As for Node::submit().
   std::string runner_name;
+  // Gives Job::receipt for a JobReport::path. A run that is repeated with the same receipts goes on
+  // with the jobs that have started, and starts only the others. May be empty.
+  std::function<std::string(const std::string& path)> receipt_for;
+  // Unless it is empty, no job starts, and those that would have fail for this reason.
+  std::string refusal;
 };
 
 // The node, the fetcher and the observer must outlive it, and it must outlive run().

@@ -18,6 +18,8 @@ struct Frame {
   // The contexts of these names.
   Value inputs;
   Value secrets;
+  // Before the paths of its legs.
+  std::string path_prefix;
 
   [[nodiscard]] bool is_called() const { return !id_prefix.empty(); }
 };

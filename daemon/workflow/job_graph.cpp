@@ -58,7 +58,8 @@ class JobGraph {
       const Scope scope = job_scope(frame_, gather_needs(job, vertex.upstream));
       vertex.tally = co_await run_if_wanted(job, scope, vertex.upstream);
     } catch (const std::exception& error) {
-      const Leg whole{.id = frame_.id_prefix + job.key, .name = job.key};
+      const Leg whole{
+          .id = frame_.id_prefix + job.key, .name = job.key, .path = frame_.path_prefix + job.key};
       vertex.tally = ended_as(run_.dispatcher.not_run(whole, JobResult::failure, error.what()));
     }
     vertex.ended = true;

@@ -60,7 +60,8 @@ class JobLegs {
   // The leg's own report comes first.
   Task<Reports> run_leg(const Leg& leg) {
     Reports reports;
-    if (const auto& interruption = interrupter_.raised()) {
+    const auto& interruption = interrupter_.raised();
+    if (interruption && !run_.dispatcher.recall(leg)) {
       reports.push_back(run_.dispatcher.not_run(leg, JobResult::cancelled, interruption->cause));
     } else if (job_.call) {
       reports = co_await run_call(leg);

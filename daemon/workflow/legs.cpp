@@ -141,7 +141,8 @@ Leg unexpanded_leg(const Frame& frame, const JobDefinition& job, Scope scope) {
   const std::string name = tells_legs_apart(job.name, scope)
                                ? written
                                : evaluate_text(job.name, scope).value_or(written);
-  return {frame.id_prefix + job.key, full_name(frame, job, name, ""), std::move(scope)};
+  return {frame.id_prefix + job.key, full_name(frame, job, name, ""), std::move(scope),
+          frame.path_prefix + job.key};
 }
 
 Leg make_leg(const Frame& frame, const JobDefinition& job, Scope scope, const Strategy& strategy,
@@ -151,7 +152,8 @@ Leg make_leg(const Frame& frame, const JobDefinition& job, Scope scope, const St
   scope.contexts.set("strategy", strategy_context(strategy, index));
   const std::string name = evaluate_text(job.name, scope).value_or(display_text(job.name));
   const std::string suffix = tells_legs_apart(job.name, scope) ? "" : leg.name_suffix;
-  return {frame.id_prefix + job.key, full_name(frame, job, name, suffix), std::move(scope)};
+  return {frame.id_prefix + job.key, full_name(frame, job, name, suffix), std::move(scope),
+          fmt::format("{}{}[{}]", frame.path_prefix, job.key, index)};
 }
 
 Result<std::vector<std::string>> evaluate_labels(const JobDefinition& job, const Scope& scope) {
@@ -179,6 +181,7 @@ Result<Job> build_job(const Frame& frame, const JobDefinition& job, const Leg& l
 Result<Frame> enter_call(const Frame& frame, const WorkflowCall& call, const Leg& leg) {
   const Workflow& called = *call.workflow;
   Frame inner = called_frame(frame, called, leg.id, leg.name);
+  inner.path_prefix = leg.path + "/";
   TRY_ASSIGN(const Value with, in_key("with", evaluate(call.with, leg.scope)));
   TRY_ASSIGN(inner.inputs, call_inputs(called, with.object(), workflow_scope(frame)));
   TRY_ASSIGN(inner.secrets, passed_secrets(frame, call, leg.scope));

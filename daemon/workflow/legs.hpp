@@ -40,6 +40,8 @@ struct Leg {
   std::string name;
   // The job's, with matrix and strategy.
   Scope scope;
+  // As in JobReport.
+  std::string path;
 };
 
 // The whole job, for when it ends before it has legs. Its name is shown as written.

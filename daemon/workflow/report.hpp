@@ -26,6 +26,8 @@ struct JobReport {
   Object outputs;
   // NodeJob::id(), or empty if it never went to the node.
   std::string node_job;
+  // Such as "caller[0]/inner[2]": unique in the run, and the same if the run is repeated.
+  std::string path;
 };
 
 struct RunReport {

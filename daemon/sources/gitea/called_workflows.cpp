@@ -1,21 +1,39 @@
 #include "daemon/sources/gitea/called_workflows.hpp"
 
 #include "agent/store/remote_file.hpp"
+#include "daemon/loop/log.hpp"
+#include "daemon/store/stored_document.hpp"
 #include "daemon/workflow/fetching_user.hpp"
 #include "protocol/http/backoff.hpp"
 #include "protocol/http/url.hpp"
+#include "support/crypto.hpp"
 
 namespace gpu_runner {
 namespace {
 
 constexpr int most_tries = 5;
+constexpr int kept_format = 1;
+
+std::string file_name_for(const WorkflowLocation& location) {
+  const auto key = fmt::format("{}\n{}\n{}\n{}", location.server, location.repository,
+                               location.path, location.ref);
+  return fmt::format("called-{}.json", sha256_hex(key));
+}
 
 }  // namespace
 
 // With a task's token the API serves only that task's repository; git also serves public ones.
 Task<Result<WorkflowText>> GiteaWorkflowFetcher::fetch(WorkflowLocation location) {
-  if (location.local) co_return co_await read_through_api(location);
-  co_return co_await read_through_git(location);
+  const fs::path file = docket_.folder() / file_name_for(location);
+  if (const auto kept = load_document(file, kept_format)) {
+    co_return WorkflowText{(*kept)["text"].string(), (*kept)["commit"].string()};
+  }
+  auto reading = location.local ? read_through_api(location) : read_through_git(location);
+  CO_TRY_ASSIGN(WorkflowText read, co_await std::move(reading));
+  const auto stored =
+      store_document(file, kept_format, {{"text", read.text}, {"commit", read.commit}});
+  if (!stored) log_warning("a called workflow is not kept: {}", stored.error().message);
+  co_return read;
 }
 
 Task<Result<WorkflowText>> GiteaWorkflowFetcher::read_through_api(
@@ -34,8 +52,9 @@ Task<Result<WorkflowText>> GiteaWorkflowFetcher::read_through_api(
       co_return fail("{} has no file {} at {}", location.repository, location.path,
                      location.commit);
     }
-    const bool passing = !response || response->status >= 500;
-    if (!passing || tries == most_tries || forge_.node.stopping()) {
+    const bool away = !response || (response->status >= 502 && response->status <= 504);
+    const bool passing = away || (response->status >= 500 && tries < most_tries);
+    if (!passing || is_stopped_() || forge_.node.stopping()) {
       const std::string cause =
           response ? fmt::format("status {}", response->status) : response.error().message;
       co_return fail("cannot read {} from {}: {}", location.path, location.repository, cause);

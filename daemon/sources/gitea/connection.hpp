@@ -1,6 +1,8 @@
 // What the fetch loop and the tasks of one registration share.
 #pragma once
 
+#include <string>
+
 #include "daemon/node/node.hpp"
 #include "daemon/sources/gitea/pool_menu.hpp"
 #include "daemon/sources/registration.hpp"
@@ -15,5 +17,10 @@ struct GiteaConnection {
   GiteaClient client;
   PoolMenu menu;
 };
+
+// For Docket. Only the runner that fetched a task may report it, so a name would not do.
+[[nodiscard]] inline std::string docket_owner(const Registration& registration) {
+  return registration.url + " " + registration.credentials["uuid"].string();
+}
 
 }  // namespace gpu_runner

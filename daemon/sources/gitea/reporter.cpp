@@ -17,7 +17,8 @@ using std::chrono::seconds;
 
 // Also the longest that a cancel goes unnoticed while the forge is well.
 constexpr Milliseconds longest_tick = seconds(1);
-// A stopping node gives a failing forge this long, and one that is taking a long log that long.
+// After its last job, a stopping node gives a failing forge this long, and one that is taking a
+// long log that long. The next daemon sends the rest.
 constexpr seconds patience_with_failure{5};
 constexpr seconds patience_with_backlog{60};
 // A forge that takes states but never rows must still get the result.
@@ -40,19 +41,34 @@ std::vector<std::string> closing_lines(const TaskEnding& ending) {
   return lines;
 }
 
+using StateReply = GiteaResult<std::optional<Outcome>>;
+
+bool is_gone(const StateReply& reply) {
+  return !reply &&
+         (reply.error().kind == Kind::task_gone || reply.error().kind == Kind::unregistered);
+}
+
+// A time-out on the server shows as a failure. A success can only be an earlier daemon's word.
+void stop_if_over(TaskRun& run, const StateReply& reply) {
+  if (is_gone(reply) || (reply && *reply && **reply != Outcome::success)) {
+    run.cancel();
+  }
+}
+
 class Reporter {
  public:
   Reporter(GiteaConnection& forge, TaskRun& run)
       : forge_(forge),
         run_(run),
-        tick_(std::min(forge.node.settings().gitea.poll_interval, longest_tick)) {}
+        tick_(std::min(forge.node.settings().gitea.poll_interval, longest_tick)),
+        knows_place_(!run.is_resumed()) {}
 
   // The result comes last: it is final, and it starts the jobs that read the outputs.
-  Task<> report() {
+  Task<bool> report() {
     co_await stream_log();
-    if (gone_) co_return;
+    if (gone_) co_return true;
     const TaskEnding& ending = *run_.ending();
-    TaskState state{.id = run_.id(), .started = started_};
+    TaskState state{.id = run_.id(), .started = run_.taken()};
     state.steps =
         log_.steps().final_states(log_.acknowledged(), ending.steps, ending.result, now());
     for (const auto& output : ending.outputs) {
@@ -63,11 +79,16 @@ class Reporter {
     }
     bool outputs_stored = true;
     if (!state.outputs.empty()) outputs_stored = co_await insist(state);
-    state.outputs = {};
-    state.result = outputs_stored ? ending.result : Outcome::failure;
-    state.stopped = now();
-    const bool reported = co_await insist(state);
-    if (!reported && !gone_) log_error("{}: the result could not be reported", subject());
+    if (outputs_stored || !out_of_patience()) {
+      state.outputs = {};
+      state.result = outputs_stored ? ending.result : Outcome::failure;
+      state.stopped = now();
+      if (co_await insist(state)) has_result_ = true;
+    }
+    if (gone_ || (has_result_ && (log_.sealed() || log_given_up_))) co_return true;
+    log_error("{}: the {} could not be reported; the next daemon will try again", subject(),
+              has_result_ ? "end of the log" : "result");
+    co_return false;
   }
 
  private:
@@ -76,8 +97,9 @@ class Reporter {
       follow_run();
       const bool log_taken = co_await send_log();
       if (log_.closed() && (log_.sealed() || log_given_up_ || out_of_patience())) co_return;
-      const TaskState state{
-          .id = run_.id(), .started = started_, .steps = log_.steps().states(log_.acknowledged())};
+      const TaskState state{.id = run_.id(),
+                            .started = run_.taken(),
+                            .steps = log_.steps().states(log_.acknowledged())};
       const auto heard = co_await send_state(state);
       if (heard && !log_taken && log_.closed()) count_log_refusal();
       if (!heard || !log_taken) {
@@ -92,15 +114,17 @@ class Reporter {
   }
 
   void follow_run() {
-    if (forge_.node.stopping()) run_.stop(StopReason::shutdown);
-    if (auto journal = run_.take_journal()) log_.follow(std::move(*journal));
+    if (auto journal = run_.take_journal()) log_.follow(std::move(journal));
     if (run_.ending() && !log_.closed()) log_.close(closing_lines(*run_.ending()));
   }
 
   // Sends until the log has caught up or a heartbeat is due. False if a batch was not taken.
   Task<bool> send_log() {
+    if (log_given_up_) co_return true;
+    if (!knows_place_) co_await find_place();
+    if (!knows_place_) co_return false;
     const auto heartbeat_due = Clock::now() + longest_tick;
-    while (!log_given_up_ && Clock::now() < heartbeat_due) {
+    while (Clock::now() < heartbeat_due) {
       const LogBatch& batch = log_.next_batch();
       if (batch.rows.empty()) {
         co_await sleep_for(Milliseconds(0));
@@ -111,6 +135,15 @@ class Reporter {
       if (!log_.behind()) break;
     }
     co_return true;
+  }
+
+  // A batch without rows stores nothing, and is answered with the number of rows that are stored.
+  Task<> find_place() {
+    const LogBatch empty;
+    const auto stored = co_await forge_.client.update_log(run_.id(), empty);
+    if (stored) log_.resume_at(*stored);
+    if (!stored) take_acknowledgement(stored);
+    knows_place_ = stored.has_value();
   }
 
   bool take_acknowledgement(const GiteaResult<std::int64_t>& stored) {
@@ -136,14 +169,12 @@ class Reporter {
               subject());
   }
 
-  Task<GiteaResult<std::optional<Outcome>>> send_state(const TaskState& state) {
+  Task<StateReply> send_state(const TaskState& state) {
     const auto reply = co_await forge_.client.update_task(state);
-    if (!reply) {
-      note_failure(reply.error());
-      gone_ = reply.error().kind == Kind::task_gone || reply.error().kind == Kind::unregistered;
-    }
-    // A time-out on the server shows as a failure, so any result means that the task is over.
-    if (gone_ || (reply && *reply)) run_.stop(StopReason::cancelled);
+    if (!reply) note_failure(reply.error());
+    if (reply && *reply) has_result_ = true;
+    gone_ = is_gone(reply);
+    stop_if_over(run_, reply);
     co_return reply;
   }
 
@@ -165,7 +196,7 @@ class Reporter {
 
   // Only for a task that has ended.
   bool out_of_patience() {
-    if (!forge_.node.stopping()) return false;
+    if (!forge_.node.stopping() || !forge_.node.jobs().empty()) return false;
     if (!stopping_since_) stopping_since_ = Clock::now();
     const auto waited = Clock::now() - *stopping_since_;
     return waited > (failing_ ? patience_with_failure : patience_with_backlog);
@@ -190,11 +221,13 @@ class Reporter {
   GiteaConnection& forge_;
   TaskRun& run_;
   Milliseconds tick_;
-  Timestamp started_ = now();
   // The forge no longer knows the task.
   bool gone_ = false;
+  bool has_result_ = false;
 
   TaskLog log_;
+  // How many rows the forge has.
+  bool knows_place_;
   std::int64_t most_acknowledged_ = 0;
   int log_refusals_ = 0;
   bool log_given_up_ = false;
@@ -207,9 +240,16 @@ class Reporter {
 
 }  // namespace
 
-Task<> report_task(GiteaConnection& forge, TaskRun& run) {
+Task<bool> hear_of_cancel(GiteaConnection& forge, TaskRun& run) {
+  const TaskState state{.id = run.id(), .started = run.taken()};
+  const StateReply reply = co_await forge.client.update_task(state);
+  stop_if_over(run, reply);
+  co_return reply || is_gone(reply);
+}
+
+Task<bool> report_task(GiteaConnection& forge, TaskRun& run) {
   Reporter reporter(forge, run);
-  co_await reporter.report();
+  co_return co_await reporter.report();
 }
 
 }  // namespace gpu_runner

@@ -5,8 +5,11 @@
 
 namespace gpu_runner {
 
-// Ends when the forge has the whole log and the result, or no longer knows the task. An outage is
-// waited out however long it lasts, unless the node is stopping.
-Task<> report_task(GiteaConnection& forge, TaskRun& run);
+// Stops the task if the forge has ended it while no daemon was there. False if there was no answer.
+Task<bool> hear_of_cancel(GiteaConnection& forge, TaskRun& run);
+
+// True once the forge has the whole log and the result, or no longer knows the task. An outage is
+// waited out however long it lasts, unless that alone would keep the daemon from ending.
+Task<bool> report_task(GiteaConnection& forge, TaskRun& run);
 
 }  // namespace gpu_runner

@@ -14,6 +14,10 @@ namespace gpu_runner {
 Task<Result<Object>> register_with_gitea(HttpClient http, Registration registration,
                                          std::string token);
 
+// Removes what is kept of the tasks that the forge has not had the end of, with their secrets.
+[[nodiscard]] Result<> forget_gitea_tasks(const fs::path& state_folder,
+                                          const Registration& registration);
+
 [[nodiscard]] Result<std::unique_ptr<Source>> open_gitea_source(const Executor& executor,
                                                                 Node& node,
                                                                 Registration registration);

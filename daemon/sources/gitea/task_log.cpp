@@ -12,9 +12,9 @@ constexpr std::uint64_t longest_read = 2 * mib;
 
 }  // namespace
 
-void TaskLog::follow(JournalReader journal) {
-  first_offset_ = journal.offset();
-  journal_ = std::move(journal);
+void TaskLog::resume_at(std::int64_t rows) {
+  resumed_at_ = rows;
+  restart_at(rows);
 }
 
 void TaskLog::close(std::vector<std::string> lines) {
@@ -28,6 +28,9 @@ const LogBatch& TaskLog::next_batch() {
   at_end_ = !journal_;
   if (journal_) read_journal();
   if (at_end_ && closed()) {
+    // A loss of power may have left the journal shorter than what the server has. The closing lines
+    // do not come twice for this: a server that has them has sealed the log.
+    rows_read_ = std::max(rows_read_, resumed_at_);
     for (const LogRow& row : closing_) {
       add_row(row.time, row.text);
     }
@@ -78,7 +81,7 @@ void TaskLog::shrink_batches() {
 }
 
 void TaskLog::restart_at(std::int64_t row) {
-  if (journal_) journal_->seek(first_offset_);
+  if (journal_) journal_->rewind();
   at_end_ = false;
   rows_read_ = 0;
   batch_ = {.index = row};

@@ -1,10 +1,11 @@
 // A task's log as Gitea gets it: the lines of a journal, then closing lines, in numbered batches.
 #pragma once
 
-#include <optional>
+#include <memory>
 #include <string>
 #include <vector>
 
+#include "daemon/sources/gitea/log_feed.hpp"
 #include "daemon/sources/gitea/step_tracker.hpp"
 
 namespace gpu_runner {
@@ -13,7 +14,9 @@ namespace gpu_runner {
 class TaskLog {
  public:
   // A task that never ran has no journal.
-  void follow(JournalReader journal);
+  void follow(std::shared_ptr<LogFeed> journal) { journal_ = std::move(journal); }
+  // The server has so many rows from an earlier daemon. Only before the first batch.
+  void resume_at(std::int64_t rows);
   // The journal is whole, and these lines come after it. There must be one at least, because only
   // a new row can seal the log.
   void close(std::vector<std::string> lines);
@@ -38,8 +41,8 @@ class TaskLog {
   void add_row(Timestamp time, std::string_view text);
   void restart_at(std::int64_t row);
 
-  std::optional<JournalReader> journal_;
-  std::uint64_t first_offset_ = 0;
+  std::shared_ptr<LogFeed> journal_;
+  std::int64_t resumed_at_ = 0;
   // Records before this offset have been given to steps_.
   std::uint64_t tracked_offset_ = 0;
   bool at_end_ = true;

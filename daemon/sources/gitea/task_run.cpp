@@ -1,14 +1,21 @@
 #include "daemon/sources/gitea/task_run.hpp"
 
 #include <algorithm>
-#include <boost/asio/this_coro.hpp>
+#include <chrono>
+#include <map>
+#include <utility>
 
 #include "config/settings.hpp"
+#include "daemon/loop/log.hpp"
 #include "daemon/sources/gitea/called_workflows.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
+
+// A disk that stays full longer must not keep a task from failing, and being run elsewhere.
+constexpr std::chrono::minutes patience_with_disk{10};
+constexpr const char* node_restarted = "the node restarted before this task was reported";
 
 Result<Workflow> read_payload(const GiteaTask& task) {
   const std::string& file = task.base.contexts["github"]["workflow"].string();
@@ -35,8 +42,45 @@ TaskRun::TaskRun(GiteaConnection& forge, Value task, const Pool& pool,
     : forge_(forge),
       task_(std::move(task)),
       id_(task_["id"].integer()),
-      pool_(pool),
-      reservation_(std::move(reservation)) {}
+      pool_(&pool),
+      reservation_(std::move(reservation)) {
+  const auto stored = store();
+  if (!stored) log_warning("task {} waits until it can be stored: {}", id_, stored.error().message);
+}
+
+TaskRun::TaskRun(GiteaConnection& forge, Docket docket)
+    : forge_(forge),
+      task_(docket.content()["task"]),
+      id_(task_["id"].integer()),
+      taken_(std::chrono::microseconds(docket.content()["taken"].integer())),
+      docket_(std::move(docket)),
+      is_resumed_(true) {
+  const auto& pools = forge_.node.pools();
+  const auto pool = std::ranges::find(pools, docket_->content()["pool"].string(), &Pool::name);
+  if (pool != pools.end()) pool_ = &*pool;
+}
+
+Result<> TaskRun::store() {
+  const Object content{{"task", task_},
+                       {"pool", pool_->name},
+                       {"taken", std::to_string(taken_.time_since_epoch().count())}};
+  TRY_ASSIGN(docket_, Docket::create(forge_.node.state_folder(), docket_owner(forge_.registration),
+                                     content));
+  return {};
+}
+
+Task<Result<>> TaskRun::store_when_there_is_room() {
+  while (!docket_) {
+    const auto stored = store();
+    if (stored) break;
+    if (is_cancelled_ || forge_.node.stopping() || now() - taken_ > patience_with_disk) {
+      co_return fail("the node cannot store this task: {}; make room there, and run the job again",
+                     stored.error().message);
+    }
+    co_await sleep_for(Milliseconds(500));
+  }
+  co_return Result<>();
+}
 
 Task<> TaskRun::run() {
   Result<RunReport> report;
@@ -47,33 +91,35 @@ Task<> TaskRun::run() {
   }
   workflow_.reset();
   reservation_.reset();
+  co_await end_remaining_jobs();
   forge_.node.changed().notify();
-  jobs_ended_ = true;
-  merge_changed_.notify();
-  while (merged_) {
-    co_await merge_changed_.wait();
-  }
   ending_ = ending_of(report);
   ended_.notify();
 }
 
 Task<Result<RunReport>> TaskRun::run_task() {
+  CO_TRY(co_await store_when_there_is_room());
   CO_TRY_ASSIGN(GiteaTask task, read_gitea_task(task_, forge_.registration.url));
   CO_TRY_ASSIGN(Workflow workflow, read_payload(task));
   const JobDefinition& job = workflow.jobs.front();
   steps_ = count_steps(job);
-  if (job.call) {
-    CO_TRY(open_merged_journal());
-    const Executor executor = co_await boost::asio::this_coro::executor;
-    spawn(executor, "merging the logs of a task", merge_logs());
-  }
-  fetcher_ = std::make_unique<GiteaWorkflowFetcher>(forge_,
-                                                    task.base.contexts["github"]["token"].string());
-  workflow_.emplace(forge_.node, *fetcher_, static_cast<RunObserver&>(*this),
-                    Placement{std::move(reservation_), pool_.name, forge_.registration.name});
-  if (stop_reason_) workflow_->stop(*stop_reason_);
+  if (job.call) journal_ = merged_ = std::make_shared<MergedJournal>(forge_.node, *docket_);
+  if (is_resumed_) recall_jobs();
+  fetcher_ = std::make_unique<GiteaWorkflowFetcher>(forge_, *docket_,
+                                                    task.base.contexts["github"]["token"].string(),
+                                                    [this] { return is_cancelled_; });
+  workflow_.emplace(forge_.node, *fetcher_, static_cast<RunObserver&>(*this), placement());
+  if (is_cancelled_) workflow_->stop(StopReason::cancelled);
   RunRequest request = request_for(std::move(task), job);
   co_return co_await workflow_->run(std::move(workflow), std::move(request));
+}
+
+Placement TaskRun::placement() {
+  return {.reservation = std::move(reservation_),
+          .reserved_pool = pool_ != nullptr ? pool_->name : "",
+          .runner_name = forge_.registration.name,
+          .receipt_for = [this](const std::string& path) { return docket_->receipt(path); },
+          .refusal = docket_->is_from_earlier_boot() ? node_restarted : ""};
 }
 
 RunRequest TaskRun::request_for(GiteaTask task, const JobDefinition& job) const {
@@ -91,14 +137,13 @@ RunRequest TaskRun::request_for(GiteaTask task, const JobDefinition& job) const 
           .dialect = Dialect::gitea_task,
           .inputs = std::move(task.inputs),
           .route = [this](const std::vector<std::string>& labels) {
-            return forge_.menu.choose(labels, jobs_.empty() ? &pool_ : nullptr);
+            return forge_.menu.choose(labels, jobs_.empty() ? pool_ : nullptr);
           }};
 }
 
-void TaskRun::stop(StopReason reason) {
-  if (stop_reason_ == reason || stop_reason_ == StopReason::shutdown) return;
-  stop_reason_ = reason;
-  if (workflow_) workflow_->stop(reason);
+void TaskRun::cancel() {
+  if (std::exchange(is_cancelled_, true)) return;
+  if (workflow_) workflow_->stop(StopReason::cancelled);
 }
 
 bool TaskRun::is_running() const {
@@ -107,42 +152,52 @@ bool TaskRun::is_running() const {
 }
 
 void TaskRun::job_submitted(const JobReport& report, std::shared_ptr<NodeJob> job) {
-  jobs_.push_back(job);
+  add_job(docket_->receipt(report.path), job);
   // The reservation may have been given back, which the node tells nobody.
   forge_.node.changed().notify();
-  if (merged_) {
-    merged_->add_job(report.name, std::move(job));
-  } else if (jobs_.size() == 1 && log_problem_.empty()) {
-    auto opened = JournalReader::open(job->journal());
-    if (opened) journal_ = std::move(*opened);
-    if (!opened) log_problem_ = opened.error().message;
-  }
 }
 
 void TaskRun::job_not_run(const JobReport& report) {
   if (!merged_) return;
-  merged_->add_note(fmt::format("{}: {}{}{}", report.name, to_string(report.result),
+  merged_->add_note(docket_->receipt(report.path),
+                    fmt::format("{}: {}{}{}", report.name, to_string(report.result),
                                 report.reason.empty() ? "" : ": ", report.reason));
 }
 
-// The file is used through its two descriptors alone, so nothing is left behind by a crash.
-Result<> TaskRun::open_merged_journal() {
-  TRY_ASSIGN(const TempFolder folder, TempFolder::make(forge_.node.state_folder()));
-  TRY_ASSIGN(JournalWriter writer, JournalWriter::create(folder.path() / "journal"));
-  TRY_ASSIGN(journal_, JournalReader::open(folder.path() / "journal"));
-  merged_.emplace(std::move(writer));
-  return {};
+// The run need not come to each of them again, as when it has been cancelled meanwhile.
+void TaskRun::recall_jobs() {
+  std::map<std::int64_t, std::pair<fs::path, std::shared_ptr<NodeJob>>> by_age;
+  for (const fs::path& receipt : docket_->receipts()) {
+    if (const auto job = forge_.node.recall(receipt)) {
+      by_age[parse_integer(job->id()).value_or(0)] = {receipt, job};
+    }
+  }
+  for (const auto& [id, found] : by_age) {
+    add_job(found.first, found.second);
+  }
 }
 
-Task<> TaskRun::merge_logs() {
-  for (;;) {
-    const Result<bool> more = merged_->copy_some();
-    if (!more) log_problem_ = more.error().message;
-    if (!more || (!*more && jobs_ended_)) break;
-    co_await merge_changed_.wait_for(Milliseconds(*more ? 0 : 250));
+void TaskRun::add_job(const fs::path& receipt, const std::shared_ptr<NodeJob>& job) {
+  if (std::ranges::count(jobs_, job->id(), &NodeJob::id) > 0) return;
+  jobs_.push_back(job);
+  if (merged_) {
+    merged_->add_job(receipt, job);
+  } else if (jobs_.size() == 1) {
+    auto opened = JournalReader::open(job->journal());
+    if (opened) journal_ = std::make_shared<JournalFeed>(std::move(*opened));
+    if (!opened) log_problem_ = opened.error().message;
   }
-  merged_.reset();
-  merge_changed_.notify();
+}
+
+Task<> TaskRun::end_remaining_jobs() {
+  for (const auto& job : jobs_) {
+    job->stop(StopReason::cancelled);
+  }
+  for (const auto& job : jobs_) {
+    while (job->state() != NodeJob::State::ended) {
+      co_await job->changed().wait();
+    }
+  }
 }
 
 TaskEnding TaskRun::ending_of(const Result<RunReport>& report) const {
@@ -155,9 +210,10 @@ TaskEnding TaskRun::ending_of(const Result<RunReport>& report) const {
     // The run counts a job that was cancelled on the node as a failure.
     if (job.result == JobResult::cancelled) ending.result = Outcome::cancelled;
   }
-  // Nobody has cancelled it, so it must not look as if somebody had.
-  if (ending.result == Outcome::cancelled && stop_reason_ == StopReason::shutdown) {
-    ending.result = Outcome::failure;
+  // The journal says so too, but maybe in place of rows that were sent before the power went.
+  if (ending.result == Outcome::failure && ending.reason.empty() &&
+      docket_->is_from_earlier_boot()) {
+    ending.reason = node_restarted;
   }
   if (!log_problem_.empty()) {
     if (!ending.reason.empty()) ending.reason += '\n';

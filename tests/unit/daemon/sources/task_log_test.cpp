@@ -29,7 +29,7 @@ class TaskLogTest : public testing::Test {
   TaskLog followed_log() {
     EXPECT_TRUE(journal.flush());
     TaskLog log;
-    log.follow(JournalReader::open(path).value());
+    log.follow(std::make_shared<JournalFeed>(JournalReader::open(path).value()));
     return log;
   }
 
