@@ -1,5 +1,8 @@
 #include "agent/steps/job_runner.hpp"
 
+#include <chrono>
+#include <thread>
+
 #include "agent/container/action_images.hpp"
 #include "agent/container/containers.hpp"
 #include "agent/debug/debugger.hpp"
@@ -13,6 +16,17 @@ namespace gpu_runner {
 namespace {
 
 constexpr int setup_number = 1;
+
+// The job's result is among what a full disk holds back, so it is worth keeping the GPUs a while.
+Result<> flush_when_there_is_room(JobLog& log) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(10);
+  Result<> written = log.flush();
+  while (!written && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    written = log.flush();
+  }
+  return written;
+}
 
 std::unique_ptr<StepNode> hook_node(const std::string& name, const std::string& script) {
   const Step step{.id = "__hook", .name = literal_template(name), .condition = "always()"};
@@ -128,7 +142,7 @@ int run_job(const AgentSpec& spec, const JobPaths& paths, JournalWriter journal,
   // No visitor may write to the journal after its last record.
   debugger.close();
   log.event(0, ended);
-  const auto written = log.flush();
+  const auto written = flush_when_there_is_room(log);
   if (written) return EXIT_SUCCESS;
   fmt::print(stderr, "{}\n", written.error().message);
   return EXIT_FAILURE;

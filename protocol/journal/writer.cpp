@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <charconv>
 
 #include "protocol/journal/format.hpp"
@@ -12,6 +13,8 @@ namespace gpu_runner {
 namespace {
 
 constexpr std::size_t flush_size = 256 * kib;
+// What a full disk does not take is held in memory. Beyond this, events alone are.
+constexpr std::size_t most_held = 16 * mib;
 
 void append_number(std::string& text, std::int64_t number) {
   std::array<char, 24> digits;
@@ -50,6 +53,10 @@ void JournalWriter::write(int step, const JournalEvent& event, Timestamp time) {
   const auto* line = std::get_if<LogLine>(&event);
   if (line == nullptr) {
     append_record(buffer_, time, step, "E ", encode_event(event));
+  } else if (buffer_.size() >= most_held) {
+    if (state_)
+      write_line(step, "##[warning]The node's disk is full, so lines are missing here.", time);
+    state_ = fail("lines are missing");
   } else if (is_valid_utf8(line->text)) {
     write_line(step, line->text, time);
   } else {
@@ -70,12 +77,14 @@ void JournalWriter::write_line(int step, std::string_view text, Timestamp time) 
 }
 
 Result<> JournalWriter::flush() {
-  if (state_) {
-    const auto written = write_all(file_.get(), buffer_);
-    if (!written) state_ = fail("cannot write the job's journal: {}", written.error().message);
+  while (!buffer_.empty()) {
+    const ssize_t written = ::write(file_.get(), buffer_.data(), buffer_.size());
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) return fail_errno("cannot write the job's journal");
+    buffer_.erase(0, static_cast<std::size_t>(written));
   }
-  buffer_.clear();
-  return state_;
+  state_ = {};
+  return {};
 }
 
 }  // namespace gpu_runner

@@ -1,7 +1,11 @@
 #include "protocol/journal/journal.hpp"
 
+#include <fcntl.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <algorithm>
 
 #include "support/text.hpp"
 
@@ -28,6 +32,28 @@ class Journal : public testing::Test {
   JournalWriter writer_ = JournalWriter::create(path_).value();
   JournalReader reader_ = JournalReader::open(path_).value();
 };
+
+TEST_F(Journal, HoldsLinesWhileTheDiskIsFullAndSaysIfItDropsAny) {
+  const Fd file(::dup(writer_.fd()));
+  const Fd full = open_file("/dev/full", O_WRONLY).value();
+  const std::string text(50 * kib, 'x');
+  const auto write_on_a_full_disk = [&](int lines) {
+    ::dup2(full.get(), writer_.fd());
+    for (int i = 0; i < lines; ++i) {
+      writer_.write(1, LogLine{text});
+    }
+    EXPECT_THAT(writer_.flush().error().message, HasSubstr("No space left"));
+    ::dup2(file.get(), writer_.fd());
+    EXPECT_TRUE(writer_.flush());
+    return lines_of(reader_);
+  };
+
+  const auto some = write_on_a_full_disk(400);
+  ASSERT_LT(some.size(), 400U);
+  EXPECT_THAT(some.back(), HasSubstr("lines are missing"));
+  EXPECT_EQ(std::ranges::count(some, text), std::ssize(some) - 1);
+  EXPECT_TRUE(write_on_a_full_disk(100) == std::vector<std::string>(100, text));
+}
 
 // What format 1 looks like on disk. Later releases must go on reading exactly this.
 TEST_F(Journal, ReadsFormatOne) {
