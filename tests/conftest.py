@@ -14,6 +14,7 @@ from fixtures.registry import Registry
 from fixtures.rendezvous import Rendezvous
 from fixtures.runner import Runner
 from fixtures.support import DATA, in_sandbox, missing
+from fixtures.survival import Ledger
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -59,6 +60,11 @@ def runner(make_runner):
 def rendezvous():
     with Rendezvous() as server:
         yield server
+
+
+@pytest.fixture
+def ledger(rendezvous):
+    return Ledger(rendezvous)
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <memory>
 #include <random>
 
 namespace gpu_runner {
@@ -88,6 +90,27 @@ TEST_F(TaskLogTest, ArrivesWholeThroughLostRepliesAndAForgetfulServer) {
     EXPECT_TRUE(log.sealed() && server.sealed);
     EXPECT_TRUE(server.rows == want);
     EXPECT_EQ(describe(log.steps().states(3002)), std::vector<std::string>{"0 success 0+3000"});
+  }
+}
+
+TEST_F(TaskLogTest, GoesOnFromAnyRowAndKnowsTheStepsBeforeIt) {
+  step(2, "0", 3, Outcome::success);
+  step(3, "1", 4, Outcome::failure);
+  // Above 7, the journal has lost its end.
+  for (int stored = 0; stored < 10; ++stored) {
+    SCOPED_TRACE(stored);
+    LogServer server{.rows = std::vector<std::string>(stored, "text")};
+    TaskLog log = followed_log();
+    log.resume_at(stored);
+    log.close({"end"});
+    EXPECT_EQ(log.next_batch().index, stored);
+    log.acknowledge(server.store(log.next_batch()));
+    std::vector<std::string> want(std::max(stored, 7), "text");
+    want.emplace_back("end");
+    EXPECT_EQ(server.rows, want);
+    EXPECT_TRUE(log.sealed() && server.sealed);
+    EXPECT_EQ(describe(log.steps().states(7)),
+              (std::vector<std::string>{"0 success 0+3", "1 failure 3+4"}));
   }
 }
 
