@@ -6,8 +6,11 @@ namespace gpu_runner {
 namespace {
 
 using namespace std::chrono_literals;
+using testing::AnyOfArray;
+using testing::Each;
 using testing::ElementsAre;
 using testing::IsEmpty;
+using testing::Not;
 
 constexpr std::uint64_t gibibyte = 1 << 30;
 
@@ -57,6 +60,28 @@ TEST(Budget, WithFewerCoresThanGpusJobsShareThem) {
     const Lease lease = scheduler.acquire({.gpus = 1}).value();
     EXPECT_THAT(lease.allotment.cpus, ElementsAre(gpu / 4, 100 + (gpu / 4)));
   }
+}
+
+TEST(Budget, AnAdoptedJobKeepsItsGpusAndCoresFromOthers) {
+  const Pool half{.gpus = 4};
+  const Lease before = Scheduler(two_sockets(4), 0).acquire(half).value();
+  Scheduler scheduler(two_sockets(4), 0);
+  const Lease adopted = scheduler.take_over(half, before.gpus, before.allotment.cpus);
+  const Lease other = scheduler.acquire(half).value();
+  EXPECT_THAT(other.gpus, Each(Not(AnyOfArray(before.gpus))));
+  EXPECT_THAT(other.allotment.cpus, Each(Not(AnyOfArray(before.allotment.cpus))));
+  EXPECT_EQ(scheduler.capacity({.gpus = 1}), 0);
+  scheduler.release(adopted);
+  EXPECT_EQ(scheduler.acquire(half)->allotment.cpus, before.allotment.cpus);
+}
+
+TEST(Budget, AdoptsAJobForWhichTheNewSettingsHaveNoRoom) {
+  Scheduler scheduler(two_sockets(4), 0);
+  const int room = scheduler.capacity({.memory_bytes = 10 * gibibyte});
+  const Lease adopted = scheduler.take_over({.memory_bytes = 1000 * gibibyte}, {}, {0, 999});
+  EXPECT_EQ(scheduler.capacity({.memory_bytes = 10 * gibibyte}), 0);
+  scheduler.release(adopted);
+  EXPECT_EQ(scheduler.capacity({.memory_bytes = 10 * gibibyte}), room);
 }
 
 class Line : public testing::Test {
