@@ -153,6 +153,7 @@ class CommandLine {
 
   void add_node_commands() {
     add_gpus_command();
+    add_drain_commands(std::bind_front(&CommandLine::add_command, this));
     add_view_commands(std::bind_front(&CommandLine::add_command, this));
     add_command("gc", "Show what uses the disk, and evict down to the budget",
                 "sudo gpu-runner gc --dry-run",

@@ -25,6 +25,9 @@ void add_forge_commands(const AddCommand& add_command);
 // status, history and web.
 void add_view_commands(const AddCommand& add_command);
 
+// drain and resume.
+void add_drain_commands(const AddCommand& add_command);
+
 // A process that owns jobs must live to clear them up.
 void outlive_closed_output();
 

@@ -6,6 +6,7 @@
 #include "daemon/control/socket.hpp"
 #include "daemon/health/card.hpp"
 #include "daemon/health/records.hpp"
+#include "daemon/store/drain_records.hpp"
 
 namespace gpu_runner {
 
@@ -18,13 +19,17 @@ std::vector<ShownState> find_gpu_states(const Machine& machine, const GpuLocks& 
     told[gpu["id"].string()] = {gpu["state"].string(), gpu["detail"].string()};
   }
   const auto quarantines = health::Records(state_folder).quarantines();
+  const DrainMap drains = load_drains(state_folder);
   std::vector<ShownState> states;
   for (const Gpu& gpu : machine.gpus) {
     const auto quarantine = quarantines.find(health::card_id(gpu));
+    const auto drain = drains.find(health::card_id(gpu));
     if (quarantine != quarantines.end()) {
       states.push_back({"quarantined", quarantine->second.reason});
     } else if (told.contains(gpu.id) && told[gpu.id].name != "free") {
       states.push_back(told[gpu.id]);
+    } else if (drain != drains.end() && !locks.is_locked(gpu)) {
+      states.push_back({"drained", drain->second.reason});
     } else {
       states.push_back({locks.is_locked(gpu) ? "leased" : "free", told[gpu.id].detail});
     }

@@ -1,5 +1,5 @@
 // The state of each GPU for the command line: from the daemon if one runs, and else from the
-// locks and the stored quarantines.
+// locks and the stored quarantines and drains.
 #pragma once
 
 #include "daemon/cli/terminal.hpp"

@@ -11,6 +11,7 @@
 #include "daemon/gpu/model.hpp"
 #include "daemon/gpu/owned.hpp"
 #include "daemon/scheduler/scheduler.hpp"
+#include "daemon/store/drain_records.hpp"
 #include "support/size.hpp"
 #include "support/text.hpp"
 
@@ -27,6 +28,8 @@ struct Report {
   std::vector<ShownState> states;
   // The positions of the GPUs that --place chose.
   std::vector<std::size_t> placement;
+  // Of the whole node; null if there is none.
+  Value drain;
 };
 
 std::string counted(std::size_t count, std::string_view noun) {
@@ -81,6 +84,7 @@ Value to_document(const Report& report) {
     placement.emplace_back(report.machine.gpus[position].pci);
   }
   return Object{{"simulated", report.machine.simulated},
+                {"drained", report.drain},
                 {"gpus", std::move(gpus)},
                 {"pools", std::move(pools)},
                 {"placement", std::move(placement)},
@@ -151,6 +155,10 @@ void print_report(const Report& report) {
       "{}, {}{}\n", machine.gpus.empty() ? "No GPUs" : counted(machine.gpus.size(), "GPU"),
       counted(machine.cpus, "CPU"),
       machine.simulated ? terminal.styled(Style::yellow, " (simulated)") : ""));
+  if (!report.drain.is_null()) {
+    terminal.print_line(terminal.styled(Style::yellow, "The node is drained: ") +
+                        terminal.sanitized(report.drain["reason"].string()) + "\n");
+  }
   if (!machine.gpus.empty()) {
     terminal.print_table(gpu_table(report, terminal));
     print_gpu_details(terminal, machine, report.states);
@@ -177,6 +185,7 @@ Result<int> gpus_command(const Invocation& invocation, std::optional<int> place)
   }
   if (locks.warning()) print_warning(*locks.warning());
   report.states = find_gpu_states(report.machine, locks, invocation.state_folder);
+  report.drain = describe_drain(load_drains(invocation.state_folder), whole_node);
   TRY_ASSIGN(report.pools, make_pools(settings, report.machine));
   if (place) {
     TRY_ASSIGN(report.placement, place_on_idle(report.machine, *place));

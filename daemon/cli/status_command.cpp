@@ -57,7 +57,7 @@ Result<int> status_command(const Invocation& invocation) {
                                   status["simulated"].boolean() ? " on a simulated machine" : ""));
   if (status["paused"].is_string()) {
     terminal.print_line(terminal.styled(Style::yellow, "It takes no jobs: ") +
-                        status["paused"].string());
+                        terminal.sanitized(status["paused"].string()));
   }
   for (const Rows& rows :
        {forge_rows(terminal, status["forges"].array()), gpu_rows(terminal, status["gpus"].array()),

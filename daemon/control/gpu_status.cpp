@@ -3,6 +3,7 @@
 #include <map>
 
 #include "daemon/health/watch.hpp"
+#include "daemon/node/drains.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -18,8 +19,13 @@ Array describe_processes(const health::GpuReading& reading) {
 }
 
 // The processes of a job, ours or another runner's, are no news. Its GPU's sickness is.
-Object describe_state(const health::Condition& condition, bool leased) {
+Object describe_state(const health::Condition& condition, bool leased, const Value& drain) {
   const bool sick = condition.kind == Kind::quarantined || condition.kind == Kind::unreachable;
+  if (!drain.is_null() && !sick) {
+    const std::string& reason = drain["reason"].string();
+    return {{"state", leased ? "leased" : "drained"},
+            {"detail", leased ? "drained after this job: " + reason : reason}};
+  }
   if (leased && !sick) {
     return {{"state", "leased"}, {"detail", condition.kind == Kind::fit ? condition.detail : ""}};
   }
@@ -49,8 +55,10 @@ Array describe_gpus(Node& node) {
                  {"model", gpu.model},
                  {"pci", gpu.pci},
                  {"numa", gpu.numa}};
-    entry.merge(describe_state(condition, leased));
+    const Value drain = describe_drain(node.drains().all(), ward.cards[state.card].id);
+    entry.merge(describe_state(condition, leased, drain));
     entry.merge({{"job", holders[gpu.id]},
+                 {"drained", drain},
                  {"processes", describe_processes(state.reading)},
                  {"quarantined_since", quarantine ? Value(quarantine->since) : Value()}});
     gpus.emplace_back(std::move(entry));

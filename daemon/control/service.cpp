@@ -6,6 +6,7 @@
 #include "daemon/control/socket.hpp"
 #include "daemon/health/orders.hpp"
 #include "daemon/loop/log.hpp"
+#include "daemon/node/drains.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -42,6 +43,7 @@ Value status(Node& node, const Sources& sources) {
   }
   return Object{{"state", node.stopping() ? "stopping" : "running"},
                 {"paused", node.pause_reason().empty() ? Value() : Value(node.pause_reason())},
+                {"drained", describe_drain(node.drains().all(), whole_node)},
                 {"simulated", node.machine().simulated},
                 {"gpus", describe_gpus(node)},
                 {"jobs", std::move(jobs)},
@@ -70,6 +72,10 @@ Task<Value> answer(Value request, Node& node, const Sources& sources) {
   if (command == "status") {
     co_await node.health().refresh();
     co_return status(node, sources);
+  }
+  if (command == "drains") {
+    node.drains().look();
+    co_return Object{{"busy", node.drains().has_counted_work()}};
   }
   if (command == "cancel") co_return cancel(node, request["job"].string());
   if (command == "quarantine" || command == "release") {

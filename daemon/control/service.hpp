@@ -1,4 +1,4 @@
-// Answers `status`, `cancel`, `gpus quarantine` and `gpus release` on the control socket.
+// Answers the operator's commands on the control socket.
 #pragma once
 
 #include "daemon/sources/source.hpp"

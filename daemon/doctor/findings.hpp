@@ -28,7 +28,7 @@ struct Finding {
 
 using Findings = std::vector<Finding>;
 
-// Drivers, device nodes, quarantines, and whether the pools fit.
+// Drivers, device nodes, quarantines, drains, and whether the pools fit.
 [[nodiscard]] Findings check_gpus(const Machine& machine, const Settings& settings,
                                   const fs::path& state_folder);
 // The sandbox and cgroups, the disk and the clock.

@@ -6,6 +6,7 @@
 #include "daemon/doctor/findings.hpp"
 #include "daemon/health/records.hpp"
 #include "daemon/scheduler/pool.hpp"
+#include "daemon/store/drain_records.hpp"
 
 namespace gpu_runner::doctor {
 namespace {
@@ -34,6 +35,16 @@ void check_devices(const Machine& machine, Findings& findings) {
   }
 }
 
+void check_drains(const fs::path& state_folder, Findings& findings) {
+  for (const auto& [subject, drain] : load_drains(state_folder)) {
+    const bool whole = subject == whole_node;
+    findings.push_back(
+        {"drain", warning,
+         fmt::format("{} is drained: {}. To take jobs again: gpu-runner resume{}",
+                     whole ? "the node" : subject, drain.reason, whole ? "" : " " + subject)});
+  }
+}
+
 }  // namespace
 
 Findings check_gpus(const Machine& machine, const Settings& settings,
@@ -58,6 +69,7 @@ Findings check_gpus(const Machine& machine, const Settings& settings,
          fmt::format("{0} is quarantined: {1}. When it is mended: gpu-runner gpus release {0}",
                      card, quarantine.reason)});
   }
+  check_drains(state_folder, findings);
   if (const auto pools = make_pools(settings, machine); !pools) {
     findings.push_back({"pools", problem, pools.error().message});
   }

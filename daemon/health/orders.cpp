@@ -1,23 +1,13 @@
 #include "daemon/health/orders.hpp"
 
-#include "support/text.hpp"
+#include "daemon/health/find_card.hpp"
 
 namespace gpu_runner::health {
 namespace {
 
 Result<std::size_t> find_card(const Ward& ward, const std::string& name) {
-  for (std::size_t position = 0; position < ward.machine.gpus.size(); ++position) {
-    const Gpu& gpu = ward.machine.gpus[position];
-    const std::size_t card = ward.gpu_states[position].card;
-    if (name == std::to_string(position) || equals_ignoring_case(name, gpu.id) ||
-        equals_ignoring_case(name, gpu.pci) || equals_ignoring_case("0000:" + name, gpu.pci) ||
-        equals_ignoring_case(name, ward.cards[card].id)) {
-      return card;
-    }
-  }
-  return bad_input(
-      "this node has no GPU '{}'; give a number, PCI address or id that 'gpu-runner gpus' shows",
-      name);
+  TRY_ASSIGN(const std::size_t gpu, find_gpu_on_card(ward.machine, name));
+  return ward.gpu_states[gpu].card;
 }
 
 Value describe(const Ward& ward, std::size_t card) {

@@ -55,10 +55,14 @@ class LocalNode final : public Node {
         common_spec_(std::move(common_spec)),
         numbers_(state_folder()),
         disk_(state_folder(), settings_),
+        drains_(state_folder(), [this] { on_health_changed(); }),
         health_(executor, machine_, settings_, state_folder(), [this] { on_health_changed(); }),
         leases_(machine_, settings_, state_folder(), [this] { on_lease_released(); }),
         roster_(leases_) {
-    leases_.availability = std::bind_front(&health::Watch::availability, &health_);
+    leases_.availability = [this](std::size_t gpu, bool foreign) {
+      if (drains_.covers(machine_.gpus[gpu])) return Availability::unavailable;
+      return health_.availability(gpu, foreign);
+    };
     chores_.start("the dispatcher", dispatch());
     chores_.start("clearing up", clear_up_earlier_jobs());
   }
@@ -74,7 +78,9 @@ class LocalNode final : public Node {
   Notifier& changed() override { return changed_; }
   bool stopping() const override { return stopping_; }
   Drains& drains() override { return drains_; }
-  const std::string& pause_reason() const override { return disk_.shortage(); }
+  const std::string& pause_reason() const override {
+    return drains_.pause_reason().empty() ? disk_.shortage() : drains_.pause_reason();
+  }
 
   int capacity(const Pool& pool) override { return takes_jobs(*this) ? leases_.capacity(pool) : 0; }
 
@@ -99,6 +105,7 @@ class LocalNode final : public Node {
   Result<std::shared_ptr<NodeJob>> submit(Job job, const Pool& pool,
                                           std::unique_ptr<Reservation> reservation,
                                           std::string runner_name) override {
+    drains_.look();
     RunTimes run_times(state_folder(), job, pool.name);
     const auto earlier = read_receipt(job.receipt, state_folder());
     if (earlier) {
@@ -219,6 +226,7 @@ class LocalNode final : public Node {
     using namespace std::chrono_literals;
     int foreign = 0;
     while (!finishing_ || !roster_.jobs().empty()) {
+      drains_.look();
       const int before = std::exchange(foreign, leases_.find_foreign_leases());
       const bool has_room_again = disk_.look();
       if (roster_.start_waiting_jobs() || foreign < before || has_room_again) changed_.notify();

@@ -8,11 +8,17 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer. See 'systemctl status gpu-runner'."
       - alert: GpuRunnerTakesNoJobs
-        expr: gpu_runner_ready == 0
+        expr: gpu_runner_ready == 0 unless gpu_runner_drained == 1
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} takes no jobs. 'gpu-runner status' says why."
+      - alert: GpuRunnerLeftDrained
+        expr: gpu_runner_drained == 1 or gpu_runner_gpu_state{state="drained"} == 1
+        for: 24h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.instance }} has been drained for a day. See 'gpu-runner gpus'."
       - alert: GpuRunnerRefusedByForge
         expr: gpu_runner_forges{state="refused"} > 0
         for: 5m

@@ -35,3 +35,16 @@ tests:
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 1m
         exp_samples: []
+  - name: a drained node is no alarm, until it seems forgotten
+    interval: 1m
+    input_series:
+      - {series: 'gpu_runner_ready{instance="resting"}', values: 0x1500}
+      - {series: 'gpu_runner_drained{instance="resting"}', values: 1x1500}
+    promql_expr_test:
+      - expr: count(ALERTS{alertstate="firing"})
+        eval_time: 23h
+        exp_samples: []
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 25h
+        exp_samples:
+          - {labels: '{alertname="GpuRunnerLeftDrained"}', value: 1}

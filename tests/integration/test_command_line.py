@@ -12,7 +12,7 @@ from fixtures.job import run_job, start_job
 from fixtures.support import PATIENCE
 
 COMMANDS = """run plan eval gpus register unregister import doctor serve status logs cancel
-              gc attach history web""".split()
+              gc attach history web drain resume""".split()
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -91,3 +91,15 @@ def test_metrics_name_a_job_as_text_and_only_to_the_operator(daemon, gitea, rend
     assert repository.result(MARKUP) == "success"
     assert web.metric("repository_gpu_seconds_total", repository=repository.full_name) > 0
     assert repository.name not in web.get("/metrics").text
+
+
+def test_the_page_shows_what_is_drained(node, scratch):
+    node.serve()
+    with Browser(scratch / "browser") as browser:
+        browser.visit(Web(node).link)
+        node("drain", "2", "--reason", MARKUP)
+        browser.wait_for(".gpu[data-state=drained]", MARKUP)
+        node("drain", "--reason", "new driver")
+        browser.wait_for("#states", "drained")
+        browser.wait_for("body", "takes no jobs: it is drained (new driver)")
+        assert browser.errors() == []

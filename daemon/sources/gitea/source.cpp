@@ -4,6 +4,7 @@
 
 #include "config/settings.hpp"
 #include "daemon/loop/log.hpp"
+#include "daemon/node/drains.hpp"
 #include "daemon/sources/gitea/intake.hpp"
 #include "protocol/http/backoff.hpp"
 
@@ -24,14 +25,14 @@ class GiteaSource : public Source {
         intake_(forge_, tasks_, [this] { note_online(); }) {}
 
   Task<> run() override {
-    co_await tasks_.resume();
+    co_await node_.drains().counted(tasks_.resume());
     const Milliseconds interval = node_.settings().gitea.poll_interval;
     // The spread keeps two sources from always wanting the same GPUs at the same moment.
     Backoff idle(interval, interval);
     Backoff failing(seconds(1), seconds(30));
     while (!node_.stopping()) {
       looking_ = true;
-      const auto looked = co_await intake_.look_for_tasks();
+      const auto looked = co_await node_.drains().counted(intake_.look_for_tasks());
       looking_ = false;
       if (looked) {
         failing.reset();

@@ -4,6 +4,7 @@
 #include <exception>
 
 #include "daemon/loop/log.hpp"
+#include "daemon/node/drains.hpp"
 #include "daemon/sources/gitea/reporter.hpp"
 
 namespace gpu_runner {
@@ -52,7 +53,7 @@ bool TakenTasks::are_all_stored() const {
 void TakenTasks::start(const std::shared_ptr<TaskRun>& task) {
   tasks_.emplace(task->id(), task);
   spawn(executor_, "a task", run_task(task));
-  spawn(executor_, "a task's report", see_through(task));
+  spawn(executor_, "a task's report", forge_.node.drains().counted(see_through(task)));
 }
 
 Task<> TakenTasks::see_through(std::shared_ptr<TaskRun> task) {

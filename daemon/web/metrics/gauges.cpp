@@ -34,8 +34,8 @@ void write_readings(Exposition& text, const Array& gpus, std::string_view field,
 }
 
 void write_gpus(Exposition& text, const Array& gpus) {
-  const Counts states{{"free", 0},     {"leased", 0},      {"held", 0},       {"clearing", 0},
-                      {"draining", 0}, {"unreachable", 0}, {"quarantined", 0}};
+  const Counts states{{"free", 0},     {"leased", 0},  {"held", 0},        {"clearing", 0},
+                      {"draining", 0}, {"drained", 0}, {"unreachable", 0}, {"quarantined", 0}};
   text.gauge("gpu_state", "1 for the state that the GPU is in.");
   for (const Value& gpu : gpus) {
     write_states(text, Array(1, gpu), states, labels_of(gpu));
@@ -86,6 +86,7 @@ void write_disk(Exposition& text, const fs::path& state_folder) {
 std::string obstacle_to_jobs(const Value& snapshot) {
   const std::string& state = snapshot["state"].string();
   if (state != "running") return state;
+  if (!snapshot["drained"].is_null()) return "drained";
   if (snapshot["paused"].is_string()) return "paused";
   const auto is_online = [](const Value& forge) { return forge["state"].string() == "online"; };
   return std::ranges::any_of(snapshot["forges"].array(), is_online) ? "" : "no forge is online";
@@ -97,6 +98,8 @@ void write_gauges(Exposition& text, const Value& snapshot, const fs::path& state
   text.add(1, {{"version", snapshot["version"].string()}});
   text.gauge("ready", "1 while the node takes jobs, as /readyz says.");
   text.add(obstacle_to_jobs(snapshot).empty() ? 1 : 0);
+  text.gauge("drained", "1 while the operator has drained the whole node.");
+  text.add(snapshot["drained"].is_null() ? 0 : 1);
   text.gauge("forges", "Registrations by the state of their connection.");
   write_states(text, snapshot["forges"].array(),
                {{"connecting", 0}, {"online", 0}, {"offline", 0}, {"refused", 0}});

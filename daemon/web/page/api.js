@@ -31,6 +31,7 @@
  * @property {string} time
  * @property {string} state
  * @property {string | null} paused
+ * @property {{reason: string, since: string} | null} drained
  * @property {boolean} simulated
  * @property {Gpu[]} gpus
  * @property {Job[]} jobs

@@ -56,9 +56,10 @@ function showNode(status) {
   byId("name").textContent = status.name;
   byId("about").textContent =
     `gpu-runner ${status.version}${status.simulated ? " · simulated machine" : ""}`;
+  const pause = status.drained ? "drained" : "paused";
   show("states", [
     ...status.forges.map((forge) => badge(forge.state, `${forge.forge} ${forge.state}`)),
-    badge(status.paused ? "paused" : status.state),
+    badge(status.paused ? pause : status.state),
   ]);
   showNotices([
     status.paused ? `This node takes no jobs: ${status.paused}` : "",

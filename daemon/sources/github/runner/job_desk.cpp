@@ -1,6 +1,7 @@
 #include "daemon/sources/github/runner/job_desk.hpp"
 
 #include "daemon/loop/log.hpp"
+#include "daemon/node/drains.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -97,7 +98,8 @@ void JobDesk::start(Assignment assignment) {
   jobs_.push_back(std::make_shared<AcquiredJob>(station_.node, pool_, listener_.auth()->caller(),
                                                 std::move(assignment)));
   took_job_ = true;
-  spawn(station_.executor, "a job from GitHub", see_through(jobs_.back()));
+  spawn(station_.executor, "a job from GitHub",
+        station_.node.drains().counted(see_through(jobs_.back())));
   station_.changed.notify();
 }
 

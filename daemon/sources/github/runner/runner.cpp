@@ -2,6 +2,7 @@
 
 #include "config/settings.hpp"
 #include "daemon/loop/log.hpp"
+#include "daemon/node/drains.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -74,7 +75,12 @@ bool Runner::should_listen() {
   const auto time = SteadyClock::now();
   if (duty_ != Duty::lasting || desk_.busy() || station_.node.capacity(pool_) > 0)
     last_room_ = time;
-  return time - last_room_ < time_without_room;
+  return time - last_room_ < time_without_room && (desk_.busy() || !is_barred());
+}
+
+// A runner of a scale set has had its GPUs from the start, for a job that is assigned already.
+bool Runner::is_barred() const {
+  return duty_ != Duty::in_set && !station_.node.can_serve(pool_);
 }
 
 Task<GitHubResult<>> Runner::connect() {
@@ -149,8 +155,10 @@ Task<> Runner::handle(RunnerMessage message) {
   } else if (message.kind == Kind::config_refresh) {
     const auto refreshed = co_await station_.bounded(refresh_identity(*message.body));
     if (!refreshed) log_warning("{}, but keeps its settings: {}", about, refreshed.error().message);
+  } else if (message.kind == Kind::job_offer && is_barred()) {
+    log_info("{}, and leaves the job to another node", about);
   } else {
-    co_await desk_.take(std::move(message));
+    co_await station_.node.drains().counted(desk_.take(std::move(message)));
   }
 }
 

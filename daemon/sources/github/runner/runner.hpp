@@ -40,6 +40,8 @@ class Runner {
  private:
   [[nodiscard]] bool is_done() const;
   [[nodiscard]] bool should_listen();
+  // The node takes no such job at present, however long it would wait.
+  [[nodiscard]] bool is_barred() const;
   Task<GitHubResult<>> connect();
   Task<> disconnect();
   Task<GitHubResult<>> listen();

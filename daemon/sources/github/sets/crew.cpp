@@ -4,6 +4,7 @@
 
 #include "config/settings.hpp"
 #include "daemon/loop/log.hpp"
+#include "daemon/node/drains.hpp"
 #include "daemon/sources/github/account.hpp"
 #include "support/crypto.hpp"
 
@@ -112,7 +113,8 @@ void Crew::hire(SteadyClock::time_point now) {
     const auto member = members_.emplace(members_.end());
     member->name = name;
     member->started = now;
-    tasks_.start("a runner", employ(member, *set_, std::move(reservation)));
+    tasks_.start("a runner",
+                 station_.node.drains().counted(employ(member, *set_, std::move(reservation))));
   }
   if (turn_ && (!is_hiring(now) || now >= keep_turn_until_)) {
     turn_.reset();
