@@ -8,6 +8,7 @@
 #include "config/load.hpp"
 #include "daemon/cli/command_set.hpp"
 #include "daemon/cli/config_commands.hpp"
+#include "daemon/store/state_folder.hpp"
 #include "support/text.hpp"
 #include "support/version.hpp"
 
@@ -244,6 +245,7 @@ class CommandLine {
 
   [[nodiscard]] Result<Invocation> make_invocation() const {
     Invocation invocation = bare_invocation();
+    TRY(refuse_newer_state_folder(invocation.state_folder));
     TRY_ASSIGN(invocation.settings, load_settings(config_));
     return invocation;
   }

@@ -14,7 +14,7 @@ void add_drain_commands(const AddCommand& add_command) {
       "sudo gpu-runner drain --wait --reason 'driver upgrade'\n  sudo gpu-runner drain "
       "0000:4e:00.0",
       [options](const Invocation& invocation) { return drain_command(invocation, *options); });
-  drain.add_flag("--wait", options->wait, "Return when the last job there is reported");
+  drain.add_flag("--wait", options->wait, "Return when the last job there has ended");
   drain.add_option("--reason", options->reason, "Why it is drained")->type_name("TEXT");
   CLI::App& resume = add_command("resume", "End the drain of the node, or of some GPUs",
                                  "sudo gpu-runner resume", [options](const Invocation& invocation) {

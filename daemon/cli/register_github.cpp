@@ -7,6 +7,7 @@
 #include "daemon/loop/async.hpp"
 #include "daemon/sources/github/setup/enrol.hpp"
 #include "daemon/sources/github/setup/split.hpp"
+#include "daemon/store/state_folder.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -68,7 +69,7 @@ std::string describe_split(const Enrolment& enrolment) {
 }
 
 Result<> check_no_daemon(const fs::path& state_folder) {
-  TRY_ASSIGN(const auto lock, try_lock_file(state_folder / "daemon.lock"));
+  TRY_ASSIGN(const auto lock, try_lock_as_daemon(state_folder));
   if (lock) return {};
   return fail("the running daemon would make its scale sets again; stop it first");
 }

@@ -32,13 +32,13 @@ bool has_dockets(const fs::path& state_folder) {
 }
 
 // Empty if nothing is left to do with the forges.
-std::string work_with_forges(const fs::path& state_folder, bool whole) {
+std::string work_with_forges(const fs::path& state_folder) {
   if (!is_daemon_running(state_folder)) {
     return has_dockets(state_folder) ? "a daemon to be started, which reports the last jobs" : "";
   }
   const auto reply = ask_about_drains(state_folder);
   if (!reply) return "the daemon to answer";
-  return whole && (*reply)["busy"].boolean() ? "the daemon to finish with its forges" : "";
+  return (*reply)["busy"].boolean() ? "the daemon to finish with its forges" : "";
 }
 
 }  // namespace
@@ -54,7 +54,7 @@ Result<> tell_daemon_of_drains(const fs::path& state_folder) {
 std::vector<std::string> find_remaining_work(const fs::path& state_folder, const Machine& machine,
                                              const Names& subjects) {
   const bool whole = subjects.contains(whole_node);
-  const std::string with_forges = work_with_forges(state_folder, whole);
+  const std::string with_forges = whole ? work_with_forges(state_folder) : "";
   const GpuLocks locks(machine, state_folder);
   Names ids;
   Names leases;

@@ -14,7 +14,7 @@ namespace {
 
 Result<Fd> lock_as_daemon(const fs::path& state_folder) {
   TRY(open_state_folder(state_folder));
-  TRY_ASSIGN(auto lock, try_lock_file(state_folder / "daemon.lock"));
+  TRY_ASSIGN(auto lock, try_lock_as_daemon(state_folder));
   if (lock) return std::move(*lock);
   return fail(
       "another daemon is already running on the state folder {}; stop it, or give this one its "

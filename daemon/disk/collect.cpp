@@ -7,6 +7,7 @@
 #include "agent/debug/door/parked.hpp"
 #include "agent/sandbox/paths.hpp"
 #include "daemon/disk/walk.hpp"
+#include "daemon/store/cleanup.hpp"
 #include "daemon/store/job_folder.hpp"
 #include "support/crypto.hpp"
 #include "support/use_lock.hpp"
@@ -25,6 +26,7 @@ std::optional<Fd> claim(const StoredItem& item, GcMode mode) {
   }
   if (item.form != job) return Fd();
   if (path_exists(JobPaths::tree_of(item.path))) return std::nullopt;
+  if (must_keep(JobFolder(item.path))) return std::nullopt;
   return JobFolder(item.path).try_lock().value_or(std::nullopt);
 }
 

@@ -2,6 +2,9 @@
 
 #include <unistd.h>
 
+#include <tuple>
+
+#include "daemon/store/newer_format.hpp"
 #include "protocol/value/json.hpp"
 #include "support/boot.hpp"
 #include "support/text.hpp"
@@ -20,12 +23,19 @@ Value read_record(const fs::path& file) {
 // Not synced, because this runs on the event loop. A file that a power cut leaves empty still means
 // the right thing: a quarantine, or no baseline.
 Result<> write_record(const fs::path& file, Object record) {
+  TRY(refuse_if_newer(file, record_version));
   record.set("format", record_version);
   const fs::path aside = fmt::format("{}.{}", file.string(), ::getpid());
   TRY(make_folders(file.parent_path(), 0700));
   TRY(write_file(aside, to_json(record), 0600));
   if (std::rename(aside.c_str(), file.c_str()) == 0) return {};
   return fail_errno("cannot write {}", file.string());
+}
+
+Result<> remove_record(const fs::path& file) {
+  TRY(refuse_if_newer(file, record_version));
+  if (::unlink(file.c_str()) == 0 || errno == ENOENT) return {};
+  return fail_errno("cannot remove {}", file.string());
 }
 
 }  // namespace
@@ -51,9 +61,7 @@ Result<> Records::quarantine(const std::string& card, const Quarantine& quaranti
 }
 
 Result<> Records::release(const std::string& card) const {
-  const fs::path file = folder_ / fmt::format("{}{}", card, quarantine_suffix);
-  if (::unlink(file.c_str()) == 0 || errno == ENOENT) return {};
-  return fail_errno("cannot remove {}", file.string());
+  return remove_record(folder_ / fmt::format("{}{}", card, quarantine_suffix));
 }
 
 std::optional<std::int64_t> Records::baseline(const std::string& gpu) const {
@@ -67,7 +75,7 @@ Result<> Records::keep_baseline(const std::string& gpu, std::int64_t bytes) cons
 }
 
 void Records::forget_baseline(const std::string& gpu) const {
-  ::unlink((folder_ / (gpu + ".baseline")).c_str());
+  std::ignore = remove_record(folder_ / (gpu + ".baseline"));
 }
 
 }  // namespace gpu_runner::health

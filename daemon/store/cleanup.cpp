@@ -57,14 +57,18 @@ void clear_abandoned_jobs(const fs::path& state_folder) {
   }
 }
 
+bool must_keep(const JobFolder& folder) {
+  const auto record = record_unless_newer(folder);
+  return !record || receipt_exists(record->receipt);
+}
+
 void forget_old_jobs(const fs::path& state_folder, int kept) {
   const auto folders = list_job_folders(state_folder);
   // The newest always stays, because the next job's number follows from it.
   const auto surplus = std::ssize(folders) - std::max(kept, 1);
   for (std::ptrdiff_t index = 0; index < surplus; ++index) {
     const JobFolder& folder = folders[static_cast<std::size_t>(index)];
-    const auto record = record_unless_newer(folder);
-    if (!record || receipt_exists(record->receipt)) continue;
+    if (must_keep(folder)) continue;
     const auto lock = lock_if_unused(folder);
     if (!lock) continue;
     remove_job_files(folder);

@@ -11,6 +11,9 @@ void remove_job_files(const JobFolder& folder);
 // Closes the jobs whose runner and agent have gone, and removes their cgroups and files.
 void clear_abandoned_jobs(const fs::path& state_folder);
 
+// Whether a job must stay whatever its age: it has yet to be reported, or is of a newer format.
+[[nodiscard]] bool must_keep(const JobFolder& folder);
+
 // Removes the oldest jobs that nobody holds or has a receipt for, down to `kept`.
 void forget_old_jobs(const fs::path& state_folder, int kept);
 

@@ -11,13 +11,8 @@ constexpr int state_version = 1;
 
 Result<> check_version(const fs::path& file) {
   TRY_ASSIGN(const std::string text, read_file(file, kib));
-  const auto version = parse_integer(trim(text));
-  if (!version) return fail("{} is damaged; it should hold a format number", file.string());
-  if (*version <= state_version) return {};
-  return fail(
-      "the state in {} has format {}, and this gpu-runner reads up to {}; use a newer gpu-runner "
-      "or another --state-dir",
-      file.parent_path().string(), *version, state_version);
+  if (parse_integer(trim(text))) return refuse_newer_state_folder(file.parent_path());
+  return fail("{} is damaged; it should hold a format number", file.string());
 }
 
 Result<> create(const fs::path& folder, const fs::path& version_file) {
@@ -35,6 +30,20 @@ Result<> open_state_folder(const fs::path& folder) {
   if (created) return {};
   return fail("{}; run as the owner of the state folder, or choose another with --state-dir",
               created.error().message);
+}
+
+Result<> refuse_newer_state_folder(const fs::path& folder) {
+  const std::string text = read_file(folder / "format", kib).value_or("");
+  const auto version = parse_integer(trim(text)).value_or(state_version);
+  if (version <= state_version) return {};
+  return fail(
+      "the state in {} has format {}, and this gpu-runner reads up to {}; use a newer gpu-runner "
+      "or another --state-dir",
+      folder.string(), version, state_version);
+}
+
+Result<std::optional<Fd>> try_lock_as_daemon(const fs::path& folder) {
+  return try_lock_file(folder / "daemon.lock");
 }
 
 }  // namespace gpu_runner

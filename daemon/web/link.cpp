@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "daemon/store/newer_format.hpp"
 #include "protocol/value/json.hpp"
 
 namespace gpu_runner::web {
@@ -15,13 +16,14 @@ fs::path link_file(const fs::path& state_folder) {
 
 }  // namespace
 
-// Not synced: it means nothing after a reboot.
+// Not synced, and written over any format: it means nothing once its daemon has gone.
 Result<> write_link(const fs::path& state_folder, const Link& link) {
   const Object stored{{"format", link_version}, {"url", link.url}, {"token", link.token}};
   return write_file(link_file(state_folder), to_json(stored), 0600);
 }
 
 Result<Link> read_link(const fs::path& state_folder) {
+  TRY(refuse_if_newer(link_file(state_folder), link_version));
   const Value stored =
       parse_json(read_file(link_file(state_folder), mib).value_or("")).value_or(Value());
   if (stored["format"].integer() == link_version) {

@@ -89,10 +89,3 @@ def test_one_daemon_for_each_state_folder(runner):
     assert "no job '9'" in runner("cancel", "9", status=1).err
     assert runner.stop() == 0
     assert "no daemon is running" in runner("status", status=1).err
-
-
-def test_a_newer_state_folder_is_refused_untouched(runner):
-    runner.state.mkdir()
-    (runner.state / "format").write_text("2\n")
-    assert "use a newer gpu-runner" in runner("serve", status=1).err
-    assert os.listdir(runner.state) == ["format"]

@@ -7,8 +7,8 @@ import time
 import pytest
 
 from fixtures.cache_job import FILES, entries, open_job
-from fixtures.job import run_job, start_job
-from fixtures.support import wait_until
+from fixtures.job import Journal, run_job, start_job
+from fixtures.support import PATIENCE, wait_until
 
 MIB = 1 << 20
 
@@ -118,6 +118,18 @@ def test_artifacts_stay_until_their_run_ends_and_cache_entries_may_go(runner):
     assert not list(runner.state.glob("artifacts/[!.]*"))
 
 
+def test_a_log_stays_until_its_job_is_reported(runner, stored):
+    receipt = runner.state / "receipt"
+    receipt.symlink_to("1")
+    (runner.state / "jobs/1/job.json").write_text(f'{{"format": 1, "receipt": "{receipt}"}}')
+    runner.configure(disk={"budget": "0"})
+    runner("gc")
+    assert stored["log"].exists()
+    receipt.unlink()
+    runner("gc")
+    assert not stored["log"].exists()
+
+
 def test_a_node_collects_by_itself(runner, stored):
     runner.configure(disk={"budget": "1.5Mi"})
     os.utime(runner.state / "gc.lock", (0, 0))
@@ -149,6 +161,40 @@ def test_below_the_floor_run_refuses_and_caches_are_not_lost_in_vain(small_disk)
     done = small_disk.run("on: push\njobs: {a: {runs-on: cpu, steps: [run: 'true']}}", status=1)
     assert "less than disk.min_free (16 MiB)" in done.err
     assert entry.exists()
+
+
+def fill(folder):
+    filler = folder / "filler"
+    assert b"No space" in subprocess.run(["cp", "/dev/zero", filler], capture_output=True).stderr
+    return filler
+
+
+@pytest.mark.parametrize("count, is_whole", [(500, True), (10000, False)])
+def test_a_job_outlasts_a_full_disk_and_nothing_is_deleted(small_disk, rendezvous, count, is_whole):
+    run_job(small_disk, "- run: 'true'")
+    entry = store(small_disk, "actions-cache/a-1/entry", 1)
+    job = start_job(small_disk, f"""
+        - run: |
+            {rendezvous.gate("before")}
+            seq -f '> %01000.0f' {count}
+            {rendezvous.gate("full")}
+        - run: echo '> the' end
+        """, stdout=subprocess.DEVNULL)
+    rendezvous.wait_for("before")
+    filler = fill(small_disk.state)
+    rendezvous.open("before")
+    rendezvous.wait_for("full")
+    small_disk("gc")
+    filler.unlink()
+    rendezvous.open("full")
+    assert job.wait(PATIENCE) == 0
+
+    journal = Journal(small_disk)
+    *numbers, last = journal.said
+    assert ([*map(int, numbers)] == [*range(1, count + 1)]) == is_whole
+    assert len(numbers) >= min(count, 8000) and last == "the end"
+    assert journal.text.count("lines are missing here") == (0 if is_whole else 1)
+    assert entry.exists() and (small_disk.state / "jobs/1/journal").exists()
 
 
 def test_below_the_floor_the_daemon_leaves_jobs_on_the_forge(small_disk, gitea):

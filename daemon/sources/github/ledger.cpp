@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "daemon/loop/log.hpp"
+#include "daemon/store/newer_format.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
 
@@ -13,6 +14,7 @@ constexpr int format_version = 1;
 constexpr const char* kind_names[] = {"scale_sets", "sessions", "runners"};
 
 Result<> store(const fs::path& file, const std::string& text) {
+  TRY(refuse_if_newer(file, format_version));
   if (text.empty()) return remove_tree(file);
   TRY(make_folders(file.parent_path(), 0700));
   return replace_file(file, text, 0600);
@@ -56,10 +58,11 @@ Task<> Ledger::flush() {
 
 Result<> Ledger::load() {
   if (!path_exists(file_)) return {};
+  TRY(refuse_if_newer(file_, format_version));
   TRY_ASSIGN(const std::string content, read_file(file_));
   const Value stored = parse_json(content, KeyCase::exact).value_or(Value());
   if (stored["format"].integer() != format_version) {
-    return fail("{} is damaged, or of a newer format", file_.string());
+    return fail("{} is damaged", file_.string());
   }
   for (std::size_t kind = 0; kind < entries_.size(); ++kind) {
     for (const auto& [name, value] : stored[kind_names[kind]].object()) {

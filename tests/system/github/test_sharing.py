@@ -120,3 +120,15 @@ def test_idle_runners_of_a_split_leave_the_gpus_to_gitea(github, gitea, node, re
     job = github.queue(["true"], ["gpu-8"])
     rendezvous.open("tea")
     assert repository.result("tea") == "success" and job.wait().conclusion == "succeeded"
+
+
+def test_a_newer_ledger_is_left_as_it_is(github, sets):
+    sets.serve()
+    wait_for_capacities(github, 1, 1, 1)
+    sets.stop()
+    (ledger,) = sets.state.glob("ledgers/*.json")
+    ledger.write_text('{"format": 2}')
+    sets.serve()
+    assert github.queue(["true"], ["gpu-1"]).wait().conclusion == "succeeded"
+    sets.stop()
+    assert ledger.read_text() == '{"format": 2}' and "newer gpu-runner" in sets.log()
