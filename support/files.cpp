@@ -1,6 +1,5 @@
 #include "support/files.hpp"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -11,6 +10,7 @@
 #include <memory>
 
 #include "support/crypto.hpp"
+#include "support/folder_access.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -94,10 +94,9 @@ bool is_folder(const fs::path& path) {
 std::vector<std::string> list_folder(const fs::path& path) {
   std::vector<std::string> names;
   // fs::directory_iterator takes three times as long, as it splits a path for each entry.
-  const std::unique_ptr<DIR, int (*)(DIR*)> stream(::opendir(path.c_str()), ::closedir);
-  while (const dirent* entry = stream ? ::readdir(stream.get()) : nullptr) {
-    const std::string_view name = entry->d_name;
-    if (name != "." && name != "..") names.emplace_back(name);
+  FolderReader reader(AT_FDCWD, path.c_str());
+  while (const char* name = reader.next()) {
+    names.emplace_back(name);
   }
   std::ranges::sort(names);
   return names;

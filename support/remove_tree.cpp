@@ -1,14 +1,12 @@
 // remove_tree() of files.hpp. It works through descriptors, because the tree may come from a job:
 // deeper than any path can name, without permissions, and full of links.
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <memory>
-
 #include "support/crypto.hpp"
 #include "support/files.hpp"
+#include "support/folder_access.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -19,11 +17,9 @@ constexpr int deepest = 64;
 
 std::vector<std::string> entries_of(int folder) {
   std::vector<std::string> names;
-  const int copy = ::openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  const std::unique_ptr<DIR, int (*)(DIR*)> stream(::fdopendir(copy), ::closedir);
-  while (const dirent* entry = stream ? ::readdir(stream.get()) : nullptr) {
-    const std::string_view name = entry->d_name;
-    if (name != "." && name != "..") names.emplace_back(name);
+  FolderReader reader(folder, ".");
+  while (const char* name = reader.next()) {
+    names.emplace_back(name);
   }
   return names;
 }

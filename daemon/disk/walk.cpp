@@ -1,10 +1,10 @@
 #include "daemon/disk/walk.hpp"
 
-#include <dirent.h>
 #include <fcntl.h>
 
 #include <algorithm>
-#include <memory>
+
+#include "support/folder_access.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -14,16 +14,12 @@ constexpr int deepest = 128;
 
 void walk_folder(int parent, const char* name, const fs::path& path, int depth,
                  const std::function<void(const FoundFile&)>& visit) {
-  Fd folder(::openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  FolderReader reader(parent, name, O_NOFOLLOW);
+  const int descriptor = reader.fd();
   struct stat own{};
-  if (::fstat(folder.get(), &own) != 0) return;
-  const std::unique_ptr<DIR, int (*)(DIR*)> stream(::fdopendir(folder.get()), ::closedir);
-  if (!stream) return;
-  const int descriptor = folder.release();
-  while (const dirent* entry = ::readdir(stream.get())) {
-    const std::string_view child = entry->d_name;
-    if (child == "." || child == "..") continue;
-    FoundFile found{descriptor, path, entry->d_name};
+  if (::fstat(descriptor, &own) != 0) return;
+  while (const char* child = reader.next()) {
+    FoundFile found{descriptor, path, child};
     if (::fstatat(descriptor, found.name, &found.status, AT_SYMLINK_NOFOLLOW) != 0) continue;
     visit(found);
     if (S_ISDIR(found.status.st_mode) && found.status.st_dev == own.st_dev && depth < deepest) {

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <linux/openat2.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,6 +11,7 @@
 #include "agent/store/entry.hpp"
 #include "agent/store/tree/spare.hpp"
 #include "support/crypto.hpp"
+#include "support/folder_access.hpp"
 #include "support/use_lock.hpp"
 
 namespace gpu_runner::warm {
@@ -70,9 +70,8 @@ Result<Owner> owner_of_home(const Fd& home, const fs::path& mirror) {
 }
 
 Fd open_below(const Fd& folder, const std::string& path) {
-  const open_how how{.flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC,
-                     .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV};
-  return Fd(static_cast<int>(::syscall(SYS_openat2, folder.get(), path.c_str(), &how, sizeof how)));
+  return open_resolving(folder.get(), path.c_str(), O_RDONLY | O_DIRECTORY,
+                        RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
 }
 
 }  // namespace

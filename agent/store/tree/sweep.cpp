@@ -1,6 +1,5 @@
 #include "agent/store/tree/sweep.hpp"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <linux/fs.h>
 #include <sys/ioctl.h>
@@ -10,11 +9,11 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
-#include <memory>
 #include <unordered_set>
 
 #include "agent/git/parallel.hpp"
 #include "support/crypto.hpp"
+#include "support/folder_access.hpp"
 
 namespace gpu_runner::warm {
 namespace {
@@ -39,21 +38,17 @@ std::string traits_of(int folder) {
 }
 
 Result<std::vector<std::string>> strangers_in(int folder, const Entry& entry) {
-  std::unordered_set<std::string_view> known{".", ".."};
+  std::unordered_set<std::string_view> known;
   for (const Entry& child : entry.children) {
     known.insert(child.name);
   }
-  const int copy = ::openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  const std::unique_ptr<DIR, int (*)(DIR*)> stream(::fdopendir(copy), ::closedir);
+  FolderReader reader(folder, ".");
   std::vector<std::string> names;
-  while (stream) {
-    errno = 0;
-    const dirent* found = ::readdir(stream.get());
-    if (found == nullptr && errno == 0) return names;
-    if (found == nullptr) break;
-    if (!known.contains(found->d_name)) names.emplace_back(found->d_name);
+  while (const char* name = reader.next()) {
+    if (!known.contains(name)) names.emplace_back(name);
   }
-  return fail_errno("cannot list the folder '{}'", entry.name);
+  if (reader.error() == 0) return names;
+  return fail("cannot list the folder '{}': {}", entry.name, errno_text(reader.error()));
 }
 
 class Sweeper {

@@ -18,6 +18,7 @@
 #include "agent/container/gate/host/job_folders.hpp"
 #include "agent/container/gate/host/relay.hpp"
 #include "agent/sandbox/volumes/volumes.hpp"
+#include "support/folder_access.hpp"
 
 namespace gpu_runner::gate {
 namespace {
@@ -31,8 +32,7 @@ struct Found {
 };
 
 Fd open_path(int folder, const fs::path& path, std::uint64_t resolve = 0) {
-  open_how how{.flags = O_PATH | O_CLOEXEC, .resolve = resolve | RESOLVE_NO_MAGICLINKS};
-  return Fd(static_cast<int>(::syscall(SYS_openat2, folder, path.c_str(), &how, sizeof how)));
+  return open_resolving(folder, path.c_str(), O_PATH, resolve | RESOLVE_NO_MAGICLINKS);
 }
 
 Fd open_below(const fs::path& folder, const fs::path& rest) {

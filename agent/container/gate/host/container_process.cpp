@@ -3,12 +3,12 @@
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <poll.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <set>
 
+#include "support/folder_access.hpp"
 #include "support/process.hpp"
 #include "support/text.hpp"
 
@@ -27,10 +27,8 @@ bool is_gpu_node(std::string_view path) {
 
 // Reads only names, and no link leads out of the container.
 void add_gpu_nodes(const Fd& root, const std::string& folder, std::set<std::string>& nodes) {
-  open_how how{.flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
-               .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS};
-  const Fd opened(
-      static_cast<int>(::syscall(SYS_openat2, root.get(), folder.c_str(), &how, sizeof how)));
+  const Fd opened = open_resolving(root.get(), folder.c_str(), O_PATH | O_DIRECTORY,
+                                   RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
   for (const auto& name : list_folder(fmt::format("/proc/self/fd/{}", opened.get()))) {
     std::string path = fmt::format("{}/{}", folder, name);
     if (is_gpu_node(path)) nodes.insert(std::move(path));
