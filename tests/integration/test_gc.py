@@ -169,7 +169,7 @@ def fill(folder):
     return filler
 
 
-@pytest.mark.parametrize("count, is_whole", [(500, True), (10000, False)])
+@pytest.mark.parametrize("count, is_whole", [(500, True), (18000, False)])
 def test_a_job_outlasts_a_full_disk_and_nothing_is_deleted(small_disk, rendezvous, count, is_whole):
     run_job(small_disk, "- run: 'true'")
     entry = store(small_disk, "actions-cache/a-1/entry", 1)
@@ -192,7 +192,7 @@ def test_a_job_outlasts_a_full_disk_and_nothing_is_deleted(small_disk, rendezvou
     journal = Journal(small_disk)
     *numbers, last = journal.said
     assert ([*map(int, numbers)] == [*range(1, count + 1)]) == is_whole
-    assert len(numbers) >= min(count, 8000) and last == "the end"
+    assert len(numbers) >= min(count, 16000) and last == "the end"
     assert journal.text.count("lines are missing here") == (0 if is_whole else 1)
     assert entry.exists() and (small_disk.state / "jobs/1/journal").exists()
 
