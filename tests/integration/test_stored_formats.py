@@ -39,6 +39,7 @@ def test_no_command_touches_a_newer_state_folder(runner, command):
     ("health/{gpu}.baseline", []),
     ("parked/7/job.json", ["attach 7"]),
     ("jobs/1/job.json", []),
+    ("jobs/1/engine/record.json", []),
 ])
 def test_a_newer_file_outlasts_commands_jobs_and_eviction(runner, path, refusers):
     nvidia_node(runner)

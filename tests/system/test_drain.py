@@ -18,12 +18,13 @@ def test_a_drained_node_finishes_its_job_and_leaves_the_next(daemon, make_runner
     waiter = daemon.start("drain", "--wait", stdout=subprocess.PIPE)
     assert "Waiting for job 1 (main)\n" in waiter.stdout
     queued = [push(gitea, "true", label) for label in ("gpu-1", "cpu")]
+    daemon.leave()
     rendezvous.open("held")
+    assert "Waiting for a daemon to be started, which reports the last jobs\n" in waiter.stdout
+    daemon.serve()
     assert waiter.wait(PATIENCE) == 0
     assert running.job("main")["conclusion"] == "success"
 
-    daemon.leave()
-    daemon.serve()
     daemon.wait_for_forge("online")
     other = make_runner()
     other.register(gitea, "--name", "other")

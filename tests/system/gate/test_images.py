@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from fixtures.engine import BUSYBOX
 from fixtures.images import busybox
 from fixtures.job import run_job, start_job
@@ -103,3 +105,15 @@ def test_only_pulled_images_are_pruned_and_the_oldest_first(runner, engine, regi
     runner.configure(node={"image_budget": f"{size * 3 // 2000}k"})
     run_job(runner, f"- run: docker pull {new}")
     assert names(engine) & {old, new, BUSYBOX} == {new, BUSYBOX}
+
+
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+def test_a_newer_record_of_an_image_is_refused_untouched(runner, engine, registry):
+    remote = publish(registry, "newer")
+    pull = f"- run: eval \"$REFUSED\"; refused docker pull {remote}"
+    assert run_job(runner, pull).said == ["allowed"]
+    (record,) = runner.state.glob("images/*/*.json")
+    newer = record.read_text().replace('"format":1', '"format":2')
+    record.write_text(newer)
+    assert "from a newer gpu-runner" in run_job(runner, pull).said[0]
+    assert record.read_text() == newer
