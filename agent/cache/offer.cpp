@@ -36,22 +36,6 @@ std::string make_token(const Job& job) {
                      token_part(claims), random_hex(24));
 }
 
-// The Azure SDK inside the clients would send even the loopback's traffic to a proxy.
-void exempt_from_proxy(Environment& environment) {
-  const auto has = [&](const char* name) { return environment.contains(name); };
-  if (!has("http_proxy") && !has("HTTP_PROXY") && !has("https_proxy") && !has("HTTPS_PROXY")) {
-    return;
-  }
-  const std::string lower = environment["no_proxy"];
-  const std::string upper = environment["NO_PROXY"];
-  const auto extended = [](const std::string& list) {
-    if (list == "*" || contains("," + list + ",", ",127.0.0.1,")) return list;
-    return list.empty() ? "127.0.0.1" : list + ",127.0.0.1";
-  };
-  environment["no_proxy"] = extended(lower.empty() ? upper : lower);
-  environment["NO_PROXY"] = extended(upper.empty() ? lower : upper);
-}
-
 void direct_actions_to(const Duties& duties, Job& job) {
   Object& variables = job.action_variables;
   job.masks.push_back(duties.token);
@@ -83,7 +67,6 @@ Result<> offer(AgentSpec& spec, const Sandbox& sandbox, std::vector<SideService>
   duties.address = fmt::format("http://127.0.0.1:{}", listener.port);
   if (duties.token.empty()) duties.token = make_token(spec.job);
   direct_actions_to(duties, spec.job);
-  exempt_from_proxy(spec.environment);
   if (!forge_has_caches) spec.job.flags.set(std::string(host_check_flag), true);
   spec.service_ports.push_back(listener.port);
   services.push_back({std::move(listener.socket), [&spec, duties](const Fd& socket, const Fd& job) {

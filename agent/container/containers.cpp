@@ -3,6 +3,7 @@
 #include "agent/container/api/lifetime.hpp"
 #include "agent/container/definition.hpp"
 #include "agent/container/places/provisions.hpp"
+#include "agent/process/network.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
 
@@ -21,6 +22,17 @@ Object published_ports(const Value& details) {
 
 bool lacks_program(const std::string& message) {
   return contains(message, "executable file") || contains(message, "cannot run sh");
+}
+
+// The gate knows only the containers that it has made already.
+void reach_directly(const std::vector<std::string>& services, const JobFacts& facts,
+                    Request& request) {
+  Environment variables = proxy_variables(request.environment);
+  variables.merge(proxy_variables(facts.host_environment()));
+  exempt_from_proxy(variables, services);
+  for (const char* name : {"no_proxy", "NO_PROXY"}) {
+    if (variables.contains(name)) request.environment[name] = variables[name];
+  }
 }
 
 }  // namespace
@@ -100,9 +112,14 @@ void Containers::stop(StepLog& log) {
 
 Result<> Containers::prepare(Member& member) {
   TRY_ASSIGN(member.request, read_definition(member.definition, facts_));
+  std::vector<std::string> services;
+  for (const auto& other : members_) {
+    if (!other.service.empty()) services.push_back(other.service);
+  }
+  reach_directly(services, facts_, member.request);
   if (member.service.empty()) return place_->prepare(member.request);
   member.request.aliases.push_back(member.service);
-  add_common_variables(facts_, member.request);
+  add_common_variables(member.request);
   return {};
 }
 

@@ -134,8 +134,8 @@ Result<> Connection::open_tunnel(const Url& server, const Url& proxy) {
   const auto status = words.size() < 2 ? 0 : parse_integer(words[1]).value_or(0);
   if (status / 100 == 2) return {};
   refused_for_good_ = status / 100 == 4;
-  return fail("the proxy {} did not connect to {} (HTTP {}); check https_proxy and no_proxy",
-              proxy.endpoint(), peer_, status);
+  return fail("the proxy {} did not connect to {} (HTTP {}); {}", proxy.endpoint(), peer_, status,
+              proxy_remedy(server, status));
 }
 
 Result<> Connection::start_tls(const std::string& host, std::string_view ca_pem) {

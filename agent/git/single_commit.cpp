@@ -15,12 +15,6 @@ using namespace std::chrono_literals;
 constexpr auto fetch_limit = 20min;
 constexpr int most_tries = 3;
 
-std::string proxy_setting(const Url& proxy) {
-  if (proxy.user.empty()) return "http://" + proxy.endpoint();
-  return fmt::format("http://{}:{}@{}", escape_url_component(proxy.user),
-                     escape_url_component(proxy.password), proxy.endpoint());
-}
-
 Result<Command> fetch_command(const RemoteAccess& access, const std::string& id,
                               const fs::path& folder) {
   TRY_ASSIGN(const Url url, parse_repository_url(access.url));
@@ -40,7 +34,7 @@ Result<Command> fetch_command(const RemoteAccess& access, const std::string& id,
   TRY(write_ca_bundle(folder / "ca.pem", access.ca_pem));
   add_setting(environment, server_setting(url, "sslCAInfo"), folder / "ca.pem");
   TRY_ASSIGN(const std::optional<Url> proxy, proxy_for(url));
-  if (proxy) add_setting(environment, "http.proxy", proxy_setting(*proxy));
+  if (proxy) add_setting(environment, "http.proxy", proxy_with_credentials(*proxy));
   return command;
 }
 

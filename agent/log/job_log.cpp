@@ -24,6 +24,8 @@ std::vector<std::string> proxy_passwords(const Environment& environment) {
     passwords.push_back(url->password);
     const auto start = address.find(':', address.find("://") + 1) + 1;
     passwords.push_back(address.substr(start, address.rfind('@') - start));
+    // As `curl -v` shows it.
+    passwords.push_back(to_base64(url->user + ":" + url->password));
   }
   return passwords;
 }

@@ -16,6 +16,7 @@
 #include "agent/debug/door/doorman.hpp"
 #include "agent/process/init.hpp"
 #include "agent/process/launch.hpp"
+#include "agent/process/network.hpp"
 #include "agent/process/side_service.hpp"
 #include "agent/process/signals.hpp"
 #include "agent/sandbox/disk_guard.hpp"
@@ -151,6 +152,7 @@ Result<std::vector<SideService>> offer_services(AgentSpec& spec, const JobPaths&
 
 Result<int> keep_job() {
   TRY_ASSIGN(AgentSpec spec, take_spec());
+  join_node_network(spec);
   const JobPaths paths(spec);
   limit_disk(spec);
   TRY_ASSIGN(const Sandbox sandbox, Sandbox::prepare(spec, paths));

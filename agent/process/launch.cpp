@@ -4,9 +4,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "agent/sandbox/fork.hpp"
+#include "protocol/http/node_network.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -43,7 +45,8 @@ std::optional<pid_t> holder_of(const Fd& mark) {
 }
 
 // The parent has threads, so only system calls are safe here.
-[[noreturn]] void become_agent(const std::vector<Fd>& descriptors, const fs::path& mark) {
+[[noreturn]] void become_agent(const std::vector<Fd>& descriptors, const fs::path& mark,
+                               char* const* environment) {
   ::setsid();
   int target = 0;
   for (const Fd& source : descriptors) {
@@ -57,7 +60,7 @@ std::optional<pid_t> holder_of(const Fd& mark) {
     ::_exit(EXIT_FAILURE);
   }
   // /proc/self/exe is this very build, also after an upgrade has replaced the file.
-  ::execl("/proc/self/exe", "gpu-runner", "agent", nullptr);
+  ::execle("/proc/self/exe", "gpu-runner", "agent", nullptr, environment);
   ::_exit(127);
 }
 
@@ -88,11 +91,17 @@ Result<AgentHandle> launch_agent(const AgentSpec& spec, const JournalWriter& jou
   std::vector<int> descriptors{input.get(), output.get(), output.get(), journal.fd()};
   descriptors.insert(descriptors.end(), locks.begin(), locks.end());
   TRY_ASSIGN(const std::vector<Fd> copies, copies_above(descriptors));
+  std::vector<std::string> variables;
+  for (const auto& [name, value] : networked_environment()) {
+    variables.push_back(fmt::format("{}={}", name, value));
+  }
+  std::vector<char*> environment(variables.size() + 1);
+  std::ranges::transform(variables, environment.begin(), [](auto& text) { return text.data(); });
 
   const fs::path mark = mark_file(spec.job_folder);
   const BlockedSignals blocked;
   TRY_ASSIGN(const pid_t id, fork_into(cgroup, 0));
-  if (id == 0) become_agent(copies, mark);
+  if (id == 0) become_agent(copies, mark, environment.data());
   return AgentHandle{id, open_process(id)};
 }
 

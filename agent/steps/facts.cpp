@@ -1,6 +1,7 @@
 #include "agent/steps/facts.hpp"
 
 #include "agent/ccache/ccache.hpp"
+#include "agent/process/network.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
 #include "support/regular_file.hpp"
@@ -65,7 +66,7 @@ bool JobFacts::flag(std::string_view name) const {
 
 Result<> JobFacts::restore_files() const {
   if (!certificates_.empty()) {
-    TRY(restore_file(host_variable("NODE_EXTRA_CA_CERTS"), certificates_));
+    TRY(restore_file(certificates_file(paths_), certificates_));
   }
   return restore_file(event_file(), event_json_);
 }
@@ -100,10 +101,17 @@ void JobFacts::complete_environment() {
   }
   environment_["RUNNER_TRACKING_ID"] = "github_" + random_uuid();
   use_ccache();
+  if (!spec_.node_ca_pem.empty()) {
+    certificates_ = certificate_bundle(spec_);
+    for (const char* name : certificate_variables) {
+      environment_[name] = certificates_file(paths_);
+    }
+    return;
+  }
   if (spec_.job.origin.ca_pem.empty()) return;
   const std::string own = read_file(host_variable("NODE_EXTRA_CA_CERTS")).value_or("");
   certificates_ = own + "\n" + spec_.job.origin.ca_pem;
-  environment_["NODE_EXTRA_CA_CERTS"] = (paths_.temp() / "_certificates.pem").string();
+  environment_["NODE_EXTRA_CA_CERTS"] = certificates_file(paths_);
 }
 
 // A job that cannot write the shims fails at its next file, with a better message.

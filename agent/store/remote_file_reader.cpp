@@ -8,6 +8,7 @@
 
 #include "agent/sandbox/user.hpp"
 #include "agent/store/remote_file.hpp"
+#include "protocol/http/node_network.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
 
@@ -46,9 +47,10 @@ Result<RemoteFile> read_remote_file_as(uid_t user, const RemoteFileRequest& requ
                                             {"ref", request.ref},
                                             {"path", request.path},
                                             {"token", request.token},
-                                            {"ca_pem", request.ca_pem}})));
+                                            {"ca_pem", request.ca_pem + node_network().ca_pem}})));
   ::lseek(input.get(), 0, SEEK_SET);
-  Command command{{"/proc/self/exe", std::string(remote_file_command)}, current_environment(), "/"};
+  Command command{
+      {"/proc/self/exe", std::string(remote_file_command)}, networked_environment(), "/"};
   // Root's may be closed to others.
   command.environment.erase("TMPDIR");
   TRY_ASSIGN(Pipe output, make_pipe());

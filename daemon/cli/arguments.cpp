@@ -3,11 +3,14 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
+#include <array>
 #include <csignal>
 
 #include "config/load.hpp"
 #include "daemon/cli/command_set.hpp"
 #include "daemon/cli/config_commands.hpp"
+#include "daemon/node/network.hpp"
 #include "daemon/store/state_folder.hpp"
 #include "support/text.hpp"
 #include "support/version.hpp"
@@ -17,6 +20,13 @@ namespace {
 
 bool takes_secret(std::string_view option) {
   return option == "--secret" || option == "--token" || option == "--jitconfig";
+}
+
+// The others must also work for a user who may not read the proxy's password.
+bool connects(std::string_view command) {
+  constexpr auto commands = std::to_array<std::string_view>(
+      {"run", "plan", "register", "unregister", "import", "doctor", "serve", "attach"});
+  return std::ranges::count(commands, command) > 0;
 }
 
 class CommandLine {
@@ -51,6 +61,10 @@ class CommandLine {
     // It reports the mistakes that keep any other command from starting.
     if (&chosen() == config_check_) return config_check_command(bare_invocation(), config_);
     TRY_ASSIGN(const Invocation invocation, make_invocation());
+    if (connects(chosen().get_name())) {
+      TRY_ASSIGN(NodeNetwork network, read_network(invocation.settings.network));
+      set_node_network(std::move(network));
+    }
     return actions_.at(&chosen())(invocation);
   }
 

@@ -33,8 +33,8 @@ Findings check_gitea(const Registration& registration) {
   const auto response = run_to_result(ask_health(registration));
   if (!response) {
     return {{"forge", problem,
-             fmt::format("{}: {}; check the server, the network and the proxy variables",
-                         registration.url, response.error().message)}};
+             fmt::format("{}: {}; check the server, the network and the proxy", registration.url,
+                         response.error().message)}};
   }
   if (!response->ok()) {
     return {{"forge", problem,

@@ -7,6 +7,7 @@
 #include "daemon/gpu/owned.hpp"
 #include "daemon/health/programs.hpp"
 #include "daemon/node/agent_spec.hpp"
+#include "daemon/node/network.hpp"
 #include "daemon/scheduler/pool.hpp"
 #include "daemon/web/access.hpp"
 
@@ -21,6 +22,7 @@ class SettingsCheck {
 
   std::vector<SettingProblem> run(const fs::path& description) && {
     check_files();
+    check_network();
     note("health", health::check_programs({.probe = settings_.health.probe}));
     note("health", health::check_programs({.hook = settings_.health.hook}));
     if (settings_.web.enabled) note("web", web::Access::from(settings_.web));
@@ -54,6 +56,12 @@ class SettingsCheck {
     check_file("debug.authorized_keys", settings_.debug.authorized_keys, R_OK);
     check_file("debug.relay_key", settings_.debug.relay_key, R_OK);
     check_file("debug.sshd", settings_.debug.sshd, X_OK);
+  }
+
+  void check_network() {
+    NetworkSettings proxy = settings_.network;
+    note("network", read_network({.ca_file = std::exchange(proxy.ca_file, {})}));
+    note("network", read_network(proxy));
   }
 
   void check_job_setup() {

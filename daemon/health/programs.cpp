@@ -8,6 +8,7 @@
 #include <csignal>
 
 #include "daemon/loop/log.hpp"
+#include "protocol/http/node_network.hpp"
 #include "support/text.hpp"
 #include "support/time.hpp"
 
@@ -36,7 +37,7 @@ Task<> reap(pid_t id) {
 }
 
 Environment describing(const std::string& id, const std::string& pci) {
-  Environment environment = current_environment();
+  Environment environment = networked_environment();
   environment.erase("NOTIFY_SOCKET");
   environment["GPU_RUNNER_GPU_ID"] = id;
   environment["GPU_RUNNER_GPU_PCI"] = pci;

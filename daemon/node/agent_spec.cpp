@@ -13,6 +13,7 @@
 #include "daemon/node/debug_spec.hpp"
 #include "daemon/node/isolation.hpp"
 #include "daemon/node/pool_features.hpp"
+#include "protocol/http/node_network.hpp"
 #include "support/host_name.hpp"
 #include "support/text.hpp"
 
@@ -36,7 +37,7 @@ constexpr auto inherited_names = std::to_array<std::string_view>({
 // clang-format on
 
 Environment base_environment(const JobSettings& job) {
-  Environment environment = current_environment();
+  Environment environment = networked_environment();
   std::erase_if(environment, [](const auto& variable) {
     const std::string& name = variable.first;
     return !name.starts_with("LC_") && std::ranges::count(inherited_names, name) == 0;
@@ -116,6 +117,7 @@ Result<AgentSpec> make_common_spec(const Settings& settings, const fs::path& sta
       .runner_name = node_name(settings.node),
       .state_folder = state_folder,
       .environment = environment,
+      .node_ca_pem = node_network().ca_pem,
       .stop_grace = job.stop_grace,
       .cancel_timeout = job.cancel_timeout,
       .started_hook = hook_script(job.started_hook, environment, "ACTIONS_RUNNER_HOOK_JOB_STARTED"),

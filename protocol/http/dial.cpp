@@ -20,11 +20,9 @@ Task<HttpResult<void>> open_tunnel(Connection& connection, const Route& route) {
 }  // namespace
 
 tl::unexpected<HttpError> proxy_refusal(const Route& route, int status) {
-  const bool password = status == 401 || status == 407;
-  return http_failure(
-      HttpError::Kind::network, "the proxy {} did not connect to {} (status {}); check {} {}_proxy",
-      route.proxy->endpoint(), route.server.endpoint(), status,
-      password ? "the user and password in" : "the server, no_proxy and", route.server.scheme);
+  return http_failure(HttpError::Kind::network,
+                      "the proxy {} did not connect to {} (status {}); {}", route.proxy->endpoint(),
+                      route.server.endpoint(), status, proxy_remedy(route.server, status));
 }
 
 Task<HttpResult<Connection>> dial(Route route, TlsContext trust, Deadline deadline) {
@@ -32,7 +30,8 @@ Task<HttpResult<Connection>> dial(Route route, TlsContext trust, Deadline deadli
   connection.set_deadline(deadline);
   auto connected = co_await connection.connect(route.proxy.value_or(route.server));
   if (!connected && route.proxy) {
-    connected.error().message += fmt::format(" (the proxy in {}_proxy)", route.server.scheme);
+    connected.error().message +=
+        fmt::format(" (the proxy in network.proxy or {}_proxy)", route.server.scheme);
   }
   CO_TRY(std::move(connected));
   if (route.tunnel) CO_TRY(co_await open_tunnel(connection, route));

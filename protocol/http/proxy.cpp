@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "protocol/http/node_network.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
 
@@ -11,6 +12,8 @@ namespace gpu_runner {
 namespace {
 
 std::string_view variable(const Environment& environment, const std::string& name) {
+  const Environment& settings = node_network().proxy_variables;
+  if (const auto found = settings.find(name); found != settings.end()) return found->second;
   for (const auto& spelling : {name, to_upper(name)}) {
     const auto found = environment.find(spelling);
     if (found != environment.end() && !trim(found->second).empty()) return trim(found->second);
@@ -87,6 +90,21 @@ Result<std::optional<Url>> proxy_for(const Url& url, const Environment& environm
 std::string proxy_authorization(const Url& proxy) {
   if (proxy.user.empty()) return {};
   return "Basic " + to_base64(proxy.user + ":" + proxy.password);
+}
+
+std::string proxy_with_credentials(const Url& proxy) {
+  if (proxy.user.empty()) return "http://" + proxy.endpoint();
+  return fmt::format("http://{}:{}@{}", escape_url_component(proxy.user),
+                     escape_url_component(proxy.password), proxy.endpoint());
+}
+
+std::string proxy_remedy(const Url& server, std::int64_t status) {
+  if (status == 401 || status == 407) {
+    return fmt::format(
+        "check the user and password in {}_proxy or, if it is set, network.proxy_credentials_file",
+        server.scheme);
+  }
+  return "check the server, and that the proxy allows it or no_proxy names it";
 }
 
 }  // namespace gpu_runner

@@ -5,6 +5,7 @@
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 
+#include "protocol/http/node_network.hpp"
 #include "protocol/http/url.hpp"
 
 namespace gpu_runner {
@@ -26,6 +27,16 @@ Result<std::vector<Certificate>> parse_certificates(std::string_view pem) {
   if (certificates.empty()) return bad_input("there is no certificate in PEM format");
   if (!at_end) return bad_input("certificate {} is damaged", certificates.size() + 1);
   return certificates;
+}
+
+Result<> trust(X509_STORE* store, std::string_view pem) {
+  if (pem.empty()) return {};
+  const auto certificates = parse_certificates(pem);
+  if (!certificates) return bad_input("cannot use the given CA: {}", certificates.error().message);
+  for (const auto& certificate : *certificates) {
+    X509_STORE_add_cert(store, certificate.get());
+  }
+  return {};
 }
 
 bool reaches_trusted_root(X509_STORE_CTX* chain) {
@@ -57,7 +68,8 @@ std::string_view remedy_for(long verdict) {
     case X509_V_ERR_CERT_NOT_YET_VALID:
       return "check this node's clock and the certificate's dates";
     default:
-      return "if a private CA signed it, pass that CA's certificate with --ca-file";
+      return "if a private CA signed it, name that CA's certificate in network.ca_file or with "
+             "--ca-file";
   }
 }
 
@@ -76,12 +88,8 @@ Result<TlsContext> TlsContext::make(std::string_view ca_pem) {
   X509_STORE* store = SSL_CTX_get_cert_store(context);
   // An operator may also pin an intermediate certificate, or the server's own.
   X509_STORE_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN);
-  if (ca_pem.empty()) return made;
-  const auto certificates = parse_certificates(ca_pem);
-  if (!certificates) return bad_input("cannot use the given CA: {}", certificates.error().message);
-  for (const auto& certificate : *certificates) {
-    X509_STORE_add_cert(store, certificate.get());
-  }
+  TRY(trust(store, ca_pem));
+  TRY(trust(store, node_network().ca_pem));
   return made;
 }
 

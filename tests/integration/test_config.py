@@ -4,8 +4,9 @@ import tomllib
 
 import pytest
 
+from fixtures.job import run_job
 from fixtures.runner import EIGHT_GPUS
-from fixtures.support import ROOT
+from fixtures.support import NOWHERE, ROOT
 
 RICH = r"""
 node = {name = "a \"b\" \\ é", host_memory = "1.5Gi", image_budget = "1.2345k", labels = ["x"]}
@@ -97,3 +98,33 @@ def test_all_that_does_not_fit_the_node_is_listed_with_its_line(runner):
     (["show", "all"], "gpu-runner config show --help")])
 def test_wrong_usage_gets_advice(runner, words, advice):
     assert advice in runner("config", *words, status=2).err
+
+
+@pytest.mark.parametrize("content, mode, complaint", [
+    (None, 0, "No such file"), ("me:hunter2", 0o644, "chmod 600"),
+    ("hunter2", 0o600, "USER:PASSWORD"), ("me:hunter2\nyou:other", 0o600, "USER:PASSWORD")])
+def test_bad_proxy_credentials_stop_only_what_connects(runner, content, mode, complaint):
+    file = runner.folder / "credentials"
+    if content:
+        file.write_text(content)
+        file.chmod(mode)
+    runner.config.write_text(f'[network]\nproxy = "{NOWHERE}"\nproxy_credentials_file = "{file}"\n'
+                             f'ca_file = "{runner.config}"')
+    checked = runner("config", "check", status=2).err
+    assert ":3:26: network.proxy_credentials_file: " in checked and ":4:11: network.ca" in checked
+    for said in (checked, runner("serve", status=2).err):
+        assert complaint in said and "hunter2" not in said
+    runner("gpus")
+
+
+def test_a_password_may_hold_any_character(runner):
+    file = runner.folder / "credentials"
+    file.write_text("corp\\me:p@ss: /%\n")
+    file.chmod(0o600)
+    runner.configure(network={"proxy": NOWHERE, "proxy_credentials_file": file})
+    job = run_job(runner, """
+        - run: test "$https_proxy" = "$(printf 'http://corp%s@127.0.0.1:9' "$WANTED")"
+          env: {WANTED: "%5Cme:p%40ss%3A%20%2F%25"}
+        - run: echo "> $HTTP_PROXY"
+        """)
+    assert job.said == ["http://corp%5Cme:***@127.0.0.1:9"]

@@ -1,24 +1,16 @@
 #include "agent/container/places/provisions.hpp"
 
 #include "agent/container/places/layout.hpp"
-#include "support/text.hpp"
 
 namespace gpu_runner::container {
 
-void add_common_variables(const JobFacts& facts, Request& request) {
+void add_common_variables(Request& request) {
   request.environment["GITHUB_ACTIONS"] = "true";
   request.environment.emplace("CI", "true");
-  for (const std::string lower : {"http_proxy", "https_proxy", "no_proxy"}) {
-    std::string value = facts.host_variable(lower);
-    if (value.empty()) value = facts.host_variable(to_upper(lower));
-    if (value.empty()) continue;
-    request.environment.emplace(lower, value);
-    request.environment.emplace(to_upper(lower), value);
-  }
 }
 
 Result<> equip_for_steps(const JobFacts& facts, Request& request) {
-  add_common_variables(facts, request);
+  add_common_variables(request);
   request.labels.set("gpu-runner.gpus", "lease");
   request.environment["HOME"] = container_home;
   const fs::path home = home_of_containers(facts.paths());

@@ -6,8 +6,8 @@
 
 namespace gpu_runner::container {
 
-// For every container: CI, GITHUB_ACTIONS and the proxies. The request's own values stay.
-void add_common_variables(const JobFacts& facts, Request& request);
+// For every container: CI and GITHUB_ACTIONS. The gate adds the proxy and the certificates.
+void add_common_variables(Request& request);
 
 // For a container that steps run in: that, the lease and a home.
 [[nodiscard]] Result<> equip_for_steps(const JobFacts& facts, Request& request);

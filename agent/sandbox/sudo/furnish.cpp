@@ -19,6 +19,7 @@ constexpr std::string_view system_path =
 // Root keeps the job's groups, which open its GPUs, and the variables that name them.
 constexpr std::string_view sudoers = R"(Defaults !fqdn, !syslog, !use_pty, secure_path="{}"
 Defaults env_keep += "DEBIAN_FRONTEND *_proxy *_PROXY *_VISIBLE_DEVICES CUDA_DEVICE_ORDER"
+Defaults env_keep += "SSL_CERT_FILE *_CA_BUNDLE GIT_SSL_CAINFO NODE_EXTRA_CA_CERTS"
 Defaults>root preserve_groups
 root ALL=(ALL:ALL) NOPASSWD:ALL
 {} ALL=(ALL:ALL) NOPASSWD:ALL

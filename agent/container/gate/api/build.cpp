@@ -3,6 +3,7 @@
 #include <set>
 
 #include "agent/container/gate/api/handlers.hpp"
+#include "agent/container/gate/api/node_network.hpp"
 #include "agent/container/gate/images/archives.hpp"
 #include "agent/container/gate/images/dockerfile.hpp"
 #include "agent/container/gate/leftovers.hpp"
@@ -100,7 +101,9 @@ Answer<Query> build_query(const Request& request) {
   // Podman's builder takes it for its own cgroup, and kills all that is in it after each command.
   if (terms.podman && !terms.cgroup_parent.empty())
     terms.cgroup_parent += "/build-" + random_hex(4);
-  Query query = exchange.parameters({"buildargs", "nocache", "q", "shmsize"});
+  Query query = exchange.parameters({"nocache", "q", "shmsize"});
+  const Value arguments = json_parameter(exchange, "buildargs");
+  query.emplace("buildargs", to_json(with_proxy_arguments(request.gate, arguments)));
   query.insert({{"rm", "1"}, {"forcerm", "1"}});
   // The image is found by this one when the job ends, whatever the Dockerfile has set it to.
   Object labels = judge_labels(json_parameter(exchange, "labels"));

@@ -5,6 +5,7 @@
 
 #include "agent/container/gate/api/handlers.hpp"
 #include "agent/container/gate/api/mounts.hpp"
+#include "agent/container/gate/api/node_network.hpp"
 #include "agent/container/gate/judge/fields.hpp"
 #include "agent/sandbox/ulimits.hpp"
 #include "support/crypto.hpp"
@@ -113,6 +114,14 @@ Answer<Object> resolve_networks(Gate& gate, Verdict& verdict, const std::string&
   return Object{{"EndpointsConfig", endpoints}};
 }
 
+std::vector<std::string> host_names_of(const Verdict& verdict, const std::string& name) {
+  std::vector<std::string> names{name};
+  for (const auto& [network, aliases] : verdict.endpoints) {
+    names.insert(names.end(), aliases.begin(), aliases.end());
+  }
+  return names;
+}
+
 // The engine would publish them on all of the host's addresses.
 void spell_out_ports(Verdict& verdict, const Value& image) {
   if (!verdict.host_config["PublishAllPorts"].boolean()) return;
@@ -185,6 +194,8 @@ Answer<> create_container(const Request& request) {
   if (joins_private_network(gate, verdict)) add_name_files(verdict);
 
   forget_vanished(gate);
+  add_proxy_variables(gate, verdict);
+  container.host_names = host_names_of(verdict, container.name);
   PendingMounts mounts(gate);
   TRY(mounts.prepare(verdict, request.exchange.client().fd()));
   TRY_ASSIGN(const Value image, find_image(gate, container.image));

@@ -31,6 +31,8 @@ struct Container {
   // Without the job's prefix, and as the client wrote it.
   std::string name;
   std::string image;
+  // What other containers may call it.
+  std::vector<std::string> host_names;
   std::vector<Bind> binds;
   std::vector<Port> ports;
   bool has_lease = false;

@@ -6,9 +6,11 @@
 
 #include "agent/container/gate/api/container_user.hpp"
 #include "agent/container/gate/api/handlers.hpp"
+#include "agent/container/gate/api/node_network.hpp"
 #include "agent/container/gate/host/container_process.hpp"
 #include "agent/container/gate/host/job_folders.hpp"
 #include "agent/container/gate/service.hpp"
+#include "agent/process/network.hpp"
 #include "agent/store/service.hpp"
 
 namespace gpu_runner::gate {
@@ -63,6 +65,7 @@ Answer<> PendingMounts::prepare(Verdict& verdict, int client) {
     }
   }
   TRY(add_mirrors(verdict));
+  TRY(add_certificates(verdict));
   Array binds;
   for (const auto& bind : binds_) {
     Object entry{{"Type", "bind"},
@@ -127,6 +130,20 @@ Answer<> PendingMounts::add_mirrors(const Verdict& verdict) {
   // The job has made no checkout.
   if (!source) return {};
   return add(std::move(*source), mirrors);
+}
+
+Answer<> PendingMounts::add_certificates(Verdict& verdict) {
+  const auto is_in_the_way = [](const MountRequest& mount) {
+    return is_within(certificates_in_container, mount.target);
+  };
+  const JobView& job = gate_.job;
+  if (job.spec.node_ca_pem.empty() || std::ranges::any_of(verdict.mounts, is_in_the_way)) return {};
+  auto source = find_bind_source(job, certificates_file(job.paths), IfMissing::fail);
+  // The running step has removed them.
+  if (!source || source->is_folder) return {};
+  source->read_only = true;
+  add_certificate_variables(gate_, verdict);
+  return add(std::move(*source), certificates_in_container);
 }
 
 Answer<> PendingMounts::add(BindSource source, const fs::path& target) {

@@ -23,6 +23,7 @@ class PendingMounts {
 
  private:
   [[nodiscard]] Answer<> add_mirrors(const Verdict& verdict);
+  [[nodiscard]] Answer<> add_certificates(Verdict& verdict);
   [[nodiscard]] Answer<> add_bind(const MountRequest& mount, Verdict& verdict);
   [[nodiscard]] Answer<> add(BindSource source, const fs::path& target);
 

@@ -1,0 +1,74 @@
+#include "agent/process/network.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "agent/process/spec.hpp"
+#include "protocol/http/node_network.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+std::string value_of(const Environment& environment, std::string_view name) {
+  const auto found = environment.find(name);
+  return found == environment.end() ? "" : found->second;
+}
+
+std::string extended(const std::string& list, const std::vector<std::string>& hosts) {
+  // To curl, a star means nothing within a list.
+  if (list == "*") return list;
+  std::vector<std::string> entries = split(list, ',');
+  for (const auto& host : hosts) {
+    if (std::ranges::count(entries, host) == 0) entries.push_back(host);
+  }
+  return join(entries, ",");
+}
+
+}  // namespace
+
+void join_node_network(AgentSpec& spec) {
+  // The proxy has come in this process's environment.
+  set_node_network({.ca_pem = spec.node_ca_pem});
+  spec.job.origin.ca_pem += spec.node_ca_pem;
+  exempt_from_proxy(spec.environment, {"localhost", "127.0.0.1", "::1"});
+}
+
+fs::path certificates_file(const JobPaths& paths) {
+  return paths.temp() / "_certificates.pem";
+}
+
+std::string certificate_bundle(const AgentSpec& spec) {
+  std::set<std::string> files{system_certificates_file()};
+  for (const char* name : certificate_variables) {
+    files.insert(value_of(spec.environment, name));
+  }
+  std::string bundle = spec.job.origin.ca_pem;
+  for (const auto& file : files) {
+    bundle += "\n" + read_file(file).value_or("");
+  }
+  return bundle;
+}
+
+Environment proxy_variables(const Environment& environment) {
+  Environment variables;
+  for (const std::string lower : {"http_proxy", "https_proxy", "no_proxy"}) {
+    std::string value = value_of(environment, lower);
+    if (value.empty()) value = value_of(environment, to_upper(lower));
+    if (value.empty()) continue;
+    variables[lower] = value;
+    variables[to_upper(lower)] = value;
+  }
+  return variables;
+}
+
+void exempt_from_proxy(Environment& environment, const std::vector<std::string>& hosts) {
+  const Environment given = proxy_variables(environment);
+  if (!given.contains("http_proxy") && !given.contains("https_proxy")) return;
+  for (const char* name : {"no_proxy", "NO_PROXY"}) {
+    const std::string own = value_of(environment, name);
+    environment[name] = extended(own.empty() ? value_of(given, name) : own, hosts);
+  }
+}
+
+}  // namespace gpu_runner

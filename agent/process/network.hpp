@@ -1,0 +1,35 @@
+// How the node's proxy and certificates reach a job's steps and containers.
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "agent/sandbox/paths.hpp"
+#include "support/process.hpp"
+
+namespace gpu_runner {
+
+struct AgentSpec;
+
+// Between them, these are read by OpenSSL, Go, curl, git, Python's requests and Node.js.
+constexpr std::array certificate_variables{"SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO",
+                                           "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"};
+
+// For the keeper, before it starts anything: it and its children trust the node's certificates, and
+// steps reach their loopback directly.
+void join_node_network(AgentSpec& spec);
+
+// Where the job has the certificates that it is given.
+[[nodiscard]] fs::path certificates_file(const JobPaths& paths);
+
+// The node's and the forge's, and all that steps would trust without them.
+[[nodiscard]] std::string certificate_bundle(const AgentSpec& spec);
+
+// Only the proxy variables, each in lower and upper case.
+[[nodiscard]] Environment proxy_variables(const Environment& environment);
+
+// Adds to no_proxy and NO_PROXY, if there is a proxy.
+void exempt_from_proxy(Environment& environment, const std::vector<std::string>& hosts);
+
+}  // namespace gpu_runner
