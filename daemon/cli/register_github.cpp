@@ -5,6 +5,7 @@
 #include "daemon/cli/terminal.hpp"
 #include "daemon/gpu/owned.hpp"
 #include "daemon/loop/async.hpp"
+#include "daemon/sources/github/job/assignment.hpp"
 #include "daemon/sources/github/setup/enrol.hpp"
 #include "daemon/sources/github/setup/split.hpp"
 #include "daemon/store/state_folder.hpp"
@@ -166,6 +167,7 @@ Task<Result<std::string>> leave_github(const Invocation& invocation,
     outcome = account->owner ? "Its scale sets are deleted." : "Its runners are deleted.";
   }
   co_await drop_ledger(invocation.state_folder, registration);
+  CO_TRY(Docket::remove_all(invocation.state_folder, docket_owner(registration)));
   co_return outcome;
 }
 

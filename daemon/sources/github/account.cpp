@@ -8,6 +8,21 @@
 
 namespace gpu_runner {
 
+Value encode_runner(const StoredRunner& runner) {
+  return Object{{"pool", runner.pool},
+                {"gpus", runner.gpus},
+                {"variables", runner.variables},
+                {"imported_from", runner.imported_from},
+                {"files", runner.identity.files}};
+}
+
+Result<StoredRunner> decode_runner(const Value& encoded) {
+  TRY_ASSIGN(Identity identity, read_identity(encoded["files"].object()));
+  return StoredRunner{std::move(identity), encoded["pool"].string(),
+                      static_cast<int>(encoded["gpus"].integer()), encoded["variables"].object(),
+                      encoded["imported_from"].string()};
+}
+
 Result<Account> read_account(const Registration& registration) {
   const Object& stored = registration.credentials;
   Account account{.group = stored["group"].integer()};
@@ -21,12 +36,10 @@ Result<Account> read_account(const Registration& registration) {
         "register again",
         registration.url, registration.name, cause);
   };
-  for (const Value& runner : stored["runners"].array()) {
-    auto identity = read_identity(runner["files"].object());
-    if (!identity) return damaged(identity.error().message);
-    account.runners.push_back({std::move(*identity), runner["pool"].string(),
-                               static_cast<int>(runner["gpus"].integer()),
-                               runner["variables"].object(), runner["imported_from"].string()});
+  for (const Value& encoded : stored["runners"].array()) {
+    auto runner = decode_runner(encoded);
+    if (!runner) return damaged(runner.error().message);
+    account.runners.push_back(std::move(*runner));
   }
   if (!account.owner && account.runners.empty()) return damaged("it holds no runner");
   return account;
@@ -42,11 +55,7 @@ Object to_credentials(const Account& account) {
   }
   Array runners;
   for (const StoredRunner& runner : account.runners) {
-    runners.emplace_back(Object{{"pool", runner.pool},
-                                {"gpus", runner.gpus},
-                                {"variables", runner.variables},
-                                {"imported_from", runner.imported_from},
-                                {"files", runner.identity.files}});
+    runners.push_back(encode_runner(runner));
   }
   return {{"runners", std::move(runners)}};
 }

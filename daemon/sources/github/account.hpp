@@ -31,6 +31,10 @@ struct Account {
   std::vector<StoredRunner> runners;
 };
 
+// It holds the runner's private key.
+[[nodiscard]] Value encode_runner(const StoredRunner& runner);
+[[nodiscard]] Result<StoredRunner> decode_runner(const Value& encoded);
+
 [[nodiscard]] Result<Account> read_account(const Registration& registration);
 // For Registration::credentials.
 [[nodiscard]] Object to_credentials(const Account& account);

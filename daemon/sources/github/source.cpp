@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <list>
+#include <utility>
 
 #include "config/settings.hpp"
 #include "daemon/loop/task_group.hpp"
@@ -9,24 +10,19 @@
 #include "daemon/sources/github/account.hpp"
 #include "daemon/sources/github/runner/runner.hpp"
 #include "daemon/sources/github/sets/fleet.hpp"
-#include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
 
-// The official runner obeys the proxy variables in its .env.
-Result<HttpClient> client_for(const StoredRunner& runner, const Registration& registration) {
-  Environment environment = current_environment();
-  for (const auto& [name, value] : runner.variables) {
-    if (to_lower(name).ends_with("_proxy")) environment[to_lower(name)] = value.string();
-  }
-  return HttpClient::make(registration.ca_pem, std::move(environment));
-}
+// Each such runner has a name of its own, and the next one sees its predecessor's job through.
+constexpr const char* jit_owner = "a just-in-time runner";
 
 class GitHubSource final : public Source {
  public:
-  GitHubSource(const Executor& executor, Node& node, Registration registration, HttpClient http)
-      : station_(executor, node, std::move(registration), std::move(http)) {}
+  GitHubSource(const Executor& executor, Node& node, Registration registration, std::string owner,
+               HttpClient http)
+      : station_(executor, node, std::move(registration), std::move(owner), std::move(http)),
+        strays_(station_) {}
 
   Result<> add_scale_sets(const Account& account) {
     TRY_ASSIGN(Site site, parse_site(station_.registration.url));
@@ -44,11 +40,7 @@ class GitHubSource final : public Source {
                       pool.gpus));
       return {};
     }
-    GitHubCaller caller = station_.caller;
-    if (!stored.variables.empty()) {
-      TRY_ASSIGN(HttpClient http, client_for(stored, station_.registration));
-      caller = GitHubCaller(std::move(http), station_.settings().protocol_version);
-    }
+    TRY_ASSIGN(GitHubCaller caller, station_.caller_for(stored));
     runners_.emplace_back(station_, std::move(caller), stored.identity, pool,
                           RunnerPlan{duty, stored.variables});
     stops_node_ = duty == Duty::one_job;
@@ -58,9 +50,9 @@ class GitHubSource final : public Source {
   Task<> run() override {
     Node& node = station_.node;
     TaskGroup parts(station_.executor);
-    parts.start("completing orphaned jobs",
-                complete_orphaned_jobs(node, station_.caller, station_.registration.url));
-    if (fleet_) parts.start("the scale sets", fleet_->run());
+    if (!std::exchange(has_adopted_, true)) adopt_left_jobs();
+    parts.start("runners that are gone", strays_.run());
+    if (fleet_) parts.start("the scale sets", fleet_->run(strays_));
     for (Runner& runner : runners_) {
       parts.start("a runner", serve(runner));
     }
@@ -72,6 +64,12 @@ class GitHubSource final : public Source {
     co_await station_.ledger.flush();
   }
 
+  // No coroutine, so that nothing takes the stopping node for one that shuts down.
+  Task<> leave() override {
+    station_.leaving = true;
+    return station_.leave();
+  }
+
   [[nodiscard]] SourceStatus status() const override {
     const Health::Report report = station_.health.overall();
     return {"github", station_.registration.url, station_.registration.name,
@@ -79,15 +77,33 @@ class GitHubSource final : public Source {
   }
 
  private:
+  void adopt_left_jobs() {
+    for (LeftJob& left : list_left_jobs(station_.node.state_folder(), station_.owner)) {
+      const StoredRunner& taker = left.assignment.runner;
+      const auto runner = std::ranges::find_if(
+          runners_, [&](const Runner& each) { return each.identity().id == taker.identity.id; });
+      Crew* crew = fleet_ && taker.identity.ephemeral ? fleet_->crew_of(taker.pool) : nullptr;
+      if (runner != runners_.end()) {
+        runner->adopt(std::move(left));
+      } else if (crew != nullptr) {
+        crew->adopt(std::move(left));
+      } else {
+        strays_.adopt(std::move(left));
+      }
+    }
+  }
+
   Task<> serve(Runner& runner) {
     co_await runner.run();
-    if (stops_node_ && !station_.node.stopping()) station_.node.stop(StopReason::shutdown);
+    if (stops_node_ && !station_.node.stopping()) station_.node.wind_down();
   }
 
   Station station_;
   std::optional<Fleet> fleet_;
   std::list<Pool> pools_;
   std::list<Runner> runners_;
+  Strays strays_;
+  bool has_adopted_ = false;
   bool stops_node_ = false;
 };
 
@@ -102,7 +118,9 @@ Result<std::unique_ptr<Source>> open_github_source(const Executor& executor, Nod
                                                    Registration registration) {
   TRY_ASSIGN(const Account account, read_account(registration));
   TRY_ASSIGN(const HttpClient http, HttpClient::make(registration.ca_pem));
-  auto source = std::make_unique<GitHubSource>(executor, node, std::move(registration), http);
+  const std::string owner = docket_owner(registration);
+  auto source =
+      std::make_unique<GitHubSource>(executor, node, std::move(registration), owner, http);
   if (account.owner) TRY(source->add_scale_sets(account));
   for (const StoredRunner& runner : account.runners) {
     TRY(source->add_runner(runner, Duty::lasting));
@@ -125,7 +143,8 @@ Result<std::unique_ptr<Source>> open_jit_source(const Executor& executor, Node& 
                             .url = identity->github_url.empty() ? "GitHub" : identity->github_url,
                             .name = identity->name,
                             .ca_pem = ca_pem};
-  auto source = std::make_unique<GitHubSource>(executor, node, std::move(registration), http);
+  auto source =
+      std::make_unique<GitHubSource>(executor, node, std::move(registration), jit_owner, http);
   TRY(source->add_runner({*identity, chosen->name, chosen->gpus}, Duty::one_job));
   return source;
 }

@@ -1,7 +1,10 @@
 #include "daemon/sources/github/station.hpp"
 
+#include <exception>
+
 #include "config/settings.hpp"
 #include "daemon/loop/interrupt.hpp"
+#include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -29,16 +32,27 @@ Task<GitHubResult<>> attempt(Task<GitHubResult<>> step, Notifier& changed, StopC
 }  // namespace
 
 Station::Station(const Executor& its_executor, Node& its_node, Registration its_registration,
-                 HttpClient http)
+                 std::string its_owner, HttpClient http)
     : executor(its_executor),
       node(its_node),
       registration(std::move(its_registration)),
+      owner(std::move(its_owner)),
       caller(std::move(http), settings().protocol_version),
       health(registration.url),
       ledger(executor, node.state_folder(), registration) {}
 
 const GitHubSettings& Station::settings() const {
   return node.settings().github;
+}
+
+Result<GitHubCaller> Station::caller_for(const StoredRunner& runner) const {
+  if (runner.variables.empty()) return caller;
+  Environment environment = current_environment();
+  for (const auto& [name, value] : runner.variables) {
+    if (to_lower(name).ends_with("_proxy")) environment[to_lower(name)] = value.string();
+  }
+  TRY_ASSIGN(HttpClient http, HttpClient::make(registration.ca_pem, std::move(environment)));
+  return GitHubCaller(std::move(http), settings().protocol_version);
 }
 
 Task<GitHubResult<>> Station::interruptible(Task<GitHubResult<>> step, StopCheck interrupted) {
@@ -61,6 +75,27 @@ Task<> Station::pause(Milliseconds duration, StopCheck cut_short) {
   while (!cut_short() && SteadyClock::now() < end) {
     co_await changed.wait_for(std::chrono::ceil<Milliseconds>(end - SteadyClock::now()));
   }
+}
+
+Task<> Station::before_leaving(Task<> task) {
+  std::exception_ptr thrown;
+  ++errands;
+  try {
+    co_await std::move(task);
+  } catch (const std::exception&) {
+    thrown = std::current_exception();
+  }
+  --errands;
+  changed.notify();
+  if (thrown) std::rethrow_exception(thrown);
+}
+
+Task<> Station::leave() {
+  changed.notify();
+  while (errands > 0) {
+    co_await changed.wait();
+  }
+  co_await ledger.flush();
 }
 
 }  // namespace gpu_runner

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "daemon/node/node.hpp"
+#include "daemon/sources/github/account.hpp"
 #include "daemon/sources/github/health.hpp"
 #include "daemon/sources/github/ledger.hpp"
 
@@ -15,9 +16,13 @@ using SteadyClock = std::chrono::steady_clock;
 
 struct Station {
   Station(const Executor& its_executor, Node& its_node, Registration its_registration,
-          HttpClient http);
+          std::string its_owner, HttpClient http);
 
   [[nodiscard]] const GitHubSettings& settings() const;
+  // The official runner obeys the proxy variables in its .env.
+  [[nodiscard]] Result<GitHubCaller> caller_for(const StoredRunner& runner) const;
+  // The node is stopping, and no daemon may follow to report what this one has not.
+  [[nodiscard]] bool is_shutting_down() const { return node.stopping() && !leaving; }
 
   // Runs a step until `interrupted` says so, which counts as success. An exception is an error.
   Task<GitHubResult<>> interruptible(Task<GitHubResult<>> step, StopCheck interrupted);
@@ -25,15 +30,24 @@ struct Station {
   Task<GitHubResult<>> bounded(Task<GitHubResult<>> step);
   // `cut_short` is asked whenever `changed` is notified.
   Task<> pause(Milliseconds duration, StopCheck cut_short);
+  // Runs a task that a daemon which leaves its jobs to the next one waits for.
+  Task<> before_leaving(Task<> task);
+  // For Source::leave(), once `leaving` is set.
+  Task<> leave();
 
   Executor executor;
   Node& node;
   Registration registration;
+  // Of its dockets.
+  std::string owner;
   GitHubCaller caller;
   Health health;
   Ledger ledger;
   // Notified with the node's, and whenever a part has changed what another may wait for.
   Notifier changed;
+  bool leaving = false;
+  // How many tasks before_leaving() runs.
+  int errands = 0;
 };
 
 }  // namespace gpu_runner

@@ -38,39 +38,4 @@ Value find_system_endpoint(const Value& message) {
   return {};
 }
 
-Value encode_job_address(const JobAddress& address) {
-  return Object{{"protocol", address.protocol == JobProtocol::pool ? "pool" : "run_service"},
-                {"job_id", address.job_id},
-                {"plan_id", address.plan_id},
-                {"endpoint", address.endpoint},
-                {"token", address.token},
-                {"billing_owner_id", address.billing_owner_id},
-                {"request_id", address.request_id},
-                {"plan_version", address.plan_version},
-                {"plan_type", address.plan_type},
-                {"scope_id", address.scope_id},
-                {"timeline_id", address.timeline_id},
-                {"name", address.name},
-                {"reference_name", address.reference_name},
-                {"environment_name", address.environment_name}};
-}
-
-JobAddress decode_job_address(const Value& encoded) {
-  const bool from_pool = encoded["protocol"].string() == "pool";
-  return {.protocol = from_pool ? JobProtocol::pool : JobProtocol::run_service,
-          .job_id = encoded["job_id"].string(),
-          .plan_id = encoded["plan_id"].string(),
-          .endpoint = encoded["endpoint"].string(),
-          .token = encoded["token"].string(),
-          .billing_owner_id = encoded["billing_owner_id"].string(),
-          .request_id = encoded["request_id"].integer(),
-          .plan_version = encoded["plan_version"].integer(),
-          .plan_type = encoded["plan_type"].string(),
-          .scope_id = encoded["scope_id"].string(),
-          .timeline_id = encoded["timeline_id"].string(),
-          .name = encoded["name"].string(),
-          .reference_name = encoded["reference_name"].string(),
-          .environment_name = encoded["environment_name"].string()};
-}
-
 }  // namespace gpu_runner

@@ -47,8 +47,4 @@ struct JobAddress {
 // The message's SystemVssConnection; null if there is none.
 [[nodiscard]] Value find_system_endpoint(const Value& message);
 
-// The part that completing the job takes, for storing. It holds the job token.
-[[nodiscard]] Value encode_job_address(const JobAddress& address);
-[[nodiscard]] JobAddress decode_job_address(const Value& encoded);
-
 }  // namespace gpu_runner

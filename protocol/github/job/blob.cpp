@@ -40,6 +40,7 @@ Task<GitHubResult<>> put_whole_blob(const GitHubCaller& caller, const SignedBlob
 }
 
 Task<GitHubResult<BlockFate>> BlobWriter::append(const SignedBlobUrl& blob, const LogBlock& block) {
+  is_azure_ = blob.is_azure;
   if (!created_ && block.is_last) {
     CO_TRY(co_await put_whole_blob(caller_, blob, block.text));
     co_return BlockFate::stored;

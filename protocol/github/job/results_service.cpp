@@ -54,6 +54,11 @@ class ResultsService final : public ReportSink {
   ResultsService(GitHubCaller caller, JobAddress address)
       : caller_(std::move(caller)), address_(std::move(address)) {}
 
+  // No process sends an update each millisecond, so this is above all that were sent.
+  void take_over(Timestamp taken) override {
+    change_order_ = std::chrono::floor<Milliseconds>(std::chrono::abs(now() - taken)).count();
+  }
+
   Task<GitHubResult<>> update_steps(const std::vector<StepStatus>& steps) override {
     Array encoded;
     for (const StepStatus& step : steps) {
@@ -63,7 +68,8 @@ class ResultsService final : public ReportSink {
                 {{"steps", std::move(encoded)}, {"change_order", ++change_order_}});
   }
 
-  [[nodiscard]] std::unique_ptr<LogUpload> open_log(std::string step_id) override;
+  [[nodiscard]] std::unique_ptr<LogUpload> open_log(std::string step_id,
+                                                    std::uint64_t held) override;
   [[nodiscard]] std::size_t block_size() const override { return 2 * mib; }
 
   Task<GitHubResult<>> store_summary(const std::string& step_id,
@@ -107,8 +113,9 @@ class ResultsService final : public ReportSink {
 
 class ResultsLog final : public LogUpload {
  public:
-  ResultsLog(const ResultsService& service, GitHubCaller caller, std::string step_id)
-      : service_(service), step_id_(std::move(step_id)), writer_(std::move(caller)) {}
+  ResultsLog(const ResultsService& service, GitHubCaller caller, std::string step_id,
+             std::uint64_t held)
+      : service_(service), step_id_(std::move(step_id)), writer_(std::move(caller), held) {}
 
   Task<GitHubResult<BlockFate>> append(const LogBlock& block) override {
     const std::string_view owner = step_id_.empty() ? "Job" : "Step";
@@ -128,6 +135,8 @@ class ResultsLog final : public LogUpload {
     co_return BlockFate::stored;
   }
 
+  [[nodiscard]] std::uint64_t resumable_size() const override { return writer_.resumable_size(); }
+
  private:
   const ResultsService& service_;
   std::string step_id_;
@@ -136,8 +145,8 @@ class ResultsLog final : public LogUpload {
   bool whole_ = false;
 };
 
-std::unique_ptr<LogUpload> ResultsService::open_log(std::string step_id) {
-  return std::make_unique<ResultsLog>(*this, caller_, std::move(step_id));
+std::unique_ptr<LogUpload> ResultsService::open_log(std::string step_id, std::uint64_t held) {
+  return std::make_unique<ResultsLog>(*this, caller_, std::move(step_id), held);
 }
 
 }  // namespace

@@ -51,16 +51,22 @@ class LogUpload {
   virtual ~LogUpload() = default;
   // After an error, the next call must bring the same block.
   virtual Task<GitHubResult<BlockFate>> append(const LogBlock& block) = 0;
+  // How many bytes the server holds, if another process could go on from there; else zero.
+  [[nodiscard]] virtual std::uint64_t resumable_size() const { return 0; }
 };
 
 class ReportSink {
  public:
   virtual ~ReportSink() = default;
 
+  // Before any call, for a job on which another process may have reported since `taken`.
+  virtual void take_over(Timestamp taken) = 0;
   virtual Task<GitHubResult<>> update_steps(const std::vector<StepStatus>& steps) = 0;
   // For a step that update_steps() has announced, or with an empty id for the whole job. The sink
-  // must outlive it.
-  [[nodiscard]] virtual std::unique_ptr<LogUpload> open_log(std::string step_id) = 0;
+  // must outlive it. `held` is zero, or an earlier upload's resumable_size(); if the server holds
+  // more or less by now, the first block's fate is to start over.
+  [[nodiscard]] virtual std::unique_ptr<LogUpload> open_log(std::string step_id,
+                                                            std::uint64_t held) = 0;
   [[nodiscard]] virtual std::size_t block_size() const = 0;
   virtual Task<GitHubResult<>> store_summary(const std::string& step_id,
                                              const std::string& markdown) = 0;

@@ -64,6 +64,11 @@ class TimelineService final : public JobControl, public ReportSink {
     co_return GitHubResult<>();
   }
 
+  void take_over(Timestamp taken) override {
+    job_.started = taken;
+    taken_over_ = true;
+  }
+
   Task<GitHubResult<>> update_steps(const std::vector<StepStatus>& steps) override {
     Array records;
     if (!job_announced_) records.push_back(encode_timeline_record(job_, address_, runner_name_));
@@ -75,7 +80,8 @@ class TimelineService final : public JobControl, public ReportSink {
     co_return GitHubResult<>();
   }
 
-  [[nodiscard]] std::unique_ptr<LogUpload> open_log(std::string step_id) override;
+  [[nodiscard]] std::unique_ptr<LogUpload> open_log(std::string step_id,
+                                                    std::uint64_t held) override;
   [[nodiscard]] std::size_t block_size() const override { return 8 * mib; }
 
   Task<GitHubResult<>> store_summary(const std::string& step_id,
@@ -172,6 +178,7 @@ class TimelineService final : public JobControl, public ReportSink {
   std::string runner_name_;
   std::optional<TenantRoutes> routes_;
   StepStatus job_;
+  bool taken_over_ = false;
   bool job_announced_ = false;
   bool job_closed_ = false;
   int closing_tries_ = 0;
@@ -214,10 +221,10 @@ class TimelineLog final : public LogUpload {
   bool whole_ = false;
 };
 
-std::unique_ptr<LogUpload> TimelineService::open_log(std::string step_id) {
+std::unique_ptr<LogUpload> TimelineService::open_log(std::string step_id, std::uint64_t /*held*/) {
   const std::string record_id = step_id.empty() ? address_.job_id : std::move(step_id);
   // A server may answer a path that it knows with the log that it has.
-  const bool is_first = logged_.insert(record_id).second;
+  const bool is_first = logged_.insert(record_id).second && !taken_over_;
   return std::make_unique<TimelineLog>(*this, record_id, is_first ? record_id : random_uuid());
 }
 

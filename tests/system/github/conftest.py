@@ -40,3 +40,19 @@ def serve_one(make_github, runner):
         return github
 
     return start
+
+
+@pytest.fixture
+def serve_as(make_github, node):
+    """Serves a new stand-in with `node`, by default with one pool, named one.
+
+    `kind` is "runner", "set", "enterprise-runner" or "enterprise-set". Options are the stand-in's.
+    """
+    def start(kind, pools=({"name": "one", "gpus": 1, "runners": 1},), **options):
+        github = make_github(enterprise_server=kind.startswith("enterprise"), **options)
+        node.configure(pool=list(pools))
+        github.register(node, token=github.personal_token() if kind.endswith("set") else None)
+        node.serve()
+        return github
+
+    return start

@@ -213,17 +213,6 @@ def test_a_job_whose_reports_are_refused_is_still_completed(github, online):
     assert github.queue(["true"]).wait().conclusion == "succeeded"
 
 
-def test_a_job_of_a_daemon_that_died_is_completed_by_the_next(github, online, rendezvous):
-    job = github.queue([rendezvous.gate("stuck")])
-    rendezvous.wait_for("stuck")
-    online.daemon.kill()
-    online.daemon.wait()
-    rendezvous.open("stuck")
-    online.serve()
-    assert job.wait().conclusion == "failed" and job.annotations
-    assert_runs_a_job(github)
-
-
 def test_no_token_follows_a_redirect_to_another_host(github, plain):
     # The other host notes a violation for any token.
     away = Reply(307, headers={"Location": github.server.elsewhere + "/moved"})

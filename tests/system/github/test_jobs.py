@@ -1,7 +1,6 @@
 """One job's life: what its steps get, its actions, its lease, and every way in which it ends."""
 
 import json
-import stat
 
 import pytest
 
@@ -21,8 +20,8 @@ def results(job):
     return [(step["name"], step["conclusion"]) for step in job.steps]
 
 
-def claims(runner):
-    return list((runner.state / "github-jobs").glob("*"))
+def dockets(runner):
+    return list(runner.state.glob("dockets/*/*"))
 
 
 def test_steps_get_their_contexts_and_only_actions_the_runtime_token(serve_one, runner):
@@ -50,7 +49,7 @@ def test_steps_get_their_contexts_and_only_actions_the_runtime_token(serve_one, 
         "RUNTIME_TOKEN=***", f"RESULTS_URL={github.server.home}/results/",
         f"CACHE_URL={github.server.home}/cache/", "CACHE_SERVICE_V2=True"]
     assert job.token not in runner.log()
-    wait_until(lambda: not claims(runner), "the job's record to go")
+    wait_until(lambda: not dockets(runner), "the job's record to go")
 
 
 def test_a_step_gets_an_id_token(serve_one):
@@ -189,24 +188,7 @@ def test_stopping_the_daemon_fails_the_job(serve_one, runner, rendezvous):
     assert runner.stop() == 0
     assert job.conclusion == "failed"
     assert any("shutdown signal" in line for line in job.log())
-    assert not claims(runner)
-
-
-@ON_BOTH
-def test_the_next_daemon_completes_an_orphan(serve_one, runner, rendezvous, enterprise_server):
-    job = serve_one(enterprise_server=enterprise_server).queue([rendezvous.gate("stuck")])
-    rendezvous.wait_for("stuck")
-    (record,) = (path for path in claims(runner) if path.suffix == ".json")
-    wait_until(lambda: json.loads(record.read_text())["node_job"], "the record to name the job")
-    assert stat.S_IMODE(record.stat().st_mode) == 0o600
-    runner.daemon.kill()
-    runner.daemon.wait()
-    runner.serve()
-    assert job.wait().conclusion == "failed"
-    notes = job.records[job.id]["issues"] if enterprise_server else job.annotations
-    assert "The runner stopped" in notes[0]["message"]
-    wait_until(lambda: rendezvous.waiting("stuck") == 0, "the orphan's step to be stopped")
-    wait_until(lambda: not claims(runner), "the job's record to go")
+    assert not dockets(runner)
 
 
 def test_a_result_that_github_did_not_take_outlives_the_daemon(serve_one, runner):
@@ -219,6 +201,7 @@ def test_a_result_that_github_did_not_take_outlives_the_daemon(serve_one, runner
     github.faults.clear()
     runner.serve()
     assert (job.wait().conclusion, job.outputs) == ("succeeded", {"answer": "42"})
+    assert [conclusion for _, conclusion in results(job)] == ["succeeded"] * 3
 
 
 def test_a_refusal_after_an_outage_is_not_taken_for_a_completion(serve_one):

@@ -1,63 +1,75 @@
-// The life of one job that GitHub has handed over: it is run, reported and always completed.
+// The life of one job that GitHub has handed over: it is run, reported and always completed. A
+// daemon may end at any point of it; the next one goes through it again from the job's docket.
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
-#include "daemon/node/node.hpp"
-#include "protocol/github/job/services.hpp"
+#include "daemon/loop/task_group.hpp"
+#include "daemon/sources/github/job/assignment.hpp"
+#include "daemon/sources/github/job/lease.hpp"
+#include "daemon/sources/github/job/reporter.hpp"
+#include "daemon/sources/github/station.hpp"
+#include "protocol/github/auth/runner_auth.hpp"
+#include "protocol/github/job/message.hpp"
 
 namespace gpu_runner {
 
-struct Assignment {
-  // The job message. Its messageType chooses between the run service and the pool's calls.
-  Value message;
-  // The messageType of the broker's or pool's envelope, for a message that lacks its own.
-  std::string envelope_type;
-  // From RunnerJobRequest, to complete a job whose message lacks them.
-  std::string run_service_url;
-  std::string runner_request_id;
-  std::string billing_owner_id;
-  PoolAccess pool_access;
-
-  // Null to wait for GPUs, with the lease renewed meanwhile.
-  std::unique_ptr<Reservation> reservation;
-  std::string runner_name;
-  // The registration's URL. It tells whose job a record of an orphan is.
-  std::string forge_url;
-  std::string ca_pem;
-  // For every step, below the workflow's own: an imported runner's .env.
-  Object variables;
-};
-
+// Nothing happens until run().
 class AcquiredJob {
  public:
-  // `pool` is one of node.pools(). Nothing happens until run().
-  AcquiredJob(Node& node, const Pool& pool, GitHubCaller caller, Assignment assignment);
-  ~AcquiredJob();
+  // Stores the docket. Without a reservation it waits for GPUs, with the lease renewed meanwhile.
+  AcquiredJob(Station& station, const Pool& pool, std::shared_ptr<RunnerAuth> auth,
+              Assignment assignment, std::unique_ptr<Reservation> reservation);
+  AcquiredJob(Station& station, const Pool& pool, std::shared_ptr<RunnerAuth> auth, LeftJob left);
 
   // Ends when the job's processes are gone and GitHub has its result, or can no longer be told.
   // Whatever is wrong with the message becomes the reason of a failed job. While the node is
   // stopping, a failing GitHub is waited for only briefly. It throws nothing.
-  Task<Outcome> run();
+  Task<> run();
 
   // For JobCancellation, whose `timeout` bounds the steps that still run. May be called at any
-  // time, and again.
-  void cancel(Milliseconds timeout);
+  // time, and again. Ends when the next daemon would know of it too.
+  Task<> cancel(Milliseconds timeout);
 
   // The message's jobId, which JobCancellation names.
-  [[nodiscard]] const std::string& id() const;
-  // Whether it holds GPUs or a reservation, or waits for them. False while only reporting is left.
-  [[nodiscard]] bool needs_node() const;
+  [[nodiscard]] const std::string& id() const { return address_.job_id; }
 
  private:
-  class Life;
-  std::unique_ptr<Life> life_;
-};
+  AcquiredJob(Station& station, const Pool& pool, std::shared_ptr<RunnerAuth> auth,
+              Assignment assignment);
 
-// Completes as failed the jobs of `forge_url` that a daemon on this state folder took and did not
-// live to complete. Jobs that this process runs are left alone, so it may run beside them. Await or
-// spawn it once when the source starts; it ends soon after the node starts stopping.
-Task<> complete_orphaned_jobs(Node& node, GitHubCaller caller, std::string forge_url);
+  // These give nothing if the job is left to the next daemon.
+  Task<std::optional<Completion>> run_guarded(JobLease& lease, TaskGroup& background);
+  Task<std::optional<Completion>> run_and_report(JobLease& lease, TaskGroup& background);
+
+  [[nodiscard]] Result<> may_start() const;
+  [[nodiscard]] JobLease::Purpose purpose_of_renewal() const;
+  Task<Result<>> submit(JobMessage message);
+  void follow();
+  Task<> watch(const JobLease& lease);
+  Task<Completion> report_ending(const JobLease& lease);
+  Task<Completion> refuse(const JobLease& lease, std::string cause);
+  [[nodiscard]] Patience patience(const JobLease& lease) const;
+  [[nodiscard]] std::optional<Timestamp> kill_time() const;
+  [[nodiscard]] bool is_called_off() const { return kill_time() || station_.is_shutting_down(); }
+  void give_back_room();
+
+  Station& station_;
+  const Pool& pool_;
+  std::shared_ptr<RunnerAuth> auth_;
+  Assignment assignment_;
+  JobAddress address_;
+  std::string subject_;
+  std::unique_ptr<Reservation> reservation_;
+  std::shared_ptr<Notebook> notebook_;
+  bool is_adopted_ = false;
+  bool is_from_earlier_boot_ = false;
+  JobServices services_;
+  std::shared_ptr<GitHubReporter> reporter_;
+  // Holding it keeps its journal.
+  std::shared_ptr<NodeJob> job_;
+};
 
 }  // namespace gpu_runner

@@ -8,8 +8,6 @@ namespace {
 
 using Kind = GitHubError::Kind;
 
-constexpr Milliseconds longest_patience = std::chrono::minutes(15);
-
 // What GitHub answers when an earlier try has arrived and ended the job.
 bool may_mean_completed(const GitHubError& error) {
   return error.maybe_done && error.kind != Kind::unavailable && error.kind != Kind::unusable;
@@ -20,7 +18,7 @@ bool may_mean_completed(const GitHubError& error) {
 Task<bool> complete_at_github(const Node& node, JobControl& control, Completion completion,
                               std::string subject) {
   Insister calls(subject, [&node](Milliseconds failing_for) {
-    return failing_for > (node.stopping() ? patience_when_stopping : longest_patience);
+    return failing_for > (node.stopping() ? patience_when_stopping : longest_outage);
   });
   const auto attempt = [&] { return control.complete(completion); };
   auto completed = co_await calls.insist("complete it", attempt);

@@ -6,7 +6,7 @@
 
 namespace gpu_runner {
 
-// Tries for as long as a lease lasts, or briefly once the node is stopping. False if GitHub was not
+// Outwaits an outage, but tries only briefly once the node is stopping. False if GitHub was not
 // reached, so that a later try might still help.
 Task<bool> complete_at_github(const Node& node, JobControl& control, Completion completion,
                               std::string subject);

@@ -12,11 +12,14 @@ constexpr int most_restarts_of_a_log = 20;
 
 }  // namespace
 
-Delivery::Delivery(std::shared_ptr<ReportSink> sink, const JobProgress& progress, Notifier& changed,
-                   const std::string& subject, const Insister::GiveUp& give_up)
+Delivery::Delivery(std::shared_ptr<ReportSink> sink, std::string name, const JobProgress& progress,
+                   Notifier& changed, Notebook& notebook, const std::string& subject,
+                   const Insister::GiveUp& give_up)
     : sink_(std::move(sink)),
+      name_(std::move(name)),
       progress_(progress),
       changed_(changed),
+      notebook_(notebook),
       subject_(subject),
       state_calls_(subject, give_up),
       log_calls_(subject, give_up) {}
@@ -87,38 +90,62 @@ Task<bool> Delivery::send_one_thing() {
 }
 
 bool Delivery::has_block(int number, const LogExtent& extent) {
-  const OpenLog& log = logs_.try_emplace(number, OpenLog{LogCursor(number)}).first->second;
-  return !log.given_up && log.cursor.has_block(extent, sink_->block_size());
+  const auto [place, is_new] = logs_.try_emplace(number, OpenLog{LogCursor(number)});
+  OpenLog& log = place->second;
+  if (is_new) log.done = notebook_.get(note_of("log", number)).boolean();
+  return !log.done && log.cursor.has_block(extent, sink_->block_size());
 }
 
 Task<> Delivery::send_block(int number, std::string step_id, LogExtent extent) {
   OpenLog& log = logs_.at(number);
+  if (!log.upload) co_return co_await open_upload(number, std::move(step_id), extent);
   const auto give_up = [&](std::string_view cause) {
-    log.given_up = true;
+    log.done = true;
     log_error("{}: GitHub does not get the log of {}: {}; `gpu-runner logs` has all of it",
               subject_, number == 0 ? "the job" : fmt::format("step {}", number), cause);
   };
   const auto block = co_await log.cursor.read_block(*journal_, extent, sink_->block_size());
   if (!block) co_return give_up(block.error().message);
-  if (!log.upload) log.upload = sink_->open_log(step_id);
   const auto attempt = [&] { return log.upload->append(*block); };
   const auto fate = co_await log_calls_.insist("upload a log", attempt);
   if (!fate) co_return give_up(fate.error().message);
-  if (*fate == BlockFate::stored) co_return;
+  const std::string note = note_of("log", number);
+  if (*fate == BlockFate::stored) {
+    notebook_.set(note, block->is_last ? Value(true) : Value(log.upload->resumable_size()));
+    co_return;
+  }
+  notebook_.set(note, 0);
   if (++log.restarts > most_restarts_of_a_log) co_return give_up("its upload keeps being cut");
   log.cursor = LogCursor(number);
   log.upload.reset();
   co_await sleep_for(Milliseconds(100) * log.restarts);
 }
 
+// A log's note is true once it is whole, and until then the size from which it can go on.
+Task<> Delivery::open_upload(int number, std::string step_id, LogExtent extent) {
+  const std::int64_t noted = notebook_.get(note_of("log", number)).integer();
+  const auto held = static_cast<std::uint64_t>(std::max<std::int64_t>(noted, 0));
+  LogCursor cursor(number);
+  const bool goes_on = co_await cursor.skip(*journal_, extent, held);
+  OpenLog& log = logs_.at(number);
+  if (goes_on) log.cursor = cursor;
+  log.upload = sink_->open_log(std::move(step_id), goes_on ? held : 0);
+}
+
 Task<> Delivery::send_summary(const TrackedStep& step) {
+  const std::string note = note_of("summary", step.status.number);
+  if (notebook_.get(note).boolean()) co_return;
   const std::string markdown = read_summary(*journal_, step);
   if (markdown.empty()) co_return;
   const auto attempt = [&] { return sink_->store_summary(step.status.id, markdown); };
   const auto stored = co_await log_calls_.insist("upload a summary", attempt);
-  if (stored) co_return;
+  if (stored) co_return notebook_.set(note, true);
   log_error("{}: GitHub does not get the summary of step {}: {}", subject_, step.status.number,
             stored.error().message);
+}
+
+std::string Delivery::note_of(std::string_view kind, int number) const {
+  return fmt::format("{} {} {}", name_, kind, number);
 }
 
 }  // namespace gpu_runner

@@ -5,6 +5,7 @@
 
 #include "daemon/sources/github/job/insister.hpp"
 #include "daemon/sources/github/job/log_blocks.hpp"
+#include "daemon/sources/github/job/notebook.hpp"
 
 namespace gpu_runner {
 
@@ -12,9 +13,11 @@ namespace gpu_runner {
 // ends when the progress is finished and all is sent or given up.
 class Delivery {
  public:
-  // `changed` is notified when the progress has changed. Both outlive this.
-  Delivery(std::shared_ptr<ReportSink> sink, const JobProgress& progress, Notifier& changed,
-           const std::string& subject, const Insister::GiveUp& give_up);
+  // `changed` is notified when the progress has changed. `name` tells the job's sinks apart in the
+  // notebook. All that it refers to outlives it.
+  Delivery(std::shared_ptr<ReportSink> sink, std::string name, const JobProgress& progress,
+           Notifier& changed, Notebook& notebook, const std::string& subject,
+           const Insister::GiveUp& give_up);
 
   // Before the progress has its first line. The reader is for this alone.
   void follow(JournalReader journal) { journal_ = std::move(journal); }
@@ -32,17 +35,22 @@ class Delivery {
     LogCursor cursor;
     std::unique_ptr<LogUpload> upload;
     int restarts = 0;
-    bool given_up = false;
+    // Sent whole, or given up.
+    bool done = false;
   };
 
   Task<bool> send_one_thing();
   [[nodiscard]] bool has_block(int number, const LogExtent& extent);
   Task<> send_block(int number, std::string step_id, LogExtent extent);
+  Task<> open_upload(int number, std::string step_id, LogExtent extent);
   Task<> send_summary(const TrackedStep& step);
+  [[nodiscard]] std::string note_of(std::string_view kind, int number) const;
 
   std::shared_ptr<ReportSink> sink_;
+  std::string name_;
   const JobProgress& progress_;
   Notifier& changed_;
+  Notebook& notebook_;
   std::string subject_;
   Insister state_calls_;
   Insister log_calls_;

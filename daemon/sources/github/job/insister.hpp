@@ -13,6 +13,8 @@ namespace gpu_runner {
 
 // How long a node that is stopping waits for a GitHub that fails.
 constexpr Milliseconds patience_when_stopping = std::chrono::seconds(5);
+// How long a job waits for a GitHub that is away. Its token lasts no longer.
+constexpr Milliseconds longest_outage = std::chrono::hours(24);
 
 // For one sequence of calls. Only a success resets its clock, so once its patience is spent each
 // further call gets one try.

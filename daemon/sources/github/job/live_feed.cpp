@@ -14,16 +14,23 @@ constexpr std::size_t most_lines_in_a_flush = 500;
 constexpr std::size_t most_queued_lines = 1024;
 constexpr Milliseconds flush_interval{250};
 
+constexpr const char* shown_note = "shown";
+
 }  // namespace
 
-LiveFeed::LiveFeed(GitHubCaller caller, const JobAddress& address, const JobServices& services)
+LiveFeed::LiveFeed(GitHubCaller caller, const JobAddress& address, const JobServices& services,
+                   Notebook& notebook)
     : caller_(std::move(caller)),
       url_(address.feed_url),
       token_(address.token),
-      post_(services.post_live_lines) {}
+      post_(services.post_live_lines),
+      notebook_(notebook),
+      shown_before_(notebook.get(shown_note).integer()) {}
 
-void LiveFeed::add(const std::string& step_id, std::int64_t number, std::string_view text) {
-  if (text.empty() || queued_lines_ >= most_queued_lines) return;
+void LiveFeed::add(const std::string& step_id, std::int64_t number, std::int64_t place,
+                   std::string_view text) {
+  if (abandoned_ || text.empty() || place <= shown_before_ || queued_lines_ >= most_queued_lines)
+    return;
   const Message* last = queue_.empty() ? nullptr : &queue_.back();
   const bool follows = last != nullptr && last->step_id == step_id &&
                        last->first_number + std::ssize(last->lines) == number &&
@@ -31,6 +38,7 @@ void LiveFeed::add(const std::string& step_id, std::int64_t number, std::string_
   if (!follows) queue_.push_back({step_id, number});
   const std::string_view shown = utf8_prefix(text, longest_line);
   queue_.back().lines.emplace_back(std::string(shown) + (shown.size() < text.size() ? "..." : ""));
+  queue_.back().last_place = place;
   ++queued_lines_;
 }
 
@@ -42,6 +50,7 @@ void LiveFeed::finish() {
 void LiveFeed::abandon() {
   queue_.clear();
   queued_lines_ = 0;
+  abandoned_ = true;
   finish();
 }
 
@@ -77,13 +86,25 @@ Task<bool> LiveFeed::connect() {
   co_return socket_ || post_;
 }
 
-// A message that fails is not sent again: it may have arrived.
-Task<bool> LiveFeed::flush() {
-  for (std::size_t sent = 0; !queue_.empty() && (finished_ || sent < most_lines_in_a_flush);) {
-    const Message message = std::move(queue_.front());
+std::vector<LiveFeed::Message> LiveFeed::take_batch() {
+  std::vector<Message> batch;
+  for (std::size_t lines = 0; !queue_.empty() && (finished_ || lines < most_lines_in_a_flush);) {
+    const Message& message = batch.emplace_back(std::move(queue_.front()));
     queue_.pop_front();
     queued_lines_ -= message.lines.size();
-    sent += message.lines.size();
+    lines += message.lines.size();
+  }
+  return batch;
+}
+
+// Lines count as shown before they leave: a batch that fails or is cut short may have arrived.
+Task<bool> LiveFeed::flush() {
+  const std::vector<Message> batch = take_batch();
+  if (batch.empty()) co_return true;
+  notebook_.set(shown_note, batch.back().last_place);
+  co_await notebook_.flush();
+  for (const Message& message : batch) {
+    if (abandoned_) break;
     const Value body = Object{{"count", message.lines.size()},
                               {"value", message.lines},
                               {"stepId", message.step_id},

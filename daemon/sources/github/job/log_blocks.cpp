@@ -1,5 +1,7 @@
 #include "daemon/sources/github/job/log_blocks.hpp"
 
+#include <algorithm>
+
 #include "daemon/loop/async.hpp"
 
 namespace gpu_runner {
@@ -39,6 +41,17 @@ Task<Result<LogBlock>> LogCursor::read_block(JournalReader& journal, LogExtent l
   block.is_last = log.closed && lines_ == log.lines;
   block.total_lines = lines_;
   co_return block;
+}
+
+Task<bool> LogCursor::skip(JournalReader& journal, LogExtent log, std::uint64_t size) {
+  log.closed = false;
+  while (size > 0) {
+    if (lines_ + 1 >= log.lines) co_return false;
+    const auto block = co_await read_block(journal, log, std::min<std::uint64_t>(size, mib));
+    if (!block || block->text.size() > size) co_return false;
+    size -= block->text.size();
+  }
+  co_return lines_ > 0;
 }
 
 bool LogCursor::owns(const JournalRecord& record) const {

@@ -18,6 +18,9 @@ class LogCursor {
   // Only when has_block(). The block is never empty, and passes `block_size` by one line at most.
   // It lets the event loop run meanwhile, so `journal` must be the caller's alone.
   Task<Result<LogBlock>> read_block(JournalReader& journal, LogExtent log, std::size_t block_size);
+  // Passes over the blocks that an earlier daemon sent, `size` bytes in all. False if they do not
+  // end at a line before the last, so that the journal is not as it was then.
+  Task<bool> skip(JournalReader& journal, LogExtent log, std::uint64_t size);
 
  private:
   [[nodiscard]] bool owns(const JournalRecord& record) const;

@@ -21,6 +21,12 @@ void count_line(LogExtent& log, std::uint64_t offset, std::string_view text) {
   log.bytes += log_line_size(text);
 }
 
+std::string id_of_own_step(std::string_view job_id, int number) {
+  const std::string hex = sha256_hex(fmt::format("{}/{}", job_id, number));
+  return fmt::format("{}-{}-4{}-a{}-{}", hex.substr(0, 8), hex.substr(8, 4), hex.substr(13, 3),
+                     hex.substr(17, 3), hex.substr(20, 12));
+}
+
 StepTraits traits_of_own_step(int number, std::string_view name) {
   if (number == setup_step) return {.type = "runner", .action_name = "setup_job"};
   if (name == "Complete job") return {.type = "runner", .action_name = "complete_job"};
@@ -38,10 +44,12 @@ void end_step(TrackedStep& step, Outcome conclusion, Timestamp time) {
 
 }  // namespace
 
-JobProgress::JobProgress(std::map<std::string, StepTraits> traits) : traits_(std::move(traits)) {
+JobProgress::JobProgress(std::map<std::string, StepTraits> traits, std::string job_id,
+                         Timestamp start)
+    : traits_(std::move(traits)), job_id_(std::move(job_id)) {
   StepStatus& setup = introduce(setup_step, "Set up job", "")->status;
   setup.state = State::running;
-  setup.started = now();
+  setup.started = start;
 }
 
 bool JobProgress::read_some(JournalReader& journal, const LineObserver& observer) {
@@ -104,7 +112,7 @@ TrackedStep* JobProgress::introduce(int number, const std::string& name, const s
   TrackedStep& step = place->second;
   if (is_new) {
     auto claimed = traits_.extract(key);
-    step.status.id = claimed ? key : random_uuid();
+    step.status.id = claimed ? key : id_of_own_step(job_id_, number);
     step.status.number = number;
     step.status.traits = claimed ? std::move(claimed.mapped()) : traits_of_own_step(number, name);
   }

@@ -43,8 +43,9 @@ class JobProgress {
   using LineObserver =
       std::function<void(const std::string& step_id, std::int64_t, std::string_view)>;
 
-  // "Set up job" is running from the start. `traits` are those of the job message.
-  explicit JobProgress(std::map<std::string, StepTraits> traits);
+  // "Set up job" is running from the start. `traits` are those of the job message. Steps
+  // that it does not name get their ids from `job_id`, so that every daemon gives them the same.
+  JobProgress(std::map<std::string, StepTraits> traits, std::string job_id, Timestamp start);
 
   // Reads a bounded amount. False at the journal's present end.
   bool read_some(JournalReader& journal, const LineObserver& observer);
@@ -65,6 +66,7 @@ class JobProgress {
 
   // Those that no step has claimed yet.
   std::map<std::string, StepTraits> traits_;
+  std::string job_id_;
   std::map<int, TrackedStep> steps_;
   LogExtent job_log_;
   std::vector<Annotation> annotations_;

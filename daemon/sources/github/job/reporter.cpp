@@ -1,6 +1,7 @@
 #include "daemon/sources/github/job/reporter.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "daemon/loop/log.hpp"
 
@@ -17,26 +18,26 @@ constexpr Milliseconds patience_with_the_feed = seconds(2);
 
 }  // namespace
 
-GitHubReporter::GitHubReporter(const GitHubCaller& caller, const JobAddress& address,
-                               const JobServices& services,
-                               std::map<std::string, StepTraits> traits, std::string subject)
-    : subject_(std::move(subject)), progress_(std::move(traits)), feed_(caller, address, services) {
+GitHubReporter::GitHubReporter(Executor executor, const GitHubCaller& caller,
+                               const JobAddress& address, const JobServices& services,
+                               JobProgress progress, std::shared_ptr<Notebook> notebook,
+                               std::string subject)
+    : executor_(std::move(executor)),
+      subject_(std::move(subject)),
+      notebook_(std::move(notebook)),
+      progress_(std::move(progress)),
+      feed_(caller, address, services, *notebook_) {
+  const Insister::GiveUp give_up = [this](Milliseconds failing_for) {
+    return is_out_of_patience(failing_for);
+  };
   for (const auto& sink : services.sinks) {
-    deliveries_.emplace_back(sink, progress_, changed_, subject_, [this](Milliseconds failing_for) {
-      return is_out_of_patience(failing_for);
-    });
+    deliveries_.emplace_back(sink, fmt::format("sink {}", deliveries_.size()), progress_, changed_,
+                             *notebook_, subject_, give_up);
   }
 }
 
-void GitHubReporter::start(const Executor& executor) {
-  const auto begin = [&](Task<> task, int& running) {
-    ++running;
-    spawn(executor, subject_, keeping_alive(shared_from_this(), std::move(task), &running));
-  };
-  for (Delivery& delivery : deliveries_) {
-    begin(delivery.send_states(), running_others_);
-    begin(delivery.send_logs(), running_others_);
-  }
+void GitHubReporter::start() {
+  if (std::exchange(started_, true) || abandoned_) return;
   begin(read_journal(), running_others_);
   begin(feed_.run(), running_feeds_);
 }
@@ -58,11 +59,13 @@ Result<> GitHubReporter::follow(const fs::path& journal) {
   return {};
 }
 
-Task<Completion> GitHubReporter::finish(Outcome result, StopCheck is_hurried) {
+Task<Completion> GitHubReporter::finish(Outcome result, Patience patience) {
   result_ = result;
   ended_ = Clock::now();
+  patient_since_ = ended_;
+  start();
   changed_.notify();
-  co_await wait_for_deliveries(is_hurried);
+  co_await wait_for_deliveries(patience);
   while (running_feeds_ > 0 && time_since(ended_) < patience_with_the_feed) {
     co_await changed_.wait_for(read_interval);
   }
@@ -84,6 +87,11 @@ void GitHubReporter::abandon() {
   changed_.notify();
 }
 
+void GitHubReporter::begin(Task<> task, int& running) {
+  ++running;
+  spawn(executor_, subject_, keeping_alive(shared_from_this(), std::move(task), &running));
+}
+
 Task<> GitHubReporter::keeping_alive(std::shared_ptr<GitHubReporter> self, Task<> task,
                                      int* running) {
   try {
@@ -99,13 +107,15 @@ Task<> GitHubReporter::keeping_alive(std::shared_ptr<GitHubReporter> self, Task<
 Task<> GitHubReporter::read_journal() {
   const JobProgress::LineObserver observer = [this](const std::string& step_id, std::int64_t number,
                                                     std::string_view text) {
-    feed_.add(step_id, number, text);
+    feed_.add(step_id, number, progress_.job_log().lines, text);
   };
+  bool delivering = false;
   while (!abandoned_) {
     const std::uint64_t before = journal_ ? journal_->offset() : 0;
     const bool more = journal_ && progress_.read_some(*journal_, observer);
-    if (!more && result_) {
-      progress_.finish(*result_);
+    if (!more && result_) progress_.finish(*result_);
+    if (!more && !std::exchange(delivering, true)) start_deliveries();
+    if (progress_.finished()) {
       feed_.finish();
       co_return;
     }
@@ -114,15 +124,23 @@ Task<> GitHubReporter::read_journal() {
   }
 }
 
+void GitHubReporter::start_deliveries() {
+  for (Delivery& delivery : deliveries_) {
+    begin(delivery.send_states(), running_others_);
+    begin(delivery.send_logs(), running_others_);
+  }
+}
+
 bool GitHubReporter::is_out_of_patience(Milliseconds failing_for) const {
   if (abandoned_ || !result_) return abandoned_;
   const Milliseconds patience = hurried_since_ ? patience_when_stopping : patience_after_the_end;
-  return std::min(failing_for, time_since(ended_)) > patience;
+  return std::min(failing_for, time_since(patient_since_)) > patience;
 }
 
-Task<> GitHubReporter::wait_for_deliveries(const StopCheck& is_hurried) {
+Task<> GitHubReporter::wait_for_deliveries(const Patience& patience) {
   while (running_others_ > 0 && !abandoned_) {
-    if (!hurried_since_ && is_hurried()) hurried_since_ = Clock::now();
+    if (!hurried_since_ && patience.is_hurried()) hurried_since_ = Clock::now();
+    if (!hurried_since_ && patience.is_away()) patient_since_ = Clock::now();
     if (hurried_since_ && time_since(*hurried_since_) > longest_hurried_backlog) {
       log_warning("{}: GitHub does not get all of the log; `gpu-runner logs` has it", subject_);
       co_return;

@@ -17,11 +17,6 @@ constexpr auto time_to_recover = 10min;
 constexpr int tries_when_stopping = 3;
 constexpr auto time_when_stopping = 15s;
 
-Task<GitHubResult<std::string>> runner_token(std::shared_ptr<RunnerAuth> auth,
-                                             std::string refused) {
-  co_return co_await auth->token(Audience::tenant, std::move(refused));
-}
-
 }  // namespace
 
 JobDesk::JobDesk(Station& station, Listener& listener, const Pool& pool, Object variables,
@@ -36,12 +31,12 @@ Task<> JobDesk::take(RunnerMessage message) {
   // No call gives a job back, so room is held from before the claim. Without any, the job is taken
   // all the same and waits here: GitHub cancels one that is passed over too often.
   std::unique_ptr<Reservation> spare = reservation_ ? nullptr : station_.node.reserve(pool_);
-  Assignment assignment{.message = *message.body, .envelope_type = message.type};
-  if (message.kind == RunnerMessage::Kind::job_offer) {
-    const Value& offer = *message.body;
-    assignment.run_service_url = offer["run_service_url"].string();
-    assignment.runner_request_id = offer["runner_request_id"].string();
-    assignment.billing_owner_id = offer["billing_owner_id"].string();
+  const bool is_offer = message.kind == RunnerMessage::Kind::job_offer;
+  Assignment assignment{.message = *message.body,
+                        .envelope_type = message.type,
+                        .offer = is_offer ? *message.body : Value(),
+                        .runner = {listener_.identity(), pool_.name, pool_.gpus, variables_}};
+  if (is_offer) {
     // This is a courtesy; only the claim counts.
     std::ignore = co_await listener_.acknowledge(message);
     auto job = co_await acquire(message);
@@ -49,8 +44,13 @@ Task<> JobDesk::take(RunnerMessage message) {
     assignment.message = std::move(*job);
   }
   if (find(assignment.message["jobId"].string()) != nullptr) co_return;
-  assignment.reservation = std::move(spare ? spare : reservation_);
-  start(std::move(assignment));
+  assignment.taken = now();
+  start(std::make_shared<AcquiredJob>(station_, pool_, listener_.auth(), std::move(assignment),
+                                      std::move(spare ? spare : reservation_)));
+}
+
+void JobDesk::adopt(LeftJob left) {
+  start(std::make_shared<AcquiredJob>(station_, pool_, listener_.auth(), std::move(left)));
 }
 
 Task<GitHubResult<Value>> JobDesk::acquire(const RunnerMessage& offer) {
@@ -87,16 +87,8 @@ void JobDesk::note_miss(const GitHubError& error) {
       runner, error.message);
 }
 
-void JobDesk::start(Assignment assignment) {
-  const Identity& identity = listener_.identity();
-  assignment.pool_access = {identity.tenant_url, identity.pool_id,
-                            std::bind_front(runner_token, listener_.auth())};
-  assignment.runner_name = identity.name;
-  assignment.forge_url = station_.registration.url;
-  assignment.ca_pem = station_.registration.ca_pem;
-  assignment.variables = variables_;
-  jobs_.push_back(std::make_shared<AcquiredJob>(station_.node, pool_, listener_.auth()->caller(),
-                                                std::move(assignment)));
+void JobDesk::start(std::shared_ptr<AcquiredJob> job) {
+  jobs_.push_back(std::move(job));
   took_job_ = true;
   spawn(station_.executor, "a job from GitHub",
         station_.node.drains().counted(see_through(jobs_.back())));
@@ -109,15 +101,15 @@ Task<> JobDesk::see_through(std::shared_ptr<AcquiredJob> job) {
   station_.changed.notify();
 }
 
-void JobDesk::cancel(const Value& order) {
-  if (AcquiredJob* job = find(order["jobId"].string())) {
-    job->cancel(parse_time_span(order["timeout"].string()).value_or(5min));
-  }
+Task<> JobDesk::cancel(Value order) {
+  const auto job = find(order["jobId"].string());
+  const Milliseconds timeout = parse_time_span(order["timeout"].string()).value_or(5min);
+  if (job) co_await job->cancel(timeout);
 }
 
-AcquiredJob* JobDesk::find(std::string_view id) const {
+std::shared_ptr<AcquiredJob> JobDesk::find(std::string_view id) const {
   for (const auto& job : jobs_) {
-    if (!id.empty() && equals_ignoring_case(job->id(), id)) return job.get();
+    if (!id.empty() && equals_ignoring_case(job->id(), id)) return job;
   }
   return nullptr;
 }

@@ -19,7 +19,8 @@ class JobDesk {
 
   // For a message of the kind job_offer or job. Its job, once acquired, is always handed over.
   Task<> take(RunnerMessage message);
-  void cancel(const Value& order);
+  void adopt(LeftJob left);
+  Task<> cancel(Value order);
   void drop_reservation() { reservation_.reset(); }
 
   [[nodiscard]] bool busy() const { return !jobs_.empty(); }
@@ -30,9 +31,9 @@ class JobDesk {
  private:
   Task<GitHubResult<Value>> acquire(const RunnerMessage& offer);
   void note_miss(const GitHubError& error);
-  void start(Assignment assignment);
+  void start(std::shared_ptr<AcquiredJob> job);
   Task<> see_through(std::shared_ptr<AcquiredJob> job);
-  [[nodiscard]] AcquiredJob* find(std::string_view id) const;
+  [[nodiscard]] std::shared_ptr<AcquiredJob> find(std::string_view id) const;
 
   Station& station_;
   Listener& listener_;

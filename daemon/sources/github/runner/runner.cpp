@@ -34,7 +34,20 @@ Runner::Runner(Station& station, GitHubCaller caller, Identity identity, const P
   report(Condition::connecting);
 }
 
+void Runner::adopt(LeftJob left) {
+  // A session that is open under its name can only be that daemon's.
+  if (!own_session_) own_session_ = "";
+  desk_.adopt(std::move(left));
+}
+
 Task<> Runner::run() {
+  co_await station_.before_leaving(attend());
+  while (desk_.busy()) {
+    co_await station_.changed.wait();
+  }
+}
+
+Task<> Runner::attend() {
   while (!is_done()) {
     GitHubResult<> step;
     if (next_identity_ && !desk_.busy()) {
@@ -52,11 +65,10 @@ Task<> Runner::run() {
     if (!step) co_await recover(step.error());
   }
   desk_.drop_reservation();
-  while (desk_.busy()) {
-    co_await station_.changed.wait();
-  }
   // GitHub deletes an ephemeral runner after its job, session and all.
-  if (!identity().ephemeral || !(took_job() || retired_)) co_await disconnect();
+  const bool is_gone = identity().ephemeral && !desk_.busy() && (took_job() || retired_);
+  if (!is_gone) co_await disconnect();
+  if (is_gone || (duty_ == Duty::in_set && !desk_.busy())) remember_session(std::nullopt);
 }
 
 void Runner::retire() {
@@ -64,11 +76,15 @@ void Runner::retire() {
   station_.changed.notify();
 }
 
+bool Runner::takes_jobs() const {
+  if (station_.node.stopping()) return false;
+  if (duty_ == Duty::in_set && desk_.lost_job()) return false;
+  return !retired_ && (duty_ == Duty::lasting || !took_job());
+}
+
+// While it has a job it listens, also on a node that is stopping: the job may be cancelled.
 bool Runner::is_done() const {
-  if (station_.node.stopping() || failure_) return true;
-  if (desk_.busy()) return false;
-  if (duty_ == Duty::in_set && desk_.lost_job()) return true;
-  return retired_ || (duty_ != Duty::lasting && took_job());
+  return station_.leaving || failure_ || (!desk_.busy() && !takes_jobs());
 }
 
 bool Runner::should_listen() {
@@ -122,6 +138,9 @@ Task<GitHubResult<>> Runner::listen() {
   std::optional<RunnerMessage> message;
   CO_TRY(co_await station_.interruptible(poll(message), leaving));
   if (!message || is_done()) co_return GitHubResult<>();
+  const bool brings_job = message->kind == Kind::job || message->kind == Kind::job_offer;
+  // Its message is not deleted, so that the job goes to another runner.
+  if (brings_job && !takes_jobs()) co_return GitHubResult<>();
   const auto to_delete = message->pool_message_id;
   co_await handle(std::move(*message));
   // The next poll names it as seen, so it does no harm if it stays.
@@ -151,7 +170,7 @@ Task<> Runner::handle(RunnerMessage message) {
   } else if (!message.body) {
     log_error("{}, but cannot read the message: {}", about, message.body.error().message);
   } else if (message.kind == Kind::cancellation) {
-    desk_.cancel(*message.body);
+    co_await desk_.cancel(*message.body);
   } else if (message.kind == Kind::config_refresh) {
     const auto refreshed = co_await station_.bounded(refresh_identity(*message.body));
     if (!refreshed) log_warning("{}, but keeps its settings: {}", about, refreshed.error().message);
@@ -201,7 +220,8 @@ Task<> Runner::recover(GitHubError error) {
 
 void Runner::remember_session(std::optional<std::string> id) {
   own_session_ = std::move(id);
-  if (duty_ != Duty::lasting) return;
+  // The broker needs no id to close the session of a runner that is adopted with its job.
+  if (duty_ == Duty::in_set && own_session_ && !identity().broker_url.empty()) return;
   if (own_session_) {
     station_.ledger.set(Ledger::Kind::session, identity().name, *own_session_);
   } else {

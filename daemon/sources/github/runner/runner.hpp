@@ -27,6 +27,8 @@ class Runner {
   Runner(Station& station, GitHubCaller caller, Identity identity, const Pool& pool,
          RunnerPlan plan);
 
+  // Before run(), for a job that it took under an earlier daemon.
+  void adopt(LeftJob left);
   // Ends when its duty is done, it is retired or the node stops, and its jobs are completed.
   Task<> run();
   // It takes no further job.
@@ -38,6 +40,8 @@ class Runner {
   [[nodiscard]] const std::optional<GitHubError>& failure() const { return failure_; }
 
  private:
+  Task<> attend();
+  [[nodiscard]] bool takes_jobs() const;
   [[nodiscard]] bool is_done() const;
   [[nodiscard]] bool should_listen();
   // The node takes no such job at present, however long it would wait.

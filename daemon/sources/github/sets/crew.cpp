@@ -34,6 +34,18 @@ Crew::Crew(Station& station, ScaleSetAdmin& admin, const Pool& pool)
       setbacks_(station.settings().retry_refused),
       tasks_(station.executor) {}
 
+void Crew::adopt(LeftJob left) {
+  const auto member = members_.emplace(members_.end());
+  const Identity& identity = left.assignment.runner.identity;
+  member->name = identity.name;
+  member->runner.emplace(station_, station_.caller, identity, pool_,
+                         RunnerPlan{.duty = Duty::in_set});
+  member->runner->adopt(std::move(left));
+  demand_.runner_started(member->name);
+  count_jobs_taken();
+  tasks_.start("a runner", work(member));
+}
+
 Task<> Crew::run() {
   while (!station_.node.stopping()) {
     balance();
@@ -156,18 +168,25 @@ Task<> Crew::employ(Members::iterator member, std::int64_t set,
                     std::unique_ptr<Reservation> reservation) {
   station_.ledger.set(Ledger::Kind::runner, member->name);
   const auto enlisted = co_await station_.bounded(enlist(*member, set, std::move(reservation)));
-  if (enlisted) {
-    co_await member->runner->run();
-  } else {
-    note_failure(enlisted.error());
-  }
+  if (enlisted) co_return co_await work(member);
+  note_failure(enlisted.error());
+  co_await dismiss(member);
+}
+
+Task<> Crew::work(Members::iterator member) {
+  co_await member->runner->run();
+  co_await station_.before_leaving(dismiss(member));
+}
+
+Task<> Crew::dismiss(Members::iterator member) {
   while (member->recalling) {
     co_await station_.changed.wait();
   }
   const std::string name = member->name;
   count_jobs_taken();
   bool gone = member->working || member->deleted;
-  if (enlisted && !gone && member->runner->failure()) note_failure(*member->runner->failure());
+  if (member->runner && !gone && member->runner->failure())
+    note_failure(*member->runner->failure());
   demand_.runner_ended(name, SteadyClock::now());
   members_.erase(member);
   // Its GPUs are free, for other forges too.

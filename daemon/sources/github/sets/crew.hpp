@@ -17,6 +17,8 @@ class Crew {
  public:
   Crew(Station& station, ScaleSetAdmin& admin, const Pool& pool);
 
+  // For a job that one of its runners took under an earlier daemon.
+  void adopt(LeftJob left);
   // Follows the demand. Ends when the node is stopping and every runner has ended.
   Task<> run();
 
@@ -24,6 +26,7 @@ class Crew {
   void serve_set(std::optional<std::int64_t> id);
   void observe(const SetNews& news);
 
+  [[nodiscard]] const Pool& pool() const { return pool_; }
   [[nodiscard]] const SetStatistics& statistics() const { return demand_.statistics(); }
   // For the set's poll. The station is notified when it changes.
   [[nodiscard]] int capacity() const { return capacity_; }
@@ -52,6 +55,8 @@ class Crew {
                 std::unique_ptr<Reservation> reservation);
   Task<GitHubResult<>> enlist(Member& member, std::int64_t set,
                               std::unique_ptr<Reservation> reservation);
+  Task<> work(Members::iterator member);
+  Task<> dismiss(Members::iterator member);
   Task<> recall(Member& member);
   void note_failure(const GitHubError& error);
   void clear_trouble();

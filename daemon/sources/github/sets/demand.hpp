@@ -9,7 +9,7 @@
 
 namespace gpu_runner {
 
-// GitHub's counts lag behind what the node knows, and include jobs of a daemon that died. So each
+// GitHub's counts lag behind what the node knows, and include jobs that never arrived. So each
 // runner is counted for as long as GitHub is likely to count its job.
 class Demand {
  public:

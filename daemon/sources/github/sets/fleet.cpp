@@ -21,35 +21,46 @@ Fleet::Fleet(Station& station, Site site, OwnerCredential credential, std::int64
   }
 }
 
-Task<> Fleet::run() {
+Crew* Fleet::crew_of(const std::string& pool) {
+  for (SetKeeper& set : sets_) {
+    if (set.crew().pool().name == pool) return &set.crew();
+  }
+  return nullptr;
+}
+
+Task<> Fleet::run(const Strays& strays) {
   TaskGroup tasks(station_.executor);
   for (SetKeeper& set : sets_) {
-    tasks.start("the scale set " + set.name(), set.run());
+    tasks.start("the scale set " + set.name(), station_.before_leaving(set.run()));
     tasks.start("the runners of " + set.name(), set.crew().run());
   }
   const StopCheck stopping = [this] { return station_.node.stopping(); };
   while (!stopping()) {
-    const auto cleared = co_await station_.interruptible(clear_up(), stopping);
+    const bool had_strays = !strays.empty();
+    const StopCheck is_due = [&] { return stopping() || (had_strays && strays.empty()); };
+    const auto cleared = co_await station_.interruptible(clear_up(strays), stopping);
     if (!cleared) log_warning("cannot clear up on GitHub yet: {}", cleared.error().message);
-    co_await station_.pause(5min, stopping);
+    co_await station_.pause(5min, is_due);
   }
   co_await tasks.join();
 }
 
-Task<GitHubResult<>> Fleet::clear_up() {
+Task<GitHubResult<>> Fleet::clear_up(const Strays& strays) {
   const Ledger::Entries runners = station_.ledger.entries(Ledger::Kind::runner);
   for (const auto& entry : runners) {
     const std::string& name = entry.first;
-    if (std::ranges::any_of(sets_, [&](SetKeeper& set) { return set.crew().has_runner(name); })) {
-      continue;
-    }
+    const auto employs = [&](SetKeeper& set) { return set.crew().has_runner(name); };
+    if (strays.has_runner(name) || std::ranges::any_of(sets_, employs)) continue;
     const auto removed = co_await admin_.remove_runner_named(name);
     if (removed) {
       station_.ledger.erase(Ledger::Kind::runner, name);
+      station_.ledger.erase(Ledger::Kind::session, name);
     } else if (cause_of(removed.error()) != Cause::job_running) {
       co_return removed;
     }
   }
+  // Nothing says that a job outlives its set.
+  if (!strays.empty()) co_return GitHubResult<>();
   co_return co_await remove_unused_sets();
 }
 

@@ -3,6 +3,7 @@
 
 #include <list>
 
+#include "daemon/sources/github/runner/strays.hpp"
 #include "daemon/sources/github/sets/set_keeper.hpp"
 
 namespace gpu_runner {
@@ -11,12 +12,14 @@ class Fleet {
  public:
   Fleet(Station& station, Site site, OwnerCredential credential, std::int64_t group);
 
-  // Ends when the node is stopping and all jobs are completed.
-  Task<> run();
+  // Null if the node has no such pool.
+  [[nodiscard]] Crew* crew_of(const std::string& pool);
+  // Ends when the node is stopping and all jobs are completed. `strays` are not cleared up.
+  Task<> run(const Strays& strays);
 
  private:
   // Removes from GitHub what the ledger lists and nothing here uses.
-  Task<GitHubResult<>> clear_up();
+  Task<GitHubResult<>> clear_up(const Strays& strays);
   Task<GitHubResult<>> remove_unused_sets();
 
   Station& station_;

@@ -43,7 +43,7 @@ class GitHubProgress : public testing::Test {
   fs::path path = folder.path() / "journal";
   JournalWriter journal = JournalWriter::create(path).value();
   JournalReader reader = JournalReader::open(path).value();
-  JobProgress progress{{{"guid", StepTraits{.type = "run"}}}};
+  JobProgress progress{{{"guid", StepTraits{.type = "run"}}}, "job", now()};
 };
 
 TEST_F(GitHubProgress, InterleavedLogsComeOutWholeWhereverTheyAreCut) {
