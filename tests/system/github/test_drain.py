@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from fixtures.github.faults import ALWAYS
 from fixtures.support import PATIENCE, wait_until
 
 POOLS = [{"name": f"gpu-{size}", "gpus": size, "runners": 1} for size in (1, 8)]
@@ -46,3 +47,16 @@ def test_nothing_is_asked_for_that_would_need_what_is_drained(github, node, rend
     assert large.state == "queued"
     node("resume", "0")
     assert large.wait().conclusion == "succeeded"
+
+
+def test_wait_lasts_until_github_has_the_result(serve_one, runner):
+    github = serve_one()
+    github.faults.script("completejob", 503, times=ALWAYS)
+    job = github.queue(["true"])
+    github.wait_for_calls("completejob")
+    waiter = runner.start("drain", "--wait", stdout=subprocess.PIPE)
+    assert any(line.startswith("Waiting for") for line in waiter.stdout)
+    github.wait_for_calls("completejob", len(github.calls("completejob")) + 1)
+    assert waiter.poll() is None
+    github.faults.clear()
+    assert waiter.wait(PATIENCE) == 0 and job.conclusion == "succeeded"
