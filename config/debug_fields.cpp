@@ -35,7 +35,7 @@ std::vector<Setting> debug_schema(DebugSettings& debug) {
       {"debug", "last_port", number(debug.last_port, 1024, 65535)},
       {"debug", "max_sessions", number(debug.max_sessions, 0, 1024)},
       {"debug", "relay", optional_text(debug.relay, check_ssh_address)},
-      {"debug", "relay_key", optional_text(debug.relay_key, check_absolute_path)},
+      {"debug", "relay_key", secret_file(debug.relay_key)},
       {"debug", "relay_jump", optional_text(debug.relay_jump, check_ssh_address)},
       {"debug", "connect_timeout", duration(debug.connect_timeout, 1s, 24h)},
       {"debug", "idle_timeout", duration(debug.idle_timeout, 1s, 24h)},

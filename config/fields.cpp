@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "config/credentials.hpp"
 #include "config/values.hpp"
 #include "support/text.hpp"
 
@@ -32,6 +33,15 @@ TextField optional_text(std::string& target, Check check) {
     return value.empty() ? Result<>() : check(value);
   };
   return {set, reader(target)};
+}
+
+TextField secret_file(std::string& target) {
+  return {[&target](const std::string& value) -> Result<> {
+    if (!names_credential(value)) return optional_text(target, check_absolute_path).set(value);
+    TRY_ASSIGN(const fs::path file, credential_file(value));
+    target = file.string();
+    return {};
+  }};
 }
 
 ListField list(std::vector<std::string>& target, Check check) {

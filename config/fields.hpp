@@ -17,6 +17,8 @@ template <typename T>
 [[nodiscard]] TextField text(std::string& target, Check check);
 // The empty string stands for the default.
 [[nodiscard]] TextField optional_text(std::string& target, Check check);
+// An absolute path, "credential:NAME" for one of systemd's, or empty for none.
+[[nodiscard]] TextField secret_file(std::string& target);
 [[nodiscard]] ListField list(std::vector<std::string>& target, Check check);
 [[nodiscard]] NumberListField ports(std::vector<int>& target);
 [[nodiscard]] ListField volume_names(std::vector<VolumeSettings>& target);

@@ -33,16 +33,26 @@ fs::path default_state_folder() {
   return user_folder("XDG_STATE_HOME", ".local/state");
 }
 
-Result<Settings> load_settings(const fs::path& file) {
+Result<SettingsText> read_settings(const fs::path& file) {
   const fs::path path = file.empty() ? default_settings_file() : file;
-  if (file.empty() && !path_exists(path)) return Settings();
+  if (file.empty() && !path_exists(path)) return SettingsText();
   const auto text = read_file(path, mib);
   if (!text) return bad_input("settings: {}", text.error().message);
-  TRY_ASSIGN(Settings settings, parse_settings(*text, path.string()));
+  return SettingsText{file, *text};
+}
+
+Result<Settings> interpret_settings(const SettingsText& source) {
+  const fs::path path = source.file.empty() ? default_settings_file() : source.file;
+  TRY_ASSIGN(Settings settings, parse_settings(source.text, path.string()));
   // Not a pipe or /dev/null, which only this process knows by that name.
   std::error_code error;
   if (fs::is_regular_file(path, error)) settings.file = fs::canonical(path, error);
   return settings;
+}
+
+Result<Settings> load_settings(const fs::path& file) {
+  TRY_ASSIGN(const SettingsText source, read_settings(file));
+  return interpret_settings(source);
 }
 
 }  // namespace gpu_runner

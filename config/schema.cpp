@@ -73,8 +73,7 @@ std::vector<Setting> node_schema(Settings& settings, PoolSettings& pool, VolumeS
 std::vector<Setting> work_schema(Settings& settings) {
   return {
       {"network", "proxy", optional_text(settings.network.proxy, check_proxy)},
-      {"network", "proxy_credentials_file",
-       optional_text(settings.network.proxy_credentials_file, check_absolute_path)},
+      {"network", "proxy_credentials_file", secret_file(settings.network.proxy_credentials_file)},
       {"network", "no_proxy", list(settings.network.no_proxy, check_proxy_exemption)},
       {"network", "ca_file", optional_text(settings.network.ca_file, check_absolute_path)},
 
@@ -102,7 +101,7 @@ std::vector<Setting> work_schema(Settings& settings) {
       {"web", "enabled", FlagField{&settings.web.enabled}},
       {"web", "address", text(settings.web.address, check_label)},
       {"web", "port", number(settings.web.port, 0, 65'535)},
-      {"web", "token_file", optional_text(settings.web.token_file, check_absolute_path)},
+      {"web", "token_file", secret_file(settings.web.token_file)},
       {"web", "hosts", list(settings.web.hosts, check_label)},
 
       {"ccache", "enabled", FlagField{&settings.ccache.enabled}},
@@ -121,8 +120,7 @@ std::vector<Setting> work_schema(Settings& settings) {
       {"cache", "location", choice(settings.cache.location, {"auto", "local", "forge"})},
       {"cache", "s3_url", optional_text(settings.cache.s3_url, check_url)},
       {"cache", "s3_region", text(settings.cache.s3_region, check_word)},
-      {"cache", "s3_credentials_file",
-       optional_text(settings.cache.s3_credentials_file, check_absolute_path)},
+      {"cache", "s3_credentials_file", secret_file(settings.cache.s3_credentials_file)},
 
       {"actions", "url", optional_text(settings.actions.url, check_url)},
       {"actions", "node20", optional_text(settings.actions.node20, check_absolute_path)},

@@ -4,8 +4,10 @@
 #include "agent/process/keeper.hpp"
 #include "agent/store/remote_file.hpp"
 #include "daemon/cli/arguments.hpp"
+#include "daemon/cli/commands.hpp"
 #include "daemon/cli/report_error.hpp"
 #include "daemon/health/monitor/monitor_main.hpp"
+#include "daemon/service/handover.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -18,6 +20,12 @@ void allow_many_files() {
   if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= wanted) return;
   limit.rlim_cur = std::min(wanted, limit.rlim_max);
   ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+Result<int> run(std::vector<std::string> arguments) {
+  if (service::is_successor()) return serve_as_successor();
+  const bool is_forced = arguments.size() == 2 && arguments.front() == "debug-shell";
+  return is_forced ? debug::forced_command(arguments[1]) : run_command_line(std::move(arguments));
 }
 
 }  // namespace
@@ -33,9 +41,7 @@ int main(int count, char** values) {
       return remote_file_main();
     }
     allow_many_files();
-    const bool is_forced = arguments.size() == 2 && arguments.front() == "debug-shell";
-    const auto status =
-        is_forced ? debug::forced_command(arguments[1]) : run_command_line(std::move(arguments));
+    const auto status = run(std::move(arguments));
     return status ? *status : report_error(status.error());
   } catch (const std::exception& error) {
     return report_error({error.what()});

@@ -36,7 +36,8 @@ services:
       GPU_RUNNER_TOKEN_FILE: /run/secrets/token
     secrets: [token]
     volumes: ["runner:/var/lib/gpu-runner"]
-    stop_grace_period: 2m
+    # Jobs end with the container: node.drain_timeout for them to finish, and time to cancel the rest.
+    stop_grace_period: 12m
     depends_on:
       gitea:
         condition: service_healthy

@@ -10,6 +10,8 @@ metadata:
 data:
   config.toml: |
     # See docs/configuration.md.
+    [node]
+    drain_timeout = "58m"
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -29,7 +31,7 @@ spec:
       automountServiceAccountToken: false
       # The drivers name the processes on a GPU by the host's ids.
       hostPID: true
-      # Jobs end with the pod, so it drains first.
+      # Jobs end with the pod, so it drains first: node.drain_timeout, and time to cancel the rest.
       terminationGracePeriodSeconds: 3600
       containers:
         - name: runner

@@ -12,6 +12,7 @@ if [ -d /run/systemd/system ]; then
   if $fresh; then
     systemctl start gpu-runner.service || true
   else
+    # Running jobs go on, and the new daemon adopts them.
     systemctl try-restart gpu-runner.service || true
   fi
 fi

@@ -260,7 +260,8 @@ class CommandLine {
   [[nodiscard]] Result<Invocation> make_invocation() const {
     Invocation invocation = bare_invocation();
     TRY(refuse_newer_state_folder(invocation.state_folder));
-    TRY_ASSIGN(invocation.settings, load_settings(config_));
+    TRY_ASSIGN(invocation.settings_text, read_settings(config_));
+    TRY_ASSIGN(invocation.settings, interpret_settings(invocation.settings_text));
     return invocation;
   }
 

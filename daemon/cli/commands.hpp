@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "config/load.hpp"
 #include "config/settings.hpp"
 #include "support/files.hpp"
 
@@ -19,6 +20,8 @@ struct Invocation {
   fs::path machine;
   // Standard output carries one JSON document and nothing else.
   bool json = false;
+  // What `settings` were made from.
+  SettingsText settings_text;
 };
 
 // For `run` and `plan`. Lists hold the options' texts as typed.
@@ -45,6 +48,8 @@ struct RegisterOptions {
   std::string url;
   // Already read from standard input if it was "-".
   std::string token;
+  // "credential:NAME", if that is where the token came from.
+  std::string token_credential;
   // "github", "gitea", or empty to detect it.
   std::string forge;
   std::string name;
@@ -110,6 +115,9 @@ Result<int> unregister_command(const Invocation& invocation, const UnregisterOpt
 Result<int> import_command(const Invocation& invocation, const ImportOptions& options);
 Result<int> doctor_command(const Invocation& invocation, const DoctorOptions& options);
 Result<int> serve_command(const Invocation& invocation, const ServeOptions& options);
+// What `serve` goes on as after a reload.
+Result<int> serve_as_successor();
+Result<int> reload_command(const Invocation& invocation);
 Result<int> status_command(const Invocation& invocation);
 Result<int> gc_command(const Invocation& invocation, bool dry_run);
 Result<int> logs_command(const Invocation& invocation, const std::string& job, bool follow);

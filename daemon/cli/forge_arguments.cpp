@@ -3,6 +3,7 @@
 #include <cstring>
 #include <iostream>
 
+#include "config/credentials.hpp"
 #include "daemon/cli/command_set.hpp"
 #include "support/text.hpp"
 
@@ -11,8 +12,12 @@ namespace {
 
 constexpr const char* jit_variable = "ACTIONS_RUNNER_INPUT_JITCONFIG";
 
-// Replaces "-" with a line of standard input.
+// Replaces "-" with a line of standard input, and "credential:NAME" with its content.
 Result<> resolve_secret(std::string_view option, std::string& value) {
+  if (names_credential(value)) {
+    TRY_ASSIGN(value, resolve_credential(value));
+    return {};
+  }
   if (value != "-") return {};
   std::getline(std::cin, value);
   value = std::string(trim(value));
@@ -57,6 +62,8 @@ void add_register(const AddCommand& add_command) {
       add_command("register", "Register this node with a forge",
                   "gpu-runner register --url https://github.com/acme --token - < token.txt",
                   [options](const Invocation& invocation) -> Result<int> {
+                    if (names_credential(options->token))
+                      options->token_credential = options->token;
                     TRY(resolve_secret("--token", options->token));
                     return register_command(invocation, *options);
                   });
@@ -164,6 +171,8 @@ void add_forge_commands(const AddCommand& add_command) {
   add_unregister(add_command);
   add_import(add_command);
   add_serve(add_command);
+  add_command("reload", "Make the daemon read its settings and registrations anew; jobs go on",
+              "sudo gpu-runner reload", reload_command);
   add_doctor(add_command);
 }
 

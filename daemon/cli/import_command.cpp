@@ -193,7 +193,7 @@ class Importer {
     }
     terminal.print_table(rows);
     terminal.print_line(
-        "\nStart `gpu-runner serve`, or restart it. To go back, stop it and start the official "
+        "\nStart `gpu-runner serve`, or reload it. To go back, stop it and start the official "
         "runners.");
     if (invocation_.json) print_json(Object{{"runners", std::move(runners)}});
   }

@@ -159,10 +159,11 @@ Result<int> register_command(const Invocation& invocation, const RegisterOptions
              run_to_result(enrol(invocation, options, url, registration)));
   if (!url.secure())
     print_warning("over http, tokens and secrets travel unencrypted; prefer https");
-  print_outcome(invocation, registration,
-                fmt::format("Registered with {} as '{}'.\n{}"
-                            "Start `gpu-runner serve`, or restart it, to take jobs from there.",
-                            registration.url, registration.name, remarks));
+  print_outcome(
+      invocation, registration,
+      fmt::format("Registered with {} as '{}'.\n{}"
+                  "To take jobs from there, run `gpu-runner reload`, or start `gpu-runner serve`.",
+                  registration.url, registration.name, remarks));
   return 0;
 }
 

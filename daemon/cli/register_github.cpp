@@ -1,6 +1,7 @@
 // The parts of `register` and `unregister` for GitHub.
 #include <algorithm>
 
+#include "config/credentials.hpp"
 #include "daemon/cli/register.hpp"
 #include "daemon/cli/terminal.hpp"
 #include "daemon/gpu/owned.hpp"
@@ -18,13 +19,22 @@ Result<OwnerCredential> read_credential(const RegisterOptions& options) {
   OwnerCredential credential{std::string(trim(options.token)), options.app_id,
                              options.app_installation};
   if (options.app_key_file.empty()) return credential;
-  const auto pem = read_file(options.app_key_file, mib);
+  const std::string& file = options.app_key_file;
+  const auto pem = names_credential(file) ? resolve_credential(file) : read_file(file, mib);
   if (!pem) return bad_input("--app-key: {}", pem.error().message);
   if (const auto key = RsaKey::from_pem(*pem); !key) {
     return bad_input("--app-key: {}; use the file from the App's settings", key.error().message);
   }
   credential.app_key_pem = *pem;
   return credential;
+}
+
+// What came from one of systemd's credentials is stored as its name, and read at each start.
+Account as_stored(Account account, const RegisterOptions& options) {
+  if (!account.owner) return account;
+  if (!options.token_credential.empty()) account.owner->token = options.token_credential;
+  if (names_credential(options.app_key_file)) account.owner->app_key_pem = options.app_key_file;
+  return account;
 }
 
 Result<Enrolment> plan_enrolment(const Invocation& invocation, const RegisterOptions& options,
@@ -131,7 +141,7 @@ Task<Result<std::string>> register_with_github(const Invocation& invocation,
                             [&interrupted](int) { interrupted = true; });
   enrolment.interrupted = [&interrupted] { return interrupted; };
   enrolment.commit = [&](const Account& account) {
-    registration.credentials = to_credentials(account);
+    registration.credentials = to_credentials(as_stored(account, options));
     return save_registration(invocation.state_folder, registration);
   };
   auto account = co_await enrol_with_github(enrolment);

@@ -1,16 +1,23 @@
+#include <chrono>
 #include <cstdlib>
+#include <memory>
 #include <utility>
 
 #include "daemon/cli/commands.hpp"
-#include "daemon/cli/report_error.hpp"
+#include "daemon/control/socket.hpp"
 #include "daemon/loop/interrupt.hpp"
 #include "daemon/loop/log.hpp"
+#include "daemon/service/credentials.hpp"
 #include "daemon/service/daemon.hpp"
+#include "daemon/service/reload.hpp"
 #include "daemon/service/signals.hpp"
 #include "daemon/store/state_folder.hpp"
+#include "protocol/value/json.hpp"
 
 namespace gpu_runner {
 namespace {
+
+using service::Handover;
 
 Result<Fd> lock_as_daemon(const fs::path& state_folder) {
   TRY(open_state_folder(state_folder));
@@ -22,24 +29,52 @@ Result<Fd> lock_as_daemon(const fs::path& state_folder) {
       state_folder.string());
 }
 
-Task<Result<>> serve(const Invocation& invocation, const ServeOptions& options) {
+Result<std::unique_ptr<Node>> open_served_node(const Executor& executor, const Handover& handover) {
+  TRY_ASSIGN(Settings settings, interpret_settings(handover.settings));
+  TRY(service::keep_credentials_for_agents(settings));
+  return open_node(executor, std::move(settings), handover.state_folder, handover.machine);
+}
+
+Task<Result<>> serve(Handover& handover, const ServeOptions& options) {
   const Executor executor = co_await boost::asio::this_coro::executor;
-  CO_TRY_ASSIGN(const auto node, open_node(executor, invocation.settings, invocation.state_folder,
-                                           invocation.machine));
-  node->adopt_jobs();
-  service::Daemon daemon(executor, *node, options);
-  // No destructor runs, so that the adopted jobs are left as they are.
-  if (const auto started = daemon.start(); !started) std::_Exit(report_error(started.error()));
+  service::reap_inherited_children(executor);
+  const auto node = open_served_node(executor, handover);
+  if (!node) service::give_up(handover, node.error());
+  (*node)->adopt_jobs();
+  service::Daemon daemon(executor, **node, options, handover);
+  if (const auto started = daemon.start(); !started) service::give_up(handover, started.error());
   co_return co_await daemon.run();
+}
+
+Result<int> serve_to_end(Handover& handover, const ServeOptions& options) {
+  start_service_log();
+  TRY(run_to_result(serve(handover, options)));
+  return EXIT_SUCCESS;
 }
 
 }  // namespace
 
 Result<int> serve_command(const Invocation& invocation, const ServeOptions& options) {
   service::hold_signals();
-  TRY_ASSIGN(const Fd lock, lock_as_daemon(invocation.state_folder));
-  start_service_log();
-  TRY(run_to_result(serve(invocation, options)));
+  Handover handover{.state_folder = invocation.state_folder,
+                    .machine = invocation.machine,
+                    .ca_file = options.ca_file,
+                    .settings = invocation.settings_text};
+  TRY_ASSIGN(handover.lock, lock_as_daemon(invocation.state_folder));
+  return serve_to_end(handover, options);
+}
+
+Result<int> serve_as_successor() {
+  TRY_ASSIGN(Handover handover, service::take_handover());
+  return serve_to_end(handover, {.ca_file = handover.ca_file});
+}
+
+Result<int> reload_command(const Invocation& invocation) {
+  // The daemon looks for its GPUs again, twice if it has to go back.
+  constexpr std::chrono::minutes patience(4);
+  TRY_ASSIGN(const Value reply,
+             ask_daemon(invocation.state_folder, Object{{"command", "reload"}}, patience));
+  if (invocation.json) fmt::print("{}\n", to_json(reply));
   return EXIT_SUCCESS;
 }
 

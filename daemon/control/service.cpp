@@ -85,10 +85,14 @@ Task<Value> answer(Value request, Node& node, const Sources& sources) {
   co_return refusal({"the running daemon does not know this command; restart it"});
 }
 
-Task<> converse(Fd client, Node& node, const Sources& sources) {
+Task<> converse(Fd client, Node& node, const Sources& sources, ReloadHandler reload) {
   co_await wait_readable(client.get());
   const auto request = receive_message(client);
   if (!request) co_return;
+  if ((*request)["command"].string() == "reload") {
+    reload(std::move(client));
+    co_return;
+  }
   const Value reply = co_await answer(*request, node, sources);
   const auto sent = send_message(client, reply);
   if (!sent) log_warning("{}", sent.error().message);
@@ -100,12 +104,13 @@ Value describe_node(Node& node, const Sources& sources) {
   return status(node, sources);
 }
 
-Task<> serve_control(Executor executor, Fd listener, Node& node, const Sources& sources) {
+Task<> serve_control(Executor executor, int listener, Node& node, const Sources& sources,
+                     ReloadHandler reload) {
   for (;;) {
-    co_await wait_readable(listener.get());
-    Fd client(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    co_await wait_readable(listener);
+    Fd client(::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (client) {
-      spawn(executor, "a control request", converse(std::move(client), node, sources));
+      spawn(executor, "a control request", converse(std::move(client), node, sources, reload));
     } else {
       // Most likely out of descriptors, and the socket stays readable.
       co_await sleep_for(std::chrono::milliseconds(100));

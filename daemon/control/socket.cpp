@@ -80,10 +80,11 @@ bool is_daemon_running(const fs::path& state_folder) {
   return ::connect(socket.get(), address.get(), sizeof(sockaddr_un)) == 0;
 }
 
-Result<Value> ask_daemon(const fs::path& state_folder, const Value& request) {
+Result<Value> ask_daemon(const fs::path& state_folder, const Value& request,
+                         std::chrono::seconds limit) {
   const Address address(state_folder);
   const Fd socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
-  const timeval patience{.tv_sec = 30};
+  const timeval patience{.tv_sec = limit.count()};
   ::setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
   if (::access(state_folder.c_str(), X_OK) != 0 ||
       ::connect(socket.get(), address.get(), sizeof(sockaddr_un)) != 0) {

@@ -1,6 +1,8 @@
 // The daemon's control socket, STATE/control. A request and its reply are one JSON message each.
 #pragma once
 
+#include <chrono>
+
 #include "protocol/value/value.hpp"
 #include "support/files.hpp"
 
@@ -15,6 +17,7 @@ namespace gpu_runner {
 [[nodiscard]] bool is_daemon_running(const fs::path& state_folder);
 
 // Blocks for the reply. A reply with the key "error" becomes an error.
-[[nodiscard]] Result<Value> ask_daemon(const fs::path& state_folder, const Value& request);
+[[nodiscard]] Result<Value> ask_daemon(const fs::path& state_folder, const Value& request,
+                                       std::chrono::seconds limit = std::chrono::seconds(30));
 
 }  // namespace gpu_runner

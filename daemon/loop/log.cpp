@@ -3,10 +3,9 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 
-#include <algorithm>
 #include <array>
 
-#include "support/process.hpp"
+#include "daemon/loop/system_journal.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -25,16 +24,15 @@ spdlog::logger& logger() {
 
 void start_service_log() {
   logger().set_level(spdlog::level::info);
-  // systemd's journal adds the time itself.
-  if (environment_variable("JOURNAL_STREAM").empty())
-    logger().set_pattern("%Y-%m-%d %T %^%l:%$ %v");
+  logger().set_pattern("%Y-%m-%d %T %^%l:%$ %v");
 }
 
 void write_log(LogLevel level, std::string_view message) {
   constexpr std::array levels{spdlog::level::info, spdlog::level::warn, spdlog::level::err};
-  std::string line(message);
-  std::ranges::replace_if(line, [](unsigned char c) { return c < ' ' || c == 0x7f; }, ' ');
-  logger().log(levels[static_cast<std::size_t>(level)], spdlog::string_view_t(line));
+  const auto severity = levels[static_cast<std::size_t>(level)];
+  if (!logger().should_log(severity) || send_to_system_journal(level, message)) return;
+  const std::string line = as_one_line(message);
+  logger().log(severity, spdlog::string_view_t(line));
 }
 
 }  // namespace gpu_runner

@@ -9,6 +9,7 @@
 #include "agent/process/spec.hpp"
 #include "agent/sandbox/cgroup.hpp"
 #include "agent/sandbox/disk_image.hpp"
+#include "config/credentials.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
 
@@ -69,6 +70,10 @@ Result<Confinement> make_confinement(const Settings& settings) {
   Confinement confinement{.required = settings.sandbox.isolation == Isolation::required,
                           .hidden_files = {std::string(service_environment)}};
   if (!settings.file.empty()) confinement.hidden_files.push_back(settings.file);
+  // Usually these lie below /run, which jobs do not see at all.
+  for (const auto& name : list_folder(credentials_folder())) {
+    confinement.hidden_files.push_back((credentials_folder() / name).string());
+  }
   if (const auto gap = gap_without_sandbox(settings.sandbox)) confinement.gaps.push_back(*gap);
   if (confinement.required) TRY(refuse_gaps(find_isolation_gaps(settings)));
   return confinement;

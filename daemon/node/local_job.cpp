@@ -11,6 +11,7 @@
 #include "daemon/history/facts.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/node/agent_spec.hpp"
+#include "daemon/node/job_log.hpp"
 #include "daemon/node/pool_limits.hpp"
 #include "daemon/store/receipt.hpp"
 #include "support/boot.hpp"
@@ -67,8 +68,8 @@ std::shared_ptr<LocalJob> LocalJob::adopt(Orphan orphan, const Pool& pool,
     job->lease_ = std::move(lease);
     job->custody_.emplace(health, job->gpus_).take_over();
   }
-  log_info("job {} ({}) is adopted in pool {}{}", job->id_, job->name(), pool.name,
-           describe(job->gpus_));
+  log_job(LogLevel::info, job->folder_, "job {} ({}) is adopted in pool {}{}", job->id_,
+          job->name(), pool.name, describe(job->gpus_));
   return job;
 }
 
@@ -119,8 +120,9 @@ Task<> LocalJob::run_to_end() {
     if (!stuck) remove_cgroup();
   };
   co_await run_blocking(work);
-  log_info("job {} ({}) ended: {}{}", id_, name(), to_string(ending_.result),
-           ending_.verdict.is_null() ? "" : "; verdict: " + ending_.verdict["kind"].string());
+  log_job(LogLevel::info, folder_, "job {} ({}) ended: {}{}", id_, name(),
+          to_string(ending_.result),
+          ending_.verdict.is_null() ? "" : "; verdict: " + ending_.verdict["kind"].string());
   state_ = State::ended;
   changed_.notify();
   if (stuck) co_await outwait_stuck_processes();
@@ -167,7 +169,8 @@ void LocalJob::begin() {
   if (const auto launched = launch(); !launched) agent_ = Failure(launched.error());
   spec_ = {};
   state_ = State::running;
-  log_info("job {} ({}) started in pool {}{}", id_, name(), pool_.name, describe(gpus_));
+  log_job(LogLevel::info, folder_, "job {} ({}) started in pool {}{}", id_, name(), pool_.name,
+          describe(gpus_));
   changed_.notify();
 }
 
@@ -189,7 +192,7 @@ Task<> LocalJob::stop_if_a_gpu_dies() {
     co_await changed_.wait_for(health_.settings().interval);
   }
   if (state_ != State::running || stop_reason_) co_return;
-  log_warning("job {} is stopped, as one of its GPUs is dead", id_);
+  log_job(LogLevel::warning, folder_, "job {} is stopped, as one of its GPUs is dead", id_);
   stopped_for_gpu_ = true;
   stop(StopReason::cancelled);
 }
@@ -212,7 +215,8 @@ Task<> LocalJob::follow_processes() {
 }
 
 Task<> LocalJob::outwait_stuck_processes() {
-  log_error("job {} has a process that cannot be killed, so it keeps its lease", id_);
+  log_job(LogLevel::error, folder_,
+          "job {} has a process that cannot be killed, so it keeps its lease", id_);
   if (custody_) custody_->set_stuck(true);
   while (has_processes_) {
     co_await changed_.wait();
@@ -241,7 +245,8 @@ Result<> LocalJob::launch() {
       cgroup_ = std::move(*cgroup);
       record_.cgroup = cgroup_.folder();
     } else {
-      log_warning("job {} has no cgroup of its own: {}", id_, cgroup.error().message);
+      log_job(LogLevel::warning, folder_, "job {} has no cgroup of its own: {}", id_,
+              cgroup.error().message);
     }
   }
   TRY(folder_.write_record(record_));
@@ -283,7 +288,9 @@ std::string LocalJob::cause_of_end() const {
 
 void LocalJob::close(health::Circumstances known) {
   const std::string output = read_file(agent_output_file(folder_.path()), mib).value_or("");
-  if (!output.empty()) log_error("the agent of job {} said: {}", id_, trim(output));
+  if (!output.empty()) {
+    log_job(LogLevel::error, folder_, "the agent of job {} said: {}", id_, trim(output));
+  }
   known.cause = std::string(trim(fmt::format("{} {}", known.cause, utf8_prefix(output, 4 * kib))));
   ending_ = health::close_job(folder_, cgroup_, known);
 }

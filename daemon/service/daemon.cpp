@@ -1,7 +1,6 @@
 #include "daemon/service/daemon.hpp"
 
-#include <systemd/sd-daemon.h>
-
+#include <chrono>
 #include <csignal>
 #include <cstdlib>
 #include <functional>
@@ -12,6 +11,7 @@
 #include "daemon/health/watch.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/node/isolation.hpp"
+#include "daemon/service/reload.hpp"
 #include "daemon/service/signals.hpp"
 #include "daemon/sources/github/source.hpp"
 #include "protocol/http/tls.hpp"
@@ -35,28 +35,35 @@ void introduce(const Node& node) {
 
 }  // namespace
 
-Daemon::Daemon(const Executor& executor, Node& node, const ServeOptions& options)
+Daemon::Daemon(const Executor& executor, Node& node, const ServeOptions& options,
+               Handover& handover)
     : executor_(executor),
       node_(node),
       options_(options),
+      handover_(handover),
       sources_(executor, node),
       web_(executor, node, sources_.list()),
       shutdown_(executor, node),
+      heartbeat_(executor, node, sources_, shutdown_),
       departure_(executor) {}
 
 Result<> Daemon::start() {
   TRY_ASSIGN(auto sources, open_forges());
-  TRY_ASSIGN(Fd listener, listen_for_control(node_.state_folder()));
+  if (!handover_.listener) {
+    TRY_ASSIGN(handover_.listener, listen_for_control(node_.state_folder()));
+  }
   TRY(web_.start());
   introduce(node_);
   node_.health().stand_guard();
   if (sources.empty()) {
-    log_warning("this node is registered with no forge; run 'gpu-runner register', then restart");
+    log_warning("this node is registered with no forge; run 'gpu-runner register', then reload");
   }
   sources_.start(std::move(sources));
   spawn(executor_, "the control socket",
-        serve_control(executor_, std::move(listener), node_, sources_.list()));
-  ::sd_notify(0, "READY=1");
+        serve_control(executor_, handover_.listener.get(), node_, sources_.list(),
+                      std::bind_front(&Daemon::reload, this)));
+  heartbeat_.announce_ready();
+  conclude_reload();
   return {};
 }
 
@@ -70,6 +77,7 @@ Task<Result<>> Daemon::run() {
   co_await node_.finish();
   co_await web_.finish();
   co_await shutdown_.finish();
+  co_await heartbeat_.finish();
   co_await departure_.join();
   if (options_.jit_config.empty()) co_return Result<>();
   const SourceStatus only = sources_.list().front()->status();
@@ -89,15 +97,16 @@ Result<SourceGroup::List> Daemon::open_forges() const {
 }
 
 void Daemon::on_signal(int signal) {
-  if (leaving_) return;
-  if (signal == SIGHUP) {
-    log_warning("settings are read at the start only; restart the daemon to apply them");
+  if (leaving_) {
+    late_signals_.insert(signal == SIGINT ? SIGTERM : signal);
+  } else if (signal == SIGHUP) {
+    reload(Fd());
   } else if (signal == SIGUSR2) {
     leaving_ = true;
     departure_.start("leaving", leave());
   } else {
-    ::sd_notify(0, "STOPPING=1");
     shutdown_.advance(signal == SIGTERM ? Shutdown::Stage::draining : Shutdown::Stage::stopping);
+    heartbeat_.announce_stopping();
   }
 }
 
@@ -107,6 +116,44 @@ Task<> Daemon::leave() {
   node_.wind_down();
   co_await sources_.leave();
   std::_Exit(EXIT_SUCCESS);
+}
+
+void Daemon::conclude_reload() {
+  const Fd client = std::move(handover_.client);
+  if (handover_.fallback) confirm_reload(client);
+  if (!handover_.refusal.empty()) refuse_reload(client, {handover_.refusal, ErrorKind::bad_input});
+  handover_.fallback.reset();
+  handover_.refusal.clear();
+}
+
+Result<SettingsText> Daemon::prepare_reload() const {
+  if (!options_.jit_config.empty()) return fail("a just-in-time runner serves one job as it is");
+  if (node_.stopping() || leaving_) return fail("the daemon is stopping or already reloading");
+  return read_next_settings(handover_, node_.settings());
+}
+
+void Daemon::reload(Fd client) {
+  auto next = prepare_reload();
+  if (!next) return refuse_reload(client, next.error());
+  leaving_ = true;
+  handover_.client = std::move(client);
+  handover_.fallback = std::exchange(handover_.settings, std::move(*next));
+  heartbeat_.announce_reloading();
+  departure_.start("reloading", hand_over());
+}
+
+Task<> Daemon::hand_over() {
+  log_info("reloading; {} jobs go on", node_.jobs().size());
+  node_.wind_down();
+  co_await sources_.leave();
+  hold_signals();
+  // The loop takes in those that were caught just before.
+  co_await sleep_for(std::chrono::milliseconds(1));
+  for (const int signal : late_signals_) {
+    std::raise(signal);
+  }
+  log_error("{}", execute_successor(handover_).value().message);
+  std::_Exit(EXIT_FAILURE);
 }
 
 }  // namespace gpu_runner::service

@@ -1,9 +1,11 @@
 // The daemon: a node, its sources and its sockets, from their start to the end of the process.
 #pragma once
 
-#include <string>
+#include <set>
 
 #include "daemon/cli/commands.hpp"
+#include "daemon/service/handover.hpp"
+#include "daemon/service/heartbeat.hpp"
 #include "daemon/service/shutdown.hpp"
 #include "daemon/service/source_group.hpp"
 #include "daemon/web/server.hpp"
@@ -12,7 +14,7 @@ namespace gpu_runner::service {
 
 class Daemon {
  public:
-  Daemon(const Executor& executor, Node& node, const ServeOptions& options);
+  Daemon(const Executor& executor, Node& node, const ServeOptions& options, Handover& handover);
 
   // Once this has succeeded, await run().
   [[nodiscard]] Result<> start();
@@ -23,15 +25,23 @@ class Daemon {
   [[nodiscard]] Result<SourceGroup::List> open_forges() const;
   void on_signal(int signal);
   Task<> leave();
+  void conclude_reload();
+  [[nodiscard]] Result<SettingsText> prepare_reload() const;
+  void reload(Fd client);
+  Task<> hand_over();
 
   Executor executor_;
   Node& node_;
   const ServeOptions& options_;
+  Handover& handover_;
   SourceGroup sources_;
   web::Server web_;
   Shutdown shutdown_;
+  Heartbeat heartbeat_;
   TaskGroup departure_;
   bool leaving_ = false;
+  // Those that came during a reload, for the successor.
+  std::set<int> late_signals_;
 };
 
 }  // namespace gpu_runner::service

@@ -21,6 +21,9 @@ fresh=false
 [ "$1" -eq 0 ] || exit 0
 @before-removal.sh@
 
+%postun
+[ ! -d /run/systemd/system ] || systemctl daemon-reload || true
+
 %files
 %defattr(-, root, root)
 %dir /etc/gpu-runner

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import tomllib
 
 import pytest
 import yaml
@@ -73,4 +74,6 @@ def test_the_daemon_set_agrees_with_itself_and_the_entrypoint(runner):
     ours = [each["name"] for each in container["env"] if each["name"].startswith("GPU_RUNNER_")]
     assert ours and all("${" + name in (DOCKER / "entrypoint.sh").read_text() for name in ours)
     runner.config.write_text(settings["data"]["config.toml"])
+    minutes = int(tomllib.loads(runner.config.read_text())["node"]["drain_timeout"].rstrip("m"))
+    assert 60 * (minutes + 2) <= pod["spec"]["terminationGracePeriodSeconds"]
     runner("gpus")

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "config/credentials.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
 
@@ -29,6 +30,8 @@ Result<Account> read_account(const Registration& registration) {
   if (const Value& owner = stored["owner"]; owner.is_object()) {
     account.owner = OwnerCredential{owner["token"].string(), owner["app_id"].string(),
                                     owner["app_installation"].string(), owner["app_key"].string()};
+    TRY_ASSIGN(account.owner->token, resolve_credential(account.owner->token));
+    TRY_ASSIGN(account.owner->app_key_pem, resolve_credential(account.owner->app_key_pem));
   }
   const auto damaged = [&](std::string_view cause) {
     return fail(

@@ -7,7 +7,7 @@ import pytest
 
 from fixtures.github.faults import ALWAYS, CUT_AFTER
 from fixtures.github.standin import ENTERPRISE, ORGANISATION, REPOSITORY
-from fixtures.support import PATIENCE, wait_until
+from fixtures.support import PATIENCE, wait_until, write_files
 
 POOLS = [{"name": "small", "gpus": 1, "runners": 1}, {"name": "large", "gpus": 4}]
 
@@ -77,6 +77,24 @@ def test_an_app_gets_scale_sets(make_github, node, skew):
     check_runs_a_job(github, node)
     node.wait_for_forge("online")
     assert [each.group for each in github.scale_sets()] == [3, 3]
+
+
+@pytest.mark.parametrize("kind", ["token", "app"])
+def test_a_credential_of_systemd_is_stored_by_name_only(github, node, kind):
+    app = github.app()
+    secret = github.personal_token() if kind == "token" else app.key_file.read_text()
+    write_files(node.folder, {"credentials/github": secret + "\n"})
+    node.env["CREDENTIALS_DIRECTORY"] = str(node.folder / "credentials")
+    options = ["--token"] if kind == "token" else app_options(app)[:-1]
+    github.attach(node)
+    node("register", "--url", github.url_of(ORGANISATION), "--ca-file", github.ca_file, *options,
+         "credential:github")
+    [file] = stored(node)
+    assert max(secret.split(), key=len) not in file.read_text()
+    check_runs_a_job(github, node)
+    node.stop()
+    (node.folder / "credentials/github").unlink()
+    assert "LoadCredential=github:FILE" in node("serve", status=2).err
 
 
 def test_bad_input_is_explained_and_stores_nothing(github, node):

@@ -1,0 +1,39 @@
+// Reloading: the daemon executes itself anew, in the same process, and hands this to its successor.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "config/load.hpp"
+#include "protocol/async/task.hpp"
+
+namespace gpu_runner::service {
+
+struct Handover {
+  // The daemon's lock and its control socket, so that neither is ever away.
+  Fd lock;
+  Fd listener;
+  // Whoever waits for the outcome, if anyone does.
+  Fd client;
+
+  fs::path state_folder;
+  fs::path machine;
+  std::string ca_file;
+  SettingsText settings;
+  // To go back to if the daemon cannot start with `settings`.
+  std::optional<SettingsText> fallback;
+  // Why it has gone back; empty if it has not.
+  std::string refusal;
+};
+
+// Never returns unless it fails. No destructor runs: to the jobs, this is the same as a crash.
+[[nodiscard]] Failure execute_successor(const Handover& handover);
+
+// Whether this process is such a successor.
+[[nodiscard]] bool is_successor();
+[[nodiscard]] Result<Handover> take_handover();
+
+// The children of the daemon before are this one's. Call it before starting any other.
+void reap_inherited_children(const Executor& executor);
+
+}  // namespace gpu_runner::service
