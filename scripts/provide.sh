@@ -18,7 +18,7 @@ readonly test_packages=(
   dpkg-dev slirp4netns
   chromium chromium-driver
   git-lfs openssh-client openssh-server
-  tmux
+  systemd-container tmux
   curl iproute2 libclang-rt-19-dev openssl procps python-is-python3 python3-cryptography
   python3-pytest python3-pytest-xdist sudo tinyproxy-bin
   aardvark-dns busybox-static catatonit crun docker-registry docker.io iptables musl netavark podman

@@ -1,6 +1,7 @@
 """What ./dev package and cmake --install make."""
 
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -62,6 +63,24 @@ def test_cmake_installs_a_program_that_works(runner, scratch):
     output("cmake", "--install", BINARY.parent, "--prefix", scratch / "prefix")
     assert (scratch / "prefix/lib/systemd/system/gpu-runner.service").exists()
     assert runs_a_workflow(runner, scratch / "prefix/bin/gpu-runner")
+
+
+def test_a_build_from_a_clone_works_without_the_clone(runner, scratch):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    # With the same compiler cache as the build under test, little is left but to link.
+    cache = (BINARY.parent / "CMakeCache.txt").read_text()
+    if "CMAKE_BUILD_TYPE:STRING=Release" not in cache:
+        pytest.skip("only the release preset fills the compiler cache for this")
+    (launcher,) = re.findall(r"^CMAKE_CXX_COMPILER_LAUNCHER:\w+=(.*)", cache, re.M)
+    clone = scratch / "clone"
+    git(scratch, "-c", "safe.directory=*", "clone", "-q", ROOT, clone)
+    output("cmake", "--preset", "release",
+           "-DCMAKE_CXX_COMPILER_LAUNCHER=" + launcher.replace(str(ROOT), str(clone)), cwd=clone)
+    output("cmake", "--build", "build", "--target", "gpu-runner", cwd=clone)
+    program = shutil.move(clone / "build/gpu-runner", scratch)
+    shutil.rmtree(clone)
+    assert runs_a_workflow(runner, program)
 
 
 def test_the_version_names_a_commit_of_this_checkout(runner):
