@@ -22,10 +22,11 @@ bool takes_secret(std::string_view option) {
   return option == "--secret" || option == "--token" || option == "--jitconfig";
 }
 
-// The others must also work for a user who may not read the proxy's password.
+// The others must also work for a user who may not read the proxy's password. `serve` sets
+// the network up by itself, as it must again at each reload.
 bool connects(std::string_view command) {
   constexpr auto commands = std::to_array<std::string_view>(
-      {"run", "plan", "register", "unregister", "import", "doctor", "serve", "attach"});
+      {"run", "plan", "register", "unregister", "import", "doctor", "attach"});
   return std::ranges::count(commands, command) > 0;
 }
 

@@ -7,6 +7,7 @@
 #include "daemon/control/socket.hpp"
 #include "daemon/loop/interrupt.hpp"
 #include "daemon/loop/log.hpp"
+#include "daemon/node/network.hpp"
 #include "daemon/service/credentials.hpp"
 #include "daemon/service/daemon.hpp"
 #include "daemon/service/reload.hpp"
@@ -31,6 +32,8 @@ Result<Fd> lock_as_daemon(const fs::path& state_folder) {
 
 Result<std::unique_ptr<Node>> open_served_node(const Executor& executor, const Handover& handover) {
   TRY_ASSIGN(Settings settings, interpret_settings(handover.settings));
+  TRY_ASSIGN(NodeNetwork network, read_network(settings.network));
+  set_node_network(std::move(network));
   TRY(service::keep_credentials_for_agents(settings));
   return open_node(executor, std::move(settings), handover.state_folder, handover.machine);
 }

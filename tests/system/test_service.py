@@ -69,7 +69,8 @@ def test_reload_applies_settings_and_registrations_to_new_jobs_only(node, gitea,
 
 @pytest.mark.parametrize("wrong, complaint", [
     ("[node\n", "config.toml:1"),
-    ('sandbox.expose = ["/absent"]\nhealth.probe = "/absent"\n', "/absent"),
+    ('network.proxy = "http://127.0.0.1:9"\nnetwork.proxy_credentials_file = "credential:absent"\n',
+     "gpu-runner.service/absent"),
     ('web.token_file = "credential:absent"\n', "web.token_file"),
 ], ids=["syntax", "before adoption", "after adoption"])
 def test_wrong_settings_leave_the_old_ones(daemon, gitea, rendezvous, wrong, complaint):
