@@ -63,3 +63,16 @@ def test_an_image_that_the_operator_loaded_is_used_as_it_is(runner, engine, regi
     image = registry.push(name, busybox().plus({"edition": "the registry's"}))
     engine.load(image, busybox().plus({"edition": "the operator's"}))
     assert run_job(runner, SHOW, keys=f"container: {image}").said == ["the operator's"]
+
+
+def test_a_digest_names_the_nodes_copy_while_the_registry_is_away(runner, engine, scratch, name):
+    with Registry(scratch) as registry:
+        image = registry.push(name, busybox().plus({"edition": name}))
+        run_job(runner, SHOW, keys=f"container: {image}")
+    (pinned,) = engine.get(f"/images/{image}/json")["RepoDigests"]
+
+    for pull in ("never", "missing", "always"):
+        runner.configure(containers={"pull": pull})
+        job = run_job(runner, SHOW, keys=f"container: {pinned}")
+        assert job.said == [name]
+    assert "the node's copy is used" in job.annotations("warning")[0]

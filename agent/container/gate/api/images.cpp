@@ -24,10 +24,9 @@ std::optional<std::string> held_id(Gate& gate, const std::string& text) {
   return matches && start.size() >= id_prefix.size() + 4 ? std::optional(*found) : std::nullopt;
 }
 
-// Null unless the engine has it and every job may use it.
-Answer<Value> shared_image(Gate& gate, const Reference& name) {
-  // By its digest, a private image could be had under a name that the ledger does not know.
-  if (!name.digest.empty() || !judge_image(name, gate.job.spec.container_policy)) return Value();
+// Null unless the engine has it and the ledger does not hide this name.
+Answer<Value> unhidden_image(Gate& gate, const Reference& name) {
+  if (!judge_image(name, gate.job.spec.container_policy)) return Value();
   TRY_ASSIGN(const LedgerEntry entry,
              LedgerEntry::open(gate.job.spec.state_folder, gate.engine, name.full(),
                                [&] { return has_ended(gate.job.process); }));
@@ -36,6 +35,23 @@ Answer<Value> shared_image(Gate& gate, const Reference& name) {
   if (image.is_null()) return image;
   TRY_ASSIGN(gate.holdings.lock()->image_uses[name.full()], entry.use());
   return image;
+}
+
+// Null unless the engine has it and every job may use it.
+Answer<Value> shared_image(Gate& gate, const Reference& name) {
+  if (name.digest.empty()) return unhidden_image(gate, name);
+  if (!judge_image(name, gate.job.spec.container_policy)) return Value();
+  // By its digest, a private image could be had under a name that the ledger does not know. So a
+  // digest gives only what one of the image's tags would give.
+  const auto pinned = gate.engine.call("GET", "/images/" + name.full() + "/json");
+  if (!pinned) return pinned.error().status == 404 ? Value() : pinned;
+  for (const auto& text : (*pinned)["RepoTags"].strings()) {
+    const auto tag = parse_reference(text);
+    if (!tag || tag->repository() != name.repository()) continue;
+    TRY_ASSIGN(Value image, unhidden_image(gate, *tag));
+    if (image["Id"].string() == (*pinned)["Id"].string()) return image;
+  }
+  return Value();
 }
 
 std::vector<Reference> names_of(Gate& gate, const std::string& id) {
