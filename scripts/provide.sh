@@ -16,6 +16,7 @@ readonly test_packages=(
   "${packaging_packages[@]}" docker-compose man-db python3-yaml
   meson python3-dev python3-setuptools redis-server
   dpkg-dev slirp4netns
+  python3-pip python3-venv wget
   chromium chromium-driver
   git-lfs openssh-client openssh-server
   systemd-container tmux

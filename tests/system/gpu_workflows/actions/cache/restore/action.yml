@@ -1,0 +1,2 @@
+inputs: {path: {}, key: {}, restore-keys: {}}
+runs: {using: node16, main: main.js}

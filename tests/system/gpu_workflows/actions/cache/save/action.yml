@@ -1,0 +1,2 @@
+inputs: {path: {}, key: {}}
+runs: {using: node16, main: main.js}

@@ -1,0 +1,2 @@
+inputs: {aws-region: {}, role-to-assume: {}}
+runs: {using: node20, main: main.js}

@@ -1,0 +1,2 @@
+inputs: {python-version: {}}
+runs: {using: node20, main: main.js}

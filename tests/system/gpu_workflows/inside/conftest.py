@@ -1,0 +1,31 @@
+"""These tests run only in a throw-away root; ../test_five_workflows.py starts them there."""
+
+import pathlib
+
+import pytest
+
+from fixtures.throwaway.guard import require_isolation
+from fixtures.throwaway.internet import GIT_HOST, Internet
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated():
+    require_isolation()
+
+
+@pytest.fixture(scope="session")
+def workflow_text(isolated):
+    return lambda name: pathlib.Path("/given/workflows", name).read_text()
+
+
+@pytest.fixture(scope="session")
+def internet(isolated, tmp_path_factory):
+    server = Internet(tmp_path_factory.mktemp("internet"))
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def runner(runner):
+    runner.configure(actions={"url": f"https://{GIT_HOST}"}, debug={"address": "127.0.0.1"})
+    return runner

@@ -1,0 +1,78 @@
+"""therock-ci-linux.yml through `run`, called by a workflow of the fixture repository."""
+
+import json
+import pathlib
+import re
+
+import pytest
+
+from fixtures.clients import said_by_all
+from fixtures.job import run_job
+from fixtures.support import git, write_files
+from fixtures.throwaway.downloads import wheel
+from fixtures.throwaway.stand_ins import alias_commit, files_in, image_of, publish_actions
+
+BUILDER = {"name": "azure-linux-scale-rocm", "container_mounts": ["/runner/config"]}
+TESTER = {"name": "linux-mi300-1gpu-ossci-rocm", "gpus": 1, "model": "mi300"}
+
+
+def load_as_pinned(engine, name):
+    """No stand-in can have a pinned digest, so Docker's own table of names is made to say so."""
+    image = image_of(["cmake", "git", "libstdc++6", "make", "python-is-python3", "python3-pip"])
+    image = image.plus({"opt/python/image": "manylinux",
+                        "etc/pip.conf": "[global]\nbreak-system-packages = true\n"})
+    repository = name.partition("@")[0]
+    engine.load(f"{repository}:stand-in", image)
+    engine.kill()
+    table = engine.folder / "data/image/overlay2/repositories.json"
+    names = json.loads(table.read_text())
+    names["Repositories"][repository][name] = f"sha256:{image.id}"
+    table.write_text(json.dumps(names))
+    engine.start()
+
+
+def publish_therock(internet, runner, pinned):
+    name, content = wheel("meson", "1.0")
+    therock = internet.repository("ROCm/TheRock", {**files_in("repositories/therock"),
+                                                   f"wheels/{name}": content})
+    run_job(runner, "- {uses: actions/checkout@v4, with: {repository: ROCm/TheRock}}")
+    (mirror,) = runner.state.glob("store/mirror/ROCm-TheRock-*/objects")
+    alias_commit(mirror.parent, therock, pinned)
+
+
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+def test_a_call_builds_in_a_container_and_tests_on_an_mi300(runner, engine, gpu_nodes, internet,
+                                                            workflow_text):
+    text = workflow_text("therock-ci-linux.yml")
+    pinned = re.search(r"ref: (\w{40})", text).group(1)
+    publish_actions(internet, runner, text)
+    publish_therock(internet, runner, pinned)
+    load_as_pinned(engine, re.search(r"image: (\S+)", text).group(1))
+    project = internet.repository("ROCm/composable_kernel", {
+        **files_in("repositories/composable-kernel"),
+        ".github/workflows/therock-ci-linux.yml": text.encode()})
+    write_files(pathlib.Path("/runner/config"), {"credentials.ini": "the host's login"})
+    gpu_nodes.amd()
+    gpu_nodes.show_to(engine)
+
+    def run(builder, status):
+        runner.configure(pool=[builder, TESTER], containers={"pull": "missing"})
+        return runner("run", "--json", ".github/workflows/ci.yml", cwd=project, status=status)
+
+    output = run(BUILDER, status=0)
+
+    assert [(job["id"], job["result"]) for job in output.json["jobs"]] == [
+        ("linux", "success"), ("linux/therock-build-linux", "success"),
+        ("linux/therock-test-linux", "success"), ("linux/therock-test-linux/test", "success")]
+    (gpu,) = output.job("linux/therock-test-linux/test")["gpus"]
+    assert said_by_all(runner) == [
+        "in /__w/composable_kernel/composable_kernel of manylinux",
+        git(project, "rev-parse", "HEAD"), pinned, "logs go to us-east-2 with the host's login",
+        "gfx94X-dcgpu.tar.xz has dist/rocm dist/rocm/fetched dist/rocm/gemm.h",
+        "miopen gfx94X-dcgpu linux", "opened /dev/kfd", f"opened {gpu_nodes.nodes[gpu]}"]
+    assert "meson==1.0" in output.err
+    assert engine.leftovers() == []
+
+    refused = run({"name": BUILDER["name"]}, status=1)
+    assert "container_mounts" in refused.err
+    assert refused.job("linux/therock-test-linux")["result"] == "skipped"

@@ -1,0 +1,1 @@
+int lower(void) { return 1; }
