@@ -36,12 +36,13 @@ TextField optional_text(std::string& target, Check check) {
 }
 
 TextField secret_file(std::string& target) {
-  return {[&target](const std::string& value) -> Result<> {
+  const auto set = [&target](const std::string& value) -> Result<> {
     if (!names_credential(value)) return optional_text(target, check_absolute_path).set(value);
     TRY_ASSIGN(const fs::path file, credential_file(value));
     target = file.string();
     return {};
-  }};
+  };
+  return {set, reader(target)};
 }
 
 ListField list(std::vector<std::string>& target, Check check) {

@@ -72,7 +72,11 @@ def test_the_settings_alone_reach_gitea(runner, proxy, gitea_binary, scratch, re
             """, https_proxy=proxy.url, **{name: value.replace(gitea.url, url)
                                            for name, value in access_to(gitea).items()})
         runner.configure(actions={"url": url})
+        proxy.connect(runner, "mistyped")
         runner.serve()
+        assert "network.proxy_credentials_file" in runner.wait_for_forge("offline")["detail"]
+        proxy.connect(runner)
+        runner("reload")
         project.commit({WORKFLOW: workflow_of(f"""
             - uses: actions/checkout@v6
               with: {{lfs: true}}
