@@ -4,9 +4,8 @@
 
 #include "config/settings.hpp"
 #include "daemon/loop/log.hpp"
-#include "daemon/sources/gitea/task_log.hpp"
+#include "daemon/sources/gitea/log_sender.hpp"
 #include "protocol/http/backoff.hpp"
-#include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -21,25 +20,6 @@ constexpr Milliseconds longest_tick = seconds(1);
 // long log that long. The next daemon sends the rest.
 constexpr seconds patience_with_failure{5};
 constexpr seconds patience_with_backlog{60};
-// A forge that takes states but never rows must still get the result.
-constexpr int most_log_refusals = 10;
-
-// Gitea drops other outputs without a word.
-bool is_storable(const Object::Entry& output) {
-  return output.first.size() <= 255 && output.second.string().size() <= mib;
-}
-
-std::vector<std::string> closing_lines(const TaskEnding& ending) {
-  std::vector<std::string> lines = split(ending.reason, '\n');
-  if (!lines.empty() && ending.result == Outcome::failure) lines.front().insert(0, "##[error]");
-  for (const auto& output : ending.outputs) {
-    if (is_storable(output)) continue;
-    lines.push_back(fmt::format("##[warning]the output '{}' is too large for the forge",
-                                utf8_prefix(output.first, 255)));
-  }
-  lines.push_back(fmt::format("Result: {}", to_string(ending.result)));
-  return lines;
-}
 
 using StateReply = GiteaResult<std::optional<Outcome>>;
 
@@ -61,7 +41,8 @@ class Reporter {
       : forge_(forge),
         run_(run),
         tick_(std::min(forge.node.settings().gitea.poll_interval, longest_tick)),
-        knows_place_(!run.is_resumed()) {}
+        sender_(forge.client, run.id(), log_,
+                run.is_resumed() ? LogSender::Start::resumed : LogSender::Start::fresh) {}
 
   // The result comes last: it is final, and it starts the jobs that read the outputs.
   Task<bool> report() {
@@ -71,21 +52,17 @@ class Reporter {
     TaskState state{.id = run_.id(), .started = run_.taken()};
     state.steps =
         log_.steps().final_states(log_.acknowledged(), ending.steps, ending.result, now());
-    for (const auto& output : ending.outputs) {
-      // Outputs are write-once, and the legs of a matrix share them.
-      if (is_storable(output) && !output.second.string().empty()) {
-        state.outputs.set(output.first, output.second);
-      }
-    }
+    state.outputs = outputs_to_send(ending);
     bool outputs_stored = true;
     if (!state.outputs.empty()) outputs_stored = co_await insist(state);
     if (outputs_stored || !out_of_patience()) {
       state.outputs = {};
       state.result = outputs_stored ? ending.result : Outcome::failure;
       state.stopped = now();
-      if (co_await insist(state)) has_result_ = true;
+      const bool heard = co_await insist(state);
+      has_result_ = has_result_ || heard;
     }
-    if (gone_ || (has_result_ && (log_.sealed() || log_given_up_))) co_return true;
+    if (gone_ || (has_result_ && sender_.is_done())) co_return true;
     log_error("{}: the {} could not be reported; the next daemon will try again", subject(),
               has_result_ ? "end of the log" : "result");
     co_return false;
@@ -96,7 +73,7 @@ class Reporter {
     while (!gone_) {
       follow_run();
       const bool log_taken = co_await send_log();
-      if (log_.closed() && (log_.sealed() || log_given_up_ || out_of_patience())) co_return;
+      if (log_.closed() && (sender_.is_done() || out_of_patience())) co_return;
       const TaskState state{.id = run_.id(),
                             .started = run_.taken(),
                             .steps = log_.steps().states(log_.acknowledged())};
@@ -108,7 +85,7 @@ class Reporter {
       }
       note_success();
       const bool ending_unsent = run_.ending() && !log_.closed();
-      if (ending_unsent || (log_.behind() && !log_given_up_)) continue;
+      if (ending_unsent || (log_.behind() && !sender_.is_done())) continue;
       co_await run_.ended().wait_for(tick_);
     }
   }
@@ -118,53 +95,15 @@ class Reporter {
     if (run_.ending() && !log_.closed()) log_.close(closing_lines(*run_.ending()));
   }
 
-  // Sends until the log has caught up or a heartbeat is due. False if a batch was not taken.
+  // False if a batch was not taken.
   Task<bool> send_log() {
-    if (log_given_up_) co_return true;
-    if (!knows_place_) co_await find_place();
-    if (!knows_place_) co_return false;
-    const auto heartbeat_due = Clock::now() + longest_tick;
-    while (Clock::now() < heartbeat_due) {
-      const LogBatch& batch = log_.next_batch();
-      if (batch.rows.empty()) {
-        co_await sleep_for(Milliseconds(0));
-      } else {
-        const auto stored = co_await forge_.client.update_log(run_.id(), batch);
-        if (!take_acknowledgement(stored)) co_return false;
-      }
-      if (!log_.behind()) break;
-    }
-    co_return true;
-  }
-
-  // A batch without rows stores nothing, and is answered with the number of rows that are stored.
-  Task<> find_place() {
-    const LogBatch empty;
-    const auto stored = co_await forge_.client.update_log(run_.id(), empty);
-    if (stored) log_.resume_at(*stored);
-    if (!stored) take_acknowledgement(stored);
-    knows_place_ = stored.has_value();
-  }
-
-  bool take_acknowledgement(const GiteaResult<std::int64_t>& stored) {
-    if (!stored) {
-      if (stored.error().kind == Kind::log_sealed) log_given_up_ = true;
-      if (stored.error().kind == Kind::rejected) log_.shrink_batches();
-      note_failure(stored.error());
-      return false;
-    }
-    const std::int64_t before = log_.acknowledged();
-    log_.acknowledge(*stored);
-    if (log_.acknowledged() > most_acknowledged_) {
-      most_acknowledged_ = log_.acknowledged();
-      log_refusals_ = 0;
-    }
-    return log_.acknowledged() > before;
+    const auto taken = co_await sender_.send_for(longest_tick);
+    if (!taken) note_failure(taken.error());
+    co_return taken.value_or(false);
   }
 
   void count_log_refusal() {
-    if (++log_refusals_ < most_log_refusals) return;
-    log_given_up_ = true;
+    if (!sender_.count_refusal()) return;
     log_error("{}: the forge does not take the rest of the log; `gpu-runner logs` has all of it",
               subject());
   }
@@ -226,11 +165,7 @@ class Reporter {
   bool has_result_ = false;
 
   TaskLog log_;
-  // How many rows the forge has.
-  bool knows_place_;
-  std::int64_t most_acknowledged_ = 0;
-  int log_refusals_ = 0;
-  bool log_given_up_ = false;
+  LogSender sender_;
 
   Backoff backoff_{Milliseconds(200), seconds(5)};
   bool failing_ = false;

@@ -5,9 +5,9 @@
 #include <map>
 #include <utility>
 
-#include "config/settings.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/sources/gitea/called_workflows.hpp"
+#include "daemon/sources/gitea/task_payload.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -16,24 +16,6 @@ namespace {
 // A disk that stays full longer must not keep a task from failing, and being run elsewhere.
 constexpr std::chrono::minutes patience_with_disk{10};
 constexpr const char* node_restarted = "the node restarted before this task was reported";
-
-Result<Workflow> read_payload(const GiteaTask& task) {
-  const std::string& file = task.base.contexts["github"]["workflow"].string();
-  auto workflow = read_workflow(file, task.workflow, Dialect::gitea_task);
-  if (!workflow) {
-    return fail("the workflow is not valid (positions are in the forge's rewritten copy):\n{}",
-                render_errors(workflow.error()));
-  }
-  if (workflow->jobs.size() != 1) {
-    return fail("the forge sent {} jobs in one task", workflow->jobs.size());
-  }
-  return std::move(*workflow);
-}
-
-int count_steps(const JobDefinition& job) {
-  if (job.steps.empty()) return 0;
-  return static_cast<int>(parse_integer(job.steps.back().key).value_or(-1) + 1);
-}
 
 }  // namespace
 
@@ -99,19 +81,22 @@ Task<> TaskRun::run() {
 
 Task<Result<RunReport>> TaskRun::run_task() {
   CO_TRY(co_await store_when_there_is_room());
-  CO_TRY_ASSIGN(GiteaTask task, read_gitea_task(task_, forge_.registration.url));
-  CO_TRY_ASSIGN(Workflow workflow, read_payload(task));
-  const JobDefinition& job = workflow.jobs.front();
-  steps_ = count_steps(job);
-  if (job.call) journal_ = merged_ = std::make_shared<MergedJournal>(forge_.node, *docket_);
+  CO_TRY_ASSIGN(TaskPayload payload, read_task_payload(task_, forge_));
+  steps_ = payload.steps;
+  payload.request.route = [this](const std::vector<std::string>& labels) {
+    return forge_.menu.choose(labels, jobs_.empty() ? pool_ : nullptr);
+  };
+  if (payload.workflow.jobs.front().call) {
+    merged_ = std::make_shared<MergedJournal>(forge_.node, *docket_);
+    journal_ = merged_;
+  }
   if (is_resumed_) recall_jobs();
-  fetcher_ = std::make_unique<GiteaWorkflowFetcher>(forge_, *docket_,
-                                                    task.base.contexts["github"]["token"].string(),
+  const std::string token = payload.request.base.contexts["github"]["token"].string();
+  fetcher_ = std::make_unique<GiteaWorkflowFetcher>(forge_, *docket_, token,
                                                     [this] { return is_cancelled_; });
   workflow_.emplace(forge_.node, *fetcher_, static_cast<RunObserver&>(*this), placement());
   if (is_cancelled_) workflow_->stop(StopReason::cancelled);
-  RunRequest request = request_for(std::move(task), job);
-  co_return co_await workflow_->run(std::move(workflow), std::move(request));
+  co_return co_await workflow_->run(std::move(payload.workflow), std::move(payload.request));
 }
 
 Placement TaskRun::placement() {
@@ -120,25 +105,6 @@ Placement TaskRun::placement() {
           .runner_name = forge_.registration.name,
           .receipt_for = [this](const std::string& path) { return docket_->receipt(path); },
           .refusal = docket_->is_from_earlier_boot() ? node_restarted : ""};
-}
-
-RunRequest TaskRun::request_for(GiteaTask task, const JobDefinition& job) const {
-  const Value github = task.base.contexts["github"];
-  task.base.name = job.name.present() ? display_text(job.name) : job.key;
-  task.base.origin.ca_pem = forge_.registration.ca_pem;
-  if (const std::string& url = forge_.node.settings().actions.url; !url.empty()) {
-    task.base.origin.actions_url = url.substr(0, url.find_last_not_of('/') + 1);
-  }
-  return {.base = std::move(task.base),
-          .location = {.repository = github["repository"].string(),
-                       .path = github["workflow"].string(),
-                       .ref = github["ref"].string(),
-                       .commit = github["sha"].string()},
-          .dialect = Dialect::gitea_task,
-          .inputs = std::move(task.inputs),
-          .route = [this](const std::vector<std::string>& labels) {
-            return forge_.menu.choose(labels, jobs_.empty() ? pool_ : nullptr);
-          }};
 }
 
 void TaskRun::cancel() {

@@ -10,19 +10,10 @@
 #include "daemon/sources/docket.hpp"
 #include "daemon/sources/gitea/connection.hpp"
 #include "daemon/sources/gitea/merged_journal.hpp"
+#include "daemon/sources/gitea/task_ending.hpp"
 #include "daemon/workflow/engine.hpp"
-#include "protocol/gitea/task.hpp"
 
 namespace gpu_runner {
-
-struct TaskEnding {
-  Outcome result = Outcome::failure;
-  // What the journal does not say, such as why the job did not run. It may have several lines.
-  std::string reason;
-  Object outputs;
-  // How many entries the job has under `steps:`.
-  int steps = 0;
-};
 
 class TaskRun : private RunObserver {
  public:
@@ -61,7 +52,6 @@ class TaskRun : private RunObserver {
   Task<Result<>> store_when_there_is_room();
   Task<Result<RunReport>> run_task();
   [[nodiscard]] Placement placement();
-  [[nodiscard]] RunRequest request_for(GiteaTask task, const JobDefinition& job) const;
   void recall_jobs();
   void add_job(const fs::path& receipt, const std::shared_ptr<NodeJob>& job);
   Task<> end_remaining_jobs();

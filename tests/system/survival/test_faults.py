@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from fixtures.support import wait_until
-from fixtures.survival import agents, numbered, reboot, wait_for_no_leaks
+from fixtures.survival import agents, leaks, numbered, reboot, wait_for_no_leaks
 from fixtures.survival_workflows import CALLED, called_with, job_of, workflow_with
 
 
@@ -39,6 +39,7 @@ def test_a_dead_agent_fails_its_job_with_the_reason(daemon, held, rendezvous, le
 
 @pytest.mark.parametrize("loss", ["nothing", "the journal's end", "the receipt"])
 def test_after_a_reboot_a_job_fails_with_the_reason(root, daemon, gitea, held, ledger, loss):
+    assert any("the cgroup" in leak for leak in leaks(daemon))
     reboot(daemon)
     if loss == "the journal's end":
         os.truncate(daemon.state / "jobs/1/journal", 100)

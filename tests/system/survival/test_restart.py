@@ -6,7 +6,7 @@ import pytest
 
 from fixtures.meddler import HANG_UP
 from fixtures.support import PATIENCE, wait_until
-from fixtures.survival import agents, numbered, wait_for_no_leaks
+from fixtures.survival import agents, leaks, numbered, wait_for_no_leaks
 from fixtures.survival_workflows import job_of, workflow_with
 
 
@@ -69,6 +69,7 @@ def test_an_adopted_job_keeps_its_gpus_and_obeys_the_operator(daemon, gitea, ren
     before = daemon.status()["jobs"]
 
     daemon.kill()
+    assert {"agent", "lock", "folder"} <= {leak.split()[1] for leak in leaks(daemon)}
     second = gitea.repository(workflow_with(job=job_of(ledger.script("second"), "gpu-1"),
                                             cpu=job_of("true", "cpu")))
     daemon.serve()
@@ -145,7 +146,7 @@ def test_a_crash_at_the_end_of_a_report_repeats_nothing(node, gitea, meddler, le
     wait_for_no_leaks(node)
     log = repository.log("job")
     assert numbered(log) == [1, 2, 3] and log.count("Result: success") == 1
-    assert ledger.began() == {"job": 1}
+    assert ledger.began() == {"job": 1} and "cannot report" not in node.log()
 
 
 def test_a_drain_finishes_and_reports_but_takes_nothing_new(node, gitea, rendezvous, ledger):

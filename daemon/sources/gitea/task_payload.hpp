@@ -1,0 +1,21 @@
+// Turns a fetched task into what the workflow engine runs.
+#pragma once
+
+#include "daemon/sources/gitea/connection.hpp"
+#include "daemon/workflow/request.hpp"
+
+namespace gpu_runner {
+
+struct TaskPayload {
+  // Of exactly one job.
+  Workflow workflow;
+  // Without a router.
+  RunRequest request;
+  // How many entries the job has under `steps:`.
+  int steps = 0;
+};
+
+[[nodiscard]] Result<TaskPayload> read_task_payload(const Value& fetched,
+                                                    const GiteaConnection& forge);
+
+}  // namespace gpu_runner
