@@ -170,6 +170,17 @@ provide_seaweedfs() {
   export GPU_RUNNER_TEST_SEAWEEDFS=$weed
 }
 
+# The benchmarks compare with it.
+provide_act() {
+  [[ -z ${GPU_RUNNER_TEST_ACT:-} ]] || return 0
+  local act=$cache_folder/act/bin/act
+  if [[ ! -x $act ]] && ! from_conda_forge "$cache_folder/act" act; then
+    say "the benchmarks against act will skip: put micromamba, mamba or conda on the PATH"
+    return
+  fi
+  export GPU_RUNNER_TEST_ACT=$act
+}
+
 # Usage: provide_npm_packages MANIFESTS VARIABLE
 provide_npm_packages() {
   local manifests=$1 folder

@@ -5,6 +5,8 @@ import time
 
 import pytest
 
+from fixtures.github import GitHub
+
 ROWS = []
 
 
@@ -38,6 +40,16 @@ def bench():
     table = Bench()
     yield table
     assert not table.missed
+
+
+@pytest.fixture
+def github(scratch, make_runner):
+    """The stand-in, which holds an idle poll as long as GitHub does."""
+    stand_in = GitHub(scratch / "github", poll_hold=50)
+    yield stand_in
+    make_runner.close_all()
+    stand_in.close()
+    assert not stand_in.violations
 
 
 def pytest_terminal_summary(terminalreporter):
