@@ -28,7 +28,7 @@ def test_an_idle_daemon(bench, root, make_runner, github, gitea):
     nodes["Gitea"].register(gitea)
     drivers = [serve_16_gpus(node) for node in nodes.values()]
     assert github.queue(["true"], ["gpu-2"]).wait().conclusion == "succeeded"
-    gitea.repository().push({WORKFLOW: workflow_of("- run: 'true'", label="gpu-2")})
+    gitea.repository().commit({WORKFLOW: workflow_of("- run: 'true'", label="gpu-2")})
     for node in nodes.values():
         wait_until(lambda: node("history", "--json", "--result", "success").json["count"] == 1
                    and not node.status()["jobs"], "the job to end")

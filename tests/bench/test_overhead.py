@@ -61,7 +61,8 @@ def test_a_run_of_one_step(bench, runner):
 
 def start_bash(script, times):
     """Seconds for one start. Nothing reads the output while bash runs."""
-    bash, environment = shutil.which("bash"), {"PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
+    bash = shutil.which("bash")
+    environment = {name: os.environ[name] for name in ("PATH", "LANG") if name in os.environ}
     reader, writer = os.pipe()
     started = time.perf_counter()
     for _ in range(times):
