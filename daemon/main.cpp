@@ -1,5 +1,7 @@
 #include <sys/resource.h>
 
+#include <cstdlib>
+
 #include "agent/debug/shell/client.hpp"
 #include "agent/process/keeper.hpp"
 #include "agent/store/remote_file.hpp"
@@ -35,7 +37,8 @@ int main(int count, char** values) {
   using namespace gpu_runner;
   try {
     auto arguments = take_arguments(count, values);
-    if (arguments.size() == 1 && arguments.front() == "agent") return agent_main();
+    // The job's result waits for this process, so the libraries do not get to clear up.
+    if (arguments.size() == 1 && arguments.front() == "agent") std::_Exit(agent_main());
     if (arguments.size() == 1 && arguments.front() == "monitor") health::monitor_main();
     if (arguments.size() == 1 && arguments.front() == remote_file_command) {
       return remote_file_main();

@@ -19,6 +19,7 @@
 #include "agent/process/network.hpp"
 #include "agent/process/side_service.hpp"
 #include "agent/process/signals.hpp"
+#include "agent/process/spare.hpp"
 #include "agent/sandbox/disk_guard.hpp"
 #include "agent/sandbox/disk_image.hpp"
 #include "agent/sandbox/fork.hpp"
@@ -192,6 +193,7 @@ int agent_main() {
   ::umask(022);
   // The daemon's folder may be hidden from the job, or unmounted while the job runs.
   if (::chdir("/") != 0) return EXIT_FAILURE;
+  wait_for_job_if_spare();
   adopt_orphans();
   const auto status = keep_job();
   return status ? *status : report(status.error());

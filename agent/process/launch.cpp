@@ -4,11 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <csignal>
-
-#include "agent/sandbox/fork.hpp"
-#include "protocol/http/node_network.hpp"
+#include "agent/process/exec.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -21,18 +17,6 @@ Result<Fd> memory_file(std::string_view content) {
   return file;
 }
 
-// Copies above the range of their targets, so that placing one overwrites no other.
-Result<std::vector<Fd>> copies_above(const std::vector<int>& descriptors) {
-  std::vector<Fd> copies;
-  for (const int descriptor : descriptors) {
-    copies.emplace_back(::fcntl(descriptor, F_DUPFD_CLOEXEC, static_cast<int>(descriptors.size())));
-    if (!copies.back()) return fail_errno("cannot start the job's agent");
-  }
-  return copies;
-}
-
-// The agent makes this file before it does anything else, and holds a record lock on it. Such a
-// lock names its process, is not inherited, and ends with it.
 fs::path mark_file(const fs::path& job_folder) {
   return job_folder / "agent";
 }
@@ -44,64 +28,21 @@ std::optional<pid_t> holder_of(const Fd& mark) {
   return lock.l_pid;
 }
 
-// The parent has threads, so only system calls are safe here.
-[[noreturn]] void become_agent(const std::vector<Fd>& descriptors, const fs::path& mark,
-                               char* const* environment) {
-  ::setsid();
-  int target = 0;
-  for (const Fd& source : descriptors) {
-    ::dup2(source.get(), target++);
-  }
-  ::close_range(target, ~0U, 0);
-  const struct flock whole_file{.l_type = F_WRLCK};
-  if (::fcntl(::open(mark.c_str(), O_WRONLY | O_CREAT, 0600), F_SETLK, &whole_file) != 0) {
-    constexpr std::string_view problem = "cannot write to the state folder; is its disk full?\n";
-    std::ignore = ::write(STDERR_FILENO, problem.data(), problem.size());
-    ::_exit(EXIT_FAILURE);
-  }
-  // /proc/self/exe is this very build, also after an upgrade has replaced the file.
-  ::execle("/proc/self/exe", "gpu-runner", "agent", nullptr, environment);
-  ::_exit(127);
-}
-
-// The agent starts with every signal blocked, so it runs none of the parent's handlers and loses no
-// early cancel.
-class BlockedSignals {
- public:
-  BlockedSignals() {
-    sigset_t all;
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  BlockedSignals(const BlockedSignals&) = delete;
-  BlockedSignals& operator=(const BlockedSignals&) = delete;
-  ~BlockedSignals() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
-
 }  // namespace
 
 Result<AgentHandle> launch_agent(const AgentSpec& spec, const JournalWriter& journal,
-                                 const std::vector<int>& locks, const fs::path& cgroup) {
+                                 const std::vector<int>& locks, const fs::path& cgroup,
+                                 SpareAgent& spare) {
   TRY_ASSIGN(const Fd input, memory_file(encode_spec(spec)));
   TRY_ASSIGN(const Fd output,
              open_file(agent_output_file(spec.job_folder), O_WRONLY | O_CREAT | O_APPEND));
   std::vector<int> descriptors{input.get(), output.get(), output.get(), journal.fd()};
   descriptors.insert(descriptors.end(), locks.begin(), locks.end());
-  TRY_ASSIGN(const std::vector<Fd> copies, copies_above(descriptors));
-  std::vector<std::string> variables;
-  for (const auto& [name, value] : networked_environment()) {
-    variables.push_back(fmt::format("{}={}", name, value));
-  }
-  std::vector<char*> environment(variables.size() + 1);
-  std::ranges::transform(variables, environment.begin(), [](auto& text) { return text.data(); });
+  TRY_ASSIGN(std::vector<Fd> copies, copies_above(descriptors));
 
-  const fs::path mark = mark_file(spec.job_folder);
-  const BlockedSignals blocked;
-  TRY_ASSIGN(const pid_t id, fork_into(cgroup, 0));
-  if (id == 0) become_agent(copies, mark, environment.data());
+  const AgentStart start{std::move(copies), mark_file(spec.job_folder), cgroup};
+  const auto taken = spare.take(start);
+  TRY_ASSIGN(const pid_t id, taken ? Result<pid_t>(*taken) : exec_agent(start));
   return AgentHandle{id, open_process(id)};
 }
 

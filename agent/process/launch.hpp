@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "agent/process/spare.hpp"
 #include "agent/process/spec.hpp"
 #include "protocol/journal/journal.hpp"
 
@@ -22,7 +23,7 @@ struct AgentHandle {
 // `cgroup` is the folder of the cgroup to start it in, or empty.
 [[nodiscard]] Result<AgentHandle> launch_agent(const AgentSpec& spec, const JournalWriter& journal,
                                                const std::vector<int>& locks,
-                                               const fs::path& cgroup);
+                                               const fs::path& cgroup, SpareAgent& spare);
 
 // Whether an agent has ever started in this folder.
 [[nodiscard]] bool has_had_agent(const fs::path& job_folder);

@@ -40,8 +40,10 @@ bool has_living_children() {
 
 }  // namespace
 
-Result<pid_t> fork_into(const fs::path& cgroup, std::uint64_t namespaces) {
-  clone_args arguments{.flags = namespaces, .exit_signal = SIGCHLD};
+Result<pid_t> fork_into(const fs::path& cgroup, std::uint64_t flags) {
+  // A sibling has the signal of the process that makes it, and Linux refuses to be told one.
+  const std::uint64_t exit_signal = (flags & CLONE_PARENT) != 0 ? 0 : SIGCHLD;
+  clone_args arguments{.flags = flags, .exit_signal = exit_signal};
   Fd folder;
   if (!cgroup.empty()) {
     TRY_ASSIGN(folder, open_file(cgroup, O_RDONLY | O_DIRECTORY));

@@ -12,8 +12,8 @@
 namespace gpu_runner {
 
 // Like fork(). The child starts in `cgroup` unless that is empty, which saves the milliseconds that
-// moving a process takes. `namespaces` are CLONE_NEW* flags.
-[[nodiscard]] Result<pid_t> fork_into(const fs::path& cgroup, std::uint64_t namespaces);
+// moving a process takes. `flags` are CLONE_NEW* or CLONE_PARENT.
+[[nodiscard]] Result<pid_t> fork_into(const fs::path& cgroup, std::uint64_t flags);
 
 // Runs `body` in a child that exits with its result. For a parent without threads.
 [[nodiscard]] Result<pid_t> fork_to(const std::function<int()>& body, const fs::path& cgroup = {},

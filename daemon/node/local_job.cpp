@@ -37,7 +37,8 @@ std::string describe(const std::vector<Gpu>& gpus) {
 }  // namespace
 
 Result<std::shared_ptr<LocalJob>> LocalJob::create(JobFolder folder, AgentSpec spec,
-                                                   const Pool& pool, health::Watch& health) {
+                                                   const Pool& pool, health::Watch& health,
+                                                   SpareAgent& spare) {
   TRY_ASSIGN(auto lock, folder.try_lock());
   if (!lock) return fail("the folder of the new job {} is in use", folder.id());
   JobRecord record{.name = spec.job.name, .pool = pool.name, .receipt = spec.job.receipt};
@@ -51,6 +52,7 @@ Result<std::shared_ptr<LocalJob>> LocalJob::create(JobFolder folder, AgentSpec s
   auto job = std::make_shared<LocalJob>(std::move(folder), std::move(*lock), std::move(record),
                                         pool, health);
   job->spec_ = std::move(spec);
+  job->spare_ = &spare;
   return job;
 }
 
@@ -117,7 +119,6 @@ Task<> LocalJob::run_to_end() {
     // If this fails, so does remove_job_files(), which says why.
     if (!stuck) std::ignore = gate::remove_containers(folder_.path());
     close(std::move(known));
-    if (!stuck) remove_cgroup();
   };
   co_await run_blocking(work);
   log_job(LogLevel::info, folder_, "job {} ({}) ended: {}{}", id_, name(),
@@ -126,6 +127,8 @@ Task<> LocalJob::run_to_end() {
   state_ = State::ended;
   changed_.notify();
   if (stuck) co_await outwait_stuck_processes();
+  const std::function<void()> clear_up = [this] { remove_cgroup(); };
+  co_await run_blocking(clear_up);
   if (custody_) co_await custody_->hand_over();
   lease_.reset();
   co_await guards.join();
@@ -221,8 +224,6 @@ Task<> LocalJob::outwait_stuck_processes() {
   while (has_processes_) {
     co_await changed_.wait();
   }
-  const std::function<void()> work = [this] { remove_cgroup(); };
-  co_await run_blocking(work);
   if (custody_) custody_->set_stuck(false);
 }
 
@@ -253,7 +254,7 @@ Result<> LocalJob::launch() {
   std::vector<int> locks = lease_->lock_descriptors();
   locks.push_back(lock_.get());
   TRY_ASSIGN(const JournalWriter writer, JournalWriter::append_to(journal()));
-  TRY_ASSIGN(agent_, launch_agent(spec_, writer, locks, cgroup_.for_agent()));
+  TRY_ASSIGN(agent_, launch_agent(spec_, writer, locks, cgroup_.for_agent(), *spare_));
   exit_.emplace();
   return {};
 }

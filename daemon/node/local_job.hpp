@@ -16,7 +16,8 @@ class LocalJob final : public NodeJob {
   // Locks the folder, and writes the record, the receipt and, if there is none, the empty journal.
   [[nodiscard]] static Result<std::shared_ptr<LocalJob>> create(JobFolder folder, AgentSpec spec,
                                                                 const Pool& pool,
-                                                                health::Watch& health);
+                                                                health::Watch& health,
+                                                                SpareAgent& spare);
   // `lease` is null for a job from before the machine's last start.
   [[nodiscard]] static std::shared_ptr<LocalJob> adopt(Orphan orphan, const Pool& pool,
                                                        std::unique_ptr<HeldLease> lease,
@@ -76,6 +77,8 @@ class LocalJob final : public NodeJob {
   Milliseconds cancel_timeout_{0};
   // Dropped once the agent has it, with the job's secrets.
   AgentSpec spec_;
+  // Null for a job that was adopted.
+  SpareAgent* spare_ = nullptr;
 
   State state_ = State::waiting;
   Notifier changed_;

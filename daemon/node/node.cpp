@@ -47,12 +47,13 @@ class PlaceInLine final : public Turn {
 class LocalNode final : public Node {
  public:
   LocalNode(const Executor& executor, Settings settings, Machine machine, std::vector<Pool> pools,
-            AgentSpec common_spec)
+            AgentSpec common_spec, std::unique_ptr<SpareAgent> spare)
       : chores_(executor),
         settings_(std::move(settings)),
         machine_(std::move(machine)),
         pools_(std::move(pools)),
         common_spec_(std::move(common_spec)),
+        spare_(std::move(spare)),
         numbers_(state_folder()),
         disk_(state_folder(), settings_),
         drains_(state_folder(), [this] { on_health_changed(); }),
@@ -114,7 +115,8 @@ class LocalNode final : public Node {
     }
     TRY_ASSIGN(JobFolder folder, earlier ? *earlier : numbers_.create_folder());
     AgentSpec spec = spec_for(std::move(job), std::move(runner_name));
-    TRY_ASSIGN(auto accepted, LocalJob::create(std::move(folder), std::move(spec), pool, health_));
+    TRY_ASSIGN(auto accepted,
+               LocalJob::create(std::move(folder), std::move(spec), pool, health_, *spare_));
 
     std::unique_ptr<HeldLease> lease(static_cast<HeldLease*>(reservation.release()));
     if (lease && &lease->pool != &pool) lease.reset();
@@ -249,6 +251,7 @@ class LocalNode final : public Node {
       forget_old_jobs(state_folder(), settings_.node.kept_jobs);
     };
     co_await run_blocking(work);
+    if (!finishing_) spare_->renew();
     co_await disk_.tidy();
   }
 
@@ -264,6 +267,7 @@ class LocalNode final : public Node {
   std::vector<Pool> pools_;
   std::list<Pool> former_pools_;
   AgentSpec common_spec_;
+  std::unique_ptr<SpareAgent> spare_;
   JobNumbers numbers_;
   DiskSteward disk_;
   Drains drains_;
@@ -283,6 +287,8 @@ Result<std::unique_ptr<Node>> open_node(const Executor& executor, Settings setti
                                         const fs::path& state_folder, const fs::path& description) {
   TRY(health::check_programs(settings.health));
   TRY(open_state_folder(state_folder));
+  // It loads while the rest is set up.
+  auto spare = std::make_unique<SpareAgent>();
   // Before discovery, whose threads a fork would not survive.
   TRY_ASSIGN(AgentSpec spec, make_common_spec(settings, fs::canonical(state_folder)));
   TRY_ASSIGN(Machine machine, discover_owned_machine(description, settings.node, state_folder));
@@ -291,7 +297,7 @@ Result<std::unique_ptr<Node>> open_node(const Executor& executor, Settings setti
   }
   TRY_ASSIGN(std::vector<Pool> pools, make_pools(settings, machine));
   return std::make_unique<LocalNode>(executor, std::move(settings), std::move(machine),
-                                     std::move(pools), std::move(spec));
+                                     std::move(pools), std::move(spec), std::move(spare));
 }
 
 }  // namespace gpu_runner

@@ -1,10 +1,12 @@
 #include "agent/sandbox/cgroup/home.hpp"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 
+#include "agent/sandbox/fork.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::cgroups {
@@ -31,6 +33,15 @@ bool has_limits(const fs::path& folder) {
   return (!memory.empty() && memory != "max") || !read_value(folder / "cpuset.cpus").empty();
 }
 
+// The runner has helpers: the monitor and the spare agent.
+bool are_all_ours(const std::vector<std::string>& processes) {
+  const auto ours =
+      find_processes([self = ::getpid()](const ProcessInfo& each) { return each.id == self; });
+  return std::ranges::all_of(processes, [&](const std::string& id) {
+    return std::ranges::count(ours, parse_integer(id).value_or(0)) > 0;
+  });
+}
+
 void move_to_leaf(const fs::path& folder, const std::vector<std::string>& processes) {
   ::mkdir((folder / own_leaf).c_str(), 0755);
   for (const auto& process : processes) {
@@ -51,7 +62,7 @@ fs::path find_v2_home(const Hierarchy& hierarchy) {
   }
   const bool is_root = !path_exists(own / "cgroup.type");
   const auto processes = split(read_value(own / "cgroup.procs"), '\n');
-  if (!is_root && (is_top || processes.size() == 1)) move_to_leaf(own, processes);
+  if (!is_root && (is_top || are_all_ours(processes))) move_to_leaf(own, processes);
   pass_on_controllers(own);
   return hierarchy.own;
 }

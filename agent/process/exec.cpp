@@ -1,0 +1,78 @@
+#include "agent/process/exec.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+
+#include "agent/sandbox/fork.hpp"
+#include "protocol/http/node_network.hpp"
+
+namespace gpu_runner {
+namespace {
+
+// The agent starts with every signal blocked, so it runs none of the parent's handlers and loses no
+// early cancel.
+class BlockedSignals {
+ public:
+  BlockedSignals() {
+    sigset_t all;
+    ::sigfillset(&all);
+    ::pthread_sigmask(SIG_SETMASK, &all, &before_);
+  }
+  BlockedSignals(const BlockedSignals&) = delete;
+  BlockedSignals& operator=(const BlockedSignals&) = delete;
+  ~BlockedSignals() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+}  // namespace
+
+Result<std::vector<Fd>> copies_above(const std::vector<int>& descriptors) {
+  std::vector<Fd> copies;
+  for (const int descriptor : descriptors) {
+    copies.emplace_back(::fcntl(descriptor, F_DUPFD_CLOEXEC, static_cast<int>(descriptors.size())));
+    if (!copies.back()) return fail_errno("cannot start the job's agent");
+  }
+  return copies;
+}
+
+Result<pid_t> exec_agent(const AgentStart& start) {
+  std::vector<std::string> variables;
+  for (const auto& [name, value] : networked_environment()) {
+    variables.push_back(fmt::format("{}={}", name, value));
+  }
+  std::vector<char*> environment(variables.size() + 1);
+  std::ranges::transform(variables, environment.begin(), [](auto& text) { return text.data(); });
+
+  const BlockedSignals blocked;
+  TRY_ASSIGN(const pid_t id, fork_into(start.cgroup, 0));
+  if (id != 0) return id;
+  settle_in(start);
+  // /proc/self/exe is this very build, also after an upgrade has replaced the file.
+  ::execle("/proc/self/exe", "gpu-runner", "agent", nullptr, environment.data());
+  ::_exit(127);
+}
+
+// The parent may have threads, so only system calls are safe here.
+void settle_in(const AgentStart& start) {
+  ::setsid();
+  int target = 0;
+  for (const Fd& source : start.descriptors) {
+    ::dup2(source.get(), target++);
+  }
+  ::close_range(target, ~0U, 0);
+  if (start.mark.empty()) return;
+  const struct flock whole_file{.l_type = F_WRLCK};
+  if (::fcntl(::open(start.mark.c_str(), O_WRONLY | O_CREAT, 0600), F_SETLK, &whole_file) != 0) {
+    constexpr std::string_view problem = "cannot write to the state folder; is its disk full?\n";
+    std::ignore = ::write(STDERR_FILENO, problem.data(), problem.size());
+    ::_exit(EXIT_FAILURE);
+  }
+}
+
+}  // namespace gpu_runner
