@@ -6,8 +6,10 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <set>
 
+#include "support/folder_access.hpp"
 #include "support/regular_file.hpp"
 #include "support/text.hpp"
 
@@ -44,6 +46,21 @@ bool names_compiler(std::string_view name, std::string_view compiler) {
   return target.empty() || (target.ends_with('-') && contains(target, "-linux-"));
 }
 
+bool is_wanted(std::string_view name, const std::vector<std::string>& compilers) {
+  const auto is_named = [&](const std::string& each) { return names_compiler(name, each); };
+  return name == "ccache" || std::ranges::count(other_launchers, name) > 0 ||
+         std::ranges::any_of(compilers, is_named);
+}
+
+// Most names of compilers are links to a few files, and each job's start looks at all of them.
+using FileId = std::pair<dev_t, ino_t>;
+
+// All zero for what is not here, as a container's programs may be.
+FileId id_of(const fs::path& program) {
+  struct stat status{};
+  return ::stat(program.c_str(), &status) == 0 ? FileId(status.st_dev, status.st_ino) : FileId();
+}
+
 bool leads_to_launcher(const fs::path& compiler) {
   std::error_code ignored;
   const fs::path real = fs::canonical(compiler, ignored);
@@ -78,10 +95,7 @@ std::vector<fs::path> choose_programs(const std::vector<fs::path>& all,
   std::set<std::string> names;
   for (const auto& program : all) {
     const std::string name = program.filename();
-    const auto is_named = [&](const std::string& each) { return names_compiler(name, each); };
-    const bool wanted = is_ccache(program) || is_other_launcher(program) ||
-                        std::ranges::any_of(compilers, is_named);
-    if (wanted && names.insert(name).second) chosen.push_back(program);
+    if (is_wanted(name, compilers) && names.insert(name).second) chosen.push_back(program);
   }
   return chosen;
 }
@@ -94,17 +108,19 @@ Toolchain find_local_toolchain(const std::string& search_path,
     // /bin is usually /usr/bin again.
     std::error_code ignored;
     if (!seen.insert(fs::canonical(folder, ignored)).second) continue;
-    for (const auto& name : list_folder(folder)) {
-      const auto is_part = [&](const std::string& each) { return contains(name, each); };
-      const bool likely = contains(name, "cc") || contains(name, "cache") ||
-                          std::ranges::any_of(compilers, is_part);
-      if (likely) candidates.push_back(fs::path(folder) / name);
+    FolderReader reader(AT_FDCWD, folder.c_str());
+    while (const char* name = reader.next()) {
+      if (is_wanted(name, compilers)) candidates.push_back(fs::path(folder) / name);
     }
   }
   Toolchain toolchain{search_path, choose_programs(candidates, compilers)};
-  std::erase_if(toolchain.programs, [](const fs::path& program) {
+  std::map<FileId, bool> is_launcher;
+  std::erase_if(toolchain.programs, [&](const fs::path& program) {
     if (::access(program.c_str(), X_OK) != 0) return true;
-    return !is_ccache(program) && !is_other_launcher(program) && leads_to_launcher(program);
+    if (is_ccache(program) || is_other_launcher(program)) return false;
+    const auto [known, is_new] = is_launcher.try_emplace(id_of(program));
+    if (is_new) known->second = leads_to_launcher(program);
+    return known->second;
   });
   return toolchain;
 }
@@ -121,10 +137,14 @@ Result<Environment> install_shims(const Toolchain& toolchain, const fs::path& fo
   };
   TRY(make_folders(shims));
   TRY(write_file(body, ccache_launch_script));
+  std::map<std::pair<FileId, bool>, fs::path> written;
   for (const auto& program : toolchain.programs) {
     if (is_other_launcher(program)) continue;
-    TRY(write_shim(shims / program.filename(), is_ccache(program) ? "ccache" : "compiler"));
-    disguise(shims / program.filename(), program);
+    const fs::path shim = shims / program.filename();
+    const auto [twin, is_new] = written.try_emplace({id_of(program), is_ccache(program)}, shim);
+    if (!is_new && ::link(twin->second.c_str(), shim.c_str()) == 0) continue;
+    TRY(write_shim(shim, is_ccache(program) ? "ccache" : "compiler"));
+    disguise(shim, program);
   }
   Environment environment{{"PATH", fmt::format("{}:{}", shims.string(), toolchain.search_path)}};
   // A project that looks for that other launcher itself must find the place free.

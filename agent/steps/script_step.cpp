@@ -17,9 +17,11 @@ Result<fs::path> find_shell(StepRun& run, const std::string& program) {
 }
 
 Result<Shell> choose_shell(StepRun& run, const std::string& name) {
-  const bool has_bash = !name.empty() || (run.place().prefers_bash() && find_shell(run, "bash"));
-  TRY_ASSIGN(Shell shell, parse_shell(name, has_bash ? DefaultShell::bash : DefaultShell::sh));
-  TRY_ASSIGN(shell.program, find_shell(run, shell.program));
+  const bool wants_bash = name.empty() && run.place().prefers_bash();
+  const fs::path bash = wants_bash ? find_shell(run, "bash").value_or(fs::path()) : fs::path();
+  const bool falls_back = name.empty() && bash.empty();
+  TRY_ASSIGN(Shell shell, parse_shell(name, falls_back ? DefaultShell::sh : DefaultShell::bash));
+  TRY_ASSIGN(shell.program, bash.empty() ? find_shell(run, shell.program) : bash);
   return shell;
 }
 

@@ -38,7 +38,17 @@ std::size_t control_length(std::string_view text) {
   return (first < ' ' && first != '\t' && first != '\n') || first == 0x7f ? 1 : 0;
 }
 
+// Most lines of a log are, and this loop is vectorised.
+bool is_printable_ascii(std::string_view text) {
+  unsigned char others = 0;
+  for (const char c : text) {
+    others |= static_cast<unsigned char>(static_cast<unsigned char>(c - ' ') >= 0x7f - ' ');
+  }
+  return others == 0;
+}
+
 std::string without_controls(std::string_view text, bool keep_colour) {
+  if (is_printable_ascii(text)) return std::string(text);
   std::string result;
   result.reserve(text.size());
   bool coloured = false;

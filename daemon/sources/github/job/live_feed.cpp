@@ -56,6 +56,10 @@ void LiveFeed::abandon() {
 
 Task<> LiveFeed::run() {
   if (url_.empty() && !post_) co_return;
+  // A job that ends before the first flush is spared the connection: its stored log follows at
+  // once.
+  if (!finished_) co_await finishing_.wait_for(flush_interval);
+  if (finished_) co_return;
   Backoff backoff(flush_interval, std::chrono::minutes(10));
   for (bool last_round = false; !last_round;) {
     last_round = finished_;

@@ -142,7 +142,10 @@ Task<GitHubResult<>> Runner::listen() {
   // Its message is not deleted, so that the job goes to another runner.
   if (brings_job && !takes_jobs()) co_return GitHubResult<>();
   const auto to_delete = message->pool_message_id;
+  const bool was_busy = desk_.busy();
   co_await handle(std::move(*message));
+  // A job that was taken is no repetition, and the next one must not wait for the round to end.
+  if (!was_busy && desk_.busy()) last_poll_ = {};
   // The next poll names it as seen, so it does no harm if it stays.
   if (to_delete) std::ignore = co_await station_.bounded(listener_.delete_message(*to_delete));
   co_return GitHubResult<>();
