@@ -115,6 +115,8 @@ Result<fs::path> NodeRuntimes::find_for(int version, Place& place, StepLog& log,
     TRY_ASSIGN(const fs::path usual, find(version, log, fetching));
     auto adopted = place.adopt(usual);
     if (adopted) return adopted;
+    // A download does not help a container that has not started.
+    TRY(place.find("sh", place.search_path()));
     log.say(adopted.error().message);
   }
   auto item = (musl ? download(version, spec.containers.node_musl_mirror, "-musl", fetching)

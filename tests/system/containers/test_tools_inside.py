@@ -110,6 +110,17 @@ def test_the_images_own_node_is_the_last_resort(runner, engine):
 
 
 @pytest.mark.parametrize("engine", ["docker"], indirect=True)
+def test_no_node_is_downloaded_for_a_container_that_has_not_started(runner, engine):
+    runner.configure(containers={"pull": "never"})
+    job = run_job(runner, """
+        - {uses: actions/checkout@v4, if: always()}
+        - {uses: ./js, if: always()}
+        """, files=ACTION, keys="container: localhost/absent:1", status=1)
+    assert job.annotations("error")[1:] == [
+        "The job's container has not started, so the step cannot run."]
+
+
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
 def test_ccache_is_used_where_the_image_has_it(runner, engine):
     cc1 = subprocess.check_output(["gcc", "-print-prog-name=cc1"], text=True).strip()
     full = glibc("gcc", "as", cc1, "ccache").plus({"usr/include/stdc-predef.h": ""}, User="app")
