@@ -4,6 +4,7 @@ import itertools
 import os
 import random
 import re
+import time
 
 from fixtures.support import wait_until
 from fixtures.survival import kill_repeatedly, numbered, wait_for_no_leaks
@@ -18,15 +19,50 @@ class Stream:
 
     def __init__(self, gitea, ledger):
         self._gitea, self._ledger, self._chance = gitea, ledger, random.Random(SEED)
-        self.repositories = []
+        self._repositories = []
+        self._rounds = itertools.count()
 
-    def top_up(self):
-        newest = self.repositories[-1].jobs().values() if self.repositories else None
-        if newest is not None and (not newest or any(job["status"] == "queued" for job in newest)):
+    def advance(self):
+        """On a slow machine, a daemon that is always ended at once would get nothing done."""
+        wanted = next(self._rounds) // 2
+        wait_until(lambda: self._top_up() or len(self._ledger.began()) >= wanted, "further jobs")
+
+    def finish(self, daemon):
+        wait_until(lambda: all(map(self._is_taken, self._repositories)), "the queue to empty")
+        # No fetch is under way once the daemon has left, so all that it will ever have is stored.
+        daemon.leave()
+        daemon.serve()
+        wait_for_no_leaks(daemon)
+
+    def check(self):
+        """Gives how many tasks were reported and how many were not. Only the first have run."""
+        expected, reported, lost = {}, 0, 0
+        for repository in self._repositories:
+            for name, job in repository.jobs().items():
+                if job["status"] != "completed":
+                    lost += 1
+                    continue
+                reported += 1
+                inner = [f"{name}.a", f"{name}.b"] if name.endswith("call") else [name]
+                expected.update(dict.fromkeys(inner, 1))
+                log = repository.log(name)
+                assert job["conclusion"] == "success", "\n".join(log)
+                assert numbered(log) == LINES * len(inner), name
+                assert log.count("Result: success") == 1
+        assert self._ledger.began() == self._ledger.ended() == expected
+        return reported, lost
+
+    @staticmethod
+    def _is_taken(repository):
+        jobs = repository.jobs().values()
+        return jobs and all(job["status"] != "queued" for job in jobs)
+
+    def _top_up(self):
+        if self._repositories and not self._is_taken(self._repositories[-1]):
             return
-        name = f"r{len(self.repositories)}"
+        name = f"r{len(self._repositories)}"
         plain = {f"{name}j{n}": self._job(f"{name}j{n}") for n in range(7)}
-        self.repositories.append(self._gitea.repository({
+        self._repositories.append(self._gitea.repository({
             **called_with(a=self._job(f"{name}call.a"), b=self._job(f"{name}call.b")),
             **workflow_with(**plain, **{f"{name}call": {"uses": f"./{CALLED}"}})}))
 
@@ -38,43 +74,29 @@ class Stream:
 
 def test_fifty_kills_run_no_job_twice_and_lose_none_that_was_stored(daemon, gitea, ledger):
     stream = Stream(gitea, ledger)
-    kills = itertools.count()
 
-    # On a slow machine, a daemon that is always killed at once would get nothing done.
-    def keep_jobs_coming():
-        wanted = next(kills) // 2
-        wait_until(lambda: stream.top_up() or len(ledger.began()) >= wanted, "further jobs")
+    kill_repeatedly(daemon, 50, SEED, longest_life=0.6, before_each=stream.advance)
 
-    kill_repeatedly(daemon, 50, SEED, longest_life=0.6, before_each=keep_jobs_coming)
-
-    def is_all_taken():
-        jobs = [repository.jobs().values() for repository in stream.repositories]
-        return all(each and all(job["status"] != "queued" for job in each) for each in jobs)
-
-    wait_until(is_all_taken, "the forge's queue to empty")
-    # No fetch is under way once the daemon has left, so all that it will ever have is stored.
-    daemon.leave()
-    daemon.serve()
-    wait_for_no_leaks(daemon)
-
-    expected, lost = {}, 0
-    for repository in stream.repositories:
-        for name, job in repository.jobs().items():
-            if job["status"] != "completed":
-                lost += 1
-                continue
-            inner = [f"{name}.a", f"{name}.b"] if name.endswith("call") else [name]
-            expected.update(dict.fromkeys(inner, 1))
-            log = repository.log(name)
-            assert job["conclusion"] == "success", "\n".join(log)
-            assert numbered(log) == LINES * len(inner), name
-            assert log.count("Result: success") == 1
-    assert ledger.began() == ledger.ended() == expected
-
+    stream.finish(daemon)
     # Gitea hands a task out once, so a kill in the middle of a fetch loses it before it is stored.
+    reported, lost = stream.check()
     log = daemon.log()
-    stored = set(re.findall(r"(?:took|going on with) task (\d+)", log))
-    assert len(stored) == 8 * len(stream.repositories) - lost
-    print(f"{len(stored)} tasks, {log.count('is adopted')} adoptions, {lost} lost in a fetch")
+    print(f"{reported} tasks, {log.count('is adopted')} adoptions, {lost} lost in a fetch")
+    assert len(set(re.findall(r"(?:took|going on with) task (\d+)", log))) == reported
     assert log.count("is adopted") >= 10
     assert gitea.repository(workflow_with(job=job_of("true", "gpu-8"))).result("job") == "success"
+
+
+def test_twenty_restarts_lose_no_job_at_all(daemon, gitea, ledger):
+    stream, chance = Stream(gitea, ledger), random.Random(SEED)
+
+    for _ in range(20):
+        stream.advance()
+        time.sleep(chance.uniform(0, 0.6))
+        daemon.leave()
+        daemon.serve()
+
+    stream.finish(daemon)
+    reported, lost = stream.check()
+    print(f"{reported} tasks, {daemon.log().count('is adopted')} adoptions")
+    assert reported >= 8 and lost == 0
