@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "daemon/health/gpu_log.hpp"
 #include "daemon/health/programs.hpp"
 #include "daemon/loop/log.hpp"
 
@@ -106,7 +107,7 @@ class Reset {
 
   // A reset that has begun is not broken off.
   Task<Result<>> run_tool() {
-    log_info("resetting GPU {}", target().pci);
+    log_gpu(LogLevel::info, "resetting GPU {}", target().pci);
     co_await watch_.monitor().pause();
     const StopCheck never = [] { return false; };
     Command command = reset_command(ward_.cards[card_]);
@@ -133,7 +134,7 @@ class Reset {
     quarantine->remedy = Remedy::person;
     const auto stored = ward_.records.quarantine(ward_.cards[card_].id, *quarantine);
     if (!stored) log_error("{}", stored.error().message);
-    log_error("GPU {} was not mended by a reset: {}", target().pci, cause);
+    log_gpu(LogLevel::error, "GPU {} was not mended by a reset: {}", target().pci, cause);
     co_await tell_operator(watch_.settings(), "reset_failed", ward_.cards[card_], cause);
   }
 

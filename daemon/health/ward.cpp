@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "daemon/health/gpu_log.hpp"
 #include "daemon/loop/log.hpp"
 #include "support/time.hpp"
 
@@ -60,7 +61,7 @@ void Ward::take(std::size_t card, CardReading reading) {
   take_driver_error(card, reading.driver_error);
   if (!reading.driver_error.empty()) return;
   if (reading.notice != state.notice && !reading.notice.empty()) {
-    log_warning("GPU {}: {}", cards[card].pci(), reading.notice);
+    log_gpu(LogLevel::warning, "GPU {}: {}", cards[card].pci(), reading.notice);
   }
   state.notice = reading.notice;
   reading.gpus.resize(state.gpus.size());
@@ -80,8 +81,9 @@ void Ward::quarantine(std::size_t card, const std::string& reason, Remedy remedy
   const auto stored = records.quarantine(cards[card].id, *state.quarantine);
   state.unstored = !stored;
   if (!stored) log_error("a restart would end this quarantine: {}", stored.error().message);
-  log_error("GPU {0} is quarantined: {1}; once it is mended, run 'gpu-runner gpus release {0}'",
-            cards[card].pci(), reason);
+  log_gpu(LogLevel::error,
+          "GPU {0} is quarantined: {1}; once it is mended, run 'gpu-runner gpus release {0}'",
+          cards[card].pci(), reason);
   observer_("quarantined", cards[card], reason);
 }
 
@@ -89,7 +91,7 @@ Result<> Ward::release(std::size_t card, const std::string& reason) {
   TRY(records.release(cards[card].id));
   card_states[card].quarantine.reset();
   card_states[card].unstored = false;
-  log_info("GPU {} is released: {}", cards[card].pci(), reason);
+  log_gpu(LogLevel::info, "GPU {} is released: {}", cards[card].pci(), reason);
   observer_("released", cards[card], reason);
   return {};
 }
@@ -141,11 +143,11 @@ void Ward::take_driver_error(std::size_t card, const std::string& error) {
   const std::string before = std::exchange(state.driver_error, error);
   if (before == error) return;
   if (error.empty()) {
-    log_info("GPU {}: the driver answers again", cards[card].pci());
+    log_gpu(LogLevel::info, "GPU {}: the driver answers again", cards[card].pci());
     observer_("reachable", cards[card], "");
     return;
   }
-  log_error("GPU {} is out of service: {}", cards[card].pci(), error);
+  log_gpu(LogLevel::error, "GPU {} is out of service: {}", cards[card].pci(), error);
   take_fault(card, {error, Severity::passing});
   observer_("unreachable", cards[card], error);
 }

@@ -28,9 +28,13 @@ void start_service_log() {
 }
 
 void write_log(LogLevel level, std::string_view message) {
+  write_log(level, message, {});
+}
+
+void write_log(LogLevel level, std::string_view message, const LogFields& fields) {
   constexpr std::array levels{spdlog::level::info, spdlog::level::warn, spdlog::level::err};
   const auto severity = levels[static_cast<std::size_t>(level)];
-  if (!logger().should_log(severity) || send_to_system_journal(level, message)) return;
+  if (!logger().should_log(severity) || send_to_system_journal(level, message, fields)) return;
   const std::string line = as_one_line(message);
   logger().log(severity, spdlog::string_view_t(line));
 }

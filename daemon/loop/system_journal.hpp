@@ -15,9 +15,12 @@ using LogFields = std::vector<std::pair<std::string_view, std::string>>;
 
 [[nodiscard]] bool is_logging_to_system_journal();
 
+// As the plain write_log(). The fields reach only the journal.
+void write_log(LogLevel level, std::string_view message, const LogFields& fields);
+
 // Says whether the journal took the entry. Fields that are empty are left out.
 [[nodiscard]] bool send_to_system_journal(LogLevel level, std::string_view message,
-                                          const LogFields& fields = {});
+                                          const LogFields& fields);
 
 // Makes control characters spaces.
 [[nodiscard]] std::string as_one_line(std::string_view text);

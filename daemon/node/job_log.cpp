@@ -22,9 +22,7 @@ LogFields fields_of(const JobFolder& job) {
 }  // namespace
 
 void write_job_log(LogLevel level, const JobFolder& job, std::string_view message) {
-  const bool sent =
-      is_logging_to_system_journal() && send_to_system_journal(level, message, fields_of(job));
-  if (!sent) write_log(level, message);
+  write_log(level, message, is_logging_to_system_journal() ? fields_of(job) : LogFields());
 }
 
 }  // namespace gpu_runner

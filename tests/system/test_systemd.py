@@ -7,7 +7,7 @@ import pytest
 
 from fixtures.host import need_owner_mapping
 from fixtures.job import workflow_of
-from fixtures.packages import make_packages
+from fixtures.packages import make_newer, make_packages
 from fixtures.runner import WORKFLOW
 from fixtures.support import wait_until, write_files
 from fixtures.survival import Ledger, numbered
@@ -22,9 +22,9 @@ def deb(tmp_path_factory):
 
 
 @pytest.fixture
-def host(root, deb, scratch, gitea):
+def host(request, root, deb, scratch, gitea):
     """With the package installed, and the service registered with `gitea`."""
-    with SystemdHost(scratch) as booted:
+    with SystemdHost(scratch, in_memory=not hasattr(request, "param")) as booted:
         booted.install(deb)
         booted.register(gitea)
         yield booted
@@ -34,10 +34,10 @@ def push(gitea, script, label="cpu", keys=""):
     return gitea.repository({WORKFLOW: workflow_of(f"- run: |\n    {script}", keys, label)})
 
 
-def test_a_job_lives_through_all_that_happens_to_the_daemon(host, gitea, rendezvous, scratch):
+def test_a_job_lives_through_all_that_happens_to_the_daemon(host, deb, gitea, rendezvous, scratch):
     def upgrade():
         before = host.show("MainPID")
-        host.install(make_packages(scratch / "newer", version="99.0.0").deb)
+        host.install(make_newer(deb, scratch / "newer"))
         assert host.show("MainPID") not in (before, "0")
 
     def hang():
@@ -123,6 +123,11 @@ def test_what_the_operator_sees(host, gitea, rendezvous):
         "GPU_RUNNER_REPOSITORY": repository.full_name, "GPU_RUNNER_WORKFLOW": "ci.yml",
         "GPU_RUNNER_POOL": "mi300x-2gpu"}
 
+    host("gpu-runner", "--machine", EIGHT_GPUS, "gpus", "quarantine", "7", "--reason", "fan")
+    host.wait_for("StatusText", "1 quarantined")
+    (sick,) = [entry for entry in host.journal("--priority=err") if "fan" in entry["MESSAGE"]]
+    assert f"GPU {sick['GPU_RUNNER_GPU']} is quarantined" in sick["MESSAGE"]
+
     daemon = host.show("MainPID")
     for wrong, complaint in [({"node": {"cpu_job": 1}}, "cpu_job"),
                              ({"node": {}, "sandbox": {"expose": ["/absent"]}}, "/absent")]:
@@ -154,11 +159,12 @@ def test_credentials_reach_the_daemon_and_no_job(host, gitea):
     host("test", "!", "-e", kept)
 
 
+@pytest.mark.parametrize("host", ["on disk"], indirect=True)
 def test_the_hardening_holds_for_jobs_and_leaves_them_sudo(host, gitea):
     need_owner_mapping(host.root)
-    files = subprocess.check_output(["dpkg", "--listfiles", "sudo"], text=True).split()
-    wanted = [path for path in files if path.startswith(("/usr/bin/", "/usr/libexec/sudo/"))]
-    subprocess.run(["cp", "-a", "--parents", *wanted, "/etc/pam.d/sudo", host.root], check=True)
+    assert not [entry for entry in host.journal() if "device filter" in entry["MESSAGE"]]
+    subprocess.run(["cp", "-a", "--parents", "usr/bin/sudo", "usr/libexec/sudo", "etc/pam.d/sudo",
+                    host.root], cwd="/", check=True)
     host.configure(pool=[{"name": "cpu", "sudo": True}])
     host.systemctl("reload")
     repository = push(gitea, "; ".join([
