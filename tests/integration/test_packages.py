@@ -74,7 +74,9 @@ def test_a_build_from_a_clone_works_without_the_clone(runner, scratch):
         pytest.skip("only the release preset fills the compiler cache for this")
     (launcher,) = re.findall(r"^CMAKE_CXX_COMPILER_LAUNCHER:\w+=(.*)", cache, re.M)
     clone = scratch / "clone"
-    git(scratch, "-c", "safe.directory=*", "clone", "-q", ROOT, clone)
+    # The checkout may be another user's.
+    git(scratch, "-c", "safe.directory=*", "clone", "-q",
+        "--upload-pack=git -c 'safe.directory=*' upload-pack", ROOT, clone)
     output("cmake", "--preset", "release",
            "-DCMAKE_CXX_COMPILER_LAUNCHER=" + launcher.replace(str(ROOT), str(clone)), cwd=clone)
     output("cmake", "--build", "build", "--target", "gpu-runner", cwd=clone)
