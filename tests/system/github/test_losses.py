@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from fixtures.github.faults import ALWAYS
+from fixtures.github.faults import ALWAYS, CUT_AFTER
 from fixtures.support import wait_until
 from fixtures.survival import Ledger, agents, kill_repeatedly, numbered, reboot, wait_for_no_leaks
 
@@ -90,6 +90,14 @@ def test_a_job_that_github_gave_up_before_its_start_never_starts(serve_as, node,
     node.serve()
     wait_for_no_leaks(node)
     assert not ledger.began()
+
+
+def test_a_job_that_never_arrived_does_not_block_its_scale_set(serve_as):
+    github = serve_as("set")
+    github.faults.script("acquirejob", CUT_AFTER)
+    lost = github.queue(["true"], ONE).wait("running")
+    assert github.queue(["true"], ONE).wait().conclusion == "succeeded"
+    assert lost.state == "running"
 
 
 def test_an_outage_across_restarts_loses_no_line(halfway, node, rendezvous, ledger):

@@ -48,7 +48,10 @@ int Demand::served(Time now) const {
 int Demand::capacity(bool fits, Time now) const {
   const Milliseconds glance = std::clamp<Milliseconds>(glance_interval_ / 6, 1s, 10s);
   const bool glancing = (now - start_) % (glance_interval_ + glance) >= glance_interval_;
-  return served(now) + (fits || glancing || shortfall(now) > 0 ? 1 : 0);
+  // A job that was lost on its way counts as running until it times out, and must not block the
+  // set.
+  const int counted = std::max(served(now), statistics_.running);
+  return counted + (fits || glancing || shortfall(now) > 0 ? 1 : 0);
 }
 
 int Demand::without_job() const {

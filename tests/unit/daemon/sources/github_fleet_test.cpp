@@ -95,9 +95,10 @@ TEST_F(DemandTest, SeesAJobThatTakesAnothersPlace) {
   EXPECT_EQ(demand.shortfall(start + 1min), 1);
 }
 
-TEST_F(DemandTest, HoldsNoGpusForTheJobsOfADeadDaemon) {
+TEST_F(DemandTest, HoldsNoGpusForJobsThatNeverArrived) {
   demand.observe({.assigned = 3, .running = 3});
   EXPECT_EQ(demand.shortfall(start), 0);
+  EXPECT_EQ(demand.capacity(true, start), 4);
   demand.runner_started("idle");
   EXPECT_EQ(demand.surplus(), 1);
 }

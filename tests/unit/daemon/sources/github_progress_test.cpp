@@ -25,6 +25,11 @@ Task<> cut_blocks(JournalReader& journal, LogExtent extent, std::size_t size, Cu
   }
 }
 
+Task<> skip(JournalReader& journal, LogExtent extent, std::uint64_t size, CutLog& log,
+            bool& found) {
+  found = co_await log.cursor.skip(journal, extent, size);
+}
+
 class GitHubProgress : public testing::Test {
  protected:
   void catch_up() {
@@ -72,6 +77,26 @@ TEST_F(GitHubProgress, InterleavedLogsComeOutWholeWhereverTheyAreCut) {
   for (std::size_t step = 0; step < logs.size(); ++step) {
     EXPECT_EQ(logs[step].text, wanted[step]) << step;
     EXPECT_EQ(logs[step].last_blocks, 1) << step;
+  }
+}
+
+TEST_F(GitHubProgress, ALogGoesOnOnlyAfterALineBeforeItsLast) {
+  for (const char* text : {"one", "two", "three"}) {
+    journal.write(1, LogLine{text});
+  }
+  catch_up();
+  progress.finish(Outcome::success);
+  CutLog whole{LogCursor(1)};
+  cut(1, mib, whole);
+  const LogExtent extent = progress.steps().at(1).log;
+  for (std::size_t size = 0; size < whole.text.size() + 50; ++size) {
+    CutLog rest{LogCursor(1)};
+    bool found = false;
+    run_loop([&](const Executor&) { return skip(reader, extent, size, rest, found); });
+    ASSERT_EQ(found, size > 0 && size < whole.text.size() && whole.text[size - 1] == '\n') << size;
+    if (!found) continue;
+    cut(1, mib, rest);
+    EXPECT_EQ(rest.text, whole.text.substr(size));
   }
 }
 
