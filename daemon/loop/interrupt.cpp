@@ -4,6 +4,8 @@
 #include <boost/asio/cancellation_signal.hpp>
 #include <boost/asio/co_spawn.hpp>
 
+#include "daemon/loop/tick.hpp"
+
 namespace gpu_runner {
 
 namespace asio = boost::asio;
@@ -22,7 +24,7 @@ Task<bool> run_until(Task<> task, Notifier& changed, std::function<bool()> inter
   asio::co_spawn(executor, std::move(task), asio::bind_cancellation_slot(cancel.slot(), on_end));
   bool cancelled = false;
   while (!over) {
-    co_await changed.wait_for(std::chrono::seconds(1));
+    co_await changed.wait_for(until_tick(std::chrono::seconds(1)));
     if (over || !(cancelled || interrupted())) continue;
     cancelled = true;
     cancel.emit(asio::cancellation_type::terminal);

@@ -48,13 +48,14 @@ Leases::Leases(const Machine& machine, const Settings& settings, const fs::path&
     : machine_(machine),
       settings_(settings),
       locks_(machine, state_folder),
+      foreign_(machine.gpus.size()),
       shared_(std::make_shared<Shared>(
           Shared{make_line(machine, settings.node), std::move(on_release)})) {
   if (locks_.warning()) log_warning("{}", *locks_.warning());
 }
 
 int Leases::capacity(const Pool& pool) {
-  if (pool.gpus > 0) find_foreign_leases();
+  if (pool.gpus > 0) update_availability();
   return line().capacity(pool, Clock::now());
 }
 
@@ -106,14 +107,17 @@ std::unique_ptr<HeldLease> Leases::hold(const Lease& lease, const Pool& pool,
 }
 
 int Leases::find_foreign_leases() {
-  Scheduler& scheduler = shared_->line.scheduler();
-  int count = 0;
-  for (std::size_t gpu = 0; gpu < machine_.gpus.size(); ++gpu) {
-    const bool foreign = is_foreign(gpu);
-    scheduler.set_availability(gpu, availability(gpu, foreign));
-    count += foreign ? 1 : 0;
+  for (std::size_t gpu = 0; gpu < foreign_.size(); ++gpu) {
+    foreign_[gpu] = is_foreign(gpu);
   }
-  return count;
+  update_availability();
+  return static_cast<int>(std::ranges::count(foreign_, true));
+}
+
+void Leases::update_availability() {
+  for (std::size_t gpu = 0; gpu < foreign_.size(); ++gpu) {
+    line().scheduler().set_availability(gpu, availability(gpu, foreign_[gpu]));
+  }
 }
 
 bool Leases::is_foreign(std::size_t gpu) const {

@@ -56,8 +56,9 @@ class Leases {
     shared_->on_release = [] {};
   }
 
-  // For a job that has no place in the line, and no recorded run time. Null if there is no room.
+  // Sources ask all the time, so this goes by the last look at the locks. Taking looks again.
   [[nodiscard]] int capacity(const Pool& pool);
+  // For a job that has no place in the line, and no recorded run time. Null if there is no room.
   [[nodiscard]] std::unique_ptr<HeldLease> take(const Pool& pool);
 
   [[nodiscard]] WaitingLine& line() { return shared_->line; }
@@ -76,6 +77,7 @@ class Leases {
   std::function<Availability(std::size_t gpu, bool foreign)> availability;
 
  private:
+  void update_availability();
   [[nodiscard]] std::optional<std::vector<Fd>> lock_all(const Lease& lease);
   [[nodiscard]] std::unique_ptr<HeldLease> hold(const Lease& lease, const Pool& pool,
                                                 std::vector<Fd> locks);
@@ -89,6 +91,8 @@ class Leases {
   const Machine& machine_;
   const Settings& settings_;
   GpuLocks locks_;
+  // For each GPU, as find_foreign_leases() last found it.
+  std::vector<bool> foreign_;
   std::shared_ptr<Shared> shared_;
 };
 

@@ -10,6 +10,7 @@
 #include "daemon/health/programs.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/loop/task_group.hpp"
+#include "daemon/loop/tick.hpp"
 #include "daemon/node/agent_spec.hpp"
 #include "daemon/node/ccache_spec.hpp"
 #include "daemon/node/drains.hpp"
@@ -231,10 +232,11 @@ class LocalNode final : public Node {
       drains_.look();
       const int before = std::exchange(foreign, leases_.find_foreign_leases());
       const bool has_room_again = disk_.look();
-      if (roster_.start_waiting_jobs() || foreign < before || has_room_again) changed_.notify();
+      if (roster_.start_waiting_jobs() || foreign != before || has_room_again) changed_.notify();
       if (!disk_.shortage().empty()) chores_.start("eviction", disk_.tidy());
       tend_debug_sessions();
-      co_await room_changed_.wait_for(foreign > 0 || waiting_jobs() > 0 ? 200ms : 2000ms);
+      co_await room_changed_.wait_for(
+          until_tick(foreign > 0 || waiting_jobs() > 0 ? 200ms : 2000ms));
     }
   }
 
@@ -251,8 +253,14 @@ class LocalNode final : public Node {
       forget_old_jobs(state_folder(), settings_.node.kept_jobs);
     };
     co_await run_blocking(work);
-    if (!finishing_) spare_->renew();
+    co_await renew_spare();
     co_await disk_.tidy();
+  }
+
+  // The report of the job that has just ended goes first.
+  Task<> renew_spare() {
+    if (!finishing_) co_await room_changed_.wait_for(std::chrono::milliseconds(50));
+    if (!finishing_) spare_->renew();
   }
 
   Task<> clear_up_earlier_jobs() {

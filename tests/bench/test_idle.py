@@ -4,12 +4,12 @@ import time
 
 from fixtures.gpus import NvidiaDriver
 from fixtures.job import workflow_of
-from fixtures.meters import MIB, cpu_seconds, own_processes, resident_memory
+from fixtures.meters import MIB, cpu_seconds, own_processes, resident_memory, total_of
 from fixtures.runner import WORKFLOW
 from fixtures.support import wait_until
 
 # Each idle GPU is read once in this time, and each poll of GitHub ends.
-WINDOW = 60
+WINDOW = 66
 
 
 def serve_16_gpus(node):
@@ -17,6 +17,14 @@ def serve_16_gpus(node):
     node.serve()
     assert len(node.status()["gpus"]) == 16
     return driver
+
+
+def hold_memory(bench, what, daemon):
+    processes = own_processes(daemon)
+    bench.hold(f"{what}, MiB of the daemon (RSS)", total_of(processes[0], "Rss") / MIB, at_most=25)
+    bench.hold(f"{what}, MiB of all {len(processes)} processes (PSS)",
+               sum(total_of(process, "Pss") for process in processes) / MIB,
+               f"{resident_memory(daemon) / MIB:.1f} with shared libraries in full", at_most=25)
 
 
 def test_an_idle_daemon(bench, root, make_runner, github, gitea):
@@ -42,9 +50,7 @@ def test_an_idle_daemon(bench, root, make_runner, github, gitea):
     time.sleep(WINDOW)
     for forge, node in nodes.items():
         used = cpu_seconds(node.daemon.pid) - before[forge]
-        processes = len(own_processes(node.daemon.pid))
-        bench.hold(f"idle with 16 GPUs on {forge}, MiB", resident_memory(node.daemon.pid) / MIB,
-                   f"{processes} processes", at_most=25)
+        hold_memory(bench, f"idle with 16 GPUs on {forge}", node.daemon.pid)
         bench.hold(f"idle with 16 GPUs on {forge}, % of a core", 100 * used / WINDOW,
                    f"{used * 1000:.0f} ms in {WINDOW} s", at_most=0.1)
     assert all(file.stat().st_size > 0 for file in readings), "the GPUs were not watched"

@@ -55,6 +55,7 @@ def with_history(node, jobs):
     node.configure(node={"kept_jobs": 2 * jobs})
     work = Workload.of_steps(node, 1)
     work.run()
+    (node.state / "jobs/1/attach").unlink()
     for number in range(2, jobs + 1):
         shutil.copytree(node.state / "jobs/1", node.state / f"jobs/{number}")
     with contextlib.closing(sqlite3.connect(node.state / "history.db")) as database, database:

@@ -4,6 +4,7 @@
 
 #include "config/settings.hpp"
 #include "daemon/loop/log.hpp"
+#include "daemon/loop/tick.hpp"
 #include "daemon/node/drains.hpp"
 #include "daemon/sources/github/account.hpp"
 #include "support/crypto.hpp"
@@ -49,7 +50,7 @@ void Crew::adopt(LeftJob left) {
 Task<> Crew::run() {
   while (!station_.node.stopping()) {
     balance();
-    co_await station_.changed.wait_for(500ms);
+    co_await station_.changed.wait_for(until_tick(500ms));
   }
   turn_.reset();
   co_await tasks_.join();
