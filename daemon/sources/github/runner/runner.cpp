@@ -25,18 +25,16 @@ Runner::Runner(Station& station, GitHubCaller caller, Identity identity, const P
       pool_(pool),
       duty_(plan.duty),
       listener_(std::move(caller), std::move(identity), station.settings().protocol_version),
+      session_(station.ledger, listener_,
+               duty_ == Duty::in_set ? RunnerSession::TakeOver::with_a_job
+                                     : RunnerSession::TakeOver::always),
       desk_(station, listener_, pool, std::move(plan.variables), std::move(plan.reservation)),
       setbacks_(station.settings().retry_refused) {
-  const auto& sessions = station_.ledger.entries(Ledger::Kind::session);
-  if (const auto left = sessions.find(listener_.identity().name); left != sessions.end()) {
-    own_session_ = left->second;
-  }
   report(Condition::connecting);
 }
 
 void Runner::adopt(LeftJob left) {
-  // A session that is open under its name can only be that daemon's.
-  if (!own_session_) own_session_ = "";
+  session_.inherit();
   desk_.adopt(std::move(left));
 }
 
@@ -57,7 +55,7 @@ Task<> Runner::attend() {
     } else if (!should_listen()) {
       co_await disconnect();
       if (!is_done()) co_await station_.node.changed().wait_for(1s);
-    } else if (listener_.session_id().empty()) {
+    } else if (!session_.is_open()) {
       step = co_await station_.bounded(connect());
     } else {
       step = co_await listen();
@@ -68,7 +66,7 @@ Task<> Runner::attend() {
   // GitHub deletes an ephemeral runner after its job, session and all.
   const bool is_gone = identity().ephemeral && !desk_.busy() && (took_job() || retired_);
   if (!is_gone) co_await disconnect();
-  if (is_gone || (duty_ == Duty::in_set && !desk_.busy())) remember_session(std::nullopt);
+  if (is_gone || (duty_ == Duty::in_set && !desk_.busy())) session_.forget();
 }
 
 void Runner::retire() {
@@ -101,18 +99,7 @@ bool Runner::is_barred() const {
 
 Task<GitHubResult<>> Runner::connect() {
   const auto offset_before = listener_.auth()->clock_offset();
-  auto opened = co_await listener_.open_session();
-  if (!opened && cause_of(opened.error()) == Cause::session_conflict && own_session_ &&
-      !(own_session_->empty() && identity().broker_url.empty())) {
-    CO_TRY(co_await listener_.delete_session(*own_session_));
-    remember_session(std::nullopt);
-    opened = co_await listener_.open_session();
-  }
-  if (!opened) {
-    if (opened.error().maybe_done && !own_session_) remember_session("");
-    co_return opened;
-  }
-  remember_session(listener_.session_id());
+  CO_TRY(co_await session_.open());
   earlier_identity_.reset();
   if (const auto offset = listener_.auth()->clock_offset(); offset != offset_before) {
     log_warning("this node's clock is {} {} GitHub's, which is allowed for; set it right",
@@ -120,13 +107,11 @@ Task<GitHubResult<>> Runner::connect() {
   }
   // Only a poll shows whether the version is accepted by now.
   if (!version_refused_) report(Condition::online);
-  co_return opened;
+  co_return GitHubResult<>();
 }
 
 Task<> Runner::disconnect() {
-  if (listener_.session_id().empty()) co_return;
-  const auto closed = co_await station_.bounded(listener_.close_session());
-  if (closed) remember_session(std::nullopt);
+  if (session_.is_open()) std::ignore = co_await station_.bounded(session_.close());
 }
 
 Task<GitHubResult<>> Runner::listen() {
@@ -191,10 +176,7 @@ Task<GitHubResult<>> Runner::refresh_identity(Value order) {
 
 Task<> Runner::recover(GitHubError error) {
   const Cause cause = cause_of(error);
-  if (cause == Cause::session_expired || cause == Cause::runner_gone) {
-    remember_session(std::nullopt);
-    listener_.forget_session();
-  }
+  if (cause == Cause::session_expired || cause == Cause::runner_gone) session_.forget();
   // An ephemeral runner is deleted the moment that its job is complete.
   if (cause == Cause::runner_gone && duty_ != Duty::lasting && took_job()) {
     failure_ = error;
@@ -219,17 +201,6 @@ Task<> Runner::recover(GitHubError error) {
   }
   const StopCheck done = [this] { return is_done(); };
   co_await station_.pause(reaction.pause, done);
-}
-
-void Runner::remember_session(std::optional<std::string> id) {
-  own_session_ = std::move(id);
-  // The broker needs no id to close the session of a runner that is adopted with its job.
-  if (duty_ == Duty::in_set && own_session_ && !identity().broker_url.empty()) return;
-  if (own_session_) {
-    station_.ledger.set(Ledger::Kind::session, identity().name, *own_session_);
-  } else {
-    station_.ledger.erase(Ledger::Kind::session, identity().name);
-  }
 }
 
 void Runner::report(Condition condition, const std::string& detail) {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "daemon/sources/github/runner/job_desk.hpp"
+#include "daemon/sources/github/runner/session.hpp"
 
 namespace gpu_runner {
 
@@ -53,17 +54,15 @@ class Runner {
   Task<> handle(RunnerMessage message);
   Task<GitHubResult<>> refresh_identity(Value order);
   Task<> recover(GitHubError error);
-  void remember_session(std::optional<std::string> id);
   void report(Condition condition, const std::string& detail = "");
 
   Station& station_;
   const Pool& pool_;
   Duty duty_;
   Listener listener_;
+  RunnerSession session_;
   JobDesk desk_;
   Setbacks setbacks_;
-  // A session that may still be open and is known to be ours; empty if its id never arrived.
-  std::optional<std::string> own_session_;
   // New settings from the server, which wait until it is idle; and those from before them.
   std::optional<Identity> next_identity_;
   std::optional<Identity> earlier_identity_;
