@@ -4,19 +4,51 @@
 #include <tuple>
 #include <utility>
 
+#include "agent/cache/s3/signature.hpp"
 #include "daemon/cli/report_error.hpp"
 #include "daemon/control/socket.hpp"
+#include "daemon/health/programs.hpp"
 #include "daemon/loop/log.hpp"
+#include "daemon/node/network.hpp"
+#include "daemon/sources/github/account.hpp"
 #include "daemon/sources/registration.hpp"
+#include "daemon/web/access.hpp"
+#include "protocol/http/tls.hpp"
 
 namespace gpu_runner::service {
+namespace {
+
+Result<> check_forges(const Handover& present) {
+  if (!present.ca_file.empty()) TRY(read_ca_file(present.ca_file));
+  TRY_ASSIGN(const auto registrations, load_registrations(present.state_folder));
+  for (const Registration& registration : registrations) {
+    if (registration.forge == "github") TRY(read_account(registration));
+  }
+  return {};
+}
+
+// The old settings may name the same files, and going back to them would then not help.
+Result<> check_named_files(const Settings& settings) {
+  TRY(read_network(settings.network));
+  TRY(health::check_programs(settings.health));
+  if (settings.web.enabled) TRY(web::Access::from(settings.web));
+  const CacheSettings& cache = settings.cache;
+  if (cache.s3_url.empty() || cache.s3_credentials_file.empty()) return {};
+  const auto keys = actions_cache::read_s3_credentials(cache.s3_credentials_file);
+  return keys ? Result<>() : bad_input("cache.s3_credentials_file: {}", keys.error().message);
+}
+
+}  // namespace
 
 Result<SettingsText> read_next_settings(const Handover& present, const Settings& settings) {
-  TRY(load_registrations(present.state_folder));
-  const bool came_from_pipe = !present.settings.file.empty() && settings.file.empty();
-  if (came_from_pipe) return present.settings;
-  TRY_ASSIGN(SettingsText next, read_settings(present.settings.file));
-  TRY(interpret_settings(next));
+  TRY(check_forges(present));
+  SettingsText next = present.settings;
+  const bool came_from_pipe = !next.file.empty() && settings.file.empty();
+  if (!came_from_pipe) {
+    TRY_ASSIGN(next, read_settings(next.file));
+  }
+  TRY_ASSIGN(const Settings meant, interpret_settings(next));
+  TRY(check_named_files(meant));
   return next;
 }
 

@@ -6,8 +6,8 @@
 
 namespace gpu_runner::service {
 
-// Reads the settings and the registrations anew. Mistakes that show only against the machine are
-// left for the successor to find.
+// Reads the settings, the files that they name and the registrations anew. Mistakes that show only
+// against the machine are left for the successor to find.
 [[nodiscard]] Result<SettingsText> read_next_settings(const Handover& present,
                                                       const Settings& settings);
 

@@ -6,11 +6,13 @@ import pathlib
 import shutil
 import signal
 import socket
+import subprocess
 import threading
 
 import pytest
 
 from fixtures.cache_job import FILES, OpenJob
+from fixtures.gpus import NvidiaDriver
 from fixtures.job import workflow_of
 from fixtures.runner import WORKFLOW
 from fixtures.support import PATIENCE, wait_until, write_files
@@ -22,8 +24,9 @@ def push(gitea, script, label="cpu"):
 
 
 def children(runner):
-    lists = pathlib.Path(f"/proc/{runner.daemon.pid}/task").glob("*/children")
-    return [pid for file in lists for pid in file.read_text().split()]
+    """Zombies count too."""
+    listed = subprocess.run(["pgrep", "-P", str(runner.daemon.pid)], capture_output=True, text=True)
+    return set(listed.stdout.split())
 
 
 @pytest.mark.parametrize("ending, result", [("job", "success"), ("signal", "failure")])
@@ -53,7 +56,7 @@ def test_reload_applies_settings_and_registrations_to_new_jobs_only(node, gitea,
     script = Ledger(rendezvous).script("first", 50, "held", 50)
     first = push(gitea, f"{script}; test $WORD = old", "gpu-4")
     rendezvous.wait_for("held")
-    jobs = node.status()["jobs"]
+    jobs, inherited = node.status()["jobs"], children(node)
 
     node.configure(job={"env": {"WORD": "new"}}, pool=[{"name": "other", "gpus": 2}])
     node.daemon.send_signal(signal.SIGHUP)
@@ -63,7 +66,7 @@ def test_reload_applies_settings_and_registrations_to_new_jobs_only(node, gitea,
     rendezvous.open("held")
     assert first.result("main") == "success"
     assert numbered(first.log("main")) == list(range(1, 101))
-    wait_until(lambda: not children(node), "the agents to be reaped")
+    wait_until(lambda: inherited and not inherited & children(node), "the agent to be reaped")
     assert node.stop() == 0
 
 
@@ -71,8 +74,8 @@ def test_reload_applies_settings_and_registrations_to_new_jobs_only(node, gitea,
     ("[node\n", "config.toml:1"),
     ('network.proxy = "http://127.0.0.1:9"\nnetwork.proxy_credentials_file = "credential:absent"\n',
      "gpu-runner.service/absent"),
-    ('web.token_file = "credential:absent"\n', "web.token_file"),
-], ids=["syntax", "before adoption", "after adoption"])
+    ('pool = [{name = "huge", gpus = 16}]\n', "huge"),
+], ids=["syntax", "credential", "found by the successor"])
 def test_wrong_settings_leave_the_old_ones(daemon, gitea, rendezvous, wrong, complaint):
     running = push(gitea, rendezvous.gate("held"))
     rendezvous.wait_for("held")
@@ -87,8 +90,35 @@ def test_wrong_settings_leave_the_old_ones(daemon, gitea, rendezvous, wrong, com
     daemon("reload")
 
 
+def test_a_spoilt_file_that_old_and_new_settings_name_ends_no_daemon(node):
+    token = node.folder / "token"
+    token.write_text("t" * 32)
+    token.chmod(0o600)
+    node.configure(web={"token_file": token, "port": 0})
+    node.serve()
+    token.write_text("short")
+    assert "the old settings stay: web.token_file" in node("reload", status=2).err
+    assert node.status()["state"] == "running"
+
+
+def test_a_reload_keeps_the_lease_on_a_real_gpu(root, runner, scratch, gitea, rendezvous):
+    NvidiaDriver(scratch / "nvml", count=2).install(runner)
+    runner.register(gitea)
+    runner.serve()
+    running = push(gitea, rendezvous.gate("held"), "gpu-1")
+    rendezvous.wait_for("held")
+    before, inherited = runner.status()["gpus"], children(runner)
+    runner("reload")
+    assert runner.status()["gpus"] == before
+    rendezvous.open("held")
+    assert running.result("main") == "success"
+    wait_until(lambda: {gpu["state"] for gpu in runner.status()["gpus"]} == {"free"}, "free GPUs")
+    wait_until(lambda: not inherited & children(runner), "the old monitor to be reaped")
+
+
 def test_reloads_leak_nothing_and_lose_no_signal(node):
     def descriptors():
+        node.status()
         return len(list(pathlib.Path(f"/proc/{node.daemon.pid}/fd").iterdir()))
 
     node.serve()

@@ -106,6 +106,8 @@ def test_stop_drains_and_then_cancels(host, gitea, rendezvous):
     host.systemctl("stop")
     assert (host.show("Result"), endless.result("main")) == ("success", "failure")
     assert host("find", "/sys/fs/cgroup", "-name", "gpu-runner-job-*").out == ""
+    events = "/sys/fs/cgroup/gpurunner.slice/cgroup.events"
+    wait_until(lambda: "populated 0" in host("cat", events).out, "every process to end")
 
 
 def test_what_the_operator_sees(host, gitea, rendezvous):

@@ -35,6 +35,18 @@ def wait_until_shown(job, number):
     wait_until(lambda: str(number) in job.live_lines(), f"the live line {number}")
 
 
+@pytest.mark.parametrize("kind", ["runner", "set"])
+def test_a_job_survives_a_reload(serve_as, node, rendezvous, ledger, kind):
+    github = serve_as(kind)
+    job = github.queue([{"name": "Count", "run": ledger.script("job", 100, "a", 100)}], ONE)
+    wait_until_shown(job, 100)
+    node("reload")
+    rendezvous.open("a")
+    assert job.wait().conclusion == "succeeded"
+    assert_whole(job, 200)
+    assert github.queue(["true"], ONE).wait().conclusion == "succeeded"
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_job_survives_a_restart_and_a_crash(serve_as, node, rendezvous, ledger, kind):
     github = serve_as(kind)
