@@ -44,11 +44,14 @@ std::optional<JournalRecord> JournalReader::find_last() {
     seek(size - std::min(size, window));
     // This is the version line or the rest of a record, which a log line could fake.
     std::ignore = next_line();
-    std::optional<JournalRecord> last;
-    while (auto record = next()) {
-      last = std::move(record);
+    std::optional<std::uint64_t> before_last;
+    for (std::uint64_t before = offset(); next(); before = offset()) {
+      before_last = before;
     }
-    if (last) return last;
+    if (!before_last) continue;
+    // It is read again, because looking beyond it has overwritten a log line's text.
+    seek(*before_last);
+    return next();
   }
   return std::nullopt;
 }
