@@ -1,5 +1,6 @@
 # Warnings, hardening and sanitizers, shared by every target.
 option(GPU_RUNNER_WERROR "Treat warnings as errors" ON)
+option(GPU_RUNNER_FUZZ "Build the targets of tests/fuzz/ with libFuzzer" OFF)
 set(GPU_RUNNER_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
 
 add_library(project_options INTERFACE)

@@ -24,6 +24,9 @@ readonly test_packages=(
   python3-pytest python3-pytest-xdist sudo tinyproxy-bin
   aardvark-dns busybox-static catatonit crun docker-registry docker.io iptables musl netavark podman
 )
+# llvm-19 puts names into stack traces.
+# shellcheck disable=SC2034 # ./dev reads it.
+readonly fuzz_packages=(iproute2 libclang-rt-19-dev llvm-19)
 # clang-tidy 22 does not look inside library headers, which halves its time.
 # shellcheck disable=SC2034 # ./dev reads it.
 readonly lint_packages=(clang-format-19 clang-tidy-22 clang-tools-19 flake8 mypy shellcheck)

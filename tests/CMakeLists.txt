@@ -1,6 +1,7 @@
 find_package(GTest REQUIRED)
 
 add_subdirectory(fixtures/nvml)
+add_subdirectory(fuzz)
 
 # One test program for each layer, linked to that layer alone.
 foreach(layer support config protocol agent daemon)

@@ -1,0 +1,26 @@
+file(GLOB harness CONFIGURE_DEPENDS "harness/*.cpp")
+file(GLOB targets CONFIGURE_DEPENDS "targets/*.cpp")
+
+if(NOT GPU_RUNNER_FUZZ)
+  # Only so that every build and the linter see them.
+  add_library(fuzz_unused OBJECT entry.cpp offline.cpp)
+  target_link_libraries(fuzz_unused PRIVATE agent)
+
+  add_executable(fuzz_replay replay.cpp ${harness} ${targets})
+  target_link_libraries(fuzz_replay PRIVATE daemon)
+  target_compile_options(fuzz_replay PRIVATE -O0 -U_FORTIFY_SOURCE)
+  add_test(NAME fuzz_replay COMMAND fuzz_replay "${CMAKE_CURRENT_SOURCE_DIR}/seeds")
+  return()
+endif()
+
+include(fuzzed.cmake)
+add_library(fuzz_harness STATIC entry.cpp offline.cpp ${harness})
+target_link_libraries(fuzz_harness PUBLIC fuzzed)
+add_custom_target(fuzzers)
+foreach(source ${targets})
+  cmake_path(GET source STEM name)
+  add_executable(fuzz_${name} ${source})
+  target_link_libraries(fuzz_${name} PRIVATE fuzz_harness)
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  add_dependencies(fuzzers fuzz_${name})
+endforeach()

@@ -1,0 +1,90 @@
+// The input is what arrives on the store's, the debugger's and the control socket, and on a
+// connection to a container. It is read, but not acted on.
+#include "tests/fuzz/harness/sockets.hpp"
+
+#include <sys/socket.h>
+
+#include "agent/container/api/frames.hpp"
+#include "agent/debug/access/keys.hpp"
+#include "agent/debug/door/messages.hpp"
+#include "agent/debug/shell/wire.hpp"
+#include "agent/store/client.hpp"
+#include "agent/store/entry.hpp"
+#include "agent/store/envelope.hpp"
+#include "daemon/control/socket.hpp"
+#include "protocol/value/json.hpp"
+#include "support/text.hpp"
+#include "tests/fuzz/harness/target.hpp"
+
+namespace gpu_runner::fuzz {
+namespace {
+
+void check_store_request(std::string_view bytes) {
+  const auto envelope = receive_envelope(connection_with(bytes, SOCK_SEQPACKET).server);
+  const auto request = decode_store_request(envelope ? envelope->text : "");
+  if (!request) return;
+  const EntryPaths entry = entry_paths("/state", request->kind, request->url);
+  const fs::path parent = fs::path("/state/store") / to_string(request->kind);
+  require(entry.folder.lexically_normal().parent_path() == parent, "an entry is in the store");
+  const std::string name = entry.lock.filename();
+  require(name.size() < 256 && name.find('\0') == std::string::npos, "a file can have its name");
+}
+
+void check_messages(std::string_view bytes) {
+  const auto to_doorman = debug::receive_message(connection_with(bytes, SOCK_SEQPACKET).server);
+  const auto to_daemon = receive_message(connection_with(bytes, SOCK_SEQPACKET).server);
+  require_equal(to_json(to_doorman ? to_doorman->body : Value()),
+                to_json(to_daemon.value_or(Value())), "both read the same message");
+  if (!to_daemon) return;
+  const Connection back = connection_with("", SOCK_SEQPACKET);
+  must(send_message(back.server, *to_daemon));
+  require_equal(to_json(must(receive_message(back.client))), to_json(*to_daemon),
+                "a message arrives unchanged");
+}
+
+void check_shell_frames(std::string_view bytes) {
+  const Connection connection = connection_with(bytes, SOCK_STREAM);
+  for (int count = 0; count < 16; ++count) {
+    const auto frame = debug::receive_frame(connection.server.get());
+    if (!frame) break;
+    require(
+        debug::send_frame(connection.server.get(), frame->kind, frame->bytes, [] { return true; }),
+        "a frame can be sent");
+  }
+  require(bytes.starts_with(received_by(connection)), "a frame is written as it was read");
+}
+
+void check_key(std::string_view line) {
+  const auto key = debug::parse_key(line);
+  if (!key) return;
+  require(
+      split(key->line, ' ').size() == 2 && key->line.find_first_of("\r\n\",") == std::string::npos,
+      "sshd finds no option in a key");
+  const auto again = debug::parse_key(key->line);
+  require(again && again->fingerprint() == key->fingerprint(), "a key reads as it was written");
+}
+
+std::string container_output(const std::vector<std::string_view>& chunks) {
+  std::string output;
+  container::Frames frames([&](std::string_view lines) { output += lines; });
+  for (const std::string_view chunk : chunks) {
+    frames.feed(chunk);
+  }
+  frames.finish();
+  return output;
+}
+
+void run(std::string_view input) {
+  check_store_request(input);
+  check_messages(input);
+  // A frame's memory is taken at its header, and megabytes of it are slow to fill.
+  if (input.size() > 1 && input[1] == '\0') check_shell_frames(input);
+  check_key(input);
+  require_equal(container_output(chunks_of(input)), container_output({input}),
+                "chunking does not matter");
+}
+
+const Target target("sockets", run);
+
+}  // namespace
+}  // namespace gpu_runner::fuzz
