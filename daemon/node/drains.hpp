@@ -1,4 +1,5 @@
-// What the operator has taken out of service with `drain`, as a running node heeds it.
+// What the operator has taken out of service, with `drain` or by stopping the daemon, as a running
+// node heeds it.
 #pragma once
 
 #include <functional>
@@ -33,6 +34,11 @@ class Drains {
   }
   [[nodiscard]] bool has_counted_work() const { return work_.use_count() > 1; }
 
+  // The daemon's own drain is over, or it has none: its jobs are being stopped. Until then, sources
+  // are as patient with a failing forge as ever.
+  [[nodiscard]] bool has_run_out() const { return has_run_out_; }
+  void run_out() { has_run_out_ = true; }
+
  private:
   // Shared, because the event loop may destroy a coroutine after the node.
   using Token = std::shared_ptr<const bool>;
@@ -49,6 +55,7 @@ class Drains {
   DrainMap drains_;
   std::string pause_reason_;
   Token work_ = std::make_shared<const bool>();
+  bool has_run_out_ = false;
 };
 
 }  // namespace gpu_runner

@@ -153,6 +153,7 @@ class LocalNode final : public Node {
   void stop(StopReason reason) override {
     stopping_ = true;
     stop_reason_ = reason;
+    drains_.run_out();
     health_.hurry();
     for (const auto& job : roster_.jobs()) {
       job->stop(reason);

@@ -2,6 +2,7 @@
 
 #include "agent/store/remote_file.hpp"
 #include "daemon/loop/log.hpp"
+#include "daemon/node/drains.hpp"
 #include "daemon/store/stored_document.hpp"
 #include "daemon/workflow/fetching_user.hpp"
 #include "protocol/http/backoff.hpp"
@@ -54,7 +55,7 @@ Task<Result<WorkflowText>> GiteaWorkflowFetcher::read_through_api(
     }
     const bool away = !response || (response->status >= 502 && response->status <= 504);
     const bool passing = away || (response->status >= 500 && tries < most_tries);
-    if (!passing || is_stopped_() || forge_.node.stopping()) {
+    if (!passing || is_stopped_() || forge_.node.drains().has_run_out()) {
       const std::string cause =
           response ? fmt::format("status {}", response->status) : response.error().message;
       co_return fail("cannot read {} from {}: {}", location.path, location.repository, cause);

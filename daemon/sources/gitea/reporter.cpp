@@ -4,6 +4,7 @@
 
 #include "config/settings.hpp"
 #include "daemon/loop/log.hpp"
+#include "daemon/node/drains.hpp"
 #include "daemon/sources/gitea/log_sender.hpp"
 #include "protocol/http/backoff.hpp"
 
@@ -16,8 +17,8 @@ using std::chrono::seconds;
 
 // Also the longest that a cancel goes unnoticed while the forge is well.
 constexpr Milliseconds longest_tick = seconds(1);
-// After its last job, a stopping node gives a failing forge this long, and one that is taking a
-// long log that long. The next daemon sends the rest.
+// After its drain and its last job, a stopping node gives a failing forge this long, and one that
+// is taking a long log that long. The next daemon sends the rest.
 constexpr seconds patience_with_failure{5};
 constexpr seconds patience_with_backlog{60};
 
@@ -135,7 +136,7 @@ class Reporter {
 
   // Only for a task that has ended.
   bool out_of_patience() {
-    if (!forge_.node.stopping() || !forge_.node.jobs().empty()) return false;
+    if (!forge_.node.drains().has_run_out() || !forge_.node.jobs().empty()) return false;
     if (!stopping_since_) stopping_since_ = Clock::now();
     const auto waited = Clock::now() - *stopping_since_;
     return waited > (failing_ ? patience_with_failure : patience_with_backlog);

@@ -4,6 +4,7 @@
 
 #include "config/settings.hpp"
 #include "daemon/loop/interrupt.hpp"
+#include "daemon/node/drains.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -43,6 +44,10 @@ Station::Station(const Executor& its_executor, Node& its_node, Registration its_
 
 const GitHubSettings& Station::settings() const {
   return node.settings().github;
+}
+
+bool Station::is_shutting_down() const {
+  return node.drains().has_run_out() && !leaving;
 }
 
 Result<GitHubCaller> Station::caller_for(const StoredRunner& runner) const {

@@ -21,8 +21,8 @@ struct Station {
   [[nodiscard]] const GitHubSettings& settings() const;
   // The official runner obeys the proxy variables in its .env.
   [[nodiscard]] Result<GitHubCaller> caller_for(const StoredRunner& runner) const;
-  // The node is stopping, and no daemon may follow to report what this one has not.
-  [[nodiscard]] bool is_shutting_down() const { return node.stopping() && !leaving; }
+  // The node stops its jobs, and no daemon may follow to report what this one has not.
+  [[nodiscard]] bool is_shutting_down() const;
 
   // Runs a step until `interrupted` says so, which counts as success. An exception is an error.
   Task<GitHubResult<>> interruptible(Task<GitHubResult<>> step, StopCheck interrupted);

@@ -60,3 +60,22 @@ def test_wait_lasts_until_github_has_the_result(serve_one, runner):
     assert waiter.poll() is None
     github.faults.clear()
     assert waiter.wait(PATIENCE) == 0 and job.conclusion == "succeeded"
+
+
+@pytest.mark.parametrize("route", ["job_log_url", "completejob"])
+def test_a_stopping_daemon_outwaits_a_failing_service(serve_one, runner, rendezvous, route):
+    runner.configure(node={"drain_timeout": "1h"})
+    github = serve_one()
+    github.faults.script(route, 503, times=ALWAYS)
+    job = github.queue([f"echo kept; {rendezvous.gate('hold')}"])
+    rendezvous.wait_for("hold")
+    runner.daemon.terminate()
+    wait_until(lambda: "shutting down" in runner.log(), "the drain")
+    rendezvous.open("hold")
+    github.wait_for_calls(route)
+    # Longer than a daemon waits whose drain is over.
+    with pytest.raises(subprocess.TimeoutExpired):
+        runner.daemon.wait(8)
+    github.faults.clear()
+    assert runner.daemon.wait(PATIENCE) == 0
+    assert job.conclusion == "succeeded" and "kept" in job.log()

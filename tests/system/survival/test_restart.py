@@ -1,6 +1,7 @@
 """Gitea's jobs go on while the daemon is replaced."""
 
 import signal
+import subprocess
 
 import pytest
 
@@ -167,6 +168,30 @@ def test_a_drain_finishes_and_reports_but_takes_nothing_new(node, gitea, rendezv
     assert numbered(taken.log("job")) == list(range(1, 7))
     assert left.job("job")["status"] == "queued" and ledger.began() == {"taken": 1}
     wait_for_no_leaks(node)
+
+
+@pytest.mark.parametrize("then", ["the forge returns", "a second signal"])
+def test_a_drain_outwaits_a_forge_that_is_away(node, gitea, meddler, rendezvous, ledger, then):
+    node.configure(node={"drain_timeout": "1h"})
+    node.serve()
+    repository = gitea.repository(workflow_with(job=job_of(ledger.script("job", "hold", 3), "cpu")))
+    rendezvous.wait_for("hold")
+    meddler.meddle = lambda method, request, forward: HANG_UP
+    node.daemon.terminate()
+    rendezvous.open("hold")
+    wait_until(lambda: not node.status()["jobs"], "the job to end")
+
+    if then == "a second signal":
+        assert node.stop() == 0 and "the next daemon will try again" in node.log()
+        meddler.meddle = lambda method, request, forward: forward()
+        node.serve()
+    else:
+        # Longer than a daemon waits whose drain is over.
+        with pytest.raises(subprocess.TimeoutExpired):
+            node.daemon.wait(12)
+        meddler.meddle = lambda method, request, forward: forward()
+        assert node.daemon.wait(PATIENCE) == 0
+    assert repository.result("job") == "success" and numbered(repository.log("job")) == [1, 2, 3]
 
 
 def test_unregistering_removes_the_secrets_of_unreported_tasks(daemon, gitea, rendezvous):

@@ -1,6 +1,7 @@
 #include "daemon/sources/github/job/completion.hpp"
 
 #include "daemon/loop/log.hpp"
+#include "daemon/node/drains.hpp"
 #include "daemon/sources/github/job/insister.hpp"
 
 namespace gpu_runner {
@@ -15,10 +16,10 @@ bool may_mean_completed(const GitHubError& error) {
 
 }  // namespace
 
-Task<bool> complete_at_github(const Node& node, JobControl& control, Completion completion,
+Task<bool> complete_at_github(Node& node, JobControl& control, Completion completion,
                               std::string subject) {
   Insister calls(subject, [&node](Milliseconds failing_for) {
-    return failing_for > (node.stopping() ? patience_when_stopping : longest_outage);
+    return failing_for > (node.drains().has_run_out() ? patience_when_stopping : longest_outage);
   });
   const auto attempt = [&] { return control.complete(completion); };
   auto completed = co_await calls.insist("complete it", attempt);

@@ -6,9 +6,9 @@
 
 namespace gpu_runner {
 
-// Outwaits an outage, but tries only briefly once the node is stopping. False if GitHub was not
+// Outwaits an outage, but tries only briefly once the node stops its jobs. False if GitHub was not
 // reached, so that a later try might still help.
-Task<bool> complete_at_github(const Node& node, JobControl& control, Completion completion,
+Task<bool> complete_at_github(Node& node, JobControl& control, Completion completion,
                               std::string subject);
 
 }  // namespace gpu_runner

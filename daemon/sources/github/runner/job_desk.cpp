@@ -55,9 +55,13 @@ void JobDesk::adopt(LeftJob left) {
 
 Task<GitHubResult<Value>> JobDesk::acquire(const RunnerMessage& offer) {
   const auto start = SteadyClock::now();
-  const StopCheck stopping = [this] { return station_.node.stopping(); };
-  Backoff backoff(250ms, 10s);
   bool maybe_done = false;
+  // A job that may be this runner's already is worth the rest of a drain.
+  const StopCheck stopping = [&] {
+    if (!maybe_done) return station_.node.stopping();
+    return station_.leaving || station_.is_shutting_down();
+  };
+  Backoff backoff(250ms, 10s);
   for (int tries = 1;; ++tries) {
     auto job = co_await listener_.acquire(offer);
     if (job) co_return job;
