@@ -1,13 +1,11 @@
 #include "agent/steps/job_runner.hpp"
 
-#include <chrono>
-#include <thread>
-
 #include "agent/container/action_images.hpp"
 #include "agent/container/containers.hpp"
 #include "agent/debug/debugger.hpp"
 #include "agent/steps/background.hpp"
 #include "agent/steps/container_steps.hpp"
+#include "agent/steps/full_disk.hpp"
 #include "agent/steps/job_end.hpp"
 #include "agent/steps/job_setup.hpp"
 #include "agent/steps/step_loop.hpp"
@@ -16,17 +14,6 @@ namespace gpu_runner {
 namespace {
 
 constexpr int setup_number = 1;
-
-// The job's result is among what a full disk holds back, so it is worth keeping the GPUs a while.
-Result<> flush_when_there_is_room(JobLog& log) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(10);
-  Result<> written = log.flush();
-  while (!written && std::chrono::steady_clock::now() < deadline) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(200));
-    written = log.flush();
-  }
-  return written;
-}
 
 std::unique_ptr<StepNode> hook_node(const std::string& name, const std::string& script) {
   const Step step{.id = "__hook", .name = literal_template(name), .condition = "always()"};

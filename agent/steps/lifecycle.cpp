@@ -4,6 +4,7 @@
 
 #include "agent/actions/action_step.hpp"
 #include "agent/debug/debugger.hpp"
+#include "agent/steps/full_disk.hpp"
 #include "agent/steps/script_step.hpp"
 #include "support/text.hpp"
 
@@ -70,7 +71,7 @@ void set_time_limit(StepRun& run) {
 }
 
 Result<Outcome> dispatch(StepRun& run) {
-  TRY(run.open_command_files());
+  TRY(write_when_there_is_room(run, [&] { return run.open_command_files(); }));
   if (!run.node.hook.empty()) return run_hook(run);
   if (run.node.task) return run.node.task(run).map([] { return Outcome::success; });
   return run.node.step.kind == Step::Kind::run ? run_script(run) : run_action(run);

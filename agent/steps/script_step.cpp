@@ -1,5 +1,6 @@
 #include "agent/steps/script_step.hpp"
 
+#include "agent/steps/full_disk.hpp"
 #include "agent/steps/shell.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
@@ -90,7 +91,7 @@ Result<Outcome> run_script(StepRun& run) {
   }
 
   const fs::path file = paths.temp() / (random_uuid() + shell.extension);
-  TRY(write_file(file, wrap_script(shell, script)));
+  TRY(write_when_there_is_room(run, [&] { return write_file(file, wrap_script(shell, script)); }));
   return run_file(run, shell, file, paths.workspace() / folder);
 }
 

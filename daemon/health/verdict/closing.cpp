@@ -5,6 +5,7 @@
 #include "daemon/health/verdict/usage_report.hpp"
 #include "daemon/history/remember.hpp"
 #include "daemon/loop/log.hpp"
+#include "protocol/journal/format.hpp"
 #include "protocol/value/json.hpp"
 
 namespace gpu_runner::health {
@@ -18,6 +19,24 @@ fs::path ending_file(const JobFolder& folder) {
   return folder.path() / "ending.json";
 }
 
+// A full disk may have cut an earlier closing short, which leaves lines after the agent's word.
+std::optional<StepsEnded> find_buried_word(JournalReader& reader) {
+  constexpr std::uint64_t window = longest_record + mib;
+  const std::uint64_t size = reader.offset();
+  if (size > window) {
+    reader.seek(size - window);
+    // This may be the rest of a record, which a log line could fake.
+    std::ignore = reader.next();
+  } else {
+    reader.seek(0);
+  }
+  std::optional<StepsEnded> last;
+  while (auto record = reader.next()) {
+    if (auto* word = std::get_if<StepsEnded>(&record->event)) last = std::move(*word);
+  }
+  return last;
+}
+
 // What the agent wrote last. An agent of an earlier release ends with a JobEnded.
 std::optional<StepsEnded> agents_word(const JobFolder& folder) {
   auto reader = JournalReader::open(folder.journal());
@@ -25,7 +44,7 @@ std::optional<StepsEnded> agents_word(const JobFolder& folder) {
   if (!last) return std::nullopt;
   if (auto* ending = std::get_if<JobEnded>(&last->event)) return StepsEnded{std::move(*ending)};
   auto* word = std::get_if<StepsEnded>(&last->event);
-  return word != nullptr ? std::optional(std::move(*word)) : std::nullopt;
+  return word != nullptr ? std::optional(std::move(*word)) : find_buried_word(*reader);
 }
 
 JobUsage usage_of(const JobFolder& folder, const JobCgroup& cgroup, const JobUsage& from_wait) {

@@ -1,12 +1,14 @@
 """The state folder's disk is full to the last byte for a while."""
 
 import errno
+import os
 import subprocess
 
 import pytest
 
+from fixtures.meddler import HANG_UP
 from fixtures.support import wait_until
-from fixtures.survival import numbered, wait_for_no_leaks
+from fixtures.survival import agents, numbered, wait_for_no_leaks
 from fixtures.survival_workflows import CALLED, called_with, job_of, workflow_with
 
 
@@ -70,6 +72,46 @@ def test_a_running_job_loses_no_line_through_a_restart(disk, daemon, gitea, rend
     assert repository.result("job") == "success"
     assert numbered(repository.log("job")) == list(range(1, 30101))
     wait_for_no_leaks(daemon)
+
+
+def test_a_step_waits_for_room(disk, daemon, gitea, rendezvous, ledger):
+    repository = gitea.repository(workflow_with(job={"runs-on": "cpu", "steps": [
+        {"run": rendezvous.gate("hold")}, {"run": ledger.script("job", 3)}]}))
+    rendezvous.wait_for("hold")
+
+    disk.fill()
+    rendezvous.open("hold")
+    wait_until(lambda: any(script.stat().st_size == 0
+                           for script in daemon.state.glob("jobs/1/tree/**/*.sh")),
+               "a script that cannot be written")
+    assert not ledger.began()
+    disk.make_room()
+
+    assert repository.result("job") == "success"
+    assert numbered(repository.log("job")) == [1, 2, 3]
+
+
+def test_a_closing_that_was_cut_short_costs_no_result(node, gitea, meddler, rendezvous):
+    node.serve()
+    repository = gitea.repository(workflow_with(
+        job={"runs-on": "cpu", "outputs": {"word": "kept"},
+             "steps": [{"run": rendezvous.gate("hold")}]},
+        next=job_of("echo said ${{ needs.job.outputs.word }}", "cpu", needs="job")))
+    rendezvous.wait_for("hold")
+    meddler.meddle = lambda method, request, forward: HANG_UP
+    rendezvous.open("hold")
+    wait_until(lambda: not agents(node) and not node.status()["jobs"], "the job to be closed")
+    node.kill()
+
+    # As a disk leaves them that fills in the middle of the journal's last record.
+    journal = node.state / "jobs/1/journal"
+    os.truncate(journal, journal.stat().st_size - 20)
+    os.truncate(node.state / "jobs/1/ending.json", 0)
+    meddler.meddle = lambda method, request, forward: forward()
+    node.serve()
+
+    assert repository.result("job") == repository.result("next") == "success"
+    assert "said kept" in repository.log("next")
 
 
 def test_a_calls_log_goes_on_and_its_order_is_saved_later(daemon, gitea, rendezvous, ledger):
