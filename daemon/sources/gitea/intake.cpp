@@ -5,7 +5,6 @@
 #include "agent/debug/door/notices.hpp"
 #include "config/settings.hpp"
 #include "daemon/loop/log.hpp"
-#include "support/crypto.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -26,8 +25,7 @@ Intake::Intake(GiteaConnection& forge, TakenTasks& tasks, std::function<void()> 
       tasks_(tasks),
       on_answer_(std::move(on_answer)),
       empty_looks_(node_.pools().size()),
-      glances_(node_.pools().size()),
-      request_key_(random_uuid()) {}
+      glances_(node_.pools().size()) {}
 
 void Intake::start_afresh() {
   declared_.reset();
@@ -146,16 +144,16 @@ Task<GiteaResult<bool>> Intake::fetch(std::size_t position, const Labels& labels
   if (node_.stopping()) co_return false;
   const Pool& pool = node_.pools()[position];
   const auto known = known_version(position, labels);
-  auto reply = co_await forge_.client.fetch_task(known.value_or(0), request_key_);
+  auto reply = co_await forge_.client.fetch_task(known.value_or(0), tasks_.request_key().text());
   if (!reply && reply.error().reply_lost) {
     log_warning("the reply to a fetch from {} was lost; Gitea will time out any job that it held",
                 forge_.registration.url);
   }
   if (!reply) co_return tl::unexpected(reply.error());
   on_answer_();
-  request_key_ = random_uuid();
   version_ = reply->tasks_version;
   if (reply->task.is_null() || tasks_.contains(reply->task["id"].integer())) {
+    tasks_.request_key().renew();
     if (known != version_) {
       empty_looks_[position] = {labels, version_, Clock::now() + trust_in_version};
     }

@@ -58,8 +58,6 @@ class Intake {
   // One of each for each pool.
   std::vector<EmptyLook> empty_looks_;
   std::vector<Glance> glances_;
-  // Kept until a fetch succeeds.
-  std::string request_key_;
 };
 
 }  // namespace gpu_runner

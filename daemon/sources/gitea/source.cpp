@@ -112,6 +112,7 @@ Task<Result<Object>> register_with_gitea(HttpClient http, Registration registrat
 }
 
 Result<> forget_gitea_tasks(const fs::path& state_folder, const Registration& registration) {
+  TRY(RequestKey::remove(state_folder, docket_owner(registration)));
   return Docket::remove_all(state_folder, docket_owner(registration));
 }
 

@@ -21,6 +21,8 @@ Task<> TakenTasks::resume() {
   auto dockets = Docket::list(forge_.node.state_folder(), docket_owner(forge_.registration));
   bool forge_answers = true;
   for (Docket& docket : dockets) {
+    // Asking with it again would cost the running job its token.
+    if (docket.content()["request_key"].string() == request_key_.text()) request_key_.renew();
     const auto task = std::make_shared<TaskRun>(forge_, std::move(docket));
     if (contains(task->id())) continue;
     log_info("going on with task {} from {}", task->id(), forge_.registration.url);
@@ -30,7 +32,9 @@ Task<> TakenTasks::resume() {
 }
 
 void TakenTasks::take(Value task, const Pool& pool, std::unique_ptr<Reservation> reservation) {
-  const auto run = std::make_shared<TaskRun>(forge_, std::move(task), pool, std::move(reservation));
+  const auto run = std::make_shared<TaskRun>(forge_, std::move(task), request_key_.text(), pool,
+                                             std::move(reservation));
+  request_key_.renew();
   log_info("took task {} from {}", run->id(), forge_.registration.url);
   start(run);
 }

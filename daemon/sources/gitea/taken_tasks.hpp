@@ -6,6 +6,7 @@
 #include <memory>
 #include <utility>
 
+#include "daemon/sources/gitea/request_key.hpp"
 #include "daemon/sources/gitea/task_run.hpp"
 
 namespace gpu_runner {
@@ -14,11 +15,15 @@ namespace gpu_runner {
 class TakenTasks {
  public:
   TakenTasks(Executor executor, GiteaConnection& forge)
-      : executor_(std::move(executor)), forge_(forge) {}
+      : executor_(std::move(executor)),
+        forge_(forge),
+        request_key_(forge.node.state_folder(), docket_owner(forge.registration)) {}
 
   // Goes on with those that an earlier daemon left, oldest first.
   Task<> resume();
-  // As for TaskRun.
+  // For the next fetch.
+  [[nodiscard]] RequestKey& request_key() { return request_key_; }
+  // As for TaskRun. Renews the request key.
   void take(Value task, const Pool& pool, std::unique_ptr<Reservation> reservation);
 
   [[nodiscard]] bool empty() const { return tasks_.empty(); }
@@ -34,6 +39,7 @@ class TakenTasks {
 
   Executor executor_;
   GiteaConnection& forge_;
+  RequestKey request_key_;
   std::map<std::int64_t, std::shared_ptr<TaskRun>> tasks_;
 };
 

@@ -19,10 +19,11 @@ constexpr const char* node_restarted = "the node restarted before this task was 
 
 }  // namespace
 
-TaskRun::TaskRun(GiteaConnection& forge, Value task, const Pool& pool,
+TaskRun::TaskRun(GiteaConnection& forge, Value task, std::string request_key, const Pool& pool,
                  std::unique_ptr<Reservation> reservation)
     : forge_(forge),
       task_(std::move(task)),
+      request_key_(std::move(request_key)),
       id_(task_["id"].integer()),
       pool_(&pool),
       reservation_(std::move(reservation)) {
@@ -44,6 +45,7 @@ TaskRun::TaskRun(GiteaConnection& forge, Docket docket)
 
 Result<> TaskRun::store() {
   const Object content{{"task", task_},
+                       {"request_key", request_key_},
                        {"pool", pool_->name},
                        {"taken", std::to_string(taken_.time_since_epoch().count())}};
   TRY_ASSIGN(docket_, Docket::create(forge_.node.state_folder(), docket_owner(forge_.registration),

@@ -18,7 +18,7 @@ namespace gpu_runner {
 class TaskRun : private RunObserver {
  public:
   // `reservation` is for `pool`, under whose labels the task was fetched.
-  TaskRun(GiteaConnection& forge, Value task, const Pool& pool,
+  TaskRun(GiteaConnection& forge, Value task, std::string request_key, const Pool& pool,
           std::unique_ptr<Reservation> reservation);
   // A task that an earlier daemon took.
   TaskRun(GiteaConnection& forge, Docket docket);
@@ -59,6 +59,7 @@ class TaskRun : private RunObserver {
 
   GiteaConnection& forge_;
   Value task_;
+  std::string request_key_;
   std::int64_t id_;
   Timestamp taken_ = now();
   // Null if the settings no longer have it.
