@@ -7,9 +7,9 @@ set(patterns
   protocol/github/job/address protocol/github/job/message protocol/github/job/steps
   protocol/github/job/tokens protocol/github/listener/message
   protocol/github/auth/identity protocol/github/auth/rsa_key
-  protocol/http/message protocol/http/stream protocol/http/url
+  protocol/http/message protocol/http/stream protocol/http/node_network protocol/http/url
   agent/log/* agent/steps/artifacts_file agent/steps/command_files agent/steps/facts
-  agent/steps/shell agent/steps/step_output agent/sandbox/paths agent/ccache/*
+  agent/steps/shell agent/steps/step_output agent/sandbox/paths agent/ccache/* agent/process/network
   agent/container/options/* agent/container/api/frames agent/container/api/exec
   agent/container/gate/judge/* agent/container/gate/engine agent/container/gate/api/exchange
   agent/container/gate/images/archives agent/container/gate/images/dockerfile
