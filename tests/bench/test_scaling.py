@@ -1,12 +1,13 @@
 """Ten times the work must take at most twelve times as long, and lines and history no memory."""
 
 import contextlib
+import os
 import shutil
 import sqlite3
 
 import pytest
 
-from fixtures.meters import MIB, resident_memory
+from fixtures.meters import MIB, own_processes, total_of
 from fixtures.workload import Workload
 
 pytestmark = pytest.mark.usefixtures("root")
@@ -51,13 +52,11 @@ def test_matrix_legs(bench, runner):
 
 
 def with_history(node, jobs):
-    """Runs one job, and copies its folder and its record until there are so many."""
-    node.configure(node={"kept_jobs": 2 * jobs})
+    """Runs one job, and copies its record until there are so many. One in 100 has its folder."""
     work = Workload.of_steps(node, 1)
     work.run()
-    (node.state / "jobs/1/attach").unlink()
-    for number in range(2, jobs + 1):
-        shutil.copytree(node.state / "jobs/1", node.state / f"jobs/{number}")
+    for number in range(2, jobs // 100):
+        shutil.copytree(node.state / "jobs/1", node.state / f"jobs/{number}", copy_function=os.link)
     with contextlib.closing(sqlite3.connect(node.state / "history.db")) as database, database:
         database.executemany(
             "INSERT INTO jobs (id, accepted, ended, recorded, record) "
@@ -68,9 +67,9 @@ def with_history(node, jobs):
 
 
 def test_job_history(bench, make_runner, github):
-    """Every earlier job still has its folder, though by default only the newest 1,000 do."""
-    small, large = (with_history(make_runner(), jobs) for jobs in (1000, 10_000))
-    what = "10,000 earlier jobs / 1,000"
+    """The larger node has as many folders as one keeps by default."""
+    small, large = (with_history(make_runner(), jobs) for jobs in (10_000, 100_000))
+    what = "100,000 earlier jobs / 10,000"
     hold_time(bench, f"a run after {what}", small.run, large.run)
 
     def history(work):
@@ -82,7 +81,7 @@ def test_job_history(bench, make_runner, github):
         def memory():
             work.runner.serve()
             assert github.queue(["true"], ["cpu"]).wait().conclusion == "succeeded"
-            used = resident_memory(work.runner.daemon.pid)
+            used = total_of(own_processes(work.runner.daemon.pid)[0], "Rss")
             assert work.runner.stop() == 0
             return used
 
