@@ -68,6 +68,7 @@ void Custody::take_over() {
     const Gpu& gpu = ward_.machine.gpus[position];
     GpuState& state = ward_.gpu_states[position];
     state.record = std::make_shared<GpuRecord>(GpuRecord{gpu.id, gpu.pci});
+    state.record->faults = ward_.records.faults(gpu.id);
     if (const auto baseline = ward_.records.baseline(gpu.id)) state.debt = {*baseline};
   }
   if (!gpus_.empty()) watch_.wake();

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <tuple>
 
 #include "daemon/store/newer_format.hpp"
@@ -76,6 +77,29 @@ Result<> Records::keep_baseline(const std::string& gpu, std::int64_t bytes) cons
 
 void Records::forget_baseline(const std::string& gpu) const {
   std::ignore = remove_record(folder_ / (gpu + ".baseline"));
+}
+
+std::vector<Fault> Records::faults(const std::string& gpu) const {
+  const Value record = read_record(folder_ / (gpu + ".baseline"));
+  std::vector<Fault> faults;
+  for (const Value& fault : record["faults"].array()) {
+    const auto severity =
+        std::clamp<std::int64_t>(fault["severity"].integer(), 0, static_cast<int>(Severity::dead));
+    faults.push_back({fault["text"].string(), static_cast<Severity>(severity)});
+  }
+  return faults;
+}
+
+Result<> Records::keep_faults(const std::string& gpu, const std::vector<Fault>& faults) const {
+  const auto bytes = baseline(gpu);
+  if (!bytes) return {};
+  Array stored;
+  for (const Fault& fault : faults) {
+    stored.emplace_back(
+        Object{{"text", fault.text}, {"severity", static_cast<int>(fault.severity)}});
+  }
+  return write_record(folder_ / (gpu + ".baseline"),
+                      {{"bytes", *bytes}, {"boot", boot_id()}, {"faults", std::move(stored)}});
 }
 
 }  // namespace gpu_runner::health

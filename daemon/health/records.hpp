@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "daemon/health/fault.hpp"
 #include "support/files.hpp"
@@ -33,6 +34,12 @@ class Records {
   [[nodiscard]] std::optional<std::int64_t> baseline(const std::string& gpu) const;
   [[nodiscard]] Result<> keep_baseline(const std::string& gpu, std::int64_t bytes) const;
   void forget_baseline(const std::string& gpu) const;
+
+  // What the running job has met on the GPU, for the verdict of a later daemon. The faults are
+  // stored with the baseline, so the next job starts without any.
+  [[nodiscard]] std::vector<Fault> faults(const std::string& gpu) const;
+  [[nodiscard]] Result<> keep_faults(const std::string& gpu,
+                                     const std::vector<Fault>& faults) const;
 
  private:
   fs::path folder_;

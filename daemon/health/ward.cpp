@@ -157,11 +157,21 @@ void Ward::take_fault(std::size_t card, const Fault& fault) {
   for (const std::size_t gpu : state.gpus) {
     const int instance = machine.gpus[gpu].gpu_instance;
     const bool concerned = fault.gpu_instance < 0 || instance < 0 || fault.gpu_instance == instance;
-    if (concerned && gpu_states[gpu].record) gpu_states[gpu].record->add(fault);
+    if (concerned && gpu_states[gpu].record) record_fault(gpu, fault);
   }
   if (fault.severity < Severity::sick) return;
   state.sickness = fault.text;
   quarantine(card, fault.text, fault.remedy);
+}
+
+// The driver tells of an Xid once, so a later daemon can learn of it only from here.
+void Ward::record_fault(std::size_t gpu, const Fault& fault) {
+  GpuRecord& record = *gpu_states[gpu].record;
+  const std::size_t known = record.faults.size();
+  record.add(fault);
+  if (record.faults.size() == known) return;
+  const auto kept = records.keep_faults(record.id, record.faults);
+  if (!kept) log_warning("{}", kept.error().message);
 }
 
 void Ward::settle(std::size_t gpu) {

@@ -72,6 +72,7 @@ class Ward {
  private:
   void take_driver_error(std::size_t card, const std::string& error);
   void take_fault(std::size_t card, const Fault& fault);
+  void record_fault(std::size_t gpu, const Fault& fault);
   void settle(std::size_t gpu);
   void forget_debt(std::size_t gpu);
 
