@@ -1,6 +1,9 @@
 #include "daemon/node/node.hpp"
 
+#include <malloc.h>
+
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <list>
 
@@ -225,6 +228,13 @@ class LocalNode final : public Node {
     }
   }
 
+  // The allocator would keep what the busiest moment took. Reports outlast their jobs, so this is
+  // repeated, ever more seldom.
+  void return_free_memory() {
+    idle_turns_ = roster_.jobs().empty() ? idle_turns_ + 1 : 0;
+    if (idle_turns_ > 1 && std::has_single_bit(idle_turns_)) ::malloc_trim(0);
+  }
+
   // Another process gives its GPUs back without a word, so the locks are polled.
   Task<> dispatch() {
     using namespace std::chrono_literals;
@@ -236,6 +246,7 @@ class LocalNode final : public Node {
       if (roster_.start_waiting_jobs() || foreign != before || has_room_again) changed_.notify();
       if (!disk_.shortage().empty()) chores_.start("eviction", disk_.tidy());
       tend_debug_sessions();
+      return_free_memory();
       co_await room_changed_.wait_for(
           until_tick(foreign > 0 || waiting_jobs() > 0 ? 200ms : 2000ms));
     }
@@ -288,6 +299,7 @@ class LocalNode final : public Node {
   std::optional<StopReason> stop_reason_;
   bool stopping_ = false;
   bool finishing_ = false;
+  unsigned idle_turns_ = 0;
 };
 
 }  // namespace
