@@ -1,6 +1,7 @@
 #include "daemon/loop/async.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/io_context.hpp>
@@ -110,7 +111,13 @@ Task<> wait_readable(int fd) {
   // before close().
   const auto unwatch = [](asio::posix::stream_descriptor* watched) { ::close(watched->release()); };
   const std::unique_ptr<asio::posix::stream_descriptor, decltype(unwatch)> guard(&copy, unwatch);
-  co_await copy.async_wait(asio::posix::stream_descriptor::wait_read, asio::use_awaitable);
+  // A socket that was closed while a forked child had a copy is still watched, and Asio gives its
+  // events to whichever descriptor comes next.
+  pollfd question{copy.native_handle(), POLLIN};
+  for (bool is_readable = false; !is_readable;) {
+    co_await copy.async_wait(asio::posix::stream_descriptor::wait_read, asio::use_awaitable);
+    is_readable = ::poll(&question, 1, 0) > 0;
+  }
 }
 
 struct Notifier::Waiters : std::list<Timer> {};
