@@ -1,0 +1,52 @@
+"""Jobs from both forges, 64 at once, under faults. `./dev soak` runs this with 5,000 jobs."""
+
+import os
+import shutil
+
+import pytest
+
+from fixtures.github import GitHub
+from fixtures.health import nvidia_node
+from fixtures.meddler import Meddler
+from fixtures.runner import BINARY
+from fixtures.soak import plan
+from fixtures.soak.soak import Soak
+from fixtures.soak.weather import FAULTS
+
+JOBS = int(os.environ.get("GPU_RUNNER_TEST_SOAK_JOBS") or plan.FEWEST_JOBS)
+SEED = int(os.environ.get("GPU_RUNNER_TEST_SEED") or 1)
+
+
+@pytest.fixture
+def soak(root, runner, gitea, scratch):
+    driver = nvidia_node(runner, plan.GPUS, interval="1s")
+    runner.configure(node={"cpu_jobs": plan.CPU_JOBS, "kept_jobs": plan.KEPT_JOBS},
+                     pool=[{"name": name, "gpus": gpus} for name, gpus in plan.POOLS.items()],
+                     gitea={"poll_interval": "1s"})
+    github = GitHub(scratch / "github", poll_hold=50, requeue_after=3, stale_after=3)
+    with Meddler(gitea) as relay:
+        runner.register(relay)
+        github.register(runner, token=github.personal_token())
+        ready = Soak(runner, driver, relay, github, JOBS, SEED)
+        runner.serve()
+        yield ready
+        status = runner.stop()
+    ready.stage.close()
+    github.close()
+    # It is too long to print.
+    shutil.move(runner.folder / "serve.log", BINARY.with_name("soak.log"))
+    (runner.folder / "serve.log").write_text(f"The daemon's log is {BINARY.with_name('soak.log')}")
+    assert status == 0 and not github.violations
+
+
+def test_every_job_ends_once_and_leaves_only_its_history(soak):
+    soak.run()
+
+    assert not soak.problems
+    assert len(soak.jobs) == JOBS and soak.stage.peak == plan.AT_ONCE
+    assert len(soak.gauges.cgroups) == sum(not job.lost for job in soak.jobs)
+    assert soak.player.kills == sum(len(each.kills) for each in soak.rounds) > 0
+    assert soak.player.jobs_under_kills >= plan.AT_ONCE
+    for forge, side in soak.sides.items():
+        assert soak.outcomes(forge).keys() >= {*plan.RESULTS, "lost in a cut"}
+        assert side.weather.struck.keys() == set(FAULTS)
