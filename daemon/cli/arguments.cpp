@@ -10,6 +10,8 @@
 #include "config/load.hpp"
 #include "daemon/cli/command_set.hpp"
 #include "daemon/cli/config_commands.hpp"
+#include "daemon/cli/terminal.hpp"
+#include "daemon/control/socket.hpp"
 #include "daemon/node/network.hpp"
 #include "daemon/store/state_folder.hpp"
 #include "support/text.hpp"
@@ -261,9 +263,32 @@ class CommandLine {
   [[nodiscard]] Result<Invocation> make_invocation() const {
     Invocation invocation = bare_invocation();
     TRY(refuse_newer_state_folder(invocation.state_folder));
+    const Result<> loaded = add_settings(invocation);
+    if (loaded) return invocation;
+    if (needs_settings(invocation.state_folder)) return Failure(loaded.error());
+    print_warning("the settings are wrong, and no daemon can start with them: " +
+                  loaded.error().message);
+    return invocation;
+  }
+
+  [[nodiscard]] Result<> add_settings(Invocation& invocation) const {
     TRY_ASSIGN(invocation.settings_text, read_settings(config_));
     TRY_ASSIGN(invocation.settings, interpret_settings(invocation.settings_text));
-    return invocation;
+    return {};
+  }
+
+  // A daemon that refused wrong settings runs on, and the operator must still be able to tend it.
+  [[nodiscard]] bool needs_settings(const fs::path& state_folder) const {
+    const std::string& name = chosen().get_name();
+    if (name == "logs" || name == "history") return false;
+    if (name == "drain" || name == "resume") {
+      // Which GPU a number means depends on node.gpus.
+      const auto is_number = [](const std::string& gpu) { return parse_integer(gpu).has_value(); };
+      return std::ranges::any_of(chosen().get_option("GPU")->results(), is_number);
+    }
+    const bool asks_daemon =
+        name == "status" || name == "cancel" || name == "web" || !quarantine_.order.empty();
+    return !asks_daemon || !is_daemon_running(state_folder);
   }
 
   CLI::App app_;

@@ -128,3 +128,28 @@ def test_a_password_may_hold_any_character(runner):
         - run: echo "> $HTTP_PROXY"
         """)
     assert job.said == ["http://corp%5Cme:***@127.0.0.1:9"]
+
+
+def test_a_daemon_that_kept_its_old_settings_can_still_be_tended(runner):
+    runner.machine = EIGHT_GPUS
+    runner.configure(web={"port": 0})
+    run_job(runner, "- run: echo printed")
+    runner.serve()
+    gpu = runner.status()["gpus"][1]["pci"]
+    runner.config.write_text("[node]\ncpu_job = 1\n")
+    runner("reload", status=2)
+
+    for words in ("status", "web", "logs 1", "history", "drain --wait", "resume", f"drain {gpu}",
+                  "gpus quarantine 2"):
+        done = runner(*words.split(), "--json")
+        assert done.json and "warning" in done.err and "cpu_job" in done.err
+    assert [each["state"] for each in runner.status()["gpus"][:3]] == [
+        "free", "drained", "quarantined"]
+    assert "no job" in runner("cancel", "7", status=1).err
+    for words in "drain 3", "gc", "gpus":
+        runner(*words.split(), status=2)
+
+    # Without a daemon, they are most likely why there is none.
+    runner.stop()
+    assert "cpu_job" in runner("status", status=2).err
+    assert "printed" in runner("logs", "1").out
