@@ -4,6 +4,7 @@
 #include "daemon/cli/commands.hpp"
 #include "daemon/cli/terminal.hpp"
 #include "daemon/doctor/findings.hpp"
+#include "daemon/gpu/discover.hpp"
 #include "daemon/gpu/owned.hpp"
 #include "daemon/loop/interrupt.hpp"
 #include "daemon/sources/github/setup/checkup.hpp"
@@ -18,13 +19,15 @@ class Doctor {
       : invocation_(invocation), options_(options), terminal_(invocation.json ? stderr : stdout) {}
 
   Result<int> run() {
-    TRY_ASSIGN(const auto registrations, load_registrations(invocation_.state_folder));
+    const auto loaded = load_registrations(invocation_.state_folder);
+    if (options_.github) TRY(loaded);
+    const auto registrations = loaded.value_or(std::vector<Registration>());
     if (options_.github && std::ranges::none_of(registrations, is_github)) {
       return fail("this node is not registered with GitHub; run `gpu-runner register` first");
     }
     terminal_.print_line(fmt::format("gpu-runner {}, reporting protocol version {}", version(),
                                      invocation_.settings.github.protocol_version));
-    if (!options_.github) TRY(examine_node(registrations));
+    if (!options_.github) TRY(examine_node(loaded));
     for (const Registration& registration : registrations) {
       if (is_github(registration)) TRY(run_to_result(examine(registration)));
     }
@@ -37,22 +40,40 @@ class Doctor {
  private:
   static bool is_github(const Registration& registration) { return registration.forge == "github"; }
 
-  Result<> examine_node(const std::vector<Registration>& registrations) {
+  Result<> examine_node(const Result<std::vector<Registration>>& registrations) {
     const Settings& settings = invocation_.settings;
     terminal_.print_line("");
     // Before discovery, whose threads a fork would not survive.
     show_findings(doctor::check_host(settings, invocation_.state_folder));
     show_findings(doctor::check_programs(settings));
-    TRY_ASSIGN(const Machine machine, discover_owned_machine(invocation_.machine, settings.node,
-                                                             invocation_.state_folder));
-    show_findings(doctor::check_gpus(machine, settings, invocation_.state_folder));
-    if (registrations.empty()) {
+    TRY(examine_gpus());
+    if (!registrations) {
+      show_findings({{"forge", doctor::Finding::Level::problem, registrations.error().message}});
+      return {};
+    }
+    if (registrations->empty()) {
       show_findings(
           {{"forge", doctor::Finding::Level::warning, "there is none; run gpu-runner register"}});
     }
-    for (const Registration& registration : registrations) {
+    for (const Registration& registration : *registrations) {
       if (!is_github(registration)) show_findings(doctor::check_gitea(registration));
     }
+    return {};
+  }
+
+  Result<> examine_gpus() {
+    const Settings& settings = invocation_.settings;
+    const fs::path& state_folder = invocation_.state_folder;
+    const auto machine = discover_owned_machine(invocation_.machine, settings.node, state_folder);
+    if (machine) {
+      show_findings(doctor::check_gpus(*machine, settings, state_folder));
+      return {};
+    }
+    // A wrong --machine is wrong usage. A GPU that node.gpus names in vain is a finding.
+    if (!invocation_.machine.empty()) {
+      TRY(discover_machine(invocation_.machine, settings.node.driver_timeout));
+    }
+    show_findings({{"drivers", doctor::Finding::Level::problem, machine.error().message}});
     return {};
   }
 

@@ -4,6 +4,7 @@ import pytest
 
 from fixtures.gpus import VERSION_MISMATCH, NvidiaDriver
 from fixtures.runner import EIGHT_GPUS
+from fixtures.support import write_files
 
 
 def findings(runner, status=0):
@@ -36,6 +37,7 @@ def test_what_is_only_missing_is_a_warning_with_its_remedy(runner):
 
 @pytest.mark.parametrize("settings, topic, words", [
     ({"disk": {"min_free": "9000Ti"}}, "disk", "less than disk.min_free"),
+    ({"node": {"gpus": ["0000:ff:1f.7"]}}, "drivers", "node.gpus names"),
     ({"pool": [{"name": "huge", "gpus": 99}]}, "pools", "change or remove the pool"),
 ])
 def test_a_problem_fails(runner, settings, topic, words):
@@ -54,6 +56,13 @@ def test_gpus_without_nodes_in_quarantine_or_with_the_wrong_library(runner, scra
     assert found["health"].endswith(f"gpus release {driver.uuids[1]}")
     driver.set(nvmlInit_v2=VERSION_MISMATCH)
     assert "problem  drivers" in runner("doctor", status=1).out
+
+
+def test_a_damaged_registration_is_one_finding_among_the_others(runner):
+    write_files(runner.state, {"registrations/cut.json": "{"})
+    found = findings(runner, status=1)
+    assert found["forge"].startswith("problem") and "register again" in found["forge"]
+    assert "disk" in found
 
 
 def test_a_forge_that_is_away(runner, second_gitea):
