@@ -4,6 +4,7 @@
 
 #include <ranges>
 
+#include "daemon/cli/text_width.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -21,7 +22,8 @@ Result<JobFolder> find_job(const fs::path& state_folder, const std::string& job)
   for (const JobFolder& folder : std::views::reverse(folders)) {
     const std::string name = folder.read_record().value_or(JobRecord()).name;
     if (name == job) return folder;
-    if (newest.size() < most_listed) newest.push_back(fmt::format("{} ({})", folder.id(), name));
+    if (newest.size() == most_listed) continue;
+    newest.push_back(fmt::format("{} ({})", folder.id(), name_cell(name)));
   }
   return fail("there is no job '{}' in {}; {}", job, state_folder.string(),
               newest.empty() ? "no job has run there" : "the newest are " + join(newest, ", "));

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <ctime>
 
 #include "config/values.hpp"
@@ -25,14 +24,6 @@ Result<Timestamp> parse_since(const std::string& text) {
   return bad_input("--since takes a time such as 90m, 12h or 7d, or a date such as 2026-03-01");
 }
 
-// Text from a job gets neither a line nor a colour of its own.
-std::string cell(const Terminal& terminal, const Value& text) {
-  constexpr std::size_t widest = 60;
-  std::string line = text.string();
-  std::ranges::replace_if(line, [](char c) { return c == '\n' || c == '\t' || c == '\x1b'; }, ' ');
-  return shortened(terminal.sanitized(line), widest);
-}
-
 std::string duration_cell(const Value& seconds) {
   const std::chrono::duration<double> duration(seconds.number());
   return describe_duration(std::chrono::duration_cast<std::chrono::microseconds>(duration));
@@ -52,15 +43,15 @@ Rows job_rows(const Terminal& terminal, const Array& jobs) {
                     replace_all(job["ended"].string().substr(0, to_the_minute), "T", " "),
                     duration_cell(job["run_seconds"]), job["pool"].string(),
                     terminal.styled(style_of(result), result), job["verdict"]["kind"].string(),
-                    cell(terminal, job["repository"]), cell(terminal, job["name"])});
+                    name_cell(job["repository"].string()), name_cell(job["name"].string())});
   }
   return rows;
 }
 
-Rows repository_rows(const Terminal& terminal, const Array& repositories) {
+Rows repository_rows(const Array& repositories) {
   Rows rows{{"REPOSITORY", "JOBS", "FAILED", "GPU-HOURS", "CPU-HOURS"}};
   for (const Value& sums : repositories) {
-    rows.push_back({cell(terminal, sums["repository"]), std::to_string(sums["jobs"].integer()),
+    rows.push_back({name_cell(sums["repository"].string()), std::to_string(sums["jobs"].integer()),
                     std::to_string(sums["failures"].integer()),
                     fmt::format("{:.2f}", sums["gpu_hours"].number()),
                     fmt::format("{:.2f}", sums["cpu_hours"].number())});
@@ -82,7 +73,7 @@ void print_history(const Value& found) {
     if (more > 0) terminal.print_line(fmt::format("and {} more; --limit lists them", more));
     terminal.print_line("");
   }
-  terminal.print_table(repository_rows(terminal, found["repositories"].array()));
+  terminal.print_table(repository_rows(found["repositories"].array()));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "daemon/cli/text_width.hpp"
 #include "daemon/control/socket.hpp"
 #include "daemon/gpu/gpu_locks.hpp"
 #include "daemon/health/card.hpp"
@@ -69,7 +70,7 @@ std::vector<std::string> find_remaining_work(const fs::path& state_folder, const
     if (!is_held(folder)) continue;
     const auto facts = history::read_facts(folder).value_or(history::Facts{.name = "unknown"});
     if (whole || std::ranges::any_of(facts.gpu_ids, is_drained)) {
-      work.push_back(fmt::format("job {} ({})", folder.id(), facts.name));
+      work.push_back(fmt::format("job {} ({})", folder.id(), name_cell(facts.name)));
     }
   }
   // While there are jobs, the rest is most likely theirs and no news.

@@ -2,6 +2,7 @@
 #include "daemon/cli/commands.hpp"
 #include "daemon/cli/gpu_states.hpp"
 #include "daemon/cli/terminal.hpp"
+#include "daemon/cli/text_width.hpp"
 #include "daemon/control/socket.hpp"
 #include "support/text.hpp"
 
@@ -33,11 +34,11 @@ Rows gpu_rows(const Terminal& terminal, const Array& gpus) {
   return rows;
 }
 
-Rows job_rows(const Terminal& terminal, const Array& jobs) {
+Rows job_rows(const Array& jobs) {
   Rows rows{{"JOB", "STATE", "POOL", "NAME"}};
   for (const auto& job : jobs) {
     rows.push_back({job["id"].string(), job["state"].string(), job["pool"].string(),
-                    terminal.sanitized(replace_all(job["name"].string(), "\n", " "))});
+                    name_cell(job["name"].string())});
   }
   return rows;
 }
@@ -61,7 +62,7 @@ Result<int> status_command(const Invocation& invocation) {
   }
   for (const Rows& rows :
        {forge_rows(terminal, status["forges"].array()), gpu_rows(terminal, status["gpus"].array()),
-        job_rows(terminal, status["jobs"].array())}) {
+        job_rows(status["jobs"].array())}) {
     if (rows.size() == 1) continue;
     terminal.print_line("");
     terminal.print_table(rows);
@@ -77,7 +78,7 @@ Result<int> cancel_command(const Invocation& invocation, const std::string& job)
     print_json(reply);
   } else {
     terminal.print_line(
-        terminal.sanitized(fmt::format("Cancelling job {} ({})", job, reply["name"].string())));
+        fmt::format("Cancelling job {} ({})", job, name_cell(reply["name"].string())));
   }
   return EXIT_SUCCESS;
 }

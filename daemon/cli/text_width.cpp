@@ -3,6 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstdio>
+
+#include "daemon/cli/terminal.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -32,6 +35,13 @@ std::string shortened(std::string_view text, std::size_t limit) {
   const std::size_t tail = limit - head - 1;
   return fmt::format("{}…{}", text.substr(0, offset_after(text, head)),
                      text.substr(offset_after(text, count - tail)));
+}
+
+std::string name_cell(std::string_view name) {
+  constexpr std::size_t widest = 60;
+  std::string line(name);
+  std::ranges::replace_if(line, [](char c) { return c == '\n' || c == '\t' || c == '\x1b'; }, ' ');
+  return shortened(Terminal(stdout).sanitized(line), widest);
 }
 
 }  // namespace gpu_runner

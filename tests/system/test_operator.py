@@ -22,6 +22,16 @@ def test_status_logs_and_cancel(daemon, gitea, rendezvous):
     assert {gpu["state"] for gpu in daemon.status()["gpus"]} == {"free"}
 
 
+def test_a_name_takes_one_short_line_of_the_terminal(daemon, gitea, rendezvous):
+    keys = r'name: "a\tb\nforged \e[8m' + "x" * 150 + '"'
+    gitea.repository({WORKFLOW: workflow_of(f"- run: |\n    {rendezvous.gate('held')}", keys)})
+    rendezvous.wait_for("held")
+    for words in ["status"], ["logs", "other"], ["cancel", "1"]:
+        done = daemon(*words, status=None)
+        (line,) = [line for line in (done.out + done.err).splitlines() if "forged" in line]
+        assert "a b forged" in line and line.isprintable() and "x" * 60 not in line
+
+
 def test_serve_and_run_never_hold_the_same_real_gpu(root, make_runner, scratch, gitea, rendezvous):
     daemon, local = make_runner(), make_runner()
     driver = NvidiaDriver(scratch / "nvml", count=4)
