@@ -60,7 +60,7 @@ Result<> Containers::plan(const Scope& scope, JobLog& log) {
     const Object pools{{"image", spec.containers.pool_image},
                        {"env", std::move(env)},
                        {"options", members_.empty() ? "" : "--network host"}};
-    members_.insert(members_.begin(), Member{.definition = pools});
+    members_.insert(members_.begin(), Member{.definition = pools, .is_pools = true});
     place_ = std::make_unique<JobPlace>(facts_, JobPlace::Choice::pool);
   }
   for (const auto& member : members_) {
@@ -129,7 +129,9 @@ Result<> Containers::launch(Member& member, const Client& client, StepLog& log) 
       wanted_image(image_of(member.definition), member.definition["credentials"], facts_);
   image.platform = request.platform;
   if (image.pull != Pull::never) image.pull = request.pull.value_or(image.pull);
-  TRY(provide_image(client, image, log));
+  const Result<> provided = provide_image(client, image, log);
+  if (!provided && member.is_pools) lacks_pool_image_ = true;
+  TRY(provided);
 
   log.say(fmt::format("{} starts from {}", member.title(), image.name));
   if (request.host["NetworkMode"].is_null()) request.host.set("NetworkMode", network_);

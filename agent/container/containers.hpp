@@ -29,6 +29,8 @@ class Containers {
   [[nodiscard]] Place* place() const { return place_.get(); }
   // Empty if there is none.
   [[nodiscard]] const std::string& network() const { return network_; }
+  // The operator chose that image, so the job is not to blame.
+  [[nodiscard]] bool lacks_pool_image() const { return lacks_pool_image_; }
 
  private:
   struct Member {
@@ -37,6 +39,7 @@ class Containers {
     Value definition;
     Request request;
     Patient running;
+    bool is_pools = false;
 
     [[nodiscard]] std::string title() const;
   };
@@ -51,6 +54,7 @@ class Containers {
   std::vector<Member> members_;
   std::unique_ptr<JobPlace> place_;
   std::string network_;
+  bool lacks_pool_image_ = false;
 };
 
 }  // namespace gpu_runner::container

@@ -46,6 +46,7 @@ struct Encoder {
   }
   Object operator()(const StepsEnded& steps) const {
     Object event = encode_ending("steps_ended", steps.ending);
+    if (!steps.ending.verdict.is_null()) event.set("verdict", steps.ending.verdict);
     event.merge({{"timed_out", steps.timed_out},
                  {"open_step", steps.open_step},
                  {"conclusion", to_string(steps.conclusion)}});

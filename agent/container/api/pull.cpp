@@ -108,7 +108,10 @@ Result<> pull(const Client& client, const WantedImage& image, bool has_copy, Ste
       log.warning(fmt::format("Cannot pull {}, so the node's copy is used: {}", image.name, cause));
       return {};
     }
-    if (attempt == attempts) return fail("Cannot pull {}: {}", image.name, cause);
+    if (attempt == attempts) {
+      return fail("Cannot pull {}: {}. Check the registry's name; if it is down, run the job again",
+                  image.name, cause);
+    }
     log.say(fmt::format("The pull failed and is tried again: {}", cause));
     TRY(client.pause(attempt * 1s));
   }

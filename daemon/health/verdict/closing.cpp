@@ -47,6 +47,13 @@ std::optional<StepsEnded> agents_word(const JobFolder& folder) {
   return word != nullptr ? std::optional(std::move(*word)) : find_buried_word(*reader);
 }
 
+// Of some failures only the agent knows that they are the node's, and it then proposes a verdict.
+std::string runner_cause(const Circumstances& known, const StepsEnded& word) {
+  if (known.runner_at_fault) return known.cause;
+  const Value& proposed = word.ending.verdict;
+  return proposed["kind"].string() == "runner" ? proposed["message"].string() : "";
+}
+
 JobUsage usage_of(const JobFolder& folder, const JobCgroup& cgroup, const JobUsage& from_wait) {
   JobUsage usage = measure_usage(cgroup, folder.path());
   if (usage.cpu_seconds <= 0) usage.cpu_seconds = from_wait.cpu_seconds;
@@ -128,7 +135,7 @@ JobEnded close_job(const JobFolder& folder, const JobCgroup& cgroup, const Circu
   closing.evidence = {.result = ending.result,
                       .timed_out = closing.word ? word.timed_out : known.past_time_limit,
                       .reported = closing.word.has_value(),
-                      .runner_cause = known.runner_at_fault ? known.cause : "",
+                      .runner_cause = runner_cause(known, word),
                       .usage = known.usage ? usage_of(folder, cgroup, *known.usage) : JobUsage(),
                       .gpus = known.gpus};
   closing.verdict = judge(closing.evidence);

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from fixtures.images import busybox
-from fixtures.job import run_job
+from fixtures.job import run_job, workflow_of
 from fixtures.registry import Registry
 
 SHOW = '- run: echo "> $(cat /edition)"'
@@ -76,3 +76,13 @@ def test_a_digest_names_the_nodes_copy_while_the_registry_is_away(runner, engine
         job = run_job(runner, SHOW, keys=f"container: {pinned}")
         assert job.said == [name]
     assert "the node's copy is used" in job.annotations("warning")[0]
+
+
+def test_an_image_that_cannot_be_had_is_the_fault_of_whoever_named_it(runner, engine, registry,
+                                                                      name):
+    def verdict(keys):
+        return runner.run(workflow_of(SHOW, keys), status=1).job("main")["verdict"]["kind"]
+
+    runner.configure(pool=[{"name": "cpu", "image": f"{registry.host}/{name}"}])
+    assert verdict("") == "runner"
+    assert verdict(f"container: {registry.host}/{name}") == "job"
