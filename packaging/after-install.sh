@@ -11,8 +11,12 @@ if [ -d /run/systemd/system ]; then
   systemctl daemon-reload
   if $fresh; then
     systemctl start gpu-runner.service || true
-  else
+  elif ! systemctl is-active --quiet gpu-runner.service || gpu-runner config check >/dev/null; then
     # Running jobs go on, and the new daemon adopts them.
     systemctl try-restart gpu-runner.service || true
+  else
+    # A new daemon would not start, and nobody would report the running jobs.
+    echo 'gpu-runner is not restarted, so the old daemon goes on.' \
+      'Mend the above, then run: systemctl restart gpu-runner' >&2
   fi
 fi
