@@ -3,6 +3,7 @@
 #   kubectl create namespace gpu-runner
 #   kubectl -n gpu-runner create secret generic gpu-runner --from-file=token
 #   kubectl -n gpu-runner apply -f docker/daemonset.yaml
+# A node registers when it first gets the label, so a token that expires serves no later node.
 apiVersion: v1
 kind: ConfigMap
 metadata:
