@@ -150,6 +150,27 @@ def test_a_crash_at_the_end_of_a_report_repeats_nothing(node, gitea, meddler, le
     assert ledger.began() == {"job": 1} and "cannot report" not in node.log()
 
 
+def test_a_failure_that_is_reported_again_stays_a_failure(node, gitea, meddler):
+    def meddle(method, request, forward):
+        reply = forward()
+        if not request.get("state", {}).get("result"):
+            return reply
+        meddler.meddle = lambda method, request, forward: forward()
+        node.daemon.kill()
+        return HANG_UP
+
+    meddler.meddle = meddle
+    node.serve()
+    gitea.repository(workflow_with(job=job_of("exit 1")))
+    node.daemon.wait(PATIENCE)
+    node.serve()
+
+    wait_for_no_leaks(node)
+    results = [request["state"].get("result") for _, request, _ in meddler.calls("UpdateTask")]
+    assert list(filter(None, results)) == ["RESULT_FAILURE"] * 2
+    assert "cancelled" not in node.log()
+
+
 def test_a_drain_finishes_and_reports_but_takes_nothing_new(node, gitea, rendezvous, ledger):
     node.configure(node={"drain_timeout": "1h"})
     node.register(gitea)
