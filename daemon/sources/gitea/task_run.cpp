@@ -181,7 +181,8 @@ TaskEnding TaskRun::ending_of(const Result<RunReport>& report) const {
   // The forge's echo of a failure that an earlier daemon reported looks like a cancel.
   const bool job_failed =
       !merged_ && !jobs_.empty() && jobs_.front()->ending().result == Outcome::failure;
-  if (ending.result == Outcome::cancelled && job_failed) ending = {.result = Outcome::failure, .steps = steps_};
+  if (ending.result == Outcome::cancelled && job_failed)
+    ending = {.result = Outcome::failure, .steps = steps_};
   // The journal says so too, but maybe in place of rows that were sent before the power went.
   if (ending.result == Outcome::failure && ending.reason.empty() &&
       docket_->is_from_earlier_boot()) {
