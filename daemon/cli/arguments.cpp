@@ -43,9 +43,11 @@ class CommandLine {
         "Example:\n  gpu-runner run .github/workflows/ci.yml\n\n"
         "'gpu-runner COMMAND --help' describes a command.");
     add_common_options(app_);
-    add_workflow_commands();
-    add_forge_commands(std::bind_front(&CommandLine::add_command, this));
-    add_node_commands();
+    const AddCommand add = std::bind_front(&CommandLine::add_command, this);
+    add_workflow_commands(add);
+    add_forge_commands(add);
+    add_node_commands(add);
+    add_job_commands(add);
     add_config_commands();
   }
 
@@ -96,107 +98,6 @@ class CommandLine {
     add_common_options(command);
     actions_[&command] = std::move(action);
     return command;
-  }
-
-  static CLI::Option* add_repeated(CLI::App& command, const std::string& name,
-                                   std::vector<std::string>& values, const std::string& type,
-                                   const std::string& purpose) {
-    return command.add_option(name, values, purpose)->type_name(type)->allow_extra_args(false);
-  }
-
-  void add_workflow_options(CLI::App& command) {
-    command.add_option("FILE", workflow_.file, "The workflow")->required()->type_name("");
-    command.add_option("--event", workflow_.event, "The event that sets it off (default: push)")
-        ->type_name("NAME");
-    command.add_option("--payload", workflow_.payload, "The event's JSON")->type_name("FILE");
-    add_repeated(command, "--job", workflow_.jobs, "ID", "Only this job and those it needs");
-    add_repeated(command, "--matrix", workflow_.matrix, "K=V", "Only the legs with this value");
-    add_repeated(command, "--input", workflow_.inputs, "K=V", "An input of the workflow");
-    add_repeated(command, "--var", workflow_.vars, "K=V", "A value in the vars context");
-    add_repeated(command, "--secret", workflow_.secrets, "K[=V]",
-                 "A secret; without a value, from the environment");
-    add_repeated(command, "--secret-file", workflow_.secret_files, "FILE", "Secrets as K=V lines");
-    add_repeated(command, "--map", workflow_.maps, "LABEL=POOL",
-                 "Send a label to a pool; * is any other label");
-    command.add_option("--ca-file", workflow_.ca_file, "Further certificates to trust")
-        ->type_name("FILE");
-    command.add_option("--artifacts", workflow_.artifacts, "Copy the artifacts to this folder")
-        ->type_name("DIR");
-    command.add_flag("--dirty", workflow_.dirty, "Build the working tree as it is, not the commit");
-    command.add_flag("--debug-on-failure", workflow_.debug_on_failure,
-                     "Open a debug session when a step fails");
-    add_repeated(command, "--debug-key", workflow_.debug_keys, "FILE.pub",
-                 "A public key that debug sessions admit");
-  }
-
-  void add_workflow_commands() {
-    add_workflow_options(
-        add_command("run", "Run a workflow on the repository in the current folder",
-                    "gpu-runner run .github/workflows/ci.yml --job test --secret HF_TOKEN",
-                    [this](const Invocation& invocation) -> Result<int> {
-                      outlive_closed_output();
-                      return run_command(invocation, workflow_);
-                    }));
-    add_workflow_options(add_command(
-        "plan", "Check a workflow and show where each job would run",
-        "gpu-runner plan .github/workflows/ci.yml --map '*=cpu'",
-        [this](const Invocation& invocation) { return plan_command(invocation, workflow_); }));
-    CLI::App& eval = add_command(
-        "eval", "Evaluate an expression", "gpu-runner eval -- \"contains(fromJSON('[1, 2]'), 2)\"",
-        [this](const Invocation&) { return eval_command(operand_, contexts_); });
-    eval.add_option("EXPR", operand_, "The expression, without ${{ }}")->required()->type_name("");
-    eval.add_option("--contexts", contexts_, "A JSON object of named contexts")->type_name("FILE");
-  }
-
-  void add_gpus_command() {
-    CLI::App& gpus = add_command(
-        "gpus", "Show the GPUs and the pools, or quarantine or release a GPU",
-        "gpu-runner gpus --place 4\n  sudo gpu-runner gpus quarantine 0000:4e:00.0 --reason fan",
-        [this](const Invocation& invocation) {
-          return quarantine_.order.empty() ? gpus_command(invocation, place_)
-                                           : quarantine_command(invocation, quarantine_);
-        });
-    CLI::Option* order = gpus.add_option("ORDER", quarantine_.order, "quarantine or release")
-                             ->check(CLI::IsMember({"quarantine", "release"}).description(""))
-                             ->type_name("");
-    order->needs(gpus.add_option("ID", quarantine_.gpu, "The GPU's number, PCI address or id")
-                     ->type_name(""));
-    gpus.add_option("--reason", quarantine_.reason, "Why it is quarantined")
-        ->type_name("TEXT")
-        ->needs(order);
-    gpus.add_option("--place", place_, "Show which N an idle node would lease")
-        ->type_name("N")
-        ->excludes(order);
-  }
-
-  void add_node_commands() {
-    add_gpus_command();
-    add_drain_commands(std::bind_front(&CommandLine::add_command, this));
-    add_view_commands(std::bind_front(&CommandLine::add_command, this));
-    add_command("gc", "Show what uses the disk, and evict down to the budget",
-                "sudo gpu-runner gc --dry-run",
-                [this](const Invocation& invocation) { return gc_command(invocation, dry_run_); })
-        .add_flag("--dry-run", dry_run_, "Remove nothing");
-    CLI::App& logs = add_command("logs", "Print a job's log", "sudo gpu-runner logs -f 42",
-                                 [this](const Invocation& invocation) {
-                                   return logs_command(invocation, operand_, follow_);
-                                 });
-    logs.add_option("JOB", operand_, "Its id, or its name")->required()->type_name("");
-    logs.add_flag("-f,--follow", follow_, "Go on until the job ends");
-    CLI::App& attach =
-        add_command("attach", "Open a shell in a running or parked job",
-                    "sudo gpu-runner attach 42", [this](const Invocation& invocation) {
-                      return attach_command(invocation, operand_, shell_words_);
-                    });
-    attach.add_option("JOB", operand_, "Its id, or its name")->required()->type_name("");
-    attach.add_option("COMMAND", shell_words_, "After --, what to run instead of a shell")
-        ->type_name("");
-    add_command(
-        "cancel", "Cancel a job of the daemon", "sudo gpu-runner cancel 42",
-        [this](const Invocation& invocation) { return cancel_command(invocation, operand_); })
-        .add_option("JOB", operand_, "Its id")
-        ->required()
-        ->type_name("");
   }
 
   void add_config_commands() {
@@ -286,8 +187,8 @@ class CommandLine {
       const auto is_number = [](const std::string& gpu) { return parse_integer(gpu).has_value(); };
       return std::ranges::any_of(chosen().get_option("GPU")->results(), is_number);
     }
-    const bool asks_daemon =
-        name == "status" || name == "cancel" || name == "web" || !quarantine_.order.empty();
+    const bool is_order = name == "gpus" && chosen().count("ORDER") > 0;
+    const bool asks_daemon = name == "status" || name == "cancel" || name == "web" || is_order;
     return !asks_daemon || !is_daemon_running(state_folder);
   }
 
@@ -298,15 +199,6 @@ class CommandLine {
   std::string state_folder_;
   std::string machine_;
   bool json_ = false;
-  WorkflowOptions workflow_;
-  std::vector<std::string> shell_words_;
-  // The expression or the job.
-  std::string operand_;
-  std::string contexts_;
-  std::optional<int> place_;
-  QuarantineOptions quarantine_;
-  bool follow_ = false;
-  bool dry_run_ = false;
 };
 
 }  // namespace

@@ -1,6 +1,8 @@
-// Declares `status`, `history` and `web`.
+// Declares `status`, `history`, `web`, `logs`, `attach` and `cancel`.
 #include <CLI/CLI.hpp>
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "daemon/cli/command_set.hpp"
 #include "daemon/cli/view_commands.hpp"
@@ -41,13 +43,48 @@ void add_history(const AddCommand& add_command) {
       ->check(CLI::Range(0, 1'000'000).description(""));
 }
 
+void add_logs(const AddCommand& add_command) {
+  const auto job = std::make_shared<std::string>();
+  const auto follow = std::make_shared<bool>(false);
+  CLI::App& logs = add_command("logs", "Print a job's log", "sudo gpu-runner logs -f 42",
+                               [job, follow](const Invocation& invocation) {
+                                 return logs_command(invocation, *job, *follow);
+                               });
+  logs.add_option("JOB", *job, "Its id, or its name")->required()->type_name("");
+  logs.add_flag("-f,--follow", *follow, "Go on until the job ends");
+}
+
+void add_attach(const AddCommand& add_command) {
+  const auto job = std::make_shared<std::string>();
+  const auto words = std::make_shared<std::vector<std::string>>();
+  CLI::App& attach =
+      add_command("attach", "Open a shell in a running or parked job", "sudo gpu-runner attach 42",
+                  [job, words](const Invocation& invocation) {
+                    return attach_command(invocation, *job, *words);
+                  });
+  attach.add_option("JOB", *job, "Its id, or its name")->required()->type_name("");
+  attach.add_option("COMMAND", *words, "After --, what to run instead of a shell")->type_name("");
+}
+
+void add_cancel(const AddCommand& add_command) {
+  const auto job = std::make_shared<std::string>();
+  add_command("cancel", "Cancel a job of the daemon", "sudo gpu-runner cancel 42",
+              [job](const Invocation& invocation) { return cancel_command(invocation, *job); })
+      .add_option("JOB", *job, "Its id")
+      ->required()
+      ->type_name("");
+}
+
 }  // namespace
 
-void add_view_commands(const AddCommand& add_command) {
+void add_job_commands(const AddCommand& add_command) {
   add_status(add_command);
   add_history(add_command);
   add_command("web", "Print the link that opens the daemon's web page", "sudo gpu-runner web",
               web_command);
+  add_logs(add_command);
+  add_attach(add_command);
+  add_cancel(add_command);
 }
 
 }  // namespace gpu_runner
