@@ -105,9 +105,4 @@ Result<LocalRepository> find_local_repository(const fs::path& folder) {
   return local;
 }
 
-Result<std::string> read_committed_file(const LocalRepository& repository, std::string_view path) {
-  TRY_ASSIGN(const git::Repository opened, git::open_repository(repository.root));
-  return git::read_blob(opened, repository.commit, path);
-}
-
 }  // namespace gpu_runner

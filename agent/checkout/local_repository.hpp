@@ -3,7 +3,6 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
 #include "support/files.hpp"
 
@@ -33,10 +32,6 @@ struct LocalRepository {
 // Counts staged, unstaged and untracked files, but not ignored ones. It looks at every file of a
 // clean tree, so its time grows with the tree.
 [[nodiscard]] Result<bool> has_uncommitted_changes(const LocalRepository& repository);
-
-// A file as it is in `repository.commit`; `path` starts at the root.
-[[nodiscard]] Result<std::string> read_committed_file(const LocalRepository& repository,
-                                                      std::string_view path);
 
 // Makes a child of HEAD that holds the working tree as it is, without ignored files, and returns
 // its id (HEAD's own if nothing changed). The commit exists only in `mirror_entry`: the existing

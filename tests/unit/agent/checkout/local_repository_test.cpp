@@ -49,10 +49,6 @@ TEST_F(Local, DescribesHeadFromAnyFolderInside) {
   EXPECT_EQ(local.default_branch, "main");
   EXPECT_EQ(local.author_name + ' ' + local.author_email, "Test test@example.invalid");
   EXPECT_EQ(local.message, "Subject\n\nBody");
-  sh(source_, "echo changed > src/deep/code.c");
-  EXPECT_EQ(must(read_committed_file(local, "./src/deep/code.c")), "code\n");
-  EXPECT_THAT(error_of(read_committed_file(local, "nothing")), HasSubstr("no file 'nothing'"));
-  EXPECT_THAT(error_of(read_committed_file(local, "src")), HasSubstr("not a plain file"));
 
   sh(source_, "git checkout -qf v1");
   EXPECT_EQ(must(find_local_repository(source_)).ref, "refs/tags/v1");
