@@ -7,6 +7,8 @@ import pytest
 from fixtures.throwaway.guard import require_isolation
 from fixtures.throwaway.internet import GIT_HOST, Internet
 
+WORKFLOWS = pathlib.Path("/given/workflows")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def isolated():
@@ -15,12 +17,13 @@ def isolated():
 
 @pytest.fixture(scope="session")
 def workflow_text(isolated):
-    return lambda name: pathlib.Path("/given/workflows", name).read_text()
+    return lambda name: (WORKFLOWS / name).read_text()
 
 
 @pytest.fixture(scope="session")
 def internet(isolated, tmp_path_factory):
-    server = Internet(tmp_path_factory.mktemp("internet"))
+    workflows = "".join(path.read_text() for path in WORKFLOWS.iterdir())
+    server = Internet(tmp_path_factory.mktemp("internet"), workflows)
     yield server
     server.close()
 

@@ -7,6 +7,7 @@ import zipfile
 from fixtures.job import Journal
 from fixtures.support import write_files
 from fixtures.throwaway.downloads import publish_debs, publish_wheel, set_up_apt
+from fixtures.throwaway.internet import PACKAGE_HOST
 from fixtures.throwaway.stand_ins import files_in, publish_actions
 
 FILE = ".github/workflows/wheels_build.yml"
@@ -21,16 +22,16 @@ CUDA_INSTALLER = """
 HOST_FILES = {
     "usr/share/dotnet/sdk": "large", "usr/local/lib/android/sdk": "large",
     # The real one asks Launchpad's API for a key.
-    "usr/bin/add-apt-repository": """
+    "usr/bin/add-apt-repository": f"""
         #!/bin/sh
-        echo "deb [trusted=yes] https://ppa.launchpadcontent.net/${1#ppa:}/ubuntu ./" \\
+        echo "deb [trusted=yes] https://{PACKAGE_HOST}/${{1#ppa:}}/ubuntu ./" \\
           >/etc/apt/sources.list.d/ppa.list
         """}
 
 
-def publish_downloads(internet):
+def publish_downloads(internet, text):
     set_up_apt(internet, {"rename": {"usr/bin/rename": "#!/bin/sh\necho 1.30"}})
-    publish_debs(internet, "ppa.launchpadcontent.net/deadsnakes/ppa/ubuntu", {
+    publish_debs(internet, f"{PACKAGE_HOST}/deadsnakes/ppa/ubuntu", {
         "python3.10": {"usr/bin/python3.10": '#!/bin/sh\nexec /usr/bin/python3 "$@"'},
         "python3.10-dev": {}, "python3.10-venv": {}})
     internet.publish({f"developer.download.nvidia.com/{CUDA}": CUDA_INSTALLER})
@@ -38,7 +39,8 @@ def publish_downloads(internet):
         publish_wheel(internet, name, "1.0")
     for version in ("8.9.2", "9.1.0"):
         publish_wheel(internet, "nvidia-cudnn-cu12", version)
-    publish_wheel(internet, "torch", "2.1.0", index="download.pytorch.org/whl/cu121")
+    torch_index = re.search(r"--extra-index-url https://(\S+/cu)", text)[1] + "121"
+    publish_wheel(internet, "torch", "2.1.0", index=torch_index)
 
 
 def host_state():
@@ -50,7 +52,7 @@ def host_state():
 def test_a_wheel_is_built_with_sudo_and_the_host_is_unchanged(runner, internet, workflow_text):
     text = workflow_text("sfast-wheels-build.yml")
     publish_actions(internet, runner, text)
-    publish_downloads(internet)
+    publish_downloads(internet, text)
     write_files(pathlib.Path("/"), HOST_FILES)
     util = internet.repository("NVIDIA/util", {"util.h": "inner"})
     cutlass = internet.repository("NVIDIA/cutlass", {"cutlass.h": "outer"}, {"tools/util": util})
