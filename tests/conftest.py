@@ -13,6 +13,7 @@ from fixtures.gitea import Gitea, find_gitea
 from fixtures.registry import Registry
 from fixtures.rendezvous import Rendezvous
 from fixtures.runner import Runner
+from fixtures.sanitizers import Reports
 from fixtures.support import DATA, in_sandbox, missing
 from fixtures.survival import Ledger
 
@@ -22,6 +23,19 @@ def own_mounts():
     """What a test mounts below /dev and /sys is seen by no other pytest process."""
     if os.geteuid() == 0 and in_sandbox():
         take_own_mounts()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sanitizer_reports():
+    with Reports() as reports:
+        yield reports
+
+
+@pytest.fixture(autouse=True)
+def no_sanitizer_report(sanitizer_reports):
+    """Fails the test after its other fixtures have ended their processes."""
+    yield
+    sanitizer_reports.check()
 
 
 @pytest.fixture
