@@ -1,12 +1,12 @@
 find_package(GTest REQUIRED)
 
 add_subdirectory(fixtures/nvml)
-add_subdirectory(fuzz)
 add_subdirectory(fixtures/sanitizer_hooks)
 if(GPU_RUNNER_SANITIZE)
   set(hooks sanitizer_hooks)
 endif()
 target_link_libraries(gpu-runner PRIVATE ${hooks})
+add_subdirectory(fuzz)
 
 # One test program for each layer, linked to that layer alone.
 foreach(layer support config protocol agent daemon)

@@ -7,7 +7,7 @@ if(NOT GPU_RUNNER_FUZZ)
   target_link_libraries(fuzz_unused PRIVATE agent)
 
   add_executable(fuzz_replay replay.cpp ${harness} ${targets})
-  target_link_libraries(fuzz_replay PRIVATE daemon)
+  target_link_libraries(fuzz_replay PRIVATE daemon ${hooks})
   target_compile_options(fuzz_replay PRIVATE -O0 -U_FORTIFY_SOURCE)
   add_test(NAME fuzz_replay COMMAND fuzz_replay "${CMAKE_CURRENT_SOURCE_DIR}/seeds")
   return()

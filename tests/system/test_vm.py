@@ -5,8 +5,11 @@ import shutil
 
 from fixtures.gpus import write_kfd
 from fixtures.job import workflow_of
+from fixtures.sanitizers import not_with_sanitizers
 from fixtures.support import write_files
 from fixtures.vm import boot
+
+pytestmark = not_with_sanitizers("no report leaves the machine, whose jobs have little memory")
 
 SETTINGS = """
     [sandbox]

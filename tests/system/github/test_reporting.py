@@ -6,6 +6,7 @@ import re
 import pytest
 
 from fixtures.github.faults import ALWAYS, CUT_AFTER, CUT_BEFORE
+from fixtures.sanitizers import SANITIZERS
 from fixtures.support import wait_until
 
 PADDING = "x" * 200
@@ -83,7 +84,8 @@ def test_a_long_log_leaves_in_blocks_while_it_grows(serve_one, runner, rendezvou
                            for name, blob in list(github.blobs.items())), "blocks of an open log")
     rendezvous.open("open")
     assert_whole(job.wait(), 400_000)
-    assert peak_memory() - before < len(job.logs[job.id]) / 2
+    # Sanitizers hold freed memory back.
+    assert SANITIZERS or peak_memory() - before < len(job.logs[job.id]) / 2
 
 
 @pytest.mark.parametrize("storage", ["BLOB_STORAGE_TYPE_AZURE", "BLOB_STORAGE_TYPE_OTHER"])
