@@ -55,7 +55,7 @@ def test_recorded_machine(runner, scratch, data, name):
 def test_document(runner):
     runner.machine = MI300X
     document = runner("gpus", "--json").json
-    assert list(document) == ["simulated", "gpus", "pools", "placement", "numa_nodes"]
+    assert list(document) == ["simulated", "drained", "gpus", "pools", "placement", "numa_nodes"]
     assert document["simulated"] is True
     assert document["placement"] == []
     assert document["gpus"][4].items() >= {
