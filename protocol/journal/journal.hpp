@@ -103,7 +103,7 @@ class JournalWriter {
 
   // Text that is too long or has line breaks becomes several LogLines.
   void write(int step, const JournalEvent& event, Timestamp time = now());
-  // Reports the first write that failed, also on later calls.
+  // What cannot be written is held for the next call; beyond 16 MiB, lines are dropped.
   Result<> flush();
 
   [[nodiscard]] int fd() const { return file_.get(); }
