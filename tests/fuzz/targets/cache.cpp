@@ -34,7 +34,7 @@ class Service {
         connection_with(http_request(replace_all(request, "$URL", url_)), SOCK_STREAM);
     converse(std::move(connection.server), [this](Call& call) { return answer(call); });
     const std::string reply = received_by(connection);
-    if (reply.empty()) return reply;
+    if (reply.empty()) return {};
     const auto head_end = reply.find("\r\n\r\n");
     require(reply.starts_with("HTTP/1.1 ") && head_end != std::string::npos, "a reply is HTTP");
     std::string body = reply.substr(head_end + 4);
