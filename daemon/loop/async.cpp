@@ -160,8 +160,12 @@ struct StopSignals::Listener : std::enable_shared_from_this<Listener> {
   std::function<void(int)> handler;
 };
 
-StopSignals::StopSignals(const Executor& executor, std::function<void(int)> handler)
+StopSignals::StopSignals(const Executor& executor, std::function<void(int)> handler,
+                         std::initializer_list<int> also)
     : listener_(std::make_shared<Listener>(executor, std::move(handler))) {
+  for (const int signal : also) {
+    listener_->signals.add(signal);
+  }
   listener_->listen();
 }
 

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <functional>
+#include <initializer_list>
 #include <memory>
 #include <string>
 
@@ -40,10 +41,11 @@ class Notifier {
   std::shared_ptr<Waiters> waiters_;
 };
 
-// Calls `handler` on the loop for each SIGINT, SIGTERM and SIGHUP while it lives.
+// Calls `handler` on the loop for each SIGINT, SIGTERM and SIGHUP, and for `also`, while it lives.
 class StopSignals {
  public:
-  StopSignals(const Executor& executor, std::function<void(int)> handler);
+  StopSignals(const Executor& executor, std::function<void(int)> handler,
+              std::initializer_list<int> also = {});
   ~StopSignals();
 
  private:

@@ -2,9 +2,8 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 
-#include "protocol/async/task.hpp"
+#include "daemon/loop/async.hpp"
 
 namespace gpu_runner::service {
 
@@ -21,8 +20,7 @@ class Signals {
   ~Signals();
 
  private:
-  struct Listener;
-  std::shared_ptr<Listener> listener_;
+  StopSignals signals_;
 };
 
 }  // namespace gpu_runner::service
