@@ -1,11 +1,30 @@
 #include "support/text.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
+#include <cstdint>
+#include <cstring>
 #include <numeric>
 
 namespace gpu_runner {
 namespace {
+
+// Most log lines are, so this takes eight bytes at a time. The last word overlaps the one before.
+bool is_ascii(std::string_view text) {
+  std::uint64_t bits = 0;
+  if (text.size() < sizeof bits) return std::ranges::all_of(text, ::isascii);
+  const auto word_at = [&](std::size_t position) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, text.data() + position, sizeof word);
+    return word;
+  };
+  const std::size_t last = text.size() - sizeof bits;
+  for (std::size_t position = 0; position < last; position += sizeof bits) {
+    bits |= word_at(position);
+  }
+  return ((bits | word_at(last)) & 0x8080808080808080U) == 0;
+}
 
 char lower(char c) {
   return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
@@ -134,12 +153,7 @@ std::string did_you_mean(std::string_view word, const std::vector<std::string>& 
 }
 
 bool is_valid_utf8(std::string_view text) {
-  // Most log lines are ASCII, and this loop is vectorised.
-  unsigned char bits = 0;
-  for (const char c : text) {
-    bits |= static_cast<unsigned char>(c);
-  }
-  if (bits < 0x80) return true;
+  if (is_ascii(text)) return true;
   while (!text.empty()) {
     const auto length = sequence_length(text);
     if (length == 0) return false;

@@ -14,6 +14,19 @@ std::size_t start_slot(unsigned char first, unsigned char second, unsigned char 
   return first | ((second * 9U + third) & 0xffU) << 8;
 }
 
+// Passes over positions at which no needle starts, four at a time, and leaves at least three bytes.
+// Nearly every byte of every log is seen only here.
+std::size_t skip_ahead(const std::uint8_t* head_sizes, std::string_view text, std::size_t at) {
+  const auto sizes_at = [&, bytes = text.data()](std::size_t position) {
+    return head_sizes[start_slot(bytes[position], bytes[position + 1], bytes[position + 2])];
+  };
+  while (at + 6 < text.size() &&
+         (sizes_at(at) | sizes_at(at + 1) | sizes_at(at + 2) | sizes_at(at + 3)) == 0) {
+    at += 4;
+  }
+  return at;
+}
+
 std::size_t head_slot(std::string_view head) {
   std::uint64_t bytes = 0;
   for (const unsigned char byte : head) {
@@ -43,9 +56,6 @@ void NeedleSet::add(std::string_view needle, int tag) {
 
 void NeedleSet::find(std::string_view text, const std::function<void(const Hit&)>& report) const {
   if (tags_.empty()) return;
-  // Plain pointers, because every byte of every log passes through this loop.
-  const std::uint8_t* const head_sizes = head_sizes_.data();
-  const char* const bytes = text.data();
   const auto examine = [&](std::size_t position, unsigned sizes) {
     if (sizes != 0 && may_start_needle(text.substr(position), sizes)) [[unlikely]] {
       look_up(text, position, report);
@@ -53,10 +63,11 @@ void NeedleSet::find(std::string_view text, const std::function<void(const Hit&)
   };
   std::size_t at = 0;
   for (; at + 2 < text.size(); ++at) {
-    examine(at, head_sizes[start_slot(bytes[at], bytes[at + 1], bytes[at + 2])]);
+    at = skip_ahead(head_sizes_.data(), text, at);
+    examine(at, head_sizes_[start_slot(text[at], text[at + 1], text[at + 2])]);
   }
   for (; at < text.size(); ++at) {
-    examine(at, head_sizes[start_slot(bytes[at], 0, 0)]);
+    examine(at, head_sizes_[start_slot(text[at], 0, 0)]);
   }
 }
 

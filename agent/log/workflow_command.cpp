@@ -113,6 +113,7 @@ bool resumes_commands(std::string_view line, std::string_view token) {
 }
 
 std::optional<std::string> escape_action_markers(std::string_view line) {
+  if (line.find('#') == std::string_view::npos) return std::nullopt;
   if (!contains(line, "##[start-action") && !contains(line, "##[end-action")) return std::nullopt;
   return replace_all(replace_all(line, "##[start-action", "##[\\start-action"), "##[end-action",
                      "##[\\end-action");

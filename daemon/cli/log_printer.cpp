@@ -128,7 +128,7 @@ void LogPrinter::print_line(std::string_view indent, Style style, std::string_vi
   line_ = prefix_;
   line_ += indent;
   if (style == Style::plain) {
-    line_ += terminal_.sanitized(text);
+    terminal_.append_sanitized(line_, text);
   } else {
     // Only log lines are free of line breaks, which would escape the prefix.
     line_ += terminal_.styled(style, terminal_.sanitized(replace_all(text, "\n", " ")));

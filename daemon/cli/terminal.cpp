@@ -48,7 +48,6 @@ bool is_printable_ascii(std::string_view text) {
 }
 
 std::string without_controls(std::string_view text, bool keep_colour) {
-  if (is_printable_ascii(text)) return std::string(text);
   std::string result;
   result.reserve(text.size());
   bool coloured = false;
@@ -91,6 +90,14 @@ std::string Terminal::styled(Style style, std::string_view text) const {
 
 std::string Terminal::sanitized(std::string_view text) const {
   return without_controls(text, colour_);
+}
+
+void Terminal::append_sanitized(std::string& line, std::string_view text) const {
+  if (is_printable_ascii(text)) {
+    line += text;
+  } else {
+    line += sanitized(text);
+  }
 }
 
 void Terminal::print_line(std::string_view text) const {

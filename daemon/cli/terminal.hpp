@@ -21,6 +21,8 @@ class Terminal {
   // For text from a job or a forge. Keeps colour sequences where colour is on, and drops all other
   // escape sequences and control characters but tabs and line feeds.
   [[nodiscard]] std::string sanitized(std::string_view text) const;
+  // The same without a copy, for the lines of a log.
+  void append_sanitized(std::string& line, std::string_view text) const;
 
   // Buffered until flush() or the program's end.
   void print_line(std::string_view text) const;

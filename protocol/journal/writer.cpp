@@ -1,10 +1,9 @@
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
-#include <charconv>
 
 #include "protocol/journal/format.hpp"
 #include "support/text.hpp"
@@ -17,8 +16,8 @@ constexpr std::size_t flush_size = 256 * kib;
 constexpr std::size_t most_held = 16 * mib;
 
 void append_number(std::string& text, std::int64_t number) {
-  std::array<char, 24> digits;
-  text.append(digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr);
+  const fmt::format_int digits(number);
+  text.append(digits.data(), digits.size());
   text += ' ';
 }
 

@@ -59,6 +59,17 @@ TEST(Text, RepairsEachInvalidByte) {
   }
 }
 
+TEST(Text, FindsABadByteAtEveryPlace) {
+  for (std::size_t size = 1; size < 26; ++size) {
+    EXPECT_TRUE(is_valid_utf8(std::string(size, 'a')));
+    for (std::size_t place = 0; place < size; ++place) {
+      std::string text(size, 'a');
+      text[place] = '\x80';
+      EXPECT_FALSE(is_valid_utf8(text)) << place << " of " << size;
+    }
+  }
+}
+
 TEST(Text, CutsBetweenCharacters) {
   EXPECT_EQ(utf8_prefix("a😊b", 4), "a");
   EXPECT_EQ(utf8_prefix("a😊b", 5), "a😊");
