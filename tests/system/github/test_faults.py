@@ -105,6 +105,16 @@ def test_a_refused_version_is_loud_and_tried_again(github, plain):
     plain.wait_for_forge("online")
 
 
+def test_a_log_that_fails_holds_back_no_other(github, online):
+    github.faults.script("step_log_url", 503, times=ALWAYS)
+    job = github.queue(["echo still here"])
+    github.wait_for_calls("job_log_metadata")
+    assert not github.calls("step_log_metadata") and not github.calls("completejob")
+    github.faults.clear()
+    assert job.wait().conclusion == "succeeded"
+    assert len(job.logs) == 4, "a log for each of three steps, and the job's"
+
+
 def test_retry_after_is_obeyed(github, plain):
     routes = ("create_session", "poll", "acquirejob", "completejob")
     github.faults.retry_after = 2

@@ -52,8 +52,7 @@ Task<> GitHubReporter::wait_until_announced(Milliseconds limit) {
 
 Result<> GitHubReporter::follow(const fs::path& journal) {
   for (Delivery& delivery : deliveries_) {
-    TRY_ASSIGN(JournalReader reader, JournalReader::open(journal));
-    delivery.follow(std::move(reader));
+    TRY(delivery.follow(journal));
   }
   TRY_ASSIGN(journal_, JournalReader::open(journal));
   return {};
@@ -127,7 +126,9 @@ Task<> GitHubReporter::read_journal() {
 void GitHubReporter::start_deliveries() {
   for (Delivery& delivery : deliveries_) {
     begin(delivery.send_states(), running_others_);
-    begin(delivery.send_logs(), running_others_);
+    for (std::size_t lane = 0; lane < Delivery::lane_count; ++lane) {
+      begin(delivery.send_logs(lane), running_others_);
+    }
   }
 }
 
