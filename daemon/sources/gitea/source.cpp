@@ -28,7 +28,8 @@ class GiteaSource : public Source {
     co_await node_.drains().counted(tasks_.resume());
     const Milliseconds interval = node_.settings().gitea.poll_interval;
     // The spread keeps two sources from always wanting the same GPUs at the same moment.
-    Backoff idle(interval, interval);
+    const Milliseconds varying = interval / 5;
+    Backoff spread(varying, varying);
     Backoff failing(seconds(1), seconds(30));
     while (!node_.stopping()) {
       looking_ = true;
@@ -36,7 +37,8 @@ class GiteaSource : public Source {
       looking_ = false;
       if (looked) {
         failing.reset();
-        if (!node_.stopping()) co_await node_.changed().wait_for(idle.next());
+        const Milliseconds rest = interval - varying + spread.next();
+        if (!node_.stopping()) co_await node_.changed().wait_for(rest);
       } else {
         note_failure(looked.error());
         co_await pause(state_ == "refused" ? pause_when_refused : failing.next());
