@@ -105,7 +105,7 @@ def test_a_refused_version_is_loud_and_tried_again(github, plain):
     plain.wait_for_forge("online")
 
 
-def test_a_log_that_fails_holds_back_no_other(github, online):
+def test_the_logs_of_a_short_job_leave_side_by_side(github, online):
     github.faults.script("step_log_url", 503, times=ALWAYS)
     job = github.queue(["echo still here"])
     github.wait_for_calls("job_log_metadata")

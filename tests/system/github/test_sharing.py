@@ -132,3 +132,15 @@ def test_a_newer_ledger_is_left_as_it_is(github, sets):
     assert github.queue(["true"], ["gpu-1"]).wait().conclusion == "succeeded"
     sets.stop()
     assert ledger.read_text() == '{"format": 2}' and "newer gpu-runner" in sets.log()
+
+
+def test_the_draft_of_a_ledger_that_a_kill_left_is_removed(github, sets):
+    sets.serve()
+    wait_for_capacities(github, 1, 1, 1)
+    sets.stop()
+    (ledger,) = sets.state.glob("ledgers/*.json")
+    ledger.with_name(f"{ledger.name}.new-0123abcd").write_text('{"format": 1, "run')
+    sets.serve()
+    assert github.queue(["true"], ["gpu-1"]).wait().conclusion == "succeeded"
+    sets.stop()
+    assert list(sets.state.glob("ledgers/*")) == [ledger]
