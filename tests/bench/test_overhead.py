@@ -1,12 +1,13 @@
 """What the runner adds to a job, a step and a log line, against act and against bash alone."""
 
+import contextlib
 import os
 import shutil
 import time
 
 import pytest
 
-from fixtures.meters import MIB
+from fixtures.meters import MIB, own_processes
 from fixtures.support import wait_until
 from fixtures.workload import SAID, STEP, Workload, find_act
 
@@ -19,9 +20,18 @@ def milliseconds(seconds):
     return f"{seconds * 1000:.2f} ms"
 
 
+def has_loaded_spare(runner):
+    """The spare sleeps in a read of its socket once it has loaded."""
+    helpers = own_processes(runner.daemon.pid)[1:]
+    with contextlib.suppress(OSError):
+        return any((each / "cmdline").read_text() == "gpu-runner\0agent\0"
+                   and "State:\tS" in (each / "status").read_text() for each in helpers)
+    return False
+
+
 def test_a_job_from_github(bench, runner, github):
     """From the moment that the stand-in has the job until it has taken `completejob`, with the
-    runner's poll waiting. All calls go over TLS, and the stand-in's own time counts."""
+    node at rest. All calls go over TLS, and the stand-in's own time counts."""
     runner.configure(node={"cpu_jobs": 1}, pool=[{"name": "cpu", "labels": ["cpu"], "gpus": 0}])
     github.register(runner)
     runner.serve()
@@ -29,17 +39,18 @@ def test_a_job_from_github(bench, runner, github):
 
     def is_at_rest():
         polls = github.calls("poll")
-        return polls and polls[-1].status is None and not list(runner.state.glob("jobs/*/tree"))
+        is_polling = polls and polls[-1].status is None
+        return is_polling and not list(runner.state.glob("jobs/*/tree")) and has_loaded_spare(runner)
 
     def job():
-        wait_until(is_at_rest, "the runner to wait for a job")
         with github.changing():
             offered = github.queue([STEP], ["cpu"])
             start = time.monotonic()
         offered.wait()
         assert offered.conclusion == "succeeded" and SAID.decode().strip() in offered.log()
         assert len(offered.logs) == 4, "a log for each of three steps, and the job's"
-        wait_until(lambda: not list(runner.state.glob("jobs/*/tree")), "the job's files to go")
+        # Clearing up would slow down the floor, and the next job.
+        wait_until(is_at_rest, "the runner to wait for a job")
         return offered.since - start
 
     job()

@@ -7,7 +7,7 @@ import sqlite3
 
 import pytest
 
-from fixtures.meters import MIB, own_processes, total_of
+from fixtures.meters import MIB, highest_rss, own_processes
 from fixtures.workload import Workload
 
 pytestmark = pytest.mark.usefixtures("root")
@@ -81,7 +81,7 @@ def test_job_history(bench, make_runner, github):
         def memory():
             work.runner.serve()
             assert github.queue(["true"], ["cpu"]).wait().conclusion == "succeeded"
-            used = total_of(own_processes(work.runner.daemon.pid)[0], "Rss")
+            used = highest_rss(own_processes(work.runner.daemon.pid)[0])
             assert work.runner.stop() == 0
             return used
 
