@@ -9,11 +9,18 @@ import pytest
 
 from fixtures.meters import MIB, own_processes
 from fixtures.support import wait_until
-from fixtures.workload import SAID, STEP, Workload, find_act
+from fixtures.workload import SAID, STEP, Workload, find_act, loopback_alone
 
 pytestmark = pytest.mark.usefixtures("root")
 
 FURTHER_STEPS = 100
+
+
+@pytest.fixture
+def beside_act(root):
+    with loopback_alone():
+        find_act()
+        yield
 
 
 def milliseconds(seconds):
@@ -40,7 +47,8 @@ def test_a_job_from_github(bench, runner, github):
     def is_at_rest():
         polls = github.calls("poll")
         is_polling = polls and polls[-1].status is None
-        return is_polling and not list(runner.state.glob("jobs/*/tree")) and has_loaded_spare(runner)
+        is_clear = not list(runner.state.glob("jobs/*/tree"))
+        return is_polling and is_clear and has_loaded_spare(runner)
 
     def job():
         with github.changing():
@@ -59,9 +67,9 @@ def test_a_job_from_github(bench, runner, github):
                f"{milliseconds(ours)} and {milliseconds(floor)}", at_most=8)
 
 
+@pytest.mark.usefixtures("beside_act")
 def test_a_run_of_one_step(bench, runner):
     """The whole command, clearing up included."""
-    find_act()
     work = Workload.of_steps(runner, 1)
     work.run()
     ours, act, floor = bench.alternate(work.run, work.act, work.floor, rounds=21)
@@ -86,9 +94,9 @@ def start_bash(script, times):
     return seconds / times
 
 
+@pytest.mark.usefixtures("beside_act")
 def test_a_further_step(bench, runner):
     """A run of 101 steps less a run of one, so parsing, showing and clearing up count too."""
-    find_act()
     one, many = Workload.of_steps(runner, 1), Workload.of_steps(runner, 1 + FURTHER_STEPS)
     one.run()
     ours, act, bash = bench.alternate(
@@ -100,9 +108,9 @@ def test_a_further_step(bench, runner):
                at_most=1.5)
 
 
+@pytest.mark.usefixtures("beside_act")
 def test_a_million_lines(bench, runner):
     """The whole command. Memory is sampled in a run of its own, since that takes time."""
-    find_act()
     work = Workload.of_lines(runner, 1_000_000)
     peak = work.peak_memory()
     ours, act, floor = bench.alternate(work.run, work.act, work.floor, rounds=3)
