@@ -19,6 +19,10 @@ bool is_usable_socket(const fs::path& path) {
          ::access(path.c_str(), W_OK) == 0;
 }
 
+Failure no_answer(const Error& cause) {
+  return fail("the container engine did not answer: {}", cause.message);
+}
+
 }  // namespace
 
 std::string with_query(const std::string& path, const Query& query) {
@@ -61,7 +65,8 @@ Result<HttpStream> Engine::open(HttpHead head, const Value& body) const {
   TRY_ASSIGN(HttpStream stream, connect());
   head.headers.emplace_back("Host", "engine");
   if (!body.is_null()) head.headers.emplace_back("Content-Type", "application/json");
-  TRY(stream.write(head, body.is_null() ? "" : to_json(body)));
+  const auto sent = stream.write(head, body.is_null() ? "" : to_json(body));
+  if (!sent) return no_answer(sent.error());
   return stream;
 }
 
@@ -69,7 +74,8 @@ Result<HttpStream> Engine::open_upload(HttpHead head) const {
   TRY_ASSIGN(HttpStream stream, connect());
   head.headers.emplace_back("Host", "engine");
   head.headers.emplace_back("Content-Type", "application/x-tar");
-  TRY(stream.write_head(head, std::nullopt));
+  const auto sent = stream.write_head(head, std::nullopt);
+  if (!sent) return no_answer(sent.error());
   return stream;
 }
 
@@ -79,9 +85,10 @@ Result<HttpResponse> Engine::fetch(const std::string& method, const std::string&
   const timeval patience{.tv_sec = patience_.count()};
   ::setsockopt(stream.fd(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
   auto head = stream.read_response(method);
-  if (!head) return fail("the container engine did not answer: {}", head.error().message);
-  TRY_ASSIGN(std::string text, stream.read_body(64 * mib));
-  return HttpResponse{head->status, std::move(head->headers), std::move(text)};
+  if (!head) return no_answer(head.error());
+  auto text = stream.read_body(64 * mib);
+  if (!text) return no_answer(text.error());
+  return HttpResponse{head->status, std::move(head->headers), std::move(*text)};
 }
 
 Answer<Value> Engine::call(const std::string& method, const std::string& target,
