@@ -6,8 +6,11 @@ import subprocess
 
 from fixtures.job import workflow_of
 from fixtures.packages import debian_tree
+from fixtures.sanitizers import not_with_sanitizers
 from fixtures.support import ROOT, write_files
 from fixtures.vm import boot
+
+pytestmark = not_with_sanitizers("no report leaves the machine")
 
 INIT = """#!/bin/sh
 exec /lib/systemd/systemd --unit=test.service --show-status=no
