@@ -43,8 +43,9 @@ def test_every_job_ends_once_and_leaves_only_its_history(soak):
     soak.run()
 
     assert not soak.problems
-    assert soak.stage.peak == plan.AT_ONCE
+    assert len(soak.jobs) == JOBS and soak.stage.peak == plan.AT_ONCE
     assert len(soak.gauges.cgroups) == sum(not job.lost for job in soak.jobs)
+    assert soak.player.kills == sum(len(each.kills) for each in soak.rounds) > 0
     assert soak.player.jobs_under_kills >= plan.AT_ONCE
     for forge, side in soak.sides.items():
         assert soak.outcomes(forge).keys() >= {*plan.RESULTS, "lost in a cut"}
