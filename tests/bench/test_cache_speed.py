@@ -2,19 +2,13 @@
 
 import os
 import pathlib
-import re
 import subprocess
 
 from fixtures.cache_job import FILES, entries, open_job, service_process
+from fixtures.meters import MIB, highest_rss
 
-MIB = 1 << 20
 PART = 32 * MIB
 SIZE = 1024 * MIB
-
-
-def peak_memory(process):
-    status = pathlib.Path(f"/proc/{process}/status").read_text()
-    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1024
 
 
 def test_a_gigabyte_is_sent_at_the_speed_of_a_copy(bench, runner):
@@ -27,7 +21,8 @@ def test_a_gigabyte_is_sent_at_the_speed_of_a_copy(bench, runner):
         part = os.urandom(PART)
         job.save("small", part)
         assert job.restore("small") == part
-        before = peak_memory(service_process(job))
+        service = pathlib.Path(f"/proc/{service_process(job)}")
+        before = highest_rss(service)
         upload = job.reserve("large")
         for offset in range(0, SIZE, PART):
             assert job.patch(upload, offset, part)[0] == 204
@@ -48,7 +43,7 @@ def test_a_gigabyte_is_sent_at_the_speed_of_a_copy(bench, runner):
             return seconds
 
         sent, copied = bench.alternate(lambda: timed(download), lambda: timed(copy_entry))
-        after = peak_memory(service_process(job))
+        after = highest_rss(service)
 
     bench.hold("speed of a 1 GiB cache download, against cp", copied / sent,
                f"{sent:.2f} s and {copied:.2f} s", at_least=0.5)

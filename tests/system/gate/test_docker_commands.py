@@ -95,9 +95,9 @@ def test_a_client_in_a_container_means_that_containers_paths(runner, engine):
             # The client needs the host's libraries, and single files may always be mounted.
             client=$(realpath /usr/bin/docker)
             libraries=$(ldd $client | grep -o '/[^ ]*' | sed 's/.*/-v &:&/')
-            echo "> $(docker run --rm -v $client:/docker $libraries -v "$PWD":/work \\
+            echo "> $(docker run --rm -v $client:/docker $libraries -v "$PWD":/src \\
               -v /var/run/docker.sock:/var/run/docker.sock \\
-              $BB /docker run --rm -v /work/inner:/in $BB cat /in/file)"
+              $BB /docker run --rm -v /src/inner:/in $BB cat /in/file)"
         """)
     assert job.said == ["found"]
 

@@ -1,11 +1,9 @@
 """What GitHub hears of a job: steps, live lines, logs, summaries and annotations."""
 
-import pathlib
-import re
-
 import pytest
 
 from fixtures.github.faults import ALWAYS, CUT_AFTER, CUT_BEFORE
+from fixtures.meters import PROC, highest_rss
 from fixtures.sanitizers import SANITIZERS
 from fixtures.support import wait_until
 
@@ -71,13 +69,10 @@ def test_summaries_annotations_outputs_and_the_environment(serve_one):
 
 
 def test_a_long_log_leaves_in_blocks_while_it_grows(serve_one, runner, rendezvous):
-    def peak_memory():
-        status = pathlib.Path(f"/proc/{runner.daemon.pid}/status").read_text()
-        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
-
     github = serve_one()
     github.queue([counting(30_000)]).wait()
-    before = peak_memory()
+    daemon = PROC / str(runner.daemon.pid)
+    before = highest_rss(daemon)
     step = counting(400_000)
     job = github.queue([{**step, "run": f"{step['run']}; {rendezvous.gate('open')}"}])
     wait_until(lambda: any(name.startswith(job.id) and len(blob.blocks) > 1
@@ -85,7 +80,7 @@ def test_a_long_log_leaves_in_blocks_while_it_grows(serve_one, runner, rendezvou
     rendezvous.open("open")
     assert_whole(job.wait(), 400_000)
     # Sanitizers hold freed memory back.
-    assert SANITIZERS or peak_memory() - before < len(job.logs[job.id]) / 2
+    assert SANITIZERS or highest_rss(daemon) - before < len(job.logs[job.id]) / 2
 
 
 @pytest.mark.parametrize("storage", ["BLOB_STORAGE_TYPE_AZURE", "BLOB_STORAGE_TYPE_OTHER"])
