@@ -15,6 +15,8 @@
 namespace gpu_runner {
 namespace {
 
+constexpr const char* draft_mark = ".new-";
+
 Result<> write_and_sync(const fs::path& path, std::string_view data, mode_t mode) {
   TRY_ASSIGN(const Fd file, open_file(path, O_WRONLY | O_CREAT | O_EXCL, mode));
   TRY(write_all(file.get(), data));
@@ -60,7 +62,7 @@ Result<> write_file(const fs::path& path, std::string_view data, mode_t mode) {
 }
 
 Result<> replace_file(const fs::path& path, std::string_view data, mode_t mode) {
-  const fs::path aside = path.string() + ".new-" + random_hex(4);
+  const fs::path aside = path.string() + draft_mark + random_hex(4);
   auto written = write_and_sync(aside, data, mode);
   if (written && ::rename(aside.c_str(), path.c_str()) != 0) {
     written = fail("{}", errno_text(errno));
@@ -68,6 +70,14 @@ Result<> replace_file(const fs::path& path, std::string_view data, mode_t mode) 
   if (written) return {};
   ::unlink(aside.c_str());
   return fail("cannot write {}: {}", path.string(), written.error().message);
+}
+
+void remove_drafts_of(const fs::path& path) {
+  const fs::path folder = path.parent_path();
+  const std::string prefix = path.filename().string() + draft_mark;
+  for (const std::string& name : list_folder(folder)) {
+    if (name.starts_with(prefix)) ::unlink((folder / name).c_str());
+  }
 }
 
 Result<> make_folders(const fs::path& path, mode_t mode) {

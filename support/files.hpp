@@ -31,6 +31,9 @@ constexpr std::size_t mib = 1024 * kib;
 [[nodiscard]] Result<> replace_file(const fs::path& path, std::string_view data,
                                     mode_t mode = 0600);
 
+// Removes what a killed replace_file() wrote aside. Only the file's one writer may call it.
+void remove_drafts_of(const fs::path& path);
+
 // Makes the folder and its missing parents, each with exactly `mode`.
 [[nodiscard]] Result<> make_folders(const fs::path& path, mode_t mode = 0755);
 

@@ -1,14 +1,11 @@
 #include "daemon/sources/github/ledger.hpp"
 
-#include <fcntl.h>
-
 #include <algorithm>
 
 #include "daemon/loop/log.hpp"
 #include "daemon/store/newer_format.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
-#include "support/folder_access.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -16,18 +13,9 @@ namespace {
 constexpr int format_version = 1;
 constexpr const char* kind_names[] = {"scale_sets", "sessions", "runners"};
 
-// A busy node writes its ledger nearly all the time, so a kill often leaves the copy written aside.
-void remove_drafts_of(const fs::path& file) {
-  const fs::path folder = file.parent_path();
-  const std::string prefix = file.filename().string() + ".new-";
-  FolderReader reader(AT_FDCWD, folder.c_str());
-  while (const char* name = reader.next()) {
-    if (std::string_view(name).starts_with(prefix)) std::ignore = remove_tree(folder / name);
-  }
-}
-
 Result<> store(const fs::path& file, const std::string& text) {
   TRY(refuse_if_newer(file, format_version));
+  // A busy node writes its ledger nearly all the time, so a kill often interrupts that.
   remove_drafts_of(file);
   if (text.empty()) return remove_tree(file);
   TRY(make_folders(file.parent_path(), 0700));
