@@ -19,10 +19,6 @@ bool is_usable_socket(const fs::path& path) {
          ::access(path.c_str(), W_OK) == 0;
 }
 
-Failure no_answer(const Error& cause) {
-  return fail("the container engine did not answer: {}", cause.message);
-}
-
 }  // namespace
 
 std::string with_query(const std::string& path, const Query& query) {
@@ -98,6 +94,10 @@ Answer<Value> Engine::call(const std::string& method, const std::string& target,
     return tl::unexpected(engine_denial(response.status, response.body));
   }
   return parse_json(response.body, KeyCase::exact).value_or(Value());
+}
+
+Failure no_answer(const Error& cause) {
+  return fail("the container engine did not answer: {}", cause.message);
 }
 
 Denial engine_denial(int status, std::string_view body) {

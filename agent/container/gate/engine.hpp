@@ -63,6 +63,8 @@ class Engine {
   std::chrono::seconds patience_;
 };
 
+[[nodiscard]] Failure no_answer(const Error& cause);
+
 // The engine's words for a failure, from the body of its answer.
 [[nodiscard]] Denial engine_denial(int status, std::string_view body);
 

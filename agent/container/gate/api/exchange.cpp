@@ -124,7 +124,7 @@ Answer<> Exchange::pass_answer(HttpStream& engine,
                                const std::function<std::string(std::string_view)>& edit) {
   const Tether tether(client_.fd(), engine.fd());
   const auto answer = engine.read_response(method());
-  if (!answer) return deny(500, "the container engine did not answer: {}", answer.error().message);
+  if (!answer) return no_answer(answer.error());
   if (answer->status == 101) return hand_over(engine, *answer);
   if (answer->status >= 400) {
     return tl::unexpected(engine_denial(answer->status, engine.read_body(mib).value_or("")));
