@@ -152,6 +152,10 @@ std::string did_you_mean(std::string_view word, const std::vector<std::string>& 
   return best == nullptr ? std::string() : "; did you mean '" + *best + "'?";
 }
 
+std::string_view without_bom(std::string_view text) {
+  return text.starts_with(byte_order_mark) ? text.substr(byte_order_mark.size()) : text;
+}
+
 bool is_valid_utf8(std::string_view text) {
   if (is_ascii(text)) return true;
   while (!text.empty()) {

@@ -28,6 +28,9 @@ namespace gpu_runner {
 [[nodiscard]] std::string did_you_mean(std::string_view word,
                                        const std::vector<std::string>& candidates);
 
+constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+[[nodiscard]] std::string_view without_bom(std::string_view text);
+
 [[nodiscard]] bool is_valid_utf8(std::string_view text);
 
 // Replaces each byte that is not part of a valid sequence with U+FFFD.

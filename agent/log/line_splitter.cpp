@@ -8,7 +8,6 @@
 namespace gpu_runner {
 namespace {
 
-constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
 constexpr std::string_view replacement_character = "\xef\xbf\xbd";
 constexpr std::string_view nul("\0", 1);
 constexpr std::size_t slice_size = longest_whole_line / 16;
@@ -94,9 +93,7 @@ void LineSplitter::deliver_pieces() {
 }
 
 void LineSplitter::deliver(std::string_view text, LineKind kind) {
-  if (std::exchange(at_start_, false) && text.starts_with(byte_order_mark)) {
-    text.remove_prefix(byte_order_mark.size());
-  }
+  if (std::exchange(at_start_, false)) text = without_bom(text);
   sink_(text, kind);
 }
 

@@ -51,9 +51,9 @@ Result<> read_pairs(std::string_view rest, PairFile& file) {
 }  // namespace
 
 PairFile parse_pair_file(std::string_view text) {
-  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
   PairFile file;
-  if (const auto read = read_pairs(repair_utf8(text), file); !read) file.error = read.error();
+  if (const auto read = read_pairs(repair_utf8(without_bom(text)), file); !read)
+    file.error = read.error();
   return file;
 }
 

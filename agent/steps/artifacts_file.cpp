@@ -95,11 +95,10 @@ Result<std::map<int, Value>> read_subjects(const fs::path& file, const StepPaths
     return fail("$GITHUB_ARTIFACTS file exceeds the maximum size of {} KiB (got {} KiB).",
                 largest_file / kib, size / kib);
   }
-  TRY_ASSIGN(std::string text, read_regular_file(file, largest_file));
-  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  TRY_ASSIGN(const std::string text, read_regular_file(file, largest_file));
   std::map<int, Value> subjects;
   int number = 0;
-  for (const auto& written : split(text, '\n')) {
+  for (const auto& written : split(without_bom(text), '\n')) {
     ++number;
     const std::string_view line = trim(written);
     if (line.empty() || line.starts_with('#')) continue;

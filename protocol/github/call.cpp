@@ -25,10 +25,6 @@ constexpr std::string_view architecture = "arm64";
 constexpr std::string_view architecture = "x64";
 #endif
 
-std::string_view without_bom(std::string_view text) {
-  return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
-}
-
 Kind kind_of(int status) {
   if (status == 408 || status == 429 || status >= 500) return Kind::unavailable;
   if (status == 401) return Kind::unauthorized;

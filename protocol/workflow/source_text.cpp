@@ -1,5 +1,7 @@
 #include "protocol/workflow/source_text.hpp"
 
+#include "support/text.hpp"
+
 namespace gpu_runner {
 namespace {
 
@@ -14,9 +16,8 @@ bool ends_line(std::string_view text, std::size_t offset) {
 }  // namespace
 
 std::string_view showable_text(std::string_view text) {
-  constexpr std::string_view utf8_mark = "\xEF\xBB\xBF";
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return {};
-  return text.starts_with(utf8_mark) ? text.substr(utf8_mark.size()) : text;
+  return without_bom(text);
 }
 
 std::size_t offset_of(std::string_view text, Position position) {

@@ -79,9 +79,7 @@ Result<> take_entry(std::string_view& text, Object& entries) {
 }  // namespace
 
 Result<Object> parse_dotenv(std::string_view text) {
-  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
-  const std::string whole = replace_all(replace_all(text, "\r\n", "\n"), "\r", "\n");
+  const std::string whole = replace_all(replace_all(without_bom(text), "\r\n", "\n"), "\r", "\n");
   Object entries;
   for (std::string_view rest = whole; !rest.empty();) {
     const auto start = whole.end() - static_cast<std::ptrdiff_t>(rest.size());

@@ -78,7 +78,7 @@ Result<Identity> read_jit_config(std::string_view encoded) {
 }
 
 Result<Value> parse_document(std::string_view text) {
-  return parse_json(text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text);
+  return parse_json(without_bom(text));
 }
 
 bool is_true(const Value& value) {

@@ -177,8 +177,7 @@ class Rewriter {
 }  // namespace
 
 Answer<std::string> rewrite_dockerfile(std::string_view text, const BuildTerms& terms) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-  const auto lines = split(text, '\n');
+  const auto lines = split(without_bom(text), '\n');
   const char escape = escape_of(lines);
   std::string result = escape == '`' ? "# escape=`\n" : "";
   Rewriter rewriter(terms);

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "daemon/loop/async.hpp"
+#include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
 
-constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
 constexpr std::uint64_t bytes_between_breaths = 256 * kib;
 
 }  // namespace

@@ -19,10 +19,6 @@ constexpr auto runner_programs =
     std::to_array<std::string_view>({"Runner.Listener", "Runner.Worker", "RunnerService.js",
                                      "run.sh", "run-helper.sh", "runsvc.sh"});
 
-std::string_view without_bom(std::string_view text) {
-  return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
-}
-
 // Nothing for all of them.
 std::optional<int> count_devices(std::string_view value) {
   std::string list = to_lower(value);
