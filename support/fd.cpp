@@ -1,6 +1,7 @@
 #include "support/fd.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -18,6 +19,11 @@ Result<Pipe> make_pipe() {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) return fail_errno("cannot make a pipe");
   return Pipe{Fd(ends[0]), Fd(ends[1])};
+}
+
+bool is_readable(int descriptor, int milliseconds) {
+  pollfd wait{descriptor, POLLIN};
+  return ::poll(&wait, 1, milliseconds) > 0;
 }
 
 Result<> write_all(int fd, std::string_view data) {

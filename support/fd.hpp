@@ -38,6 +38,9 @@ struct Pipe {
 // Both ends close on exec.
 [[nodiscard]] Result<Pipe> make_pipe();
 
+// Whether reading would not block, now or within this time.
+[[nodiscard]] bool is_readable(int descriptor, int milliseconds = 0);
+
 [[nodiscard]] Result<> write_all(int fd, std::string_view data);
 
 // Reads to the end. More than `limit` bytes is an error.

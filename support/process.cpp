@@ -22,16 +22,6 @@ bool is_executable_file(const fs::path& path) {
          ::access(path.c_str(), X_OK) == 0;
 }
 
-std::vector<char*> pointers_to(const std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (const auto& text : strings) {
-    pointers.push_back(const_cast<char*>(text.c_str()));
-  }
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
 Result<fs::path> locate(const Command& command) {
   const std::string& name = command.arguments.front();
   if (contains(name, "/")) return fs::path(name);
@@ -181,6 +171,16 @@ Result<ProgramOutput> run_program(const Command& command, std::chrono::seconds l
   }
   output.status = process.wait();
   return output;
+}
+
+std::vector<char*> pointers_to(const std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (const auto& text : strings) {
+    pointers.push_back(const_cast<char*>(text.c_str()));
+  }
+  pointers.push_back(nullptr);
+  return pointers;
 }
 
 int wait_for_child(pid_t id) {

@@ -71,6 +71,9 @@ struct ProgramOutput {
 // Runs a program to its end and keeps what it printed. Past `limit` it is killed: an error.
 [[nodiscard]] Result<ProgramOutput> run_program(const Command& command, std::chrono::seconds limit);
 
+// As exec wants its arguments and variables. Valid while `strings` is.
+[[nodiscard]] std::vector<char*> pointers_to(const std::vector<std::string>& strings);
+
 // Waits for a child; the result is as for Process::wait().
 int wait_for_child(pid_t id);
 

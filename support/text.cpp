@@ -97,6 +97,11 @@ bool equals_ignoring_case(std::string_view a, std::string_view b) {
   return std::ranges::equal(a, b, {}, lower, lower);
 }
 
+bool includes_ignoring_case(const std::vector<std::string>& words, std::string_view wanted) {
+  return std::ranges::any_of(
+      words, [&](const std::string& word) { return equals_ignoring_case(word, wanted); });
+}
+
 bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }

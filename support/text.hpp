@@ -13,6 +13,8 @@ namespace gpu_runner {
 [[nodiscard]] std::string to_lower(std::string_view text);
 [[nodiscard]] std::string to_upper(std::string_view text);
 [[nodiscard]] bool equals_ignoring_case(std::string_view a, std::string_view b);
+[[nodiscard]] bool includes_ignoring_case(const std::vector<std::string>& words,
+                                          std::string_view wanted);
 [[nodiscard]] bool contains(std::string_view text, std::string_view part);
 
 // Keeps empty pieces, but an empty text has none.

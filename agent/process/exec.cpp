@@ -46,8 +46,7 @@ Result<pid_t> exec_agent(const AgentStart& start) {
   for (const auto& [name, value] : networked_environment()) {
     variables.push_back(fmt::format("{}={}", name, value));
   }
-  std::vector<char*> environment(variables.size() + 1);
-  std::ranges::transform(variables, environment.begin(), [](auto& text) { return text.data(); });
+  const std::vector<char*> environment = pointers_to(variables);
 
   const BlockedSignals blocked;
   TRY_ASSIGN(const pid_t id, fork_into(start.cgroup, 0));

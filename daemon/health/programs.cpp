@@ -1,6 +1,5 @@
 #include "daemon/health/programs.hpp"
 
-#include <poll.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -26,8 +25,7 @@ std::string last_line(const Fd& output) {
 }
 
 bool has_ended(const Process& process) {
-  pollfd wait{process.exit_fd(), POLLIN};
-  return ::poll(&wait, 1, 0) > 0;
+  return is_readable(process.exit_fd());
 }
 
 Task<> reap(pid_t id) {

@@ -24,14 +24,9 @@ constexpr const char* architecture = "x64";
 
 using Kinds = std::vector<GpuKind>;
 
-bool has_label(const std::vector<std::string>& labels, std::string_view wanted) {
-  return std::ranges::any_of(
-      labels, [&](const std::string& label) { return equals_ignoring_case(label, wanted); });
-}
-
 void add_labels(std::vector<std::string>& labels, const std::vector<std::string>& more) {
   for (const auto& label : more) {
-    if (!has_label(labels, label)) labels.push_back(label);
+    if (!includes_ignoring_case(labels, label)) labels.push_back(label);
   }
 }
 
@@ -156,7 +151,7 @@ Failure no_route(const std::vector<Pool>& pools, const std::vector<std::string>&
     add_labels(offered, pool.labels);
   }
   const auto unknown = std::ranges::find_if(
-      labels, [&](const std::string& label) { return !has_label(offered, label); });
+      labels, [&](const std::string& label) { return !includes_ignoring_case(offered, label); });
   const auto cause = unknown == labels.end()
                          ? fmt::format("no one pool has all of the labels {}", join(labels, ", "))
                          : fmt::format("no pool has the label '{}'", *unknown);
@@ -183,8 +178,9 @@ bool takes_model(const Pool& pool, const std::string& model) {
 Result<const Pool*> route(const std::vector<Pool>& pools, const std::vector<std::string>& labels) {
   const Pool* smallest = nullptr;
   for (const auto& pool : pools) {
-    const bool fits = std::ranges::all_of(
-        labels, [&](const std::string& label) { return has_label(pool.labels, label); });
+    const bool fits = std::ranges::all_of(labels, [&](const std::string& label) {
+      return includes_ignoring_case(pool.labels, label);
+    });
     if (fits && (smallest == nullptr || pool.gpus < smallest->gpus)) smallest = &pool;
   }
   if (smallest == nullptr) return no_route(pools, labels);

@@ -59,16 +59,6 @@ Result<std::vector<std::string>> original_words(const char* file) {
   return words;
 }
 
-std::vector<char*> pointers_to(std::vector<std::string>& words) {
-  std::vector<char*> pointers;
-  pointers.reserve(words.size() + 1);
-  for (std::string& word : words) {
-    pointers.push_back(word.data());
-  }
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
 Result<> execute(const Handover& handover) {
   const Fd file(::memfd_create("handover", MFD_CLOEXEC));
   if (!file) return fail_errno("cannot make a memory file");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "protocol/expression/conversions.hpp"
 #include "protocol/expression/expression.hpp"
 #include "support/text.hpp"
 
@@ -14,10 +15,6 @@ struct Matrix {
   Array include;
   Array exclude;
 };
-
-bool is_collection(const Value& value) {
-  return value.is_array() || value.is_object();
-}
 
 // Scalars compare as with `==`. A collection matches when all that the filter has in it does.
 bool matches(const Value& filter, const Value& value) {

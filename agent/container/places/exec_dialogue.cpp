@@ -45,7 +45,7 @@ class ExecDialogue final : public Dialogue {
     std::array<char, 64 * kib> block;
     while (!should_stop()) {
       pass_on(sink);
-      if (!debug::is_readable(stream_.fd(), 100)) continue;
+      if (!is_readable(stream_.fd(), 100)) continue;
       const ssize_t count = ::read(stream_.fd(), block.data(), block.size());
       if (count > 0) {
         unread_.append(block.data(), static_cast<std::size_t>(count));

@@ -1,7 +1,6 @@
 #include "agent/debug/door/messages.hpp"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -38,11 +37,6 @@ std::optional<Message> receive_message(const Fd& socket) {
   auto envelope = receive_envelope(socket);
   if (!envelope) return std::nullopt;
   return Message{parse_json(envelope->text).value_or(Value()), std::move(envelope->attached)};
-}
-
-bool is_readable(int descriptor, int milliseconds) {
-  pollfd wait{descriptor, POLLIN};
-  return ::poll(&wait, 1, milliseconds) > 0;
 }
 
 Result<Fd> listen_at(const fs::path& path) {

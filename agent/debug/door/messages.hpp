@@ -18,9 +18,6 @@ struct Message {
 // Nothing once the other end is closed.
 [[nodiscard]] std::optional<Message> receive_message(const Fd& socket);
 
-// Whether reading would not block, now or within this time.
-[[nodiscard]] bool is_readable(int descriptor, int milliseconds = 0);
-
 // The path may be longer than a socket's address.
 [[nodiscard]] Result<Fd> listen_at(const fs::path& path);
 [[nodiscard]] Result<Fd> connect_at(const fs::path& path);

@@ -7,11 +7,6 @@
 namespace gpu_runner {
 namespace {
 
-bool has_label(const Pool& pool, const std::string& label) {
-  return std::ranges::any_of(pool.labels,
-                             [&](const auto& own) { return equals_ignoring_case(own, label); });
-}
-
 // Gitea compares letter case, so the ways in which people write a label are all declared:
 // "linux" as "Linux", "x64" as "X64", "mi300x-2gpu" as "MI300X-2gpu".
 std::vector<std::string> with_spellings(const std::vector<std::string>& labels) {
@@ -50,7 +45,9 @@ std::optional<std::vector<std::string>> PoolMenu::labels_of(std::size_t position
   std::vector<std::string> labels = labelled_[position].labels;
   for (std::size_t i = 0; backlog == Backlog::full && i < position; ++i) {
     if (pools_[i].gpus == pools_[position].gpus || has_room_(pools_[i])) continue;
-    std::erase_if(labels, [&](const auto& label) { return has_label(labelled_[i], label); });
+    std::erase_if(labels, [&](const auto& label) {
+      return includes_ignoring_case(labelled_[i].labels, label);
+    });
   }
   if (labels.empty()) return std::nullopt;
   return with_spellings(labels);
@@ -61,7 +58,9 @@ Result<const Pool*> PoolMenu::choose(const std::vector<std::string>& labels,
   TRY_ASSIGN(const Pool* smallest, route(labelled_, labels));
   std::vector<const Pool*> equals;
   for (std::size_t i = 0; i < pools_.size(); ++i) {
-    const auto offered = [&](const auto& label) { return has_label(labelled_[i], label); };
+    const auto offered = [&](const auto& label) {
+      return includes_ignoring_case(labelled_[i].labels, label);
+    };
     if (pools_[i].gpus == smallest->gpus && std::ranges::all_of(labels, offered)) {
       equals.push_back(&pools_[i]);
     }

@@ -1,5 +1,6 @@
 #include "protocol/github/job/message.hpp"
 
+#include "protocol/github/auth/identity.hpp"
 #include "protocol/github/job/address.hpp"
 #include "protocol/github/job/tokens.hpp"
 #include "protocol/value/json.hpp"
@@ -7,10 +8,6 @@
 
 namespace gpu_runner {
 namespace {
-
-bool is_true(const Value& value) {
-  return value.boolean() || equals_ignoring_case(value.string(), "true");
-}
 
 void set_unless_empty(Object& variables, std::string name, const Value& value) {
   if (!value.string().empty()) variables.set(std::move(name), value);

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <linux/openat2.h>
-#include <poll.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -48,8 +47,7 @@ std::optional<ContainerProcess> find_container_process(std::string_view containe
 }
 
 bool has_ended(const Fd& process) {
-  pollfd wait{process.get(), POLLIN};
-  return ::poll(&wait, 1, 0) > 0;
+  return is_readable(process.get());
 }
 
 // Both engines name a container's cgroup by its id.
