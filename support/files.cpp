@@ -72,6 +72,16 @@ Result<> replace_file(const fs::path& path, std::string_view data, mode_t mode) 
   return fail("cannot write {}: {}", path.string(), written.error().message);
 }
 
+Result<> replace_unsynced(const fs::path& path, const fs::path& draft, std::string_view data,
+                          mode_t mode) {
+  auto written = write_file(draft, data, mode);
+  if (written && ::rename(draft.c_str(), path.c_str()) != 0) {
+    written = fail_errno("cannot write {}", path.string());
+  }
+  if (!written) ::unlink(draft.c_str());
+  return written;
+}
+
 void remove_drafts_of(const fs::path& path) {
   const fs::path folder = path.parent_path();
   const std::string prefix = path.filename().string() + draft_mark;

@@ -31,6 +31,11 @@ constexpr std::size_t mib = 1024 * kib;
 [[nodiscard]] Result<> replace_file(const fs::path& path, std::string_view data,
                                     mode_t mode = 0600);
 
+// Like replace_file(), but safe only from the death of a process, not from a loss of power. The
+// caller names the draft: a fixed name leaves no litter after a kill, but allows only one writer.
+[[nodiscard]] Result<> replace_unsynced(const fs::path& path, const fs::path& draft,
+                                        std::string_view data, mode_t mode = 0600);
+
 // Removes what a killed replace_file() wrote aside. Only the file's one writer may call it.
 void remove_drafts_of(const fs::path& path);
 

@@ -1,7 +1,5 @@
 #include "agent/cache/host_check.hpp"
 
-#include <cstdio>
-
 #include "support/crypto.hpp"
 
 namespace gpu_runner::actions_cache {
@@ -43,10 +41,8 @@ Result<fs::path> provide_host_check_remedy(const Job& job, const fs::path& temp)
   fs::path script = temp / "_artifact_host.cjs";
   if (path_exists(script)) return script;
   // A background step may be starting at the same moment.
-  const fs::path aside = temp / random_hex(8);
-  TRY(write_file(aside, remedy));
-  if (std::rename(aside.c_str(), script.c_str()) == 0) return script;
-  return fail_errno("cannot write {}", script.string());
+  TRY(replace_unsynced(script, temp / random_hex(8), remedy, 0644));
+  return script;
 }
 
 }  // namespace gpu_runner::actions_cache

@@ -30,9 +30,7 @@ Result<> restore_file(const fs::path& file, std::string_view content) {
   if (read_regular_file(file, content.size()) == content) return {};
   const fs::path aside = file.parent_path() / random_hex(8);
   TRY(make_folders(file.parent_path()));
-  TRY(write_file(aside, content));
-  if (std::rename(aside.c_str(), file.c_str()) == 0) return {};
-  return fail_errno("cannot write {}", file.string());
+  return replace_unsynced(file, aside, content, 0644);
 }
 
 }  // namespace

@@ -28,9 +28,7 @@ Result<> write_record(const fs::path& file, Object record) {
   record.set("format", record_version);
   const fs::path aside = fmt::format("{}.{}", file.string(), ::getpid());
   TRY(make_folders(file.parent_path(), 0700));
-  TRY(write_file(aside, to_json(record), 0600));
-  if (std::rename(aside.c_str(), file.c_str()) == 0) return {};
-  return fail_errno("cannot write {}", file.string());
+  return replace_unsynced(file, aside, to_json(record));
 }
 
 Result<> remove_record(const fs::path& file) {

@@ -1,8 +1,7 @@
 #include "daemon/history/facts.hpp"
 
-#include <cstdio>
-
 #include "daemon/loop/log.hpp"
+#include "daemon/store/stored_document.hpp"
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"
 
@@ -20,16 +19,11 @@ Timestamp time_of(const Value& microseconds) {
   return Timestamp(std::chrono::microseconds(microseconds.integer()));
 }
 
-// Not synced, as it is on the way of every job.
 Result<> write_facts(const JobFolder& folder, const Facts& facts) {
   Object stored = describe(facts);
-  stored.set("format", facts_version);
   stored.set("accepted", facts.accepted.time_since_epoch().count());
   if (facts.started) stored.set("started", facts.started->time_since_epoch().count());
-  const fs::path aside = folder.path() / "facts.json.new";
-  TRY(write_file(aside, to_json(stored), 0600));
-  if (std::rename(aside.c_str(), (folder.path() / "facts.json").c_str()) == 0) return {};
-  return fail_errno("cannot rename {}", aside.string());
+  return store_document(folder.path() / "facts.json", facts_version, std::move(stored));
 }
 
 void store(const JobFolder& folder, const Facts& facts) {

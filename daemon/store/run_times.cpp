@@ -79,10 +79,7 @@ Result<> RunTimes::record(std::chrono::milliseconds run, Outcome outcome) const 
   // Not replace_file(): waiting for the disk would slow every job, and a lost record does no harm.
   const fs::path aside = own_.string() + "." + random_hex(4);
   TRY(make_folders(own_.parent_path(), 0700));
-  TRY(write_file(aside, text, 0600));
-  std::error_code error;
-  fs::rename(aside, own_, error);
-  if (error) return fail("cannot write {}: {}", own_.string(), error.message());
+  TRY(replace_unsynced(own_, aside, text));
   if (is_new) forget_oldest(own_.parent_path());
   return {};
 }

@@ -1,17 +1,12 @@
 #include "daemon/store/stored_document.hpp"
 
-#include <cstdio>
-
 #include "protocol/value/json.hpp"
 
 namespace gpu_runner {
 
 Result<> store_document(const fs::path& file, int format, Object document) {
-  const std::string aside = file.string() + ".new";
   document.set("format", format);
-  TRY(write_file(aside, to_json(std::move(document)), 0600));
-  if (std::rename(aside.c_str(), file.c_str()) == 0) return {};
-  return fail_errno("cannot write {}", file.string());
+  return replace_unsynced(file, file.string() + ".new", to_json(std::move(document)));
 }
 
 Result<Value> load_document(const fs::path& file, int newest) {
