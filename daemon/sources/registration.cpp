@@ -80,6 +80,8 @@ Result<> save_registration(const fs::path& state_folder, const Registration& reg
 
 Result<> remove_registration(const fs::path& state_folder, const Registration& registration) {
   const fs::path file = file_of(state_folder, registration);
+  // A draft holds credentials too.
+  remove_drafts_of(file);
   if (::unlink(file.c_str()) != 0) return fail_errno("cannot remove {}", file.string());
   return {};
 }

@@ -109,6 +109,17 @@ def test_unregisters_only_what_is_named(runner, gitea):
     assert not registration_files(runner)
 
 
+def test_unregister_removes_the_credentials_that_a_kill_left_in_a_draft(runner, gitea):
+    runner.register(gitea)
+    [file] = registration_files(runner)
+    draft = file.with_name(f"{file.name}.new-0123abcd")
+    draft.write_text(file.read_text())
+
+    runner("unregister")
+
+    assert not draft.exists()
+
+
 @pytest.mark.parametrize("change, message", [
     ({"format": 2}, "use a newer gpu-runner"),
     ({"forge": "later"}, "use a newer gpu-runner"),
