@@ -7,7 +7,6 @@
 #include <thread>
 
 #include "agent/container/api/exec.hpp"
-#include "agent/debug/door/messages.hpp"
 #include "agent/debug/shell/wire.hpp"
 
 namespace gpu_runner::container {

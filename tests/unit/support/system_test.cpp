@@ -52,6 +52,17 @@ TEST_F(Files, AreReplacedWhole) {
   EXPECT_THAT(list_folder(root_), ElementsAre("d", "f"));
 }
 
+TEST_F(Files, AreReplacedWholeWithoutASync) {
+  ASSERT_TRUE(write_file(root_ / "f", "old"));
+  const Fd reader = open_file(root_ / "f", O_RDONLY).value();
+  ASSERT_TRUE(replace_unsynced(root_ / "f", root_ / "draft", "new"));
+  EXPECT_EQ(read_all(reader.get(), 9).value(), "old");
+  EXPECT_EQ(read_file(root_ / "f").value(), "new");
+  ASSERT_TRUE(make_folders(root_ / "d"));
+  EXPECT_FALSE(replace_unsynced(root_ / "d", root_ / "draft", "new"));
+  EXPECT_THAT(list_folder(root_), ElementsAre("d", "f"));
+}
+
 TEST_F(Files, FoldersGetExactlyTheirMode) {
   ASSERT_TRUE(make_folders(root_ / "a/b/", 0777));
   EXPECT_EQ(mode_of(root_ / "a"), 0777U);
