@@ -4,10 +4,11 @@ import contextlib
 import os
 import shutil
 import sqlite3
+import subprocess
 
 import pytest
 
-from fixtures.meters import MIB, highest_rss, own_processes
+from fixtures.meters import MIB, highest_rss, own_processes, peak_memory
 from fixtures.workload import Workload
 
 pytestmark = pytest.mark.usefixtures("root")
@@ -76,6 +77,11 @@ def test_job_history(bench, make_runner, github):
         return lambda: bench.seconds(lambda: work.runner("history"))
 
     hold_time(bench, f"`history` of {what}", history(small), history(large))
+
+    def history_memory(work):
+        return lambda: peak_memory(work.runner.start("history", stdout=subprocess.DEVNULL))
+
+    hold_memory(bench, f"`history` of {what}", history_memory(small), history_memory(large))
 
     def daemon(work):
         def memory():
