@@ -52,8 +52,8 @@ Result<> read_pairs(std::string_view rest, PairFile& file) {
 
 PairFile parse_pair_file(std::string_view text) {
   PairFile file;
-  if (const auto read = read_pairs(repair_utf8(without_bom(text)), file); !read)
-    file.error = read.error();
+  const auto read = read_pairs(repair_utf8(without_bom(text)), file);
+  if (!read) file.error = read.error();
   return file;
 }
 
