@@ -60,7 +60,7 @@ def test_three_nodes_finish_200_jobs_while_calls_fail(make_github, make_runner, 
     for number, each in enumerate(nodes):
         each.machine = node.machine
         each.configure(node={"name": f"node{number}"}, job={"env": {"NODE": f"node{number}"}},
-                       github={"glance_interval": "5s"})
+                       github={"glance_interval": "1s"})
         github.register(each, token=github.personal_token(), scope=ORGANISATION)
     github.faults.at_random(0.05, seed=4)
     for each in nodes:

@@ -124,14 +124,14 @@ def test_a_calls_log_goes_on_and_its_order_is_saved_later(daemon, gitea, rendezv
     wait_until(lambda: len(numbered(repository.log("call"))) == 5, "the first leg's lines")
     (progress,) = daemon.state.glob("dockets/*/*/progress.json")
     before = progress.read_text()
-    # Unlike a full disk, this lets the first leg end.
+    # Unlike a full disk, this lets the first leg end. A failed write cannot remove a folder.
     aside = progress.with_name("progress.json.new")
-    aside.symlink_to("/dev/full")
+    aside.mkdir()
 
     rendezvous.open("hold1")
     wait_until(lambda: len(numbered(repository.log("call"))) == 15, "the second leg's lines")
     assert progress.read_text() == before
-    aside.unlink()
+    aside.rmdir()
     wait_until(lambda: progress.read_text() != before, "the order to be saved")
     daemon.kill()
     daemon.serve()
