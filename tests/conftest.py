@@ -85,7 +85,7 @@ def ledger(rendezvous):
 def gitea_binary():
     found = find_gitea()
     if not found:
-        missing("Gitea is not installed: run ./dev test, or set GPU_RUNNER_TEST_GITEA")
+        missing("Gitea is missing: give ./dev test micromamba, or set GPU_RUNNER_TEST_GITEA")
     return found
 
 

@@ -103,7 +103,7 @@ def test_two_runners_never_lease_one_gpu(root, runner, make_runner, driver, rend
 def test_our_declarations_agree_with_nvidias_header():
     header = os.environ.get("GPU_RUNNER_TEST_NVML_HEADER")
     if not header:
-        missing("nvml.h is not installed: run ./dev test, or set GPU_RUNNER_TEST_NVML_HEADER")
+        missing("nvml.h is missing: give ./dev test micromamba, or set GPU_RUNNER_TEST_NVML_HEADER")
     subprocess.run(["g++", "-std=c++20", "-fsyntax-only", "-Werror=missing-declarations", "-I.",
                     f'-DNVML_HEADER="{header}"', "tests/fixtures/nvml/stand_in.cpp",
                     "tests/fixtures/nvml/health.cpp"],
