@@ -33,8 +33,7 @@ def test_workflow(root, data, name):
     clients = pathlib.Path(os.environ.get("GPU_RUNNER_TEST_NODE_CLIENTS", "/nonexistent"))
     if not clients.is_dir():
         missing("the cache and artifact libraries are not installed: run ./dev test")
-    # Debian's Node.js is more than its program.
-    node = ["nodejs"] if "nodejs" in debian.installed() else []
+    node = debian.node_packages()
 
     done = run_inside(
         ["python3", "-m", "pytest", "-q", "-p", "no:cacheprovider", "--import-mode=importlib",

@@ -1,6 +1,7 @@
 """These tests run only in a throw-away root; ../test_five_workflows.py starts them there."""
 
 import pathlib
+import shutil
 
 import pytest
 
@@ -30,5 +31,7 @@ def internet(isolated, tmp_path_factory):
 
 @pytest.fixture
 def runner(runner):
-    runner.configure(actions={"url": f"https://{GIT_HOST}"}, debug={"address": "127.0.0.1"})
+    # Unless it is named, Debian's Node.js 18 draws a warning.
+    runner.configure(actions={"url": f"https://{GIT_HOST}", "node20": shutil.which("node")},
+                     debug={"address": "127.0.0.1"})
     return runner

@@ -9,6 +9,7 @@ import pytest
 from fixtures.clients import said_by_all
 from fixtures.job import run_job
 from fixtures.support import git, write_files
+from fixtures.throwaway.debian import node_packages
 from fixtures.throwaway.downloads import wheel
 from fixtures.throwaway.stand_ins import alias_commit, files_in, image_of, publish_actions
 
@@ -18,7 +19,8 @@ TESTER = {"name": "linux-mi300-1gpu-ossci-rocm", "gpus": 1, "model": "mi300"}
 
 def load_as_pinned(engine, name):
     """No stand-in can have a pinned digest, so Docker's own table of names is made to say so."""
-    image = image_of(["cmake", "git", "libstdc++6", "make", "python-is-python3", "python3-pip"])
+    image = image_of(["cmake", "git", "libstdc++6", "make", "python-is-python3", "python3-pip",
+                      *node_packages()])
     image = image.plus({"opt/python/image": "manylinux",
                         "etc/pip.conf": "[global]\nbreak-system-packages = true\n"})
     repository = name.partition("@")[0]

@@ -2,6 +2,9 @@
 const path = require('path');
 const {execSync} = require('child_process');
 
+// Azure's library needs this global, which Debian's Node.js 18 lacks.
+globalThis.crypto ??= require('crypto').webcrypto;
+
 const files = execSync(`find ${process.env.INPUT_PATH} -type f || true`, {encoding: 'utf8'})
   .split('\n').filter(Boolean);
 const client = process.env.GITHUB_ACTION_REF === 'v3'
