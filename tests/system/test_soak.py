@@ -22,7 +22,7 @@ def soak(root, runner, gitea, scratch):
     driver = nvidia_node(runner, plan.GPUS, interval="1s")
     runner.configure(node={"cpu_jobs": plan.CPU_JOBS, "kept_jobs": plan.KEPT_JOBS},
                      pool=[{"name": name, "gpus": gpus} for name, gpus in plan.POOLS.items()],
-                     gitea={"poll_interval": "1s"}, web={"port": 0})
+                     gitea={"poll_interval": "1s"})
     github = GitHub(scratch / "github", poll_hold=50, requeue_after=3, stale_after=3)
     with Meddler(gitea) as relay:
         runner.register(relay)
