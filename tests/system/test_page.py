@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from fixtures.browser import Browser
 from fixtures.job import workflow_of
 from fixtures.runner import WORKFLOW
@@ -11,12 +9,6 @@ from fixtures.support import wait_until
 from fixtures.web import Web, promtool
 
 MARKUP = '<img src=x onerror="alert(1)">\\'
-
-
-@pytest.fixture
-def node(node):
-    node.configure(web={"port": 0})
-    return node
 
 
 def test_the_page_shows_a_running_job_and_its_live_log(daemon, gitea, rendezvous, scratch):
