@@ -132,7 +132,6 @@ def test_a_password_may_hold_any_character(runner):
 
 def test_a_daemon_that_kept_its_old_settings_can_still_be_tended(runner):
     runner.machine = EIGHT_GPUS
-    runner.configure(web={"port": 0})
     run_job(runner, "- run: echo printed")
     runner.serve()
     gpu = runner.status()["gpus"][1]["pci"]

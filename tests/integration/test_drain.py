@@ -14,7 +14,6 @@ from fixtures.web import Web
 @pytest.fixture
 def node(runner):
     runner.machine = EIGHT_GPUS
-    runner.configure(web={"port": 0})
     return runner
 
 

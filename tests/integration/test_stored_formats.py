@@ -82,7 +82,6 @@ def test_a_newer_cache_entry_is_a_miss_and_stays(runner):
 
 
 def test_the_link_of_a_newer_daemon_is_not_guessed_at(runner):
-    runner.configure(web={"port": 0})
     runner.serve()
     write_files(runner.state, {"web.json": NEWER})
     assert "newer gpu-runner" in runner("web", status=1).err
@@ -90,7 +89,6 @@ def test_the_link_of_a_newer_daemon_is_not_guessed_at(runner):
 
 def test_all_that_is_stored_has_a_format_and_a_row_in_the_manual(runner):
     nvidia_node(runner)
-    runner.configure(web={"port": 0})
     runner.serve()
     run_job(runner, "- uses: actions/checkout@v4", label="gpu")
     runner("drain")

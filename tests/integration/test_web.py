@@ -17,7 +17,7 @@ EXAMPLES = ROOT / "examples/monitoring"
 
 
 def serve(runner, **settings):
-    runner.configure(web={"port": 0, **settings})
+    runner.configure(web=settings)
     runner.serve()
     return Web(runner)
 
@@ -74,7 +74,7 @@ def test_elsewhere_metrics_need_the_token_too(runner):
 ])
 def test_unsafe_settings_are_refused(runner, address, token, mode, message):
     file = token_file(runner, token, mode) if token else ""
-    runner.configure(web={"port": 0, "address": address, "token_file": file})
+    runner.configure(web={"address": address, "token_file": file})
     error = runner("serve", status=2).err
     assert message in error and "hunter2" not in error
 

@@ -94,7 +94,7 @@ def test_a_spoilt_file_that_old_and_new_settings_name_ends_no_daemon(node):
     token = node.folder / "token"
     token.write_text("t" * 32)
     token.chmod(0o600)
-    node.configure(web={"token_file": token, "port": 0})
+    node.configure(web={"token_file": token})
     node.serve()
     token.write_text("short")
     assert "the old settings stay: web.token_file" in node("reload", status=2).err
