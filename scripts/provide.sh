@@ -231,22 +231,21 @@ provide_node_modules() {
   provide_npm_packages tests/fixtures/node_clients GPU_RUNNER_TEST_NODE_CLIENTS
 }
 
-# A clean Debian 12 with systemd and the .deb's declared dependencies, for the tests of the packages.
-provide_debian_tree() {
+# Usage: provide_tree VARIABLE RELEASE PACKAGE,...
+provide_tree() {
   ((EUID == 0)) || return 0
-  local depends mirror tree
-  depends=$(sed -nE '/^Depends:/{s/^Depends://; s/\([^)]*\)|\|[^,]*| //g; p}' packaging/deb/control)
-  tree=$cache_folder/debian-$(sha256sum <<<"$depends" | cut -c1-12)
+  local release=$2 packages=systemd,systemd-sysv,dbus,$3 mirror tree
+  tree=$cache_folder/$release-$(sha256sum <<<"$packages" | cut -c1-12)
   if [[ ! -d $tree ]]; then
     provide_packages debootstrap
     # shellcheck disable=SC2016 # apt expands it.
     mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Release: bookworm' | sed -n 1p)
-    say "making a clean Debian tree"
+    say "making a clean tree of Debian $release"
     rm -rf "$tree.new"
     mkdir -p "$cache_folder"
-    if ! unshare --mount debootstrap --variant=minbase \
-      --include="systemd,systemd-sysv,dbus,$depends" bookworm "$tree.new" "$mirror" >/dev/null; then
-      say "cannot make a Debian tree; the tests that need it will skip"
+    if ! unshare --mount debootstrap --variant=minbase --include="$packages" "$release" \
+      "$tree.new" "$mirror" >/dev/null; then
+      say "cannot make a tree of Debian $release; the tests that need it will skip"
       return
     fi
     # No test may ask a mirror for anything.
@@ -254,7 +253,17 @@ provide_debian_tree() {
     rm -rf "$tree.new"/var/cache/apt/archives/*.deb "$tree.new"/var/lib/apt/lists/*
     mv "$tree.new" "$tree"
   fi
-  export GPU_RUNNER_TEST_DEBIAN_TREE=$tree
+  export "$1=$tree"
+}
+
+# A clean Debian 12 with the .deb's declared dependencies, for the tests of the packages, and a
+# Debian 13 with Docker 26 and Podman 5. Both have systemd.
+provide_debian_trees() {
+  local depends engines=docker.io,docker-cli,docker-buildx,docker-compose,podman,crun,netavark
+  depends=$(sed -nE '/^Depends:/{s/^Depends://; s/\([^)]*\)|\|[^,]*| //g; p}' packaging/deb/control)
+  provide_tree GPU_RUNNER_TEST_DEBIAN_TREE bookworm "$depends"
+  provide_tree GPU_RUNNER_TEST_TRIXIE_TREE trixie \
+    "$engines,aardvark-dns,catatonit,iptables,nftables,kmod,slirp4netns"
 }
 
 # One test upgrades from it. A change of the last release is a change of this commit.

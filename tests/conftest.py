@@ -7,7 +7,7 @@ import tempfile
 
 import pytest
 
-from fixtures.engine import KINDS, Engine
+from fixtures.engine import USUAL, Engine
 from fixtures.devices import GpuNodes, take_own_mounts
 from fixtures.gitea import Gitea, find_gitea
 from fixtures.registry import Registry
@@ -115,13 +115,12 @@ def root():
         missing("needs root inside the test sandbox: run sudo ./dev test, or tests/sandbox.sh")
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=USUAL)
 def engine(request, root, runner, make_runner):
-    """Docker, then Podman, which `runner` is told of. For one of them alone:
-    @pytest.mark.parametrize("engine", ["docker"], indirect=True)
-    """
-    with Engine(request.param) as running:
-        runner.env["DOCKER_HOST"] = running.host
+    """Docker 26, then Podman 5, for `runner` and its jobs. @on_engines() chooses others."""
+    on_host_network = bool(request.node.get_closest_marker("engine_on_host_network"))
+    with Engine(request.param, on_host_network) as running:
+        running.attach(runner)
         yield running
         make_runner.close_all()
 

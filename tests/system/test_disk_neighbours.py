@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from fixtures.engine import BUSYBOX, KINDS, Engine
+from fixtures.engine import BUSYBOX, Engine, OLD as KINDS
 from fixtures.job import wait_for_line
 from fixtures.neighbours import Run, job_of, small_ext4
 from fixtures.runner import WORKFLOW
