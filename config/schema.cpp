@@ -143,6 +143,8 @@ std::vector<Setting> work_schema(Settings& settings) {
       {"actions", "node_mirror", text(settings.actions.node_mirror, check_url)},
       {"actions", "node_musl_mirror", text(settings.actions.node_musl_mirror, check_url)},
 
+      {"containers", "engine",
+       choice(settings.containers.engine, {"auto", "docker", "podman", "none"})},
       {"containers", "pull", choice(settings.containers.pull, {"always", "missing", "never"})},
       {"containers", "health_timeout", duration(settings.containers.health_timeout, 1s, 24h)},
       {"containers", "token_registries", list(settings.containers.token_registries, check_label)},

@@ -13,16 +13,17 @@
 
 namespace gpu_runner {
 
-// What a pool's containers may have beyond the safe default.
+// What a pool's containers may have of the host.
 struct ContainerPolicySettings {
-  bool privileged = false;
   bool host_socket = false;
   // Host paths; ":ro" after one makes it read-only.
   std::vector<std::string> mounts;
   std::vector<std::string> namespaces;
-  std::vector<std::string> capabilities;
   // Patterns; empty for any image.
   std::vector<std::string> images;
+  // Without effect, since every container may have these of its job. Released settings have them.
+  bool privileged = false;
+  std::vector<std::string> capabilities;
 };
 
 struct VolumeSettings {
@@ -183,8 +184,10 @@ struct ActionsSettings {
 };
 
 enum class PullPolicy { always, missing, never };
+enum class EngineSetting { automatic, docker, podman, none };
 
 struct ContainerSettings {
+  EngineSetting engine = EngineSetting::automatic;
   PullPolicy pull = PullPolicy::always;
   // How long a service may take to become healthy.
   std::chrono::milliseconds health_timeout{std::chrono::minutes(10)};

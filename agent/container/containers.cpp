@@ -24,7 +24,7 @@ bool lacks_program(const std::string& message) {
   return contains(message, "executable file") || contains(message, "cannot run sh");
 }
 
-// The gate knows only the containers that it has made already.
+// The job's socket knows only the containers that have been made already.
 void reach_directly(const std::vector<std::string>& services, const JobFacts& facts,
                     Request& request) {
   Environment variables = proxy_variables(request.environment);

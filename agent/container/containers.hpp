@@ -11,7 +11,7 @@
 
 namespace gpu_runner::container {
 
-// Whatever it fails to remove, the gate removes when the job ends.
+// Whatever it fails to remove, goes when the job ends.
 class Containers {
  public:
   explicit Containers(const JobFacts& facts) : facts_(facts) {}

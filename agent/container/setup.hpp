@@ -1,7 +1,8 @@
-// The settings that the worker needs to run a job's containers. Limits are the gate's business.
+// The settings for a job's containers and their engine.
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -11,8 +12,11 @@ namespace gpu_runner::container {
 
 // In the order of PullPolicy.
 enum class Pull { always, missing, never };
+// In the order of EngineSetting.
+enum class EngineChoice { automatic, docker, podman, none };
 
 struct Setup {
+  EngineChoice engine = EngineChoice::automatic;
   // For jobs that name none; empty to run them in the sandbox.
   std::string pool_image;
   // The names in the pool's `env`, which steps in that image get too.
@@ -22,6 +26,15 @@ struct Setup {
   // Those that get the job's token where the workflow gives no credentials.
   std::vector<std::string> token_registries;
   std::string node_musl_mirror;
+  // The node's, for all images that jobs have pulled.
+  std::uint64_t image_budget = 0;
+
+  // The pool's container_* settings, which docs/containers.md explains.
+  bool host_socket = false;
+  bool host_network = false;
+  std::vector<std::string> mounts;
+  // Empty for any.
+  std::vector<std::string> images;
 };
 
 [[nodiscard]] Value encode_setup(const Setup& setup);

@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "agent/cache/offer.hpp"
-#include "agent/container/gate/service.hpp"
 #include "agent/debug/door/doorman.hpp"
+#include "agent/engine/service.hpp"
 #include "agent/process/init.hpp"
 #include "agent/process/launch.hpp"
 #include "agent/process/network.hpp"
@@ -146,8 +146,7 @@ Result<AgentSpec> take_spec() {
 Result<std::vector<SideService>> offer_services(AgentSpec& spec, const JobPaths& paths,
                                                 const Sandbox& sandbox) {
   TRY_ASSIGN(std::vector<SideService> services, forward_host_ports(spec, sandbox));
-  TRY_ASSIGN(auto engine_gate, gate::offer_gate(spec, paths, sandbox.user()));
-  if (engine_gate) services.push_back(std::move(*engine_gate));
+  TRY(engine::offer(spec, paths, sandbox, services));
   TRY(actions_cache::offer(spec, sandbox, services));
   TRY(ccache::offer_compilers(spec, paths, sandbox.compilers(), services));
   return services;

@@ -12,7 +12,6 @@ Value encode_sandbox(const SandboxSpec& sandbox) {
                 {"job_uids", sandbox.job_uids},
                 {"groups", Array(sandbox.groups.begin(), sandbox.groups.end())},
                 {"exposed", sandbox.exposed},
-                {"container_cgroup", sandbox.container_cgroup},
                 {"confinement", encode_confinement(sandbox.confinement)},
                 {"cgroup", sandbox.cgroup.string()}};
 }
@@ -23,7 +22,6 @@ SandboxSpec decode_sandbox(const Value& encoded) {
                       .job_uids = static_cast<int>(encoded["job_uids"].integer()),
                       .exposed = encoded["exposed"].strings(),
                       .cgroup = encoded["cgroup"].string()};
-  sandbox.container_cgroup = encoded["container_cgroup"].string();
   sandbox.confinement = decode_confinement(encoded["confinement"]);
   for (const auto& group : encoded["groups"].array()) {
     sandbox.groups.push_back(static_cast<gid_t>(group.integer()));
@@ -71,7 +69,6 @@ std::string encode_spec(const AgentSpec& spec) {
                         {"resources", encode_resources(spec.resources)},
                         {"cache", encode_cache_spec(spec.cache)},
                         {"features", encode_features(spec.features)},
-                        {"container_policy", gate::encode_policy(spec.container_policy)},
                         {"debug", debug::encode_spec(spec.debug)},
                         {"containers", container::encode_setup(spec.containers)},
                         {"environment", encode_environment(spec.environment)},
@@ -98,7 +95,6 @@ Result<AgentSpec> decode_spec(std::string_view text) {
                    .resources = decode_resources(encoded["resources"]),
                    .cache = decode_cache_spec(encoded["cache"]),
                    .features = decode_features(encoded["features"]),
-                   .container_policy = gate::decode_policy(encoded["container_policy"]),
                    .debug = debug::decode_spec(encoded["debug"]),
                    .containers = container::decode_setup(encoded["containers"]),
                    .environment = decode_environment(encoded["environment"]),

@@ -9,7 +9,6 @@
 
 #include "agent/cache/spec.hpp"
 #include "agent/checkout/options.hpp"
-#include "agent/container/gate/policy.hpp"
 #include "agent/container/setup.hpp"
 #include "agent/debug/spec.hpp"
 #include "agent/sandbox/confinement.hpp"
@@ -30,9 +29,6 @@ struct SandboxSpec {
   std::vector<std::string> exposed;
   // The version 2 cgroup for the job's processes; empty where there is none.
   fs::path cgroup;
-  // As CgroupParent, it puts a container under the job's limits and device filter, if the engine
-  // writes cgroups itself and not through systemd. Empty where that is impossible.
-  std::string container_cgroup;
   Confinement confinement;
 };
 
@@ -54,7 +50,6 @@ struct AgentSpec {
   JobResources resources;
   CacheSpec cache;
   PoolFeatures features;
-  gate::Policy container_policy;
   debug::Spec debug;
   container::Setup containers;
 

@@ -32,12 +32,6 @@ Result<std::vector<Member>> make_members(std::string_view name, const JobResourc
   return members;
 }
 
-std::string common_name(const std::vector<Member>& members) {
-  const auto name_of = [](const Member& member) { return member.hierarchy.name_of(member.folder); };
-  const fs::path name = name_of(members.front());
-  return std::ranges::count(members, name, name_of) == std::ssize(members) ? name.string() : "";
-}
-
 Result<> make_leaves(const Member& member) {
   TRY(make_cgroup(member.hierarchy, member.folder.parent_path() / "agent"));
   TRY(make_cgroup(member.hierarchy, member.folder / "steps"));
@@ -78,7 +72,6 @@ Result<JobCgroup> make_job_cgroup(std::string_view name, AgentSpec& spec) {
     }
     spec.sandbox.cgroup = members.front().folder / "steps";
   }
-  spec.sandbox.container_cgroup = common_name(members);
   Confinement& confinement = spec.sandbox.confinement;
   for (const auto& member : members) {
     if (!member.hierarchy.is_v2()) confinement.v1_cgroups.push_back(member.folder);
@@ -118,19 +111,6 @@ std::vector<fs::path> JobCgroup::folders() const {
 
 fs::path JobCgroup::for_agent() const {
   return !folder_.empty() && is_folder(folder_ / "agent") ? folder_ / "agent" : fs::path();
-}
-
-void JobCgroup::set_oom_score_of_containers(int score) const {
-  for (const auto& folder : folders()) {
-    if (!path_exists(folder / "job/memory.stat")) continue;
-    for (const auto& cgroup : subtree(folder / "job")) {
-      if (cgroup == folder / "job" || cgroup == folder / "job/steps") continue;
-      for (const auto& process : split(read_value(cgroup / "cgroup.procs"), '\n')) {
-        std::ignore =
-            write_value(fmt::format("/proc/{}/oom_score_adj", process), std::to_string(score));
-      }
-    }
-  }
 }
 
 bool JobCgroup::kill_all(std::chrono::seconds limit) const {

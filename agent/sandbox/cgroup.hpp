@@ -1,8 +1,9 @@
 // A job's cgroups, in version 1, version 2 or both.
 //
 //   NAME/agent       the keeper, which the job's limits leave alone (version 2 only)
-//   NAME/job         has the limits and the device filter; containers go below it
+//   NAME/job         has the limits and the device filter
 //   NAME/job/steps   the sandbox's processes (version 2 only; in version 1 they are in job)
+//   NAME/job/engine  the container engine, which may make cgroups below it
 #pragma once
 
 #include <chrono>
@@ -31,9 +32,6 @@ class JobCgroup {
   [[nodiscard]] std::vector<fs::path> folders() const;
   // Empty without version 2.
   [[nodiscard]] fs::path for_agent() const;
-
-  // Gives the processes in its containers this oom_score_adj. An engine takes none for a build.
-  void set_oom_score_of_containers(int score) const;
 
   // Whether every process, in containers too, has gone within `limit`. Blocks.
   [[nodiscard]] bool kill_all(std::chrono::seconds limit) const;

@@ -57,6 +57,13 @@ Result<> refuse_gaps(const std::vector<std::string>& gaps) {
       join(gaps, "; "));
 }
 
+int oom_score(const AgentSpec& spec) {
+  const int usual = oom_score(spec.resources);
+  const auto chosen = spec.environment.find("PIPELINE_JOB_OOMSCOREADJ");
+  if (chosen == spec.environment.end()) return usual;
+  return static_cast<int>(parse_integer(chosen->second).value_or(usual));
+}
+
 Result<> confine_process(const AgentSpec& spec) {
   const Confinement& confinement = spec.sandbox.confinement;
   if (confinement.required) TRY(refuse_gaps(confinement.gaps));

@@ -32,6 +32,9 @@ struct Confinement {
 
 struct AgentSpec;
 
+// The oom_score_adj of the job's processes, in containers too.
+[[nodiscard]] int oom_score(const AgentSpec& spec);
+
 // For the job's first process, while it has the runner's rights and no threads: joins the cgroups,
 // and takes on the job's CPUs and ulimits.
 [[nodiscard]] Result<> confine_process(const AgentSpec& spec);

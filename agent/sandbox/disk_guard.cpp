@@ -164,7 +164,6 @@ Result<> DiskGuard::judge(const DiskUse::Disk& disk, const DiskRoom& room, Recor
 // Of the growth of stores that others use too, a job is charged no more than it has written outside
 // its own places in the same time.
 void DiskGuard::measure(const DiskUse::Disk& disk, Record& record) {
-  use_.find_containers();
   const Record before = record;
   record.own = use_.own(disk);
   record.in_stores = use_.in_stores(disk);

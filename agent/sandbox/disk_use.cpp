@@ -85,7 +85,6 @@ DiskAmount nameless_files(const std::vector<pid_t>& processes, dev_t device) {
 DiskUse::DiskUse(const AgentSpec& spec, const JobPaths& paths, pid_t first_process,
                  std::span<VolumeAdditions> volumes)
     : job_folder_(spec.job_folder),
-      container_cgroup_(spec.sandbox.container_cgroup),
       first_process_(first_process),
       volumes_(volumes),
       disks_{disk_of(job_folder_)} {
@@ -124,15 +123,7 @@ const std::vector<DiskUse::Disk>& DiskUse::disks() {
     shares_stores_ |= other.l_type != F_UNLCK;
   }
   read_reports();
-  if (const fs::path data = knows_engine_ ? "" : gate::data_folder(job_folder_); !data.empty()) {
-    add_disk(disk_of(data));
-    knows_engine_ = true;
-  }
   return disks_;
-}
-
-void DiskUse::find_containers() {
-  if (auto found = gate::find_container_files(job_folder_)) containers_ = std::move(*found);
 }
 
 DiskAmount DiskUse::own(const Disk& disk) const {
@@ -140,12 +131,6 @@ DiskAmount DiskUse::own(const Disk& disk) const {
   const std::vector<pid_t> its_helpers = helpers();
   processes.insert(processes.end(), its_helpers.begin(), its_helpers.end());
   DiskAmount used = nameless_files(processes, disk.device);
-  for (const fs::path& path : containers_.paths) {
-    used += size_on(disk.device, path);
-  }
-  if (disk.device == disk_of(gate::data_folder(job_folder_)).device) {
-    used.bytes += containers_.other_bytes + written_to_disks(builders(processes));
-  }
   if (disk.device != disks_.front().device) return used;
 
   const fs::path tree = JobPaths::tree_of(job_folder_);
@@ -216,26 +201,9 @@ std::int64_t DiskUse::bytes_written(const Disk& disk) const {
   return system.f_type == TMPFS_MAGIC ? sum_of(processes, "wchar:") : written_to_disks(processes);
 }
 
-// A container's processes descend from the engine, and their cgroup has its id in its name.
+// The container engine descends from the first process too.
 std::vector<pid_t> DiskUse::job_processes() const {
-  return find_processes([&](const ProcessInfo& process) {
-    if (process.id == first_process_) return true;
-    if (containers_.ids.empty()) return false;
-    const std::string cgroup = cgroups::read_value(proc_file(process.id, "cgroup"));
-    return std::ranges::any_of(containers_.ids,
-                               [&](const auto& id) { return contains(cgroup, id); });
-  });
-}
-
-// The engine does not tell which containers build the job's images, but they are in its cgroup.
-std::vector<pid_t> DiskUse::builders(const std::vector<pid_t>& known) const {
-  if (container_cgroup_.empty()) return {};
-  return find_processes([&](const ProcessInfo& process) {
-    const std::string cgroup = cgroups::read_value(proc_file(process.id, "cgroup"));
-    return contains(cgroup, container_cgroup_ + "/") &&
-           !contains(cgroup, container_cgroup_ + "/steps") &&
-           std::ranges::count(known, process.id) == 0;
-  });
+  return find_processes([&](const ProcessInfo& process) { return process.id == first_process_; });
 }
 
 std::vector<pid_t> DiskUse::helpers() const {

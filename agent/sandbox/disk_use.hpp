@@ -5,7 +5,6 @@
 #include <span>
 #include <vector>
 
-#include "agent/container/gate/leftovers.hpp"
 #include "agent/sandbox/paths.hpp"
 #include "agent/sandbox/volumes/additions.hpp"
 #include "support/disk_room.hpp"
@@ -24,14 +23,12 @@ class DiskUse {
   DiskUse(const AgentSpec& spec, const JobPaths& paths, pid_t first_process,
           std::span<VolumeAdditions> volumes);
 
-  // Those that the job can fill, with the state folder's first. The container engine's is added
-  // when the job begins to use it. Call it often: it also notes who else uses the job's stores.
+  // Those that the job can fill, with the state folder's first. Call it often: it also notes who
+  // else uses the job's stores.
   [[nodiscard]] const std::vector<Disk>& disks();
 
-  // Asks the engine where the job's containers are now, which may take seconds.
-  void find_containers();
-  // Its tree, log and containers, files that it has deleted but keeps open, and what its helpers
-  // have written: mirrors, actions, cache entries, artifacts and its parked workspace.
+  // Its log and its tree, with its containers, files that it has deleted but keeps open, and what
+  // its helpers have written: mirrors, actions, cache entries, artifacts and its parked workspace.
   [[nodiscard]] DiskAmount own(const Disk& disk) const;
   // The files that were made since its start in the stores that it can write to, such as ccache's.
   // Of a runner-made volume, all its growth.
@@ -63,18 +60,14 @@ class DiskUse {
   [[nodiscard]] bool may_remove(const Store& store, const FoundFile& file) const;
   [[nodiscard]] std::vector<pid_t> job_processes() const;
   [[nodiscard]] std::vector<pid_t> helpers() const;
-  [[nodiscard]] std::vector<pid_t> builders(const std::vector<pid_t>& known) const;
 
   fs::path job_folder_;
-  std::string container_cgroup_;
   pid_t first_process_;
   std::span<VolumeAdditions> volumes_;
   std::timespec start_{};
   std::vector<Disk> disks_;
   std::vector<Store> stores_;
   bool shares_stores_ = false;
-  bool knows_engine_ = false;
-  gate::ContainerFiles containers_;
 };
 
 }  // namespace gpu_runner

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <thread>
 #include <vector>
 
 #include "support/files.hpp"
@@ -18,6 +19,14 @@ namespace gpu_runner {
 // Runs `body` in a child that exits with its result. For a parent without threads.
 [[nodiscard]] Result<pid_t> fork_to(const std::function<int()>& body, const fs::path& cgroup = {},
                                     std::uint64_t namespaces = 0);
+
+// For work that changes namespaces, from which there may be no way back.
+template <typename Work>
+auto on_a_thread(const Work& work) {
+  decltype(work()) result;
+  std::thread([&] { result = work(); }).join();
+  return result;
+}
 
 // Closes every descriptor above standard error but these.
 void close_all_but(std::vector<int> kept);

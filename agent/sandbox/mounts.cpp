@@ -5,6 +5,7 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -38,6 +39,30 @@ std::uint64_t propagation_for(const fs::path& real_path) {
   const auto table = read_mount_table();
   return table && std::ranges::any_of(*table, is_automount) ? MS_SLAVE : MS_PRIVATE;
 }
+
+// A child in a user namespace, since only a process can make one or be given its maps.
+class Holder {
+ public:
+  explicit Holder(pid_t id) : id_(id), folder_(fmt::format("/proc/{}", id)) {}
+  Holder(const Holder&) = delete;
+  Holder& operator=(const Holder&) = delete;
+  ~Holder() {
+    ::kill(id_, SIGKILL);
+    wait_for_child(id_);
+  }
+
+  [[nodiscard]] Result<> write_maps(std::string_view uids, std::string_view gids) const {
+    TRY(write_file(folder_ / "uid_map", uids));
+    return write_file(folder_ / "gid_map", gids);
+  }
+  [[nodiscard]] Result<Fd> open(const char* kind) const {
+    return open_file(folder_ / "ns" / kind, O_RDONLY);
+  }
+
+ private:
+  pid_t id_;
+  fs::path folder_;
+};
 
 }  // namespace
 
@@ -130,19 +155,27 @@ Result<> DetachedMount::become_root() const {
   return changed ? Result<>() : fail_errno("cannot change the sandbox's root");
 }
 
-// A namespace needs a process to make it.
 Result<Fd> make_user_namespace(std::string_view uids, std::string_view gids) {
-  TRY_ASSIGN(const pid_t holder, fork_to(::pause, {}, CLONE_NEWUSER));
-  const fs::path process = fmt::format("/proc/{}", holder);
-  const auto open_mapped = [&]() -> Result<Fd> {
-    TRY(write_file(process / "uid_map", uids));
-    TRY(write_file(process / "gid_map", gids));
-    return open_file(process / "ns/user", O_RDONLY);
+  TRY_ASSIGN(const pid_t id, fork_to(::pause, {}, CLONE_NEWUSER));
+  const Holder holder(id);
+  TRY(holder.write_maps(uids, gids));
+  return holder.open("user");
+}
+
+Result<Fd> make_network_with_owner() {
+  TRY_ASSIGN(const pid_t id, fork_to(::pause, {}, CLONE_NEWUSER | CLONE_NEWNET));
+  return Holder(id).open("net");
+}
+
+Result<> map_ids(const Fd& user_namespace, std::string_view uids, std::string_view gids) {
+  const auto enter = [&] {
+    return ::setns(user_namespace.get(), CLONE_NEWUSER) == 0 ? ::kill(::getpid(), SIGSTOP) : 1;
   };
-  auto made = open_mapped();
-  ::kill(holder, SIGKILL);
-  wait_for_child(holder);
-  return made;
+  TRY_ASSIGN(const pid_t id, fork_to(enter));
+  const Holder holder(id);
+  siginfo_t stopped{};
+  ::waitid(P_PID, static_cast<id_t>(id), &stopped, WSTOPPED | WEXITED | WNOWAIT);
+  return holder.write_maps(uids, gids);
 }
 
 // The kernel takes a mapping only as a user namespace.

@@ -63,6 +63,11 @@ struct PendingMount {
 // A user namespace with these lines as its uid_map and gid_map.
 [[nodiscard]] Result<Fd> make_user_namespace(std::string_view uids, std::string_view gids);
 
+// A network namespace that belongs to a new user namespace. That has no ids until map_ids().
+[[nodiscard]] Result<Fd> make_network_with_owner();
+[[nodiscard]] Result<> map_ids(const Fd& user_namespace, std::string_view uids,
+                               std::string_view gids);
+
 // For map_owner(); empty where user namespaces are switched off.
 [[nodiscard]] Fd make_owner_mapping(const User& stored, const User& shown);
 

@@ -3,7 +3,8 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include "agent/container/gate/service.hpp"
+#include "agent/engine/confinement.hpp"
+#include "agent/engine/service.hpp"
 #include "agent/sandbox/devices.hpp"
 #include "agent/sandbox/fork.hpp"
 #include "agent/sandbox/host_view.hpp"
@@ -46,10 +47,7 @@ Result<> hide_host(const AgentSpec& spec) {
 
 // When memory runs out, the kernel should end a job rather than the runner or the host's services.
 void volunteer_for_oom_killer(const AgentSpec& spec) {
-  const auto chosen = spec.environment.find("PIPELINE_JOB_OOMSCOREADJ");
-  const std::string usual = std::to_string(oom_score(spec.resources));
-  std::ignore = write_file("/proc/self/oom_score_adj",
-                           chosen == spec.environment.end() ? usual : chosen->second);
+  std::ignore = write_file("/proc/self/oom_score_adj", std::to_string(oom_score(spec)));
 }
 
 }  // namespace
@@ -70,16 +68,19 @@ Result<> check_sandbox_support() {
 
 Result<Sandbox> Sandbox::prepare(const AgentSpec& spec, const JobPaths& paths) {
   Sandbox sandbox(spec, paths);
-  if (spec.features.private_network) {
-    if (!spec.sandbox.enabled) TRY(enter_user_namespace());
-    // First, because its uplink takes longest to start.
-    TRY_ASSIGN(sandbox.network_, PrivateNetwork::make());
-  }
   sandbox.lease_.user = store_user(spec.sandbox);
   if (spec.sandbox.enabled) {
     TRY_ASSIGN(sandbox.lease_, lease_user(spec.sandbox));
-    sandbox.cache_owner_mapping_ =
-        make_owner_mapping(store_user(spec.sandbox), sandbox.lease_.user);
+  }
+  if (spec.features.private_network) {
+    if (!spec.sandbox.enabled) TRY(enter_user_namespace());
+    // Early, because its uplink takes longest to start.
+    const bool has_engine = spec.sandbox.enabled && engine::find_engine(spec.containers.engine);
+    const Fd owned = has_engine ? engine::make_network(spec, sandbox.user()).value_or(Fd()) : Fd();
+    TRY_ASSIGN(sandbox.network_, PrivateNetwork::make(owned));
+  }
+  if (spec.sandbox.enabled) {
+    sandbox.cache_owner_mapping_ = make_owner_mapping(store_user(spec.sandbox), sandbox.user());
   }
   TRY(sandbox.make_job_folders());
   TRY(sandbox.prepare_features());
@@ -147,8 +148,9 @@ Result<> Sandbox::enter() const {
     TRY_ASSIGN(auto mount, DetachedMount::with_automounts(path, MountAccess::read_only));
     pending.push_back({std::move(mount), path});
   }
-  for (const fs::path& path : gate::socket_places(*spec_)) {
-    TRY_ASSIGN(auto mount, DetachedMount::of(gate::gate_socket(*spec_), MountAccess::read_only));
+  for (const fs::path& path : engine::socket_places(*spec_)) {
+    TRY_ASSIGN(auto mount,
+               DetachedMount::of(engine::socket_on_host(*spec_), MountAccess::read_only));
     pending.push_back({std::move(mount), path});
   }
   TRY_ASSIGN(const auto volumes, take_volumes(*spec_, volume_owner_mappings_));

@@ -24,6 +24,7 @@ class Sandbox {
   [[nodiscard]] static Result<Sandbox> prepare(const AgentSpec& spec, const JobPaths& paths);
 
   [[nodiscard]] const User& user() const { return lease_.user; }
+  [[nodiscard]] const std::optional<IdRange>& sudo_ids() const { return sudo_ids_; }
   // Those that get a cover.
   [[nodiscard]] const std::vector<ccache::HostCompiler>& compilers() const { return compilers_; }
   // For each runner-made volume that the job writes to.

@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <array>
 
-#include "agent/container/gate/engine.hpp"
+#include "agent/engine/host_engine.hpp"
 #include "agent/sandbox/fork.hpp"
 #include "agent/sandbox/mounts.hpp"
 #include "agent/sandbox/network/uplink.hpp"
@@ -39,8 +39,8 @@ Result<> suit_ssh(const AgentSpec& spec) {
 
 Result<> check_unprivileged_support() {
   TRY(find_uplink_program());
-  if (const fs::path engine = gate::find_engine(); ::access(engine.c_str(), W_OK) == 0) {
-    return fail("only root can join a private network to the containers of {}", engine.string());
+  if (const fs::path socket = engine::find_host_socket(); !socket.empty()) {
+    return fail("only root can join a private network to the containers of {}", socket.string());
   }
   const auto try_mounts = [] {
     return stop_propagation() && mount_new("proc", "/proc", "") ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "agent/container/gate/refusal.hpp"
+#include "agent/engine/refusal.hpp"
 #include "agent/sandbox/sudo/furnish.hpp"
 #include "support/text.hpp"
 
@@ -20,11 +20,11 @@ constexpr std::string_view no_connection =
 // These errors come from other processes, and so as text.
 constexpr auto causes = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"No space left on device", no_room},
-    {gate::refusal_mark, gate::refusal_verdict},
+    {engine::refusal_mark, engine::refusal_verdict},
     {"change containers.pull", "The node lacks an image, and containers.pull forbids to pull it."},
     {"has no container engine", no_engine},
     {"container engine does not answer", no_engine},
-    {"container engine did not answer", no_engine},
+    {engine::no_engine_mark, engine::no_engine_verdict},
     {"git: command not found", "A checkout needs git, which is not on the PATH of the job."},
     {"needs git-lfs on the node", "The node lacks git-lfs."},
     {"the node's store gave no answer", "The node's store gave no answer."},

@@ -6,6 +6,7 @@
 
 #include "agent/ccache/ccache.hpp"
 #include "agent/debug/debugger.hpp"
+#include "agent/engine/errand.hpp"
 #include "agent/sandbox/fork.hpp"
 #include "support/text.hpp"
 
@@ -43,14 +44,18 @@ Result<std::string> evaluate_environment_url(const Template& source, const Scope
   return std::string();
 }
 
+std::string name_of(pid_t process) {
+  return std::string(trim(read_file(fmt::format("/proc/{}/comm", process)).value_or("")));
+}
+
 // The job's first process would end them anyway; this says so in the log.
 void end_orphans(StepLog& log) {
   const auto is_orphan = [init = ::getppid(), self = ::getpid()](const ProcessInfo& process) {
-    return process.parent == init && process.id != self;
+    return process.parent == init && process.id != self &&
+           name_of(process.id) != engine::process_name;
   };
   for (const pid_t id : find_processes(is_orphan)) {
-    const std::string name = read_file(fmt::format("/proc/{}/comm", id)).value_or("");
-    log.line(fmt::format("Terminate orphan process: pid ({}) ({})", id, trim(name)));
+    log.line(fmt::format("Terminate orphan process: pid ({}) ({})", id, name_of(id)));
     ::kill(id, SIGKILL);
   }
 }

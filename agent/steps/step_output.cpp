@@ -1,6 +1,6 @@
 #include "agent/steps/step_output.hpp"
 
-#include "agent/container/gate/refusal.hpp"
+#include "agent/engine/refusal.hpp"
 #include "agent/steps/command_files.hpp"
 #include "agent/store/service.hpp"
 #include "support/text.hpp"
@@ -70,7 +70,8 @@ void StepOutput::finish() {
 }
 
 void StepOutput::take_line(std::string_view line, LineKind kind) {
-  if (contains(line, gate::refusal_mark)) effects_.runner_cause = gate::refusal_verdict;
+  if (contains(line, engine::refusal_mark)) effects_.runner_cause = engine::refusal_verdict;
+  if (contains(line, engine::no_engine_mark)) effects_.runner_cause = engine::no_engine_verdict;
   if (kind == LineKind::piece) {
     log_.line(line);
   } else if (stop_token_ && resumes_commands(line, *stop_token_)) {

@@ -4,8 +4,8 @@
 
 #include <map>
 
-#include "agent/container/gate/leftovers.hpp"
 #include "agent/debug/door/parked.hpp"
+#include "agent/engine/host_engine.hpp"
 #include "agent/sandbox/paths.hpp"
 #include "daemon/store/cleanup.hpp"
 #include "daemon/store/job_folder.hpp"
@@ -28,7 +28,7 @@ std::optional<Fd> claim(const StoredItem& item, GcMode mode) {
   if (item.form != job) return Fd();
   if (path_exists(JobPaths::tree_of(item.path))) return std::nullopt;
   // It may still hold mounts, or the only record of what the container engine has of the job.
-  if (path_exists(gate::gate_folder(item.path))) return std::nullopt;
+  if (path_exists(engine::socket_folder(item.path))) return std::nullopt;
   if (must_keep(JobFolder(item.path))) return std::nullopt;
   return JobFolder(item.path).try_lock().value_or(std::nullopt);
 }

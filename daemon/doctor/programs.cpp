@@ -1,4 +1,8 @@
-#include "agent/container/gate/engine.hpp"
+#include <unistd.h>
+
+#include "agent/container/api/client.hpp"
+#include "agent/engine/host_engine.hpp"
+#include "agent/engine/instance.hpp"
 #include "config/settings.hpp"
 #include "daemon/doctor/findings.hpp"
 #include "support/process.hpp"
@@ -34,19 +38,25 @@ Finding check_program(const Needed& needed, const std::string& search_path) {
   return {topic, ok, *program};
 }
 
-Finding check_engine() {
-  const fs::path socket = gate::find_engine();
-  if (socket.empty() && !environment_variable("DOCKER_HOST").empty()) {
-    return {"engine", warning,
-            "DOCKER_HOST is not a unix:// socket that this user can open; start the engine, or "
-            "correct it"};
+Finding check_engine(const Settings& settings) {
+  if (::geteuid() == 0 && settings.sandbox.isolation != Isolation::none) {
+    const auto program =
+        engine::find_engine(static_cast<container::EngineChoice>(settings.containers.engine));
+    if (!program)
+      return {"engine", warning, "container jobs fail, because " + program.error().message};
+    Finding found =
+        check_program({program->path, "--version", "container jobs fail; install it again"}, "");
+    found.topic = "engine";
+    return found;
   }
+  const fs::path socket = engine::find_host_socket();
   if (socket.empty()) {
     return {"engine", warning,
-            "none was found, so container jobs fail; start Docker or podman.socket, or set "
-            "DOCKER_HOST"};
+            "without a sandbox, container jobs need the host's; start Docker or podman.socket, or "
+            "set DOCKER_HOST to a unix:// socket that this user can open"};
   }
-  const auto version = gate::Engine(socket, patience).call("GET", "/version");
+  const auto version =
+      container::Client::brief(socket).until(container::Clock::now() + patience).get("/version");
   if (!version) {
     return {"engine", warning,
             fmt::format("{} does not answer ({}); start the engine, or correct DOCKER_HOST",
@@ -73,7 +83,7 @@ Findings check_programs(const Settings& settings) {
     findings.push_back(
         check_program({"ccache", "--version", "builds start from nothing; install ccache"}, path));
   }
-  findings.push_back(check_engine());
+  findings.push_back(check_engine(settings));
   return findings;
 }
 

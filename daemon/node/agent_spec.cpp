@@ -99,13 +99,11 @@ std::string node_name(const NodeSettings& node) {
   return host_name();
 }
 
-void set_container_policy(gate::Policy& policy, const ContainerPolicySettings& settings) {
-  policy.privileged = settings.privileged;
-  policy.host_socket = settings.host_socket;
-  policy.mounts = settings.mounts;
-  policy.namespaces = settings.namespaces;
-  policy.capabilities = settings.capabilities;
-  policy.images = settings.images;
+void set_container_policy(container::Setup& setup, const ContainerPolicySettings& settings) {
+  setup.host_socket = settings.host_socket;
+  setup.host_network = std::ranges::count(settings.namespaces, "network") > 0;
+  setup.mounts = settings.mounts;
+  setup.images = settings.images;
 }
 
 }  // namespace
@@ -126,11 +124,12 @@ Result<AgentSpec> make_common_spec(const Settings& settings, const fs::path& sta
       .node20 = settings.actions.node20,
       .node24 = settings.actions.node24,
       .node_mirror = settings.actions.node_mirror};
-  spec.containers = {.pull = static_cast<container::Pull>(settings.containers.pull),
+  spec.containers = {.engine = static_cast<container::EngineChoice>(settings.containers.engine),
+                     .pull = static_cast<container::Pull>(settings.containers.pull),
                      .health_timeout = settings.containers.health_timeout,
                      .token_registries = settings.containers.token_registries,
-                     .node_musl_mirror = settings.actions.node_musl_mirror};
-  spec.container_policy.image_budget = settings.node.image_budget;
+                     .node_musl_mirror = settings.actions.node_musl_mirror,
+                     .image_budget = settings.node.image_budget};
   spec.checkout = {settings.checkout.native, settings.checkout.warm_trees};
   TRY_ASSIGN(spec.cache, make_cache_spec(settings.cache));
   spec.debug = make_debug_spec(settings.debug);
@@ -151,7 +150,7 @@ void add_lease(AgentSpec& spec, const Machine& machine, const HeldLease& lease) 
   for (const auto& variable : lease.settings.limits.env) {
     spec.containers.pool_variables.push_back(variable.first);
   }
-  set_container_policy(spec.container_policy, lease.settings.container_policy);
+  set_container_policy(spec.containers, lease.settings.container_policy);
   spec.sandbox.groups = lease_groups(lease.gpus);
   spec.lease_description.push_back(
       fmt::format("Job {} in pool {}", spec.job_folder.filename().string(), lease.pool.name));

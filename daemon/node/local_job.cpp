@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "agent/container/gate/leftovers.hpp"
 #include "agent/debug/door/notices.hpp"
+#include "agent/engine/host_engine.hpp"
 #include "agent/process/signals.hpp"
 #include "daemon/health/verdict/verdict.hpp"
 #include "daemon/history/facts.hpp"
@@ -317,7 +317,7 @@ void LocalJob::free_room() const {
     remove_job_files(folder_);
   }
   // If this fails, so does remove_job_files(), which says why.
-  std::ignore = gate::remove_containers(folder_.path());
+  std::ignore = engine::remove_containers(folder_.path());
 }
 
 void LocalJob::close(health::Circumstances known) {

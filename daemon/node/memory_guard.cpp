@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "agent/container/gate/leftovers.hpp"
 #include "daemon/node/allotment.hpp"
 
 namespace gpu_runner {
@@ -41,10 +40,6 @@ std::optional<Milliseconds> guard_memory(const std::list<std::shared_ptr<LocalJo
   }
   if (borrowers.empty() || !has_owner) return std::nullopt;
 
-  for (const LocalJob* job : borrowers) {
-    if (!gate::has_leftovers(job->folder().path())) continue;
-    job->cgroup().set_oom_score_of_containers(oom_score({.borrows_memory = true}));
-  }
   const NodeMemory memory = measure_node_memory(borrowers.front()->cgroup());
   const std::uint64_t margin = std::min(memory.size / 8, largest_margin);
   if (memory.available < margin) stop_largest(borrowers, memory);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "agent/container/gate/leftovers.hpp"
+#include "agent/engine/host_engine.hpp"
 #include "agent/sandbox/cgroup.hpp"
 #include "agent/sandbox/paths.hpp"
 #include "agent/sandbox/user.hpp"
@@ -35,17 +35,17 @@ std::optional<JobRecord> record_unless_newer(const JobFolder& folder) {
 void remove_job_files(const JobFolder& folder) {
   const fs::path tree = JobPaths::tree_of(folder.path());
   // An engine needs room to remove anything.
-  if (room_of(folder.path()).is_full() && gate::remove_mounts(folder.path())) {
+  if (room_of(folder.path()).is_full() && engine::remove_mounts(folder.path())) {
     std::ignore = remove_job_tree(tree);
   }
-  warn_unless(gate::remove_leftovers(folder.path()));
+  warn_unless(engine::remove_leftovers(folder.path()));
   warn_unless(remove_job_tree(tree));
 }
 
 void clear_abandoned_jobs(const fs::path& state_folder) {
   for (const auto& folder : list_job_folders(state_folder)) {
     const bool has_files = path_exists(JobPaths::tree_of(folder.path()));
-    if (!has_files && !gate::has_leftovers(folder.path())) continue;
+    if (!has_files && !engine::has_leftovers(folder.path())) continue;
     const auto record = record_unless_newer(folder);
     // The daemon closes its own jobs when it adopts them.
     if (!record || (!record->receipt.empty() && health::read_ending(folder).is_null())) continue;
@@ -54,7 +54,7 @@ void clear_abandoned_jobs(const fs::path& state_folder) {
     const JobCgroup cgroup(record->cgroup);
     if (!cgroup.kill_all(std::chrono::seconds(5))) continue;
     // If this fails, so does remove_job_files(), which says why.
-    std::ignore = gate::remove_containers(folder.path());
+    std::ignore = engine::remove_containers(folder.path());
     const health::Circumstances known{.cause = "The runner stopped while this job ran.",
                                       .usage = JobUsage()};
     std::ignore = health::close_job(folder, cgroup, known);
@@ -80,7 +80,7 @@ bool forget_old_jobs(const fs::path& state_folder, int kept) {
     if (!lock) continue;
     remove_job_files(folder);
     // The folder may still hold mounts, or the only record of what the engine has of the job.
-    if (path_exists(gate::gate_folder(folder.path()))) continue;
+    if (path_exists(engine::socket_folder(folder.path()))) continue;
     const auto removed = remove_tree(folder.path());
     warn_unless(removed);
     if (removed && --allowed == 0) return true;

@@ -19,20 +19,6 @@ using namespace std::chrono_literals;
 constexpr auto check_interval = 50ms;
 constexpr std::size_t largest_answer = 16 * mib;
 
-// Through a descriptor, because the path may be too long for a socket's address.
-Result<Fd> connect_to(const fs::path& path) {
-  TRY_ASSIGN(const Fd file, open_file(path, O_PATH));
-  sockaddr_un address{.sun_family = AF_UNIX};
-  fmt::format("/proc/self/fd/{}", file.get()).copy(address.sun_path, sizeof address.sun_path - 1);
-  Fd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  const timeval longest_send{.tv_sec = 120};
-  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &longest_send, sizeof longest_send);
-  if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
-    return fail_errno("cannot connect to {}", path.string());
-  }
-  return socket;
-}
-
 Result<> wait_for_input(int socket, std::chrono::seconds patience, const StopCheck& should_stop) {
   const auto deadline = Clock::now() + patience;
   while (Clock::now() < deadline) {
@@ -56,6 +42,18 @@ Result<> send_call(HttpStream& stream, const Call& call) {
 
 }  // namespace
 
+// Through a descriptor, because the path may be too long for a socket's address.
+Result<Fd> connect_to(const fs::path& path) {
+  TRY_ASSIGN(const Fd file, open_file(path, O_PATH));
+  sockaddr_un address{.sun_family = AF_UNIX};
+  fmt::format("/proc/self/fd/{}", file.get()).copy(address.sun_path, sizeof address.sun_path - 1);
+  Fd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
+    return fail_errno("cannot connect to {}", path.string());
+  }
+  return socket;
+}
+
 std::string Answer::read_message() {
   const std::string body = stream.read_body(largest_answer).value_or("");
   const Value answer = parse_json(body).value_or(Value());
@@ -68,12 +66,13 @@ std::string Answer::read_message() {
 Result<Answer> Client::ask(const Call& call) const {
   if (socket_.empty()) {
     return fail(
-        "This node has no container engine that the runner can use. Start Docker or Podman's "
-        "service, set DOCKER_HOST if its socket is in an unusual place, or send the job to another "
-        "node");
+        "This node has no container engine that the runner can use. Install Docker or Podman, "
+        "see `gpu-runner doctor`, or send the job to another node");
   }
   auto socket = connect_to(socket_);
   if (!socket) return lost_engine(socket.error());
+  const timeval longest_send{.tv_sec = 120};
+  ::setsockopt(socket->get(), SOL_SOCKET, SO_SNDTIMEO, &longest_send, sizeof longest_send);
   HttpStream stream(std::move(*socket));
   stream.wait_with([socket = stream.fd(), patience = call.patience, should_stop = should_stop_] {
     return wait_for_input(socket, patience, should_stop);
@@ -134,7 +133,10 @@ Result<> read_reports(Answer& answer, const std::function<void(const Value&)>& t
     buffer += more ? *piece : "\n";
     for (std::size_t end = 0; (end = buffer.find('\n')) != std::string::npos;) {
       const Value report = parse_json(std::string_view(buffer).substr(0, end)).value_or(Value());
-      if (report["error"].is_string()) return fail("{}", trim(report["error"].string()));
+      // Newer engines keep only the first.
+      for (const Value& error : {report["errorDetail"]["message"], report["error"]}) {
+        if (!error.string().empty()) return fail("{}", trim(error.string()));
+      }
       take(report);
       buffer.erase(0, end + 1);
     }
@@ -143,8 +145,7 @@ Result<> read_reports(Answer& answer, const std::function<void(const Value&)>& t
 }
 
 Failure lost_engine(const Error& cause) {
-  return fail("The container engine does not answer: {}. Check that it is running on the node",
-              cause.message);
+  return fail("The container engine does not answer: {}", cause.message);
 }
 
 }  // namespace gpu_runner::container

@@ -13,6 +13,8 @@ namespace gpu_runner::container {
 using Clock = std::chrono::steady_clock;
 using LineSink = std::function<void(std::string_view)>;
 
+[[nodiscard]] Result<Fd> connect_to(const fs::path& path);
+
 struct Call {
   std::string method = "GET";
   // Without the API's version.

@@ -1,4 +1,4 @@
-// Which of the job's folders a container has, and where. The gate finds them on the host.
+// Which of the job's folders a container has, and where.
 #pragma once
 
 #include <optional>

@@ -6,7 +6,7 @@
 
 namespace gpu_runner::container {
 
-// For every container: CI and GITHUB_ACTIONS. The gate adds the proxy and the certificates.
+// For every container: CI and GITHUB_ACTIONS. The job's socket adds the proxy and the certificates.
 void add_common_variables(Request& request);
 
 // For a container that steps run in: that, the lease and a home.

@@ -14,23 +14,14 @@
 #include <linux/ipv6.h>
 
 #include <algorithm>
-#include <bit>
-#include <thread>
 
+#include "agent/sandbox/fork.hpp"
 #include "agent/sandbox/mounts.hpp"
 #include "support/host_name.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
-
-// Only a thread changes its network here: without root there would be no way back.
-template <typename Work>
-auto on_a_thread(const Work& work) {
-  decltype(work()) result;
-  std::thread([&] { result = work(); }).join();
-  return result;
-}
 
 Result<> switch_to(const Fd& network) {
   if (::setns(network.get(), CLONE_NEWNET) == 0) return {};
@@ -74,10 +65,6 @@ NameServers divide_name_servers(std::string_view resolv_conf) {
   return servers;
 }
 
-sockaddr address_of(in_addr_t number) {
-  return std::bit_cast<sockaddr>(sockaddr_in{.sin_family = AF_INET, .sin_addr = {htonl(number)}});
-}
-
 in6_addr address_of(const char* text) {
   in6_addr address{};
   ::inet_pton(AF_INET6, text, &address);
@@ -91,8 +78,10 @@ Result<> configure(int family, unsigned long request, void* argument) {
 }
 
 // For a thread of its own.
-Result<Fd> make_namespace(bool ipv6) {
-  if (::unshare(CLONE_NEWNET) != 0) return fail_errno("cannot make the job's private network");
+Result<Fd> set_up_namespace(const Fd& given, bool ipv6) {
+  if ((given ? ::setns(given.get(), CLONE_NEWNET) : ::unshare(CLONE_NEWNET)) != 0) {
+    return fail_errno("cannot make the job's private network");
+  }
   const auto set = [](const char* name, std::string_view value) {
     std::ignore = write_file(fs::path("/proc/sys/net") / name, value);
   };
@@ -110,29 +99,11 @@ Result<Fd> make_namespace(bool ipv6) {
   return open_file("/proc/thread-self/ns/net", O_RDONLY);
 }
 
-// A socket that is bound to the uplink would send packets for 127.0.0.1 to the gateway, and
-// slirp4netns would deliver them on the host. With this route they wait for a neighbour of that
-// address, and there is none.
-Result<> keep_loopback_from_gateway() {
-  std::string device(uplink_device);
-  rtentry route{.rt_dst = address_of(INADDR_LOOPBACK & IN_CLASSA_NET),
-                .rt_genmask = address_of(IN_CLASSA_NET),
-                .rt_flags = RTF_UP,
-                .rt_dev = device.data()};
-  return configure(AF_INET, SIOCADDRT, &route);
-}
-
 Result<> add_ipv6() {
   constexpr std::uint16_t one_address = 128;
   const auto device = static_cast<int>(::if_nametoindex(uplink_device));
   in6_ifreq address{address_of(private_address6), one_address, device};
   TRY(configure(AF_INET6, SIOCSIFADDR, &address));
-  // For the same reason as with IPv4.
-  in6_rtmsg loopback{.rtmsg_dst = in6addr_loopback,
-                     .rtmsg_dst_len = one_address,
-                     .rtmsg_flags = RTF_UP,
-                     .rtmsg_ifindex = device};
-  TRY(configure(AF_INET6, SIOCADDRT, &loopback));
   in6_rtmsg way_out{.rtmsg_gateway = address_of(private_gateway6),
                     .rtmsg_flags = RTF_UP | RTF_GATEWAY,
                     .rtmsg_ifindex = device};
@@ -159,10 +130,10 @@ std::string private_host_name() {
   return host.substr(0, std::min(host.find('.'), longest)) + "-job";
 }
 
-Result<PrivateNetwork> PrivateNetwork::make() {
+Result<PrivateNetwork> PrivateNetwork::make(const Fd& given) {
   NameServers servers = divide_name_servers(read_file("/etc/resolv.conf").value_or(""));
   const bool ipv6 = servers.need_ipv6 || host_has_ipv6();
-  TRY_ASSIGN(Fd own, on_a_thread([&] { return make_namespace(ipv6); }));
+  TRY_ASSIGN(Fd own, on_a_thread([&] { return set_up_namespace(given, ipv6); }));
   TRY_ASSIGN(Uplink uplink, Uplink::start(own, {ipv6, servers.for_uplink}));
   PrivateNetwork network(std::move(own), std::move(uplink));
   network.ipv6_ = ipv6;
@@ -186,8 +157,11 @@ Result<> PrivateNetwork::enter() const {
   TRY(switch_to(own_));
   // A user namespace may not mount sysfs where parts of the host's are covered.
   std::ignore = show_own_interfaces();
+  return connect();
+}
+
+Result<> PrivateNetwork::connect() const {
   TRY(uplink_.wait_until_up());
-  TRY(keep_loopback_from_gateway());
   return ipv6_ ? add_ipv6() : Result<>();
 }
 

@@ -8,7 +8,8 @@ namespace gpu_runner {
 
 class PrivateNetwork {
  public:
-  [[nodiscard]] static Result<PrivateNetwork> make();
+  // In the new network namespace `given`, or else in one that it makes.
+  [[nodiscard]] static Result<PrivateNetwork> make(const Fd& given);
 
   // On its loopback. Port 0 takes a free one.
   [[nodiscard]] Result<LoopbackListener> listen(int port, const std::string& address) const;
@@ -19,6 +20,8 @@ class PrivateNetwork {
 
   // Moves this process there, once the way out is up. It must have a mount namespace of its own.
   [[nodiscard]] Result<> enter() const;
+  // For a thread that is there: waits until the way out is up.
+  [[nodiscard]] Result<> connect() const;
 
  private:
   PrivateNetwork(Fd own, Uplink uplink) : own_(std::move(own)), uplink_(std::move(uplink)) {}

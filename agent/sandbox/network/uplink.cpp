@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <linux/capability.h>
+#include <linux/filter.h>
 #include <linux/if_tun.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/ioctl.h>
@@ -12,8 +14,8 @@
 #include <unistd.h>
 
 #include <array>
-#include <thread>
 
+#include "agent/sandbox/fork.hpp"
 #include "agent/sandbox/mounts.hpp"
 #include "support/process.hpp"
 #include "support/text.hpp"
@@ -81,14 +83,38 @@ Result<Fd> start_confined(const UplinkOptions& options, const std::vector<int>& 
   return handle;
 }
 
+// slirp4netns would deliver packets for 127.0.0.1, 0.0.0.0 or ::1 on the host's loopback. A job can
+// send those whatever its routes say, as a privileged container may change them. It cannot change
+// the device's filter.
+bool keep_from_loopback(const Fd& device) {
+  constexpr unsigned type = 12;
+  constexpr unsigned to_ipv4 = ETH_HLEN + 16;
+  constexpr unsigned to_ipv6 = ETH_HLEN + 24;
+  auto code = std::to_array<sock_filter>({
+      BPF_STMT(BPF_LD | BPF_H | BPF_ABS, type),
+      BPF_JUMP(BPF_JMP | BPF_JEQ, ETH_P_ARP, 7, 0),
+      BPF_JUMP(BPF_JMP | BPF_JEQ, ETH_P_IP, 0, 2),
+      BPF_STMT(BPF_LD | BPF_B | BPF_ABS, to_ipv4),
+      BPF_JUMP(BPF_JMP | BPF_JEQ, IN_LOOPBACKNET, 3, 2),
+      BPF_JUMP(BPF_JMP | BPF_JEQ, ETH_P_IPV6, 0, 2),
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, to_ipv6),
+      BPF_JUMP(BPF_JMP | BPF_JEQ, 0, 0, 1),
+      BPF_STMT(BPF_RET, 0),
+      BPF_STMT(BPF_RET, ~0U),
+  });
+  sock_fprog filter{code.size(), code.data()};
+  return ::ioctl(device.get(), TUNATTACHFILTER, &filter) == 0;
+}
+
 // Removing the device takes the kernel 20 ms, which slirp4netns would spend at its exit while the
 // job's end waits. A persistent device goes with its network instead, in the background.
-void make_device_persistent(const Fd& process) {
+Result<> adjust_device(const Fd& process) {
   constexpr int most_descriptors = 16;
   for (int number = STDERR_FILENO + 1; number < most_descriptors; ++number) {
     const Fd copy(static_cast<int>(::syscall(SYS_pidfd_getfd, process.get(), number, 0)));
-    if (copy && ::ioctl(copy.get(), TUNSETPERSIST, 1) == 0) return;
+    if (copy && ::ioctl(copy.get(), TUNSETPERSIST, 1) == 0 && keep_from_loopback(copy)) return {};
   }
+  return fail("cannot close the host's loopback to the job; grant the runner CAP_SYS_PTRACE");
 }
 
 }  // namespace
@@ -112,12 +138,9 @@ Result<Uplink> Uplink::start(const Fd& network, const UplinkOptions& options) {
   TRY_ASSIGN(uplink.errors_, make_error_file());
   TRY_ASSIGN(Pipe ready, make_pipe());
   TRY_ASSIGN(Pipe lifeline, make_pipe());
-  Result<Fd> started;
-  std::thread([&] {
-    started = start_confined(options, {-1, -1, uplink.errors_.get(), network.get(),
-                                       ready.write.get(), lifeline.read.get()});
-  }).join();
-  TRY_ASSIGN(uplink.process_, std::move(started));
+  const std::vector descriptors{
+      -1, -1, uplink.errors_.get(), network.get(), ready.write.get(), lifeline.read.get()};
+  TRY_ASSIGN(uplink.process_, on_a_thread([&] { return start_confined(options, descriptors); }));
   uplink.ready_ = std::move(ready.read);
   uplink.lifeline_ = std::move(lifeline.write);
   return uplink;
@@ -129,8 +152,7 @@ Result<> Uplink::wait_until_up() const {
     return fail("slirp4netns did not bring up the job's private network: {}",
                 read_error_file(errors_));
   }
-  make_device_persistent(process_);
-  return {};
+  return adjust_device(process_);
 }
 
 }  // namespace gpu_runner

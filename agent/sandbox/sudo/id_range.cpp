@@ -24,44 +24,61 @@ std::string id_map(uid_t root, const std::set<uid_t>& kept) {
   };
   for (const uid_t id : kept) {
     if (id == 0) continue;
-    move_up_to(std::min(id, sudo_range_size));
+    move_up_to(std::min(id, id_range_size));
     map += fmt::format("{0} {0} 1\n", id);
     next = id + 1;
   }
-  move_up_to(sudo_range_size);
+  move_up_to(id_range_size);
   return map;
 }
 
-// What is used in a namespace, such as inotify watches, counts against the user who made it. That
-// must not be root, whose share the host needs.
-Result<Fd> make_namespace_as(const User& user, uid_t root) {
-  std::set<uid_t> groups(user.groups.begin(), user.groups.end());
-  groups.insert(user.gid);
-  const int usual = ::prctl(PR_GET_SECUREBITS);
-  if (::prctl(PR_SET_SECUREBITS, usual | SECBIT_NO_SETUID_FIXUP) != 0 || ::seteuid(user.uid) != 0) {
-    return fail_errno("cannot act as user {}", user.uid);
+// Empty if one of them is taken. A job of release 0.1 has one such block.
+Result<std::vector<Fd>> try_lock_range(uid_t first) {
+  constexpr uid_t block = 65'536;
+  std::vector<Fd> locks;
+  for (uid_t id = first; id < first + id_range_size; id += block) {
+    TRY_ASSIGN(auto lock, try_lock_id(id));
+    if (!lock) return std::vector<Fd>();
+    locks.push_back(std::move(*lock));
   }
-  auto made = make_user_namespace(id_map(root, {user.uid}), id_map(root, groups));
-  if (::seteuid(0) != 0 || ::prctl(PR_SET_SECUREBITS, usual) != 0) {
-    return fail_errno("cannot be root again");
-  }
-  if (made) return made;
-  return fail("sudo = true needs user namespaces; see the sysctl user.max_user_namespaces: {}",
-              made.error().message);
+  return locks;
 }
 
 }  // namespace
 
-Result<IdRange> lease_id_range(const AgentSpec& spec, const User& user) {
+Result<IdRange> lease_ids(const AgentSpec& spec) {
   // Many programs take an id as a signed number.
-  constexpr uid_t last = std::numeric_limits<int>::max() - sudo_range_size;
-  for (uid_t root = spec.features.first_sudo_uid; root <= last; root += sudo_range_size) {
-    TRY_ASSIGN(auto lock, try_lock_id(root));
-    if (!lock) continue;
-    TRY_ASSIGN(Fd user_namespace, make_namespace_as(user, root));
-    return IdRange{root, std::move(user_namespace), std::move(*lock)};
+  constexpr uid_t last = std::numeric_limits<int>::max() - id_range_size;
+  for (uid_t root = spec.features.first_sudo_uid; (root += id_range_size) <= last;) {
+    TRY_ASSIGN(auto locks, try_lock_range(root));
+    if (!locks.empty()) return IdRange{.root = root, .locks = std::move(locks)};
   }
-  return fail("all ids for jobs with sudo are in use; lower sandbox.first_sudo_uid");
+  return fail("all ids for jobs with sudo or containers are in use; lower sandbox.first_sudo_uid");
+}
+
+Result<Fd> make_namespace_as(uid_t owner, const std::function<Result<Fd>()>& make) {
+  const int usual = ::prctl(PR_GET_SECUREBITS);
+  if (::prctl(PR_SET_SECUREBITS, usual | SECBIT_NO_SETUID_FIXUP) != 0 || ::seteuid(owner) != 0) {
+    return fail_errno("cannot act as user {}", owner);
+  }
+  auto made = make();
+  if (::seteuid(0) != 0 || ::prctl(PR_SET_SECUREBITS, usual) != 0) {
+    return fail_errno("cannot be root again");
+  }
+  if (made) return made;
+  return fail("cannot make a user namespace; see the sysctl user.max_user_namespaces: {}",
+              made.error().message);
+}
+
+Result<IdRange> lease_id_range(const AgentSpec& spec, const User& user) {
+  TRY_ASSIGN(IdRange range, lease_ids(spec));
+  std::set<uid_t> groups(user.groups.begin(), user.groups.end());
+  groups.insert(user.gid);
+  const auto make = [&] {
+    return make_user_namespace(id_map(range.root, {user.uid}), id_map(range.root, groups));
+  };
+  TRY_ASSIGN(range.user_namespace, make_namespace_as(user.uid, make));
+  return range;
 }
 
 // The job's other namespaces stay the host's, so its root has no say over mounts or the network.

@@ -7,7 +7,6 @@
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"
 #include "tests/fuzz/harness/target.hpp"
-#include "tests/fuzz/harness/verdict.hpp"
 
 namespace gpu_runner::fuzz {
 namespace {
@@ -55,7 +54,7 @@ void run(std::string_view input) {
   must(write_file(folder.path() / "file", parts[1]));
   container::Request request;
   if (!container::read_options(parts[0], {{{"HOME", "/home"}}, folder.path()}, request)) return;
-  check_judgement(must(parse_json(to_json(request.body()), KeyCase::exact)));
+  must(parse_json(to_json(request.body()), KeyCase::exact));
 }
 
 const Target target("container_options", run);

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "agent/container/gate/judge/judge.hpp"
+#include "agent/engine/proxy/request.hpp"
 #include "protocol/value/json.hpp"
 #include "protocol/workflow/workflow.hpp"
 #include "support/text.hpp"
@@ -107,7 +107,7 @@ void add_literal_options(const fs::path& file, std::vector<std::string>& found) 
   }
 }
 
-TEST_F(Options, ThoseOfRealWorkflowsAreAllowedNarrowedOrRefusedByName) {
+TEST_F(Options, ThoseOfRealWorkflowsGetTheJobsGpus) {
   const std::string given = environment_variable("GPU_RUNNER_TEST_DATA");
   const fs::path data = given.empty() ? "../shared/data" : given;
   if (!is_folder(data)) GTEST_SKIP() << "no " << data << "; set GPU_RUNNER_TEST_DATA";
@@ -125,27 +125,22 @@ TEST_F(Options, ThoseOfRealWorkflowsAreAllowedNarrowedOrRefusedByName) {
 
   ASSERT_TRUE(write_file(folder_.path() / "gha-gpu-isolation-settings", "ROCR_VISIBLE_DEVICES=0"));
   const LeasedGpu gpu{"amd", "0000:01:00.0", "", {"/dev/kfd", "/dev/dri/renderD130"}};
-  const gate::Terms terms{.resources = {.gpus = {gpu}}};
+  AgentSpec spec;
+  spec.resources.gpus = {gpu};
   for (const auto& text : all) {
     SCOPED_TRACE(text);
     const auto body = body_of(replace_all(text, "/etc/podinfo/", ""));
     ASSERT_TRUE(body) << body.error().message;
-    const auto verdict = gate::judge_container(*body, terms);
-    if (contains(text, "--privileged")) {
-      ASSERT_FALSE(verdict);
-      EXPECT_THAT(verdict.error().message, HasSubstr("container_privileged"));
-      continue;
-    }
-    ASSERT_TRUE(verdict) << verdict.error().message;
+    engine::CreateRequest request(*body);
+    const auto fitted = engine::fit_devices(request, {spec});
+    ASSERT_TRUE(fitted) << fitted.error().message;
     std::vector<std::string> devices;
-    for (const auto& device : verdict->host_config["Devices"].array()) {
+    for (const auto& device : request.host["Devices"].array()) {
       devices.push_back(device["PathOnHost"].string());
     }
-    EXPECT_THAT(devices, testing::UnorderedElementsAreArray(contains(text, "/dev/dri")
-                                                                ? gpu.devices
-                                                                : std::vector<std::string>()));
-    // A host's folder is judged where it is looked up, which a system test tries.
-    EXPECT_EQ(verdict->mounts.size(), contains(text, "-v /") ? 1 : 0);
+    const bool asks = contains(text, "/dev/dri") || contains(text, "--privileged");
+    EXPECT_THAT(devices, testing::UnorderedElementsAreArray(asks ? gpu.devices
+                                                                 : std::vector<std::string>()));
   }
 }
 
