@@ -5,6 +5,7 @@
 
 #include "agent/process/spec.hpp"
 #include "protocol/http/node_network.hpp"
+#include "protocol/value/json.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -62,6 +63,30 @@ Environment proxy_variables(const Environment& environment) {
     variables[to_upper(lower)] = value;
   }
   return variables;
+}
+
+void add_proxy_variables(Environment& variables, const AgentSpec& spec) {
+  Environment own = proxy_variables(spec.environment);
+  // Docker's client has added these from its settings.
+  std::erase_if(variables, [&](const auto& each) {
+    return own.contains(each.first) && own.at(each.first) == each.second;
+  });
+  std::erase_if(own, [&](const auto& each) {
+    return variables.contains(to_lower(each.first)) || variables.contains(to_upper(each.first));
+  });
+  variables.merge(own);
+}
+
+Result<> tell_docker_the_proxy(const fs::path& home, const AgentSpec& spec) {
+  const Environment own = proxy_variables(spec.environment);
+  const fs::path file = home / ".docker/config.json";
+  if (spec.engine_socket.empty() || path_exists(file)) return {};
+  if (!own.contains("http_proxy") && !own.contains("https_proxy")) return {};
+  const Object proxy{{"httpProxy", value_of(own, "http_proxy")},
+                     {"httpsProxy", value_of(own, "https_proxy")},
+                     {"noProxy", value_of(own, "no_proxy")}};
+  TRY(make_folders(file.parent_path()));
+  return write_file(file, to_json(Object{{"proxies", Object{{"default", proxy}}}}));
 }
 
 void exempt_from_proxy(Environment& environment, const std::vector<std::string>& hosts) {

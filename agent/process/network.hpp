@@ -30,6 +30,13 @@ void join_node_network(AgentSpec& spec);
 // Only the proxy variables, each in lower and upper case.
 [[nodiscard]] Environment proxy_variables(const Environment& environment);
 
+// Adds the node's proxy to the variables of a container or a build. One spelling that is there with
+// another value, even an empty one, decides for both.
+void add_proxy_variables(Environment& variables, const AgentSpec& spec);
+
+// Only Docker's client can give BuildKit a proxy, and it takes that from its settings in `home`.
+[[nodiscard]] Result<> tell_docker_the_proxy(const fs::path& home, const AgentSpec& spec);
+
 // Adds to no_proxy and NO_PROXY, if there is a proxy.
 void exempt_from_proxy(Environment& environment, const std::vector<std::string>& hosts);
 

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "agent/container/containers.hpp"
+#include "agent/process/network.hpp"
 #include "agent/tools/tool_cache.hpp"
 #include "support/host_name.hpp"
 #include "support/version.hpp"
@@ -51,9 +52,11 @@ Result<JobState> set_up_job(Workshop& shop, StepList& steps, StepLog& log) {
   const JobFacts& facts = shop.facts;
   const Job& job = facts.spec().job;
   introduce(facts.spec(), log);
-  const auto made = make_folders(facts.paths().workspace())
-                        .and_then([&] { return facts.restore_files(); })
-                        .and_then([&] { return shop.tool_cache.fill(log); });
+  const auto made =
+      make_folders(facts.paths().workspace())
+          .and_then([&] { return facts.restore_files(); })
+          .and_then([&] { return tell_docker_the_proxy(facts.paths().home(), facts.spec()); })
+          .and_then([&] { return shop.tool_cache.fill(log); });
   if (!made) shop.first_failure = "The runner could not make the job's folders.";
   TRY(made);
 

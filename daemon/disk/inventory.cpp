@@ -57,6 +57,10 @@ void add_caches(Items& items, const fs::path& folder) {
     items.push_back({"ccache", ccache_minute, folder / "ccache", size, end});
     last_use = std::max(last_use, end);
   }
+  for (const auto& cache : subfolders(folder / "builds")) {
+    items.push_back({"builds", guarded_folder, cache, tree_size(cache), last_use_of(cache)});
+    last_use = std::max(last_use, items.back().last_use);
+  }
   // The whole folder goes with this item, so it must come after those.
   const DiskAmount rest = tree_size(folder / "tools") + folders;
   items.push_back({"tools", guarded_folder, folder, rest, last_use + 1});

@@ -105,12 +105,7 @@ Result<> Containers::create(Exchange& exchange, const Client& client, const Valu
 void Containers::add_node_network(CreateRequest& request, const std::string& name) {
   const AgentSpec& spec = engine_.spec();
   Environment& variables = request.variables;
-  Environment missing = proxy_variables(spec.environment);
-  // One spelling from the client, even an empty one, decides for both.
-  std::erase_if(missing, [&](const auto& each) {
-    return variables.contains(to_lower(each.first)) || variables.contains(to_upper(each.first));
-  });
-  variables.merge(missing);
+  add_proxy_variables(variables, spec);
   {
     const std::scoped_lock lock(mutex_);
     exempt_from_proxy(variables, host_names_);
