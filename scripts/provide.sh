@@ -12,7 +12,7 @@ readonly build_packages=(
 )
 readonly packaging_packages=(binutils python3 rpm)
 readonly test_packages=(
-  cpio e2fsprogs qemu-system-x86
+  cpio e2fsprogs kmod qemu-system-x86
   "${packaging_packages[@]}" docker-compose man-db python3-yaml
   meson python3-dev python3-setuptools redis-server
   clang dpkg-dev socat
@@ -140,7 +140,7 @@ provide_libcuda() {
 provide_kernel() {
   [[ -z ${GPU_RUNNER_TEST_KERNEL:-} && $(uname -m) == x86_64 ]] || return 0
   local folder=$cache_folder/kernel package
-  if [[ ! -f $folder/autofs4.ko ]]; then
+  if [[ ! -d $folder/modules ]]; then
     have apt-cache || return 0
     say "fetching Debian's kernel for the virtual machine"
     mkdir -p "$folder"
@@ -150,11 +150,11 @@ provide_kernel() {
       say "the test in a virtual machine will skip: cannot download $package"
       return
     fi
-    mkdir -p "$folder/new"
-    dpkg-deb --fsys-tarfile "$folder/$package"_*.deb |
-      tar -xC "$folder/new" --transform 's|.*/||' --wildcards './boot/vmlinuz-*' '*/autofs4.ko*'
-    mv "$folder"/new/vmlinuz-* "$folder/vmlinuz"
-    mv "$folder"/new/autofs4.ko* "$folder/autofs4.ko"
+    provide_packages kmod
+    dpkg-deb --extract "$folder/$package"_*.deb "$folder/new"
+    /sbin/depmod --basedir "$folder/new" "${package#linux-image-}"
+    mv "$folder"/new/boot/vmlinuz-* "$folder/vmlinuz"
+    mv "$folder/new/lib/modules" "$folder"
     rm -r "$folder"/*.deb "$folder/new"
   fi
   export GPU_RUNNER_TEST_KERNEL=$folder/vmlinuz

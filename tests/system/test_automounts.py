@@ -1,15 +1,13 @@
 """Folders that the host mounts at their first use, on a kernel that has autofs."""
 
-import os
-import pathlib
 import re
 import shutil
 import subprocess
 
 from fixtures.job import workflow_of
 from fixtures.sanitizers import not_with_sanitizers
-from fixtures.support import missing, write_files
-from fixtures.vm import boot
+from fixtures.support import write_files
+from fixtures.vm import boot, kernel
 
 pytestmark = not_with_sanitizers("no report leaves the machine")
 
@@ -64,9 +62,7 @@ SCRIPT = """
 
 
 def test_what_the_host_automounts_later_reaches_exposed_folders_and_volumes(runner, scratch):
-    module = pathlib.Path(os.environ.get("GPU_RUNNER_TEST_KERNEL", "/")).parent / "autofs4.ko"
-    if not module.exists():
-        missing("there is no kernel with autofs4.ko beside it: run ./dev test")
+    (module,) = kernel().parent.glob("modules/*/kernel/fs/autofs/autofs4.ko")
     tree = scratch / "root"
     write_files(tree, {"etc/gpu-runner/config.toml": SETTINGS, "exports/tools/file": "a tool",
                        "exports/models/file": "a model"})

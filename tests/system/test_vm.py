@@ -20,7 +20,7 @@ SETTINGS = """
     [[pool]]
     name = "gpu"
     gpus = 1
-    # This kernel comes without its modules, and so without tun.
+    # This tree has none of the kernel's modules, and so no tun.
     network = "host"
     cpus = 2
     memory = "160Mi"
