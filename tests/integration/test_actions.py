@@ -121,6 +121,7 @@ def test_nested_post_stages_run_in_reverse_in_one_step(runner):
     ({"a/Dockerfile": "FROM scratch"}, "no container engine"),
 ])
 def test_a_broken_action_says_why(runner, files, message):
+    runner.configure(containers={"engine": "none"})
     job = run_job(runner, CHECKOUT + "- uses: ./a", files=files, status=1)
     assert message in " ".join(job.annotations("error"))
 

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from fixtures.engine import BUSYBOX
+from fixtures.engine import BUSYBOX, on_engines
 from fixtures.neighbours import Run, job_of
 from fixtures.sanitizers import not_with_sanitizers
 from fixtures.support import PATIENCE, missing, wait_until
@@ -93,7 +93,7 @@ def test_a_build_may_use_the_memory_that_a_gpu_job_leaves(runner, rendezvous, sm
     assert run.verdicts() == {"train": "success", "build": "success"}
 
 
-@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+@on_engines("docker26")
 def test_an_images_build_is_killed_first_too(runner, rendezvous, engine, gpu_nodes):
     need_controller("memory")
     gpu_nodes.amd(count=1)

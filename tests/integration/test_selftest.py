@@ -139,7 +139,7 @@ def test_a_virtual_function_is_known_by_its_address(runner, make_gpus):
 @pytest.mark.parametrize("pools", [{}, {"pool": [{"name": "one", "gpus": 1}]}])
 def test_a_container_that_cannot_start_is_one_failure_and_no_gpus(runner, make_gpus, pools):
     make_gpus()
-    runner.configure(**pools)
+    runner.configure(containers={"engine": "none"}, **pools)
     checks = selftest(runner, "--image", "localhost/none:1", status=1)
     assert named(checks, "failed") == ["container"] and "no container engine" in checks["container"]
 
@@ -173,7 +173,6 @@ def test_an_interrupt_leaves_nothing(runner, make_gpus):
 
 def test_with_an_image_all_holds_in_a_container_too(runner, engine, gpu_nodes, make_gpus):
     gpus = make_gpus("amd")
-    gpu_nodes.show_to(engine)
     gpus.set(0, no_peers=1)
 
     def load(name):

@@ -152,6 +152,7 @@ def test_each_job_starts_clean(runner):
     ("", "- uses: docker://alpine", "Pull alpine"),
 ])
 def test_containers_fail_without_an_engine(runner, keys, steps, failed):
+    runner.configure(containers={"engine": "none"})
     job = run_job(runner, steps, keys=keys, status=1)
     assert job.steps[1] == (failed, "failure")
     assert "no container engine" in job.annotations("error")[0]

@@ -43,7 +43,8 @@ CHECKOUT = "- uses: actions/checkout@v4\n"
     ({"job": {"path": "/opt/bin"}}, CHECKOUT, "", "needs git"),
     ({"actions": {"node24": "/missing/node"}}, CHECKOUT + "- uses: ./script", "", "Node.js 24"),
     ({}, "- uses: acme/action@v1", "", "could not reach a server"),
-    ({}, "- run: 'true'", "container: busybox", "no container engine")])
+    ({"containers": {"engine": "none"}}, "- run: 'true'", "container: busybox",
+     "no container engine")])
 def test_what_the_runners_settings_cause_is_not_the_jobs_fault(root, runner, settings, steps, keys,
                                                                cause):
     runner.configure(**settings)

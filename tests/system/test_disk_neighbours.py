@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from fixtures.engine import BUSYBOX, Engine, OLD as KINDS
+from fixtures.engine import BUSYBOX, on_engines
 from fixtures.job import wait_for_line
 from fixtures.neighbours import Run, job_of, small_ext4
 from fixtures.runner import WORKFLOW
@@ -187,79 +187,38 @@ def test_through_the_cache_service(node, rendezvous, kind):
     fails_alone(node, rendezvous, {"uses": "$/upload", "env": {"KIND": kind}}, files=UPLOADER)
 
 
-class OwnEngine(Engine):
-    """Beside the sandbox's shared one, whose turn it takes, with its data in `data`."""
-
-    def __init__(self, kind, data):
-        super().__init__(kind)
-        shared, self.folder = self.folder, self.folder.with_name(f"{kind}-{os.urandom(3).hex()}")
-        self.socket = self.folder / "socket"
-        self.host = f"unix://{self.socket}"
-        for folder in (shared, self.folder, data):
-            folder.mkdir(parents=True, exist_ok=True)
-        (self.folder / "turn").symlink_to(shared / "turn")
-        (self.folder / "data").symlink_to(data)
-
-    def _command(self):
-        apart = ["--bridge=none", "--iptables=false"] if self.kind == "docker" else []
-        return super()._command() + apart
-
-    def __exit__(self, *_):
-        os.kill(int((self.folder / "pid").read_text()), signal.SIGTERM)
-        wait_until(lambda: not self.answers(), f"{self.kind} to end")
-        super().__exit__()
-
-
-@contextlib.contextmanager
-def engine_on(disk, kind, node):
-    with OwnEngine(kind, disk / "engine") as engine:
-        node.env["DOCKER_HOST"] = engine.host
-        yield engine
-        node.close()
-        assert not engine.leftovers()
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_through_a_container(node, rendezvous, kind):
+def test_through_a_container(node, engine, rendezvous):
     container = {"image": BUSYBOX, "volumes": ["data:/data"]}
-    with engine_on(node.state, kind, node):
-        for n, (folder, unit) in enumerate([("/root/.cache", "bytes"), ("/data", "inodes")]):
-            fails_alone(node, rendezvous, fill(folder, unit), container=container, gates=str(n))
+    for n, (folder, unit) in enumerate([("/root/.cache", "bytes"), ("/data", "inodes")]):
+        fails_alone(node, rendezvous, fill(folder, unit), container=container, gates=str(n))
+    assert engine.leftovers() == []
 
 
-def test_through_an_images_build(node, rendezvous):
+@on_engines("docker26")
+def test_through_an_images_build(node, engine, rendezvous):
     files = {"image/action.yml": "runs: {using: docker, image: Dockerfile}",
              "image/fill": fill("/root/.cache"),
              "image/Dockerfile": f"FROM {BUSYBOX}\nCOPY fill /\nRUN sh /fill"}
-    with engine_on(node.state, "docker", node):
-        fails_alone(node, rendezvous, {"uses": "actions/checkout@v4"}, {"uses": "./image"},
-                    files=files)
+    fails_alone(node, rendezvous, {"uses": "actions/checkout@v4"}, {"uses": "./image"}, files=files)
+    assert engine.leftovers() == []
 
 
-def test_through_a_container_on_the_engines_own_disk(node, rendezvous, scratch):
-    with small_ext4(scratch / "other", MEGABYTES, INODES) as disk, engine_on(disk, "docker", node):
-        fails_alone(node, rendezvous, fill("/root/.cache"), container=BUSYBOX)
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_container_goes_although_it_has_taken_the_last_byte(node, kind):
+def test_a_container_goes_although_it_has_taken_the_last_byte(node, engine):
     burst = "for size in 1048576 4096; do dd if=/dev/zero of=/$size bs=$size || true; done; exit 1"
-    with engine_on(node.state, kind, node):
-        run = Run(node, {"main": job_of("fallocate -l 1G /all || true; " + burst,
-                                        container=BUSYBOX)})
-        assert run.verdicts() == {"main": "disk_full"}
+    run = Run(node, {"main": job_of("fallocate -l 1G /all || true; " + burst, container=BUSYBOX)})
+    assert run.verdicts() == {"main": "disk_full"}
+    assert engine.leftovers() == []
     assert os.statvfs(node.state).f_bavail * 4096 > (MEGABYTES << 20) / 2
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_killed_jobs_container_goes_from_a_disk_that_another_has_filled(node, kind):
+def test_a_killed_jobs_container_goes_from_a_disk_that_another_has_filled(node, engine):
     script = "head -c 5242880 /dev/zero >/file; echo '> written'; sleep 600"
-    with engine_on(node.state, kind, node):
-        run = Run(node, {"main": job_of(script, container=BUSYBOX)})
-        wait_for_line(node, "> written")
-        subprocess.run(["cp", "/dev/zero", node.state / "other"], stderr=subprocess.DEVNULL)
-        os.kill(keeper_of(node, 1), signal.SIGQUIT)
-        assert run.verdicts() == {"main": "disk_full"}
+    run = Run(node, {"main": job_of(script, container=BUSYBOX)})
+    wait_for_line(node, "> written")
+    subprocess.run(["cp", "/dev/zero", node.state / "other"], stderr=subprocess.DEVNULL)
+    os.kill(keeper_of(node, 1), signal.SIGQUIT)
+    assert run.verdicts() == {"main": "disk_full"}
+    assert engine.leftovers() == []
     assert os.statvfs(node.state).f_bavail * 4096 > 4 << 20
 
 

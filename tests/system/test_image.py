@@ -7,6 +7,7 @@ import tomllib
 import pytest
 import yaml
 
+from fixtures.engine import on_engines
 from fixtures.job import workflow_of
 from fixtures.packages import debian_tree, make_packages
 from fixtures.runner import WORKFLOW
@@ -15,7 +16,8 @@ from fixtures.support import ROOT, write_files
 DOCKER = ROOT / "docker"
 
 
-@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+@pytest.mark.engine_on_host_network
+@on_engines("docker")
 def test_the_image_registers_and_runs_a_job_in_its_sandbox(engine, gitea, scratch):
     def docker(*arguments, **options):
         return subprocess.check_output(["/usr/bin/docker", "-H", engine.host, *arguments],

@@ -1,12 +1,10 @@
 """The built-in checkout runs outside a job's container, but with the git settings made inside."""
 
-import pytest
-
-from fixtures.engine import BUSYBOX
+from fixtures.engine import BUSYBOX, on_engines
 from fixtures.job import run_job
 
 
-@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+@on_engines("docker26")
 def test_the_containers_git_settings_apply(runner, engine):
     job = run_job(runner, r"""
         - run: printf '[core]\nautocrlf = true\n' >> ~/.gitconfig

@@ -2,7 +2,7 @@
 
 import signal
 
-from fixtures.engine import BUSYBOX
+from fixtures.engine import BUSYBOX, on_all_engines
 from fixtures.images import busybox
 from fixtures.job import Journal, run_job, start_job, wait_for_line
 from fixtures.support import PATIENCE
@@ -39,6 +39,7 @@ GREETER = {
 }
 
 
+@on_all_engines
 def test_a_dockerfile_action_runs_with_inputs_outputs_and_a_post_step(runner, engine):
     job = run_job(runner, """
         - uses: actions/checkout@v4
@@ -53,7 +54,6 @@ def test_a_dockerfile_action_runs_with_inputs_outputs_and_a_post_step(runner, en
 
 def test_an_image_action_is_pulled_first_and_has_the_gpus(runner, engine, registry, gpu_nodes):
     (address,) = gpu_nodes.amd(1)
-    gpu_nodes.show_to(engine)
     image = registry.push("actions/tool:1", busybox())
     job = run_job(runner, f"""
         - uses: docker://{image}

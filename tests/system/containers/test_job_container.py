@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from fixtures.engine import BUSYBOX
+from fixtures.engine import BUSYBOX, on_all_engines, on_engines
 from fixtures.images import busybox
 from fixtures.job import Journal, run_job, start_job, wait_for_line, workflow_of
 from fixtures.support import PATIENCE, wait_until
@@ -14,6 +14,7 @@ from fixtures.support import PATIENCE, wait_until
 IN_BUSYBOX = f"container: {BUSYBOX}"
 
 
+@on_all_engines
 def test_paths_and_variables_are_those_of_the_official_runner(runner, engine):
     runner.configure(job={"env": {"INHERITED": "from the node", "HIDDEN": "node only"}},
                      pool=[{"name": "cpu", "files": {"/etc/podinfo/settings": "FROM_FILE=yes\n"}}])
@@ -57,22 +58,21 @@ def test_paths_and_variables_are_those_of_the_official_runner(runner, engine):
     assert engine.leftovers() == []
 
 
-def test_two_jobs_that_ask_for_all_gpus_open_only_their_own(runner, engine, gpu_nodes):
+@on_all_engines
+def test_two_jobs_that_ask_for_all_gpus_open_only_their_own(runner, engine, gpu_nodes, rendezvous):
     first, second = gpu_nodes.amd()
-    gpu_nodes.show_to(engine)
     nodes = " ".join(gpu_nodes.nodes.values())
     process = start_job(runner, f"""
         - run: |
             opened=$(for node in /dev/kfd {nodes}; do (: <$node) 2>/dev/null && echo $node; done; :)
             echo ">" $GPU_RUNNER_GPUS ${{ROCR_VISIBLE_DEVICES-unset}} $opened
-            until [ -e /tmp/go ]; do sleep 0.1; done
+            {rendezvous.busybox_gate("both")}
         """, label="gpu", stdout=subprocess.PIPE, stderr=subprocess.STDOUT, keys=f"""
         strategy: {{matrix: {{asking: [--gpus all, --device /dev/kfd --device /dev/dri]}}}}
         container: {{image: {BUSYBOX}, options: "${{{{ matrix.asking }}}} --group-add render"}}
         """)
-    wait_for_line(runner, "> 0000:", jobs=2)
-    for container in engine.get("/containers/json"):
-        engine.execute(container["Id"], "touch", "/tmp/go")
+    rendezvous.wait_for("both", 2)
+    rendezvous.open("both")
     log = process.communicate(timeout=PATIENCE)[0]
     assert process.returncode == 0, log
     for address in first, second:
@@ -82,7 +82,6 @@ def test_two_jobs_that_ask_for_all_gpus_open_only_their_own(runner, engine, gpu_
 
 def test_a_pools_image_serves_jobs_that_name_none(runner, engine, gpu_nodes, scratch):
     (address,) = gpu_nodes.amd(1)
-    gpu_nodes.show_to(engine)
     image = engine.load("localhost/pool:1", busybox().plus({"marker": "pool's "}))
     (scratch / "hook.sh").write_text('test -e /marker || echo "> hook outside"')
     runner.configure(pool=[{"name": "gpu", "gpus": 1, "image": image, "env": {"KIND": "pod"}}],
@@ -113,8 +112,7 @@ def test_a_cancel_reaches_every_process_of_the_step_and_leaves_nothing(runner, e
     assert process.wait(PATIENCE) != 0
     job = Journal(runner)
     assert job.said[-1] == "1000 > interrupted"
-    # Podman has been seen without a stopped step's last words.
-    assert "interrupted" in job.said or engine.kind == "podman"
+    assert "interrupted" in job.said
     assert job.ending["result"] == "cancelled"
     assert engine.leftovers() == []
     assert not list(runner.state.glob("jobs/*/tree"))
@@ -122,7 +120,6 @@ def test_a_cancel_reaches_every_process_of_the_step_and_leaves_nothing(runner, e
 
 def test_an_engine_that_dies_fails_the_step_and_frees_the_gpu(runner, engine, gpu_nodes):
     gpu_nodes.amd(1)
-    gpu_nodes.show_to(engine)
     process = start_job(runner, '- run: echo "> waiting"; sleep 1004', keys=IN_BUSYBOX, label="gpu")
     wait_for_line(runner, "> waiting")
     engine.kill()
@@ -153,7 +150,7 @@ def test_each_mistake_fails_its_job_with_the_cause(runner, engine):
     assert engine.leftovers() == []
 
 
-@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+@on_engines("docker26")
 def test_containers_work_without_the_sandbox(runner, engine):
     runner.configure(sandbox={"isolation": "none"})
     job = run_job(runner, """

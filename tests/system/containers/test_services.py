@@ -1,6 +1,6 @@
 """`services:`, with their names, ports and health checks."""
 
-from fixtures.engine import BUSYBOX
+from fixtures.engine import BUSYBOX, on_all_engines
 from fixtures.images import busybox, glibc
 from fixtures.job import run_job, workflow_of
 
@@ -25,6 +25,7 @@ def web_service(engine):
         """
 
 
+@on_all_engines
 def test_a_container_job_reaches_its_service_by_name(runner, engine):
     job = run_job(runner, """
         - run: echo "> $(wget -q -O- web)"

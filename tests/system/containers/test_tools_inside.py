@@ -10,7 +10,7 @@ import threading
 
 import pytest
 
-from fixtures.engine import BUSYBOX
+from fixtures.engine import BUSYBOX, on_engines
 from fixtures.images import busybox, glibc, layer, musl
 from fixtures.job import Journal, run_job, workflow_of
 from fixtures.runner import WORKFLOW
@@ -84,7 +84,7 @@ def test_git_works_in_a_container_that_a_step_starts(runner, engine):
     assert job.said == ["Start"]
 
 
-@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+@on_engines("docker26")
 def test_what_a_containers_root_does_to_the_checkout_ends_with_the_job(runner, engine):
     folder = runner.repository({"src/a": "a\n", "src/b": "b\n", WORKFLOW: workflow_of("""
         - uses: actions/checkout@v4
@@ -127,7 +127,7 @@ def test_an_image_with_musl_gets_that_build_of_node(runner, engine, musl_mirror)
     assert job.said == ["musl m.js"]
 
 
-@pytest.mark.parametrize("engine", ["podman"], indirect=True)
+@on_engines("podman")
 def test_the_images_own_node_is_the_last_resort(runner, engine):
     image = engine.load("localhost/own:1", musl().plus({"bin/node": '#!/bin/sh\necho "> own"'}))
     assert run_job(runner, USE_ACTION, files=ACTION, keys=f"container: {image}").said == ["own"]
@@ -135,7 +135,7 @@ def test_the_images_own_node_is_the_last_resort(runner, engine):
     assert "Install node in the image" in job.annotations("error")[0]
 
 
-@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+@on_engines("docker26")
 def test_no_node_is_downloaded_for_a_container_that_has_not_started(runner, engine):
     runner.configure(containers={"pull": "never"})
     job = run_job(runner, """
@@ -146,7 +146,7 @@ def test_no_node_is_downloaded_for_a_container_that_has_not_started(runner, engi
         "The job's container has not started, so the step cannot run."]
 
 
-@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+@on_engines("docker26")
 def test_ccache_is_used_where_the_image_has_it(runner, engine):
     cc1 = subprocess.check_output(["gcc", "-print-prog-name=cc1"], text=True).strip()
     full = glibc("gcc", "as", cc1, "ccache").plus({"usr/include/stdc-predef.h": ""}, User="app")

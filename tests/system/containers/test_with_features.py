@@ -5,14 +5,14 @@ import pytest
 from fixtures.checkouts import sh
 from fixtures.clients import (ACTION, chain, digest, download, make_files, provide_clients,
                               said_by_all, upload, use)
-from fixtures.engine import BUSYBOX
+from fixtures.engine import BUSYBOX, OLD, on_engines
 from fixtures.host import need_owner_mapping
 from fixtures.images import glibc
 from fixtures.job import Journal, run_job, workflow_of
 from fixtures.runner import WORKFLOW
 
 
-@pytest.mark.parametrize("engine, network", [("docker", "private"), ("podman", "host")],
+@pytest.mark.parametrize("engine, network", [("docker26", "private"), ("podman5", "host")],
                          indirect=["engine"])
 def test_caches_and_artifacts_pass_between_container_jobs(runner, engine, network):
     provide_clients(runner).configure(pool=[{"name": "cpu", "network": network}])
@@ -48,6 +48,7 @@ def test_submodules_and_a_warm_tree_are_the_containers_users(runner, engine):
     assert not [line for line in Journal(runner).lines if "No warm tree" in line]
 
 
+@on_engines(*OLD)
 def test_a_pool_with_sudo_a_volume_and_a_private_network_has_containers(runner, engine, scratch):
     need_owner_mapping("/", scratch)
     runner.configure(volume=[{"name": "kept", "path": "/kept", "writable": True, "shared": True}],

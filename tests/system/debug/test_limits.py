@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from fixtures.compute import ComputingGpus
-from fixtures.engine import BUSYBOX
+from fixtures.engine import BUSYBOX, on_engines
 from fixtures.job import Journal, start_job, workflow_of
 from fixtures.neighbours import small_ext4
 from fixtures.runner import WORKFLOW
@@ -91,10 +91,9 @@ def park(node, debug_job, alice, size=0, **options):
     wait_for_text(node, "The workspace is parked")
 
 
-@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+@on_engines("docker26")
 def test_a_parked_container_job_reopens_in_its_image(runner, engine, gpu_nodes, debug_job, alice):
     gpu_nodes.amd(1)
-    gpu_nodes.show_to(engine)
     runner.configure(pool=[{"name": "gpu-8", "gpus": 1}], debug={"park_after": "0s"})
     park(runner, debug_job, alice, keys=f"container: {{image: {BUSYBOX}, options: --user app}}")
     assert runner("attach", "1", "--", "echo $(cat result) $PWD $(id -u)").out == (

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from fixtures.engine import BUSYBOX
+from fixtures.engine import BUSYBOX, on_engines
 from fixtures.host import become_nobody
 from fixtures.images import glibc, program, read
 from fixtures.job import Journal
@@ -110,7 +110,6 @@ def test_a_runner_without_root_gives_a_terminal_in_its_private_network(runner, r
 
 def test_in_a_container_too(runner, engine, gpu_nodes, debug_job, alice, scratch):
     gpu_nodes.amd()
-    gpu_nodes.show_to(engine)
     runner.configure(debug={"retry_passes": True})
     process = debug_job(FAILING + "- run: ps | grep -c '[s]leep 1234' | sed 's/^/> /'",
                         label="gpu", keys=f"container: {{image: {BUSYBOX}, options: --user app}}")
@@ -128,7 +127,7 @@ def test_in_a_container_too(runner, engine, gpu_nodes, debug_job, alice, scratch
     assert Journal(runner).said == ["0"]
 
 
-@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+@on_engines("docker26")
 def test_copies_reach_all_of_an_image_that_has_a_server(runner, engine, debug_job, alice, scratch):
     server = "/usr/lib/openssh/sftp-server"
     image = glibc(libraries_of=(server,)).plus({server: read(program(server))})

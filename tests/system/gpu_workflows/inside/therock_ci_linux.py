@@ -4,9 +4,8 @@ import json
 import pathlib
 import re
 
-import pytest
-
 from fixtures.clients import said_by_all
+from fixtures.engine import on_engines
 from fixtures.support import git, write_files
 from fixtures.throwaway.debian import node_packages
 from fixtures.throwaway.downloads import wheel
@@ -40,7 +39,7 @@ def publish_therock(internet):
     return git(therock, "rev-parse", "HEAD")
 
 
-@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+@on_engines("docker")
 def test_a_call_builds_in_a_container_and_tests_on_an_mi300(runner, engine, gpu_nodes, internet,
                                                             workflow_text):
     text = workflow_text("therock-ci-linux.yml")
@@ -54,7 +53,6 @@ def test_a_call_builds_in_a_container_and_tests_on_an_mi300(runner, engine, gpu_
         ".github/workflows/therock-ci-linux.yml": text.encode()})
     write_files(pathlib.Path("/runner/config"), {"credentials.ini": "the host's login"})
     gpu_nodes.amd()
-    gpu_nodes.show_to(engine)
 
     def run(builder, status):
         runner.configure(pool=[builder, TESTER], containers={"pull": "missing"})

@@ -2,15 +2,14 @@
 
 import re
 
-import pytest
-
+from fixtures.engine import on_engines
 from fixtures.job import Journal
 from fixtures.throwaway.stand_ins import files_in, image_of, publish_actions
 
 FILE = ".github/workflows/buildAndTest.yml"
 
 
-@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+@on_engines("docker")
 def test_the_a100_job_builds_through_its_own_docker_run(runner, engine, gpu_nodes, internet,
                                                         workflow_text):
     text = workflow_text("torch-mlir-build-and-test.yml")
