@@ -9,7 +9,9 @@ namespace {
 using namespace std::chrono_literals;
 
 // Arguments: the mark, the ids of the processes and sessions that are known, and the grace in
-// tenths of a second.
+// tenths of a second. The patterns list short ids first, and so a parent before its children: a
+// shell whose child is signalled first starts its next command, and puts off its trap until that
+// ends.
 constexpr std::string_view finding = R"sh(
 exec 2>/dev/null
 mark=$1 known=" $2 " grace=$3
@@ -19,7 +21,7 @@ note() {
 scan() {
   marked=$(grep -l "$mark" /proc/[0-9]*/environ)
   found=
-  for folder in /proc/[0-9]*; do
+  for folder in /proc/[0-9] /proc/[0-9]? /proc/[0-9]?? /proc/[0-9]??? /proc/[0-9]????*; do
     read -r status <"$folder/stat" || continue
     id=${folder#/proc/}
     # The state, the parent, the group and the session.

@@ -98,11 +98,11 @@ def test_a_cancel_reaches_every_process_of_the_step_and_leaves_nothing(runner, e
         - run: |
             setsid sleep 1001 &
             (env -i sh -c 'trap "" INT TERM; sleep 1002' &)
-            trap 'echo "> interrupted" | tee note' INT
+            trap 'echo "> interrupted"' INT
             echo "> waiting"
-            while :; do sleep 1003 & wait || true; done
+            while :; do sleep 1003 || true; done
         - if: always()
-          run: echo ">" $(ps -o stat,args | awk '$1 !~ /Z/ && $2 == "sleep" {print $3}') $(cat note)
+          run: echo ">" $(ps -o stat,args | awk '$1 !~ /Z/ && $2 == "sleep" {print $3}')
         """, keys=f"""
         container: {{image: {BUSYBOX}, options: --user {user}, volumes: [scratch:/scratch]}}
         services: {{idle: {{image: {BUSYBOX}, command: sleep 1000}}}}
@@ -111,11 +111,31 @@ def test_a_cancel_reaches_every_process_of_the_step_and_leaves_nothing(runner, e
     process.send_signal(signal.SIGINT)
     assert process.wait(PATIENCE) != 0
     job = Journal(runner)
-    assert job.said[-1] == "1000 > interrupted"
-    assert "interrupted" in job.said
+    assert job.said == ["waiting", "interrupted", "1000"]
     assert job.ending["result"] == "cancelled"
     assert engine.leftovers() == []
     assert not list(runner.state.glob("jobs/*/tree"))
+
+
+@on_engines("podman")
+def test_a_cancel_reaches_the_shell_before_the_program_that_it_waits_for(runner, engine):
+    """Else the shell starts the next one, and puts off its trap. As text, the ids of that program
+    and of many others come before the shell's."""
+    def pass_id(number):
+        return f"until [ $(sh -c 'echo $$') -ge {number} ]; do :; done"
+
+    process = start_job(runner, f"""
+        - run: {pass_id(80)}
+        - run: |
+            trap 'echo "> interrupted"' INT
+            {pass_id(100)}
+            (for _ in $(seq 600); do sleep 1000 & done; echo "> waiting") &
+            while :; do sleep 1000 || true; done
+        """, keys=IN_BUSYBOX)
+    wait_for_line(runner, "> waiting")
+    process.send_signal(signal.SIGINT)
+    process.wait(PATIENCE)
+    assert Journal(runner).said == ["waiting", "interrupted"]
 
 
 def test_an_engine_that_dies_fails_the_step_and_frees_the_gpu(runner, engine, gpu_nodes):
