@@ -77,17 +77,23 @@ Result<Object> Containers::start(const StopCheck& should_stop, StepLog& log) {
     const auto prepared = prepare(member);
     if (!prepared) return fail("{}: {}", member.title(), prepared.error().message);
   }
+  const auto failure = [&](const Member& member, const std::string& cause) {
+    pool_image_failed_ = member.is_pools;
+    const bool explain = member.service.empty() && lacks_program(cause);
+    return fail("{} cannot start: {}{}", member.title(), cause,
+                explain ? ". Steps need an image with a shell, sh, and with tail" : "");
+  };
+  // Before the engine's first use: a Docker that is running must restart for each image.
+  for (const auto& member : members_) {
+    const auto provided = provide_image(client, image_for(member), log);
+    if (!provided) return failure(member, provided.error().message);
+  }
   const std::string name = "github_network_" + random_hex(8);
   TRY(client.post("/networks/create", Object{{"Name", name}}));
   network_ = name;
   for (auto& member : members_) {
     const auto launched = launch(member, client, log);
-    if (launched) continue;
-    pool_image_failed_ = member.is_pools;
-    const std::string& cause = launched.error().message;
-    const bool explain = member.service.empty() && lacks_program(cause);
-    return fail("{} cannot start: {}{}", member.title(), cause,
-                explain ? ". Steps need an image with a shell, sh, and with tail" : "");
+    if (!launched) return failure(member, launched.error().message);
   }
   Object own{{"network", network_}};
   if (place_) own.set("id", members_.front().running.id);
@@ -124,15 +130,17 @@ Result<> Containers::prepare(Member& member) {
   return {};
 }
 
-Result<> Containers::launch(Member& member, const Client& client, StepLog& log) {
-  Request& request = member.request;
+WantedImage Containers::image_for(const Member& member) const {
   WantedImage image =
       wanted_image(image_of(member.definition), member.definition["credentials"], facts_);
-  image.platform = request.platform;
-  if (image.pull != Pull::never) image.pull = request.pull.value_or(image.pull);
-  TRY(provide_image(client, image, log));
+  image.platform = member.request.platform;
+  if (image.pull != Pull::never) image.pull = member.request.pull.value_or(image.pull);
+  return image;
+}
 
-  log.say(fmt::format("{} starts from {}", member.title(), image.name));
+Result<> Containers::launch(Member& member, const Client& client, StepLog& log) {
+  Request& request = member.request;
+  log.say(fmt::format("{} starts from {}", member.title(), image_of(member.definition)));
   if (request.host["NetworkMode"].is_null()) request.host.set("NetworkMode", network_);
   TRY_ASSIGN(member.running.id, create_container(client, request, log));
   TRY(start_container(client, member.running.id));

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "agent/container/api/pull.hpp"
 #include "agent/container/health.hpp"
 #include "agent/container/options/request.hpp"
 #include "agent/container/places/job_place.hpp"
@@ -45,6 +46,7 @@ class Containers {
   };
 
   [[nodiscard]] Result<> prepare(Member& member);
+  [[nodiscard]] WantedImage image_for(const Member& member) const;
   [[nodiscard]] Result<> launch(Member& member, const Client& client, StepLog& log);
   [[nodiscard]] Result<Object> await_services(const Client& client, StepLog& log);
   static void show_output(const Member& member, const Client& client, StepLog& log);

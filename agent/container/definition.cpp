@@ -1,7 +1,5 @@
 #include "agent/container/definition.hpp"
 
-#include <algorithm>
-
 #include "agent/container/options/flags.hpp"
 #include "agent/steps/shell.hpp"
 #include "support/text.hpp"
@@ -52,7 +50,13 @@ Result<Request> read_definition(const Value& definition, const JobFacts& facts) 
 WantedImage wanted_image(const std::string& name, const Value& credentials, const JobFacts& facts) {
   const Setup& setup = facts.spec().containers;
   Login login{to_text(credentials["username"]), to_text(credentials["password"])};
-  if (login.password.empty() && std::ranges::count(setup.token_registries, registry_of(name)) > 0) {
+  const std::string registry = to_lower(registry_of(name));
+  // As with the official runner. GitHub Enterprise Server's tokens mean nothing there.
+  const bool is_githubs = (registry == "ghcr.io" || registry == "containers.pkg.github.com") &&
+                          facts.github()["server_url"].string() == "https://github.com" &&
+                          login.user.empty();
+  if (login.password.empty() &&
+      (is_githubs || includes_ignoring_case(setup.token_registries, registry))) {
     login = {facts.github()["actor"].string(), facts.github()["token"].string()};
   }
   return {.name = name, .pull = setup.pull, .login = std::move(login)};

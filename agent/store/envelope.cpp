@@ -23,6 +23,10 @@ class SocketMessage {
   msghdr* header() { return &header_; }
 
   void attach(int descriptor) {
+    if (descriptor < 0) {
+      header_.msg_controllen = 0;
+      return;
+    }
     cmsghdr* part = CMSG_FIRSTHDR(&header_);
     part->cmsg_len = CMSG_LEN(sizeof descriptor);
     part->cmsg_level = SOL_SOCKET;

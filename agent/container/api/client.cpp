@@ -64,12 +64,12 @@ std::string Answer::read_message() {
 }
 
 Result<Answer> Client::ask(const Call& call) const {
-  if (socket_.empty()) {
+  if (socket_.empty() && !connect_) {
     return fail(
         "This node has no container engine that the runner can use. Install Docker or Podman, "
         "see `gpu-runner doctor`, or send the job to another node");
   }
-  auto socket = connect_to(socket_);
+  auto socket = connect_ ? connect_() : connect_to(socket_);
   if (!socket) return lost_engine(socket.error());
   const timeval longest_send{.tv_sec = 120};
   ::setsockopt(socket->get(), SOL_SOCKET, SO_SNDTIMEO, &longest_send, sizeof longest_send);
@@ -111,9 +111,16 @@ Client Client::brief(fs::path socket) {
   return Client(std::move(socket), [] { return false; }).until(Clock::now() + 2min);
 }
 
+Client Client::through(std::function<Result<Fd>()> connect, StopCheck should_stop) {
+  Client client({}, std::move(should_stop));
+  client.connect_ = std::move(connect);
+  return client;
+}
+
 Client Client::until(Clock::time_point end) const {
-  return {socket_,
-          [end, should_stop = should_stop_] { return Clock::now() > end || should_stop(); }};
+  Client limited = *this;
+  limited.should_stop_ = [end, stop = should_stop_] { return Clock::now() > end || stop(); };
+  return limited;
 }
 
 Result<> Client::pause(std::chrono::milliseconds duration) const {

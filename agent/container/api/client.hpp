@@ -47,6 +47,9 @@ class Client {
   // For calls that a cancel must not cut short, and that a stuck engine must not hold up for good.
   [[nodiscard]] static Client brief(fs::path socket);
 
+  // For a server that has no address: `connect` gives the socket for each call.
+  [[nodiscard]] static Client through(std::function<Result<Fd>()> connect, StopCheck should_stop);
+
   // Fails only if there is no answer.
   [[nodiscard]] Result<Answer> ask(const Call& call) const;
   // A refusal is an error too, with the engine's words.
@@ -64,6 +67,7 @@ class Client {
  private:
   fs::path socket_;
   StopCheck should_stop_;
+  std::function<Result<Fd>()> connect_;
 };
 
 // Reads the lines of JSON with which a pull or a build reports. One that names an error is one.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "agent/engine/refusal.hpp"
 #include "protocol/http/url.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
@@ -18,14 +19,17 @@ constexpr int attempts = 3;
 // Logs each change of a layer's state, and now and then how many bytes have come.
 class PullProgress {
  public:
-  explicit PullProgress(StepLog& log) : log_(log) {}
+  PullProgress(StepLog& log, std::string name) : log_(log), name_(std::move(name)) {}
 
   void take(const Value& report) {
     const std::string& status = report["status"].string();
     const std::string& id = report["id"].string();
     const Value& detail = report["progressDetail"];
     if (status.empty()) return;
-    if (!detail["current"].is_number()) {
+    if (!std::exchange(is_open_, true)) log_.say("##[group]Pull " + name_);
+    if (report["warning"].boolean()) {
+      log_.warning(status);
+    } else if (!detail["current"].is_number()) {
       log_.say(id.empty() ? status : fmt::format("{}: {}", id, status));
     } else if (Clock::now() >= next_) {
       next_ = Clock::now() + 5s;
@@ -34,13 +38,19 @@ class PullProgress {
     }
   }
 
+  void close() {
+    if (is_open_) log_.line("##[endgroup]");
+  }
+
  private:
   StepLog& log_;
+  std::string name_;
+  bool is_open_ = false;
   Clock::time_point next_ = Clock::now() + 2s;
 };
 
 // Without a tag the engine would pull all of them.
-std::string pull_target(const WantedImage& image) {
+std::string pull_target(const PullRequest& image) {
   const std::string& name = image.name;
   std::size_t cut = name.find('@');
   if (cut == std::string::npos) cut = name.find(':', name.rfind('/') + 1);
@@ -53,14 +63,14 @@ std::string pull_target(const WantedImage& image) {
                      escape_url_component(image.platform));
 }
 
-HttpHeaders login_headers(const WantedImage& image) {
+std::string encoded_login(const WantedImage& image) {
   if (image.login.password.empty()) return {};
   std::string encoded = to_base64(to_json(Object{{"username", image.login.user},
                                                  {"password", image.login.password},
                                                  {"serveraddress", registry_of(image.name)}}));
   std::ranges::replace(encoded, '+', '-');
   std::ranges::replace(encoded, '/', '_');
-  return {{"X-Registry-Auth", encoded}};
+  return encoded;
 }
 
 // The engines pass on a registry's answer as text only.
@@ -72,47 +82,32 @@ bool is_refusal(const std::string& message) {
       [&](const char* words) { return contains(text, words); });
 }
 
-// The outer error is final; the inner one is the engine's word on the registry.
-Result<Result<>> try_pull(const Client& client, const WantedImage& image, bool has_copy,
-                          StepLog& log) {
-  // Podman says nothing while a layer comes.
-  const Call call{.method = "POST",
-                  .target = pull_target(image),
-                  .headers = login_headers(image),
-                  .patience = 2h};
-  TRY_ASSIGN(Answer answer, client.ask(call));
-  if (answer.status == 403 && has_copy) {
-    // No job may replace an image that the operator put there. If the policy forbids the image
-    // altogether, it refuses the container too.
-    log.say(answer.read_message());
-    return Result<Result<>>(tl::in_place);
-  }
-  if (answer.status == 403) return fail("{}", answer.read_message());
-  if (!answer.ok()) return Result<Result<>>(tl::in_place, fail("{}", answer.read_message()));
-  PullProgress progress(log);
-  return Result<Result<>>(
-      tl::in_place, read_reports(answer, [&](const Value& report) { progress.take(report); }));
+// These have their remedy, and another try would change nothing.
+bool is_from_node(const std::string& message) {
+  return std::ranges::any_of(
+      std::to_array<std::string_view>({engine::refusal_mark, engine::no_engine_mark,
+                                       "has no container engine", "engine does not answer",
+                                       "store gave no answer", "No space left on device",
+                                       "change containers.pull", "from a newer gpu-runner"}),
+      [&](std::string_view words) { return contains(message, words); });
 }
 
-Result<> pull(const Client& client, const WantedImage& image, bool has_copy, StepLog& log) {
+Result<> pull(const Client& client, const WantedImage& image, const Report& report) {
+  const PullRequest request{image.name, image.platform, encoded_login(image), image.pull};
   for (int attempt = 1;; ++attempt) {
-    TRY_ASSIGN(Result<> pulled, try_pull(client, image, has_copy, log));
-    if (pulled || client.should_stop()) return pulled;
+    Result<> pulled = pull_image(client, request, report);
+    if (pulled || client.should_stop() || is_from_node(pulled.error().message)) return pulled;
     const std::string& cause = pulled.error().message;
     if (is_refusal(cause)) {
       return fail("Cannot pull {}: {}. Check the image's name, and {}", image.name, cause,
                   image.login.password.empty() ? "give `credentials` if it is private"
                                                : "its `credentials`");
     }
-    if (has_copy) {
-      log.warning(fmt::format("Cannot pull {}, so the node's copy is used: {}", image.name, cause));
-      return {};
-    }
     if (attempt == attempts) {
       return fail("Cannot pull {}: {}. Check the registry's name; if it is down, run the job again",
                   image.name, cause);
     }
-    log.say(fmt::format("The pull failed and is tried again: {}", cause));
+    report(Object{{"status", "The pull failed and is tried again: " + cause}});
     TRY(client.pause(attempt * 1s));
   }
 }
@@ -120,21 +115,25 @@ Result<> pull(const Client& client, const WantedImage& image, bool has_copy, Ste
 }  // namespace
 
 Result<> provide_image(const Client& client, const WantedImage& image, StepLog& log) {
-  TRY_ASSIGN(const Answer found,
-             client.ask({.target = fmt::format("/images/{}/json", escape_url_path(image.name))}));
-  // Podman gives this prefix to images that come from no registry.
-  const bool is_local = registry_of(image.name) == "localhost";
-  if (found.ok() && (image.pull != Pull::always || is_local)) return {};
-  if (image.pull == Pull::never) {
-    return fail(
-        "The image {} is not on this node, and the pull policy is \"never\"; load it, or "
-        "change containers.pull",
-        image.name);
-  }
-  log.say(fmt::format("##[group]Pull {}", image.name));
-  auto pulled = pull(client, image, found.ok(), log);
-  log.line("##[endgroup]");
+  PullProgress progress(log, image.name);
+  auto pulled = pull(client, image, [&](const Value& report) { progress.take(report); });
+  progress.close();
   return pulled;
+}
+
+Result<> pull_image(const Client& client, const PullRequest& request, const Report& report) {
+  // Podman says nothing while a layer comes.
+  Call call{.method = "POST", .target = pull_target(request), .patience = 2h};
+  if (!request.login.empty()) call.headers.emplace_back("X-Registry-Auth", request.login);
+  if (request.policy) {
+    call.headers.emplace_back(policy_header, std::to_string(static_cast<int>(*request.policy)));
+  }
+  TRY_ASSIGN(Answer answer, client.open(call));
+  return read_reports(answer, report);
+}
+
+bool is_final(const std::string& message) {
+  return is_refusal(message) || is_from_node(message);
 }
 
 std::string registry_of(std::string_view image) {

@@ -49,6 +49,10 @@ std::string Reference::short_repository() const {
   return is_official ? path.substr(implied_folder.size()) : path;
 }
 
+std::string Reference::server() const {
+  return domain == implied_domain ? "registry-1." + domain : domain;
+}
+
 bool Reference::matches(const std::string& pattern) const {
   const std::array spellings{full(), repository(), short_name(), short_repository()};
   return std::ranges::any_of(spellings, [&](const std::string& spelling) {

@@ -22,6 +22,9 @@ struct Reference {
   [[nodiscard]] std::string short_name() const { return short_repository() + suffix(); }
   [[nodiscard]] std::string suffix() const { return digest.empty() ? ":" + tag : "@" + digest; }
 
+  // The host and port of its registry.
+  [[nodiscard]] std::string server() const;
+
   // `*` in the pattern stands for any text. It may match either spelling, with or without the tag.
   [[nodiscard]] bool matches(const std::string& pattern) const;
 };

@@ -43,11 +43,9 @@ class Proxy {
 
   Result<> handle(Exchange& exchange) {
     if (exchange.match("POST /containers/create")) return create(exchange);
+    if (exchange.match("POST /images/create")) return images_.pull(exchange);
     if (exchange.match("POST /build")) return builds_.build(exchange);
     if (engine_.is_own()) {
-      if (exchange.match("POST /images/create") && exchange.parameter("fromSrc").empty()) {
-        return images_.pull(exchange);
-      }
       if (exchange.match("POST /libpod/build") || exchange.match("POST /grpc") ||
           exchange.match("POST /session")) {
         return builds_.build(exchange);

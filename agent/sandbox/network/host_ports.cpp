@@ -118,6 +118,10 @@ void relay(const Fd& client, const HostPort& to, const Fd& job) {
 
 }  // namespace
 
+bool is_host_port(const AgentSpec& spec, int port) {
+  return std::ranges::count(forwarded_ports(spec), port, &HostPort::port) > 0;
+}
+
 Result<std::vector<SideService>> forward_host_ports(const AgentSpec& spec, const Sandbox& sandbox) {
   std::vector<SideService> services;
   if (!spec.features.private_network) return services;

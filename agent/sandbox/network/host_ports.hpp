@@ -12,4 +12,6 @@ namespace gpu_runner {
 [[nodiscard]] Result<std::vector<SideService>> forward_host_ports(const AgentSpec& spec,
                                                                   const Sandbox& sandbox);
 
+[[nodiscard]] bool is_host_port(const AgentSpec& spec, int port);
+
 }  // namespace gpu_runner

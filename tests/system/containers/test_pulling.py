@@ -68,8 +68,11 @@ def test_an_image_that_the_operator_loaded_is_used_as_it_is(runner, engine, regi
 def test_a_digest_names_the_nodes_copy_while_the_registry_is_away(runner, engine, scratch, name):
     with Registry(scratch) as registry:
         image = registry.push(name, busybox().plus({"edition": name}))
-        run_job(runner, SHOW, keys=f"container: {image}")
-    (pinned,) = engine.get(f"/images/{image}/json")["RepoDigests"]
+        (pinned,) = run_job(runner, f"""
+            - run: |
+                docker pull {image}
+                echo ">" $(docker inspect -f '{{{{index .RepoDigests 0}}}}' {image})
+            """).said
 
     for pull in ("never", "missing", "always"):
         runner.configure(containers={"pull": pull})
