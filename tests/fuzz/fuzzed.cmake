@@ -11,6 +11,7 @@ set(patterns
   agent/log/* agent/steps/artifacts_file agent/steps/command_files agent/steps/facts
   agent/steps/shell agent/steps/step_output agent/sandbox/paths agent/ccache/ccache agent/process/network
   agent/container/options/* agent/container/api/frames agent/container/api/exec
+  agent/engine/builds/dockerfile
   agent/cache/artifacts/* agent/cache/entries/* agent/cache/files/* agent/cache/s3/*
   agent/cache/web/blobs agent/cache/web/call agent/cache/web/converse agent/cache/web/xml
   agent/debug/access/keys agent/debug/door/messages agent/debug/shell/wire

@@ -1,9 +1,13 @@
 // Before a build reaches a job's engine: its base images, and the cache of earlier builds.
 #pragma once
 
+#include <set>
+
 #include "agent/engine/images/shared_images.hpp"
 
 namespace gpu_runner::engine {
+
+struct BuildOrder;
 
 // For the process in front of the engine, and any number of its threads. None may hold a Use.
 class Builds {
@@ -17,8 +21,16 @@ class Builds {
   [[nodiscard]] Result<> build(Exchange& exchange);
 
  private:
+  // Fails only for an image that the pool does not allow.
+  [[nodiscard]] Result<> get_ready(const BuildOrder& order);
+
   JobEngine& engine_;
   SharedImages& images_;
+  std::mutex mutex_;
+  // Names and platforms.
+  std::set<std::pair<std::string, std::string>> provided_;
+  // A cache cannot be added to what the engine has built.
+  bool is_cache_settled_ = false;
 };
 
 // For root's processes of Errand::build_cache and Errand::base_images.
