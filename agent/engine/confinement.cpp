@@ -107,9 +107,7 @@ Result<DetachedMount> make_own_folder(HostSide& host) {
   const uid_t store = first_store_id(host.spec);
   TRY_ASSIGN(host.store_mapping, make_user_namespace(id_map(store, host, host.user.uid),
                                                      id_map(store, host, host.user.gid)));
-  const fs::path trial = host.folder.string() + "-trial";
-  const auto works = on_a_thread([&] { return try_overlay(trial, host.store_mapping); });
-  std::ignore = remove_tree(trial);
+  const auto works = try_mapping(host.folder.string() + "-trial", host.store_mapping);
   if (!works) {
     host.no_mapping_cause = works.error().message;
     host.store_mapping.reset();
@@ -175,6 +173,12 @@ int reap_until_end_of(const std::function<int()>& body) {
 }
 
 }  // namespace
+
+Result<> try_mapping(const fs::path& scratch, const Fd& mapping) {
+  auto works = on_a_thread([&] { return try_overlay(scratch, mapping); });
+  std::ignore = remove_tree(scratch);
+  return works;
+}
 
 // Whoever acts as a namespace's owner has all rights in it, so that is an id which nobody has.
 Result<Fd> make_network(const AgentSpec& spec, const User& user) {

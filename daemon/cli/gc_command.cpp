@@ -24,6 +24,7 @@ struct Usage {
 
 // Logs, and the entries of one repository's cache, are too many to list one by one.
 std::string name_of(const StoredItem& item, const fs::path& state_folder) {
+  if (!item.stored_image.name.empty()) return item.stored_image.name;
   const fs::path path = item.path.lexically_relative(state_folder);
   if (item.kind == "logs") return *path.begin();
   return item.kind == "cache" ? *path.begin() / *std::next(path.begin()) : path;

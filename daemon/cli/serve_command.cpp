@@ -3,10 +3,12 @@
 #include <memory>
 #include <utility>
 
+#include "agent/engine/images/proof.hpp"
 #include "daemon/cli/commands.hpp"
 #include "daemon/control/socket.hpp"
 #include "daemon/loop/interrupt.hpp"
 #include "daemon/loop/log.hpp"
+#include "daemon/node/agent_spec.hpp"
 #include "daemon/node/network.hpp"
 #include "daemon/service/credentials.hpp"
 #include "daemon/service/daemon.hpp"
@@ -35,6 +37,11 @@ Result<std::unique_ptr<Node>> open_served_node(const Executor& executor, const H
   TRY_ASSIGN(NodeNetwork network, read_network(settings.network));
   set_node_network(std::move(network));
   TRY(service::keep_credentials_for_agents(settings));
+  // Before any thread starts. open_node() says what is wrong with the settings.
+  if (const auto spec = make_common_spec(settings, handover.state_folder)) {
+    const auto shared = engine::check_sharing(*spec, engine::Proof::remembered);
+    if (!shared) log_warning("{}", shared.error().message);
+  }
   return open_node(executor, std::move(settings), handover.state_folder, handover.machine);
 }
 

@@ -42,7 +42,7 @@ class Collector {
         items_(take_inventory(state_folder)) {
     DiskAmount caches;
     for (const auto& item : items_) {
-      if (item.form != kept) used_ += item.size;
+      if (item.form != kept) (item.form == image ? images_ : used_) += item.size;
       if (item.form != kept && item.form != job) caches += item.size;
       if (item.form == ccache_minute) ccache_sizes_[item.path] += item.size.bytes;
     }
@@ -62,6 +62,7 @@ class Collector {
     }
     if (mode_ == GcMode::evict) {
       trim_ccache_stores();
+      engine::clear_scratch(trash_.parent_path());
       note(remove_tree(trash_));
     }
     return std::move(report_);
@@ -70,6 +71,10 @@ class Collector {
  private:
   bool should_go(const StoredItem& item) {
     if (item.form == kept) return false;
+    if (item.form == image) {
+      return item.stored_image.name.empty() || images_.bytes > space_.image_budget ||
+             to_free_.bytes > 0 || to_free_.inodes > 0;
+    }
     for (const DiskUnit unit : disk_units) {
       if (used_.*unit > space_.budget.*unit || (to_free_.*unit > 0 && item.form != job))
         return true;
@@ -84,10 +89,13 @@ class Collector {
     if (item.form == ccache_minute) {
       ccache_sizes_[item.path] -= item.size.bytes;
       ccache_cutoffs_[item.path] = item.last_use;
+    } else if (item.form == image) {
+      if (mode_ == GcMode::evict ? !engine::evict(item.stored_image) : is_in_use(item.stored_image))
+        return false;
     } else if (mode_ == GcMode::evict && !note(move_to_trash(item))) {
       return false;
     }
-    used_ -= item.size;
+    (item.form == image ? images_ : used_) -= item.size;
     to_free_ -= item.size;
     return true;
   }
@@ -125,6 +133,7 @@ class Collector {
   GcMode mode_;
   std::vector<StoredItem> items_;
   DiskAmount used_;
+  DiskAmount images_;
   DiskAmount to_free_;
   std::map<fs::path, std::int64_t> ccache_sizes_;
   std::map<fs::path, std::time_t> ccache_cutoffs_;
@@ -134,7 +143,10 @@ class Collector {
 }  // namespace
 
 GcReport collect_garbage(const fs::path& state_folder, const DiskSpace& space, GcMode mode) {
-  if (mode == GcMode::evict) debug::remove_expired_parking(state_folder);
+  if (mode == GcMode::evict) {
+    debug::remove_expired_parking(state_folder);
+    engine::clear_scratch(state_folder);
+  }
   // Without the lock, as on a full disk, two collectors only get in each other's way.
   const auto turn = lock_file(state_folder / "gc.lock");
   // Another may have made room while this one waited.

@@ -107,6 +107,10 @@ std::vector<StoredItem> take_inventory(const fs::path& state_folder) {
   for (const auto& job : subfolders(state_folder / "parked")) {
     items.push_back({"parked", kept, job, tree_size(job), modified(job)});
   }
+  for (const auto& each : engine::list_images(state_folder)) {
+    items.push_back({"image", image, each.record, each.size,
+                     std::chrono::system_clock::to_time_t(each.last_use), each});
+  }
   add_jobs(items, state_folder);
   std::ranges::sort(items, {},
                     [](const StoredItem& item) { return std::tie(item.last_use, item.path); });

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/engine/images/store.hpp"
 #include "support/disk_room.hpp"
 
 namespace gpu_runner {
@@ -16,7 +17,8 @@ struct StoredItem {
     job,
     // The files of the ccache store at `path` that were last used in the minute up to `last_use`.
     ccache_minute,
-    kept,  // shown, but outside the budget
+    image,  // within a budget of its own
+    kept,   // shown, but outside the budget
   };
 
   // For people: "mirror", "ccache", "logs".
@@ -25,6 +27,7 @@ struct StoredItem {
   fs::path path;
   DiskAmount size;
   std::time_t last_use = 0;
+  engine::StoredImage stored_image;
 };
 
 // Least recently used first. Blocks.

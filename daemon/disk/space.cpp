@@ -29,7 +29,8 @@ DiskSpace measure_space(const fs::path& state_folder, const Settings& settings) 
           .budget = {setting(settings.disk.budget, part(disk.size.bytes, 2)),
                      part(disk.size.inodes, 2)},
           .ccache_limit = setting(settings.ccache.max_size, 0),
-          .max_parked = parked > 0 ? parked : disk.size.bytes / 10};
+          .max_parked = parked > 0 ? parked : disk.size.bytes / 10,
+          .image_budget = static_cast<std::int64_t>(settings.node.image_budget)};
 }
 
 std::string describe_shortage(const fs::path& state_folder, const DiskSpace& space) {

@@ -18,6 +18,7 @@ struct DiskSpace {
   std::int64_t ccache_limit = 0;
   // For all parked workspaces.
   std::int64_t max_parked = 0;
+  std::int64_t image_budget = 0;
 
   [[nodiscard]] bool is_low() const {
     return free.bytes < min_free.bytes || free.inodes < min_free.inodes;

@@ -1,5 +1,6 @@
 #include <sys/timex.h>
 
+#include "agent/engine/images/proof.hpp"
 #include "daemon/disk/space.hpp"
 #include "daemon/doctor/findings.hpp"
 #include "daemon/node/agent_spec.hpp"
@@ -12,9 +13,8 @@ namespace {
 using enum Finding::Level;
 
 Findings check_sandbox(const Settings& settings, const fs::path& state_folder) {
-  if (const auto spec = make_common_spec(settings, state_folder); !spec) {
-    return {{"sandbox", problem, spec.error().message}};
-  }
+  const auto spec = make_common_spec(settings, state_folder);
+  if (!spec) return {{"sandbox", problem, spec.error().message}};
   Findings findings;
   for (const auto& gap : find_isolation_gaps(settings)) {
     findings.push_back({"sandbox", warning,
@@ -23,6 +23,11 @@ Findings check_sandbox(const Settings& settings, const fs::path& state_folder) {
                                     gap)});
   }
   if (findings.empty()) findings.push_back({"sandbox", ok, "namespaces, devices and limits"});
+  if (spec->sandbox.enabled && engine::find_engine(spec->containers.engine)) {
+    const auto shared = engine::check_sharing(*spec, engine::Proof::fresh);
+    findings.push_back(shared ? Finding{"images", ok, "jobs share one copy of each"}
+                              : Finding{"images", warning, shared.error().message});
+  }
   return findings;
 }
 

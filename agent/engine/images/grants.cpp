@@ -57,7 +57,7 @@ Result<Envelope> answer(const HostSide& host, const std::string& question, std::
 }
 
 Result<> serve(const HostSide& host, Fd& line, std::vector<Fd>& held) {
-  const Result<> shares = host.store_mapping ? prove_sharing_once(host.spec, host.program)
+  const Result<> shares = host.store_mapping ? prove_sharing(host.spec, host.program)
                                              : fail("{}", host.no_mapping_cause);
   TRY_ASSIGN(SocketPair channel, make_socket_pair(SOCK_SEQPACKET));
   const std::vector<int> kept{line.get(), channel.second.get()};

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include "agent/engine/confinement.hpp"
 #include "agent/engine/images/puller.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
@@ -72,38 +73,58 @@ Result<> try_sample(const AgentSpec& spec, const Program& program, const fs::pat
   return fail("files of an image are missing");
 }
 
-}  // namespace
-
-Result<> prove_sharing(const AgentSpec& spec, const Program& program) {
-  const auto proved =
+Result<> try_sharing(const AgentSpec& spec, const Program& program) {
+  const auto tried =
       run_in_store(spec, program.kind, {}, [&](const ImageStore&, const fs::path& scratch) {
         return try_sample(spec, program, scratch);
       });
-  if (proved) return {};
-  return fail("a trial with {} failed: {}", program.path.string(), proved.error().message);
+  if (tried) return {};
+  return fail("a trial with {} failed ({}); docs/images.md lists the engines that pass",
+              program.path.string(), tried.error().message);
 }
 
-Result<> prove_sharing_once(const AgentSpec& spec, const Program& program) {
+}  // namespace
+
+Result<> prove_sharing(const AgentSpec& spec, const Program& program) {
   struct stat engine{};
   struct stat disk{};
   ::stat(program.path.c_str(), &engine);
   ::stat(spec.state_folder.c_str(), &disk);
   const fs::path proof = fs::path(proofs_folder) /
                          fmt::format("{}-{}-{}", engine.st_ino, engine.st_ctime, disk.st_dev);
-  if (path_exists(proof)) return {};
   TRY(make_folders(proofs_folder, 0700));
   TRY_ASSIGN(const Fd turn, lock_file(proof.string() + ".lock"));
-  if (path_exists(proof)) return {};
-  TRY(prove_sharing(spec, program));
-  return write_file(proof, "");
+  if (const auto failure = read_file(proof)) {
+    if (failure->empty()) return {};
+    if (std::error_code ignored;
+        fs::file_time_type::clock::now() - fs::last_write_time(proof, ignored) <
+        std::chrono::minutes(1)) {
+      return fail("{}", *failure);
+    }
+  }
+  auto tried = try_sharing(spec, program);
+  std::ignore = replace_file(proof, tried ? "" : tried.error().message);
+  return tried;
+}
+
+Result<> check_sharing(AgentSpec spec, Proof proof) {
+  const auto program = find_engine(spec.containers.engine);
+  if (!spec.sandbox.enabled || !program) return {};
+  while (!path_exists(spec.state_folder) && spec.state_folder.has_relative_path()) {
+    spec.state_folder = spec.state_folder.parent_path();
+  }
+  const auto checked = [&]() -> Result<> {
+    TRY_ASSIGN(const TempFolder folder, TempFolder::make(spec.state_folder));
+    spec.state_folder = folder.path();
+    TRY(try_mapping(folder.path() / "mounts", make_owner_mapping({}, store_user(spec.sandbox))));
+    return proof == Proof::fresh ? try_sharing(spec, *program) : prove_sharing(spec, *program);
+  }();
+  return checked ? checked : fail("{}", describe_no_sharing(checked.error().message));
 }
 
 std::string describe_no_sharing(std::string_view cause) {
-  return fmt::format(
-      "Jobs on this node cannot share images, so each fetches its own: {}. Sharing needs Linux "
-      "5.19, "
-      "a state folder on ext4, XFS or Btrfs, and an engine that docs/images.md lists",
-      cause);
+  return fmt::format("each job fetches its own images, because the node cannot share them: {}",
+                     cause);
 }
 
 }  // namespace gpu_runner::engine

@@ -173,10 +173,13 @@ class Request {
 
   // The layers of the result are held.
   Result<Image> fetch(const std::function<Result<>(const Client&)>& give_to) {
+    // A little before the job would be stopped for filling the disk, which would not name the image.
+    const DiskRoom room = room_of(place_->scratch);
+    const std::int64_t margin = room.reserve().bytes / 4;
+    const std::int64_t floor = std::min(room.reserve().bytes + margin, room.free.bytes - margin);
     bool is_full = false;
     const StopCheck should_stop = [&] {
-      const DiskRoom room = room_of(place_->scratch);
-      is_full = is_full || room.free.bytes < room.reserve().bytes / 2;
+      is_full = is_full || room_of(place_->scratch).free.bytes < floor;
       return is_full || is_withdrawn();
     };
     const Array known = known_layers();

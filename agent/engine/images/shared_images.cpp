@@ -107,6 +107,13 @@ bool is_jobs_registry(const JobEngine& engine, const Reference& name) {
                           : listens(443) || listens(80);
 }
 
+// The job's loopback is not the host's.
+bool can_reach(const JobEngine& engine, const Reference& name) {
+  const auto port = parse_integer(name.domain.substr(name.domain.find(':') + 1)).value_or(0);
+  return !is_on_loopback(name) || (engine.spec().features.private_network &&
+                                   is_host_port(engine.spec(), static_cast<int>(port)));
+}
+
 }  // namespace
 
 // One image on its way to the engine.
@@ -190,8 +197,7 @@ class SharedImages::Delivery {
                       "Docker takes the node's layers only while nothing is attached to it, "
                       "so this job gets a copy of its own"}});
     }
-    // The job's loopback is not the host's.
-    if (is_pulled && !is_on_loopback(name_)) return pull_itself();
+    if (is_pulled && can_reach(engine_, name_)) return pull_itself();
     return has_all ? load([&](const BodySink& sink) { return sink(without_layers(image)); })
                    : copy(offer);
   }
@@ -284,8 +290,17 @@ void SharedImages::provide_layers(const std::vector<WantedImage>& images) {
   for (const auto& wanted : engine_.is_own() ? images : std::vector<WantedImage>()) {
     const auto name = parse_reference(wanted.name);
     if (!name || !check_allowed(wanted.name) || is_jobs_registry(engine_, *name)) continue;
-    for (const auto offer = ask_store(engine_, "/pull", request_for(wanted)).value_or(Offer());
-         const auto& each : offer.images) {
+    // Where the engine's own pull would fail, it needs the name too.
+    if (!can_reach(engine_, *name)) {
+      std::ignore =
+          Delivery(*this, {wanted.name, wanted.platform, wanted.login, Pull::always}, *name).run();
+      continue;
+    }
+    const auto offer = ask_store(engine_, "/pull", request_for(wanted));
+    if (!offer && !container::is_final(offer.error().message)) {
+      std::ignore = Delivery(*this, wanted, *name).from_node(true);
+    }
+    for (const auto& each : offer ? offer->images : Array()) {
       if (!has_layers(engine_, decode_image(each["image"]))) offered.push_back(each);
     }
   }

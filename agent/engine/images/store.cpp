@@ -33,12 +33,17 @@ Fd lock_layer(const fs::path& path, int how) {
   return is_held ? std::move(folder) : Fd();
 }
 
-// A job's engine could neither change nor, as root, always read a file whose owner it has no id
-// for.
-DiskAmount settle_owners(const fs::path& layer) {
+// Gives the layer's size.
+DiskAmount mend_layer(const fs::path& layer) {
   const auto fit = [](uid_t id) { return id < id_range_size ? id : nobody; };
   return tree_size(layer, [&](const FoundFile& file) {
     const struct stat& status = file.status;
+    // Docker 20.10 gives this mode to a folder that the layer does not list, and so has no time
+    // for.
+    if (status.st_mode == (S_IFDIR | 0600) && status.st_ctime - status.st_mtime < 2) {
+      std::ignore = ::fchmodat(file.parent, file.name, 0755, 0);
+    }
+    // A job's engine could neither change nor always read a file whose owner it has no id for.
     if (std::max(status.st_uid, status.st_gid) >= id_range_size) {
       std::ignore = ::fchownat(file.parent, file.name, fit(status.st_uid), fit(status.st_gid),
                                AT_SYMLINK_NOFOLLOW);
@@ -75,7 +80,7 @@ void add_images(std::vector<StoredImage>& images, const ImageStore& store) {
     add({.name = found.second.name, .record = found.first, .last_use = used},
         found.second.layer_ids());
   }
-  if (!left.empty()) add({.record = store.record("")}, {left.begin(), left.end()});
+  if (!left.empty()) add({.record = store.layers()}, {left.begin(), left.end()});
 }
 
 }  // namespace
@@ -140,7 +145,7 @@ Result<std::vector<Fd>> ImageStore::take(const std::vector<std::string>& ids,
     locks.push_back(lock_layer(layers() / id, LOCK_SH));
     if (locks.back()) continue;
     TRY(from.move_layer(id, scratch / id));
-    const DiskAmount size = settle_owners(scratch / id);
+    const DiskAmount size = mend_layer(scratch / id);
     TRY(write_file(scratch / id / "size",
                    to_json(Object{{"bytes", size.bytes}, {"inodes", size.inodes}})));
     locks.back() = lock_layer(scratch / id, LOCK_SH);
@@ -180,10 +185,10 @@ bool is_in_use(const StoredImage& image) {
 }
 
 bool evict(const StoredImage& image) {
-  const fs::path scratch = image.record.parent_path().parent_path() / "scratch";
   bool has_evicted = image.layers.empty();
   for (const auto& layer : image.layers) {
     const Fd lock = lock_layer(layer, LOCK_EX | LOCK_NB);
+    const fs::path scratch = layer.parent_path().parent_path() / "scratch";
     has_evicted |= lock && ::rename(layer.c_str(), (scratch / random_hex(8)).c_str()) == 0;
   }
   if (has_evicted && !image.name.empty()) ::unlink(image.record.c_str());

@@ -54,6 +54,7 @@ class ImageStore {
 struct StoredImage {
   // Empty for the layers that no name leads to any more.
   std::string name;
+  // For those it is the folder of all layers.
   fs::path record;
   // The highest first.
   std::vector<fs::path> layers;
