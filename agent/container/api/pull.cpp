@@ -73,15 +73,6 @@ std::string encoded_login(const WantedImage& image) {
   return encoded;
 }
 
-// The engines pass on a registry's answer as text only.
-bool is_refusal(const std::string& message) {
-  const std::string text = to_lower(message);
-  return std::ranges::any_of(
-      std::array{"unauthorized", "denied", "no basic auth", "authentication", "invalid username",
-                 "manifest unknown", "not found", "no matching manifest", "invalid reference"},
-      [&](const char* words) { return contains(text, words); });
-}
-
 // These have their remedy, and another try would change nothing.
 bool is_from_node(const std::string& message) {
   return std::ranges::any_of(
@@ -130,6 +121,15 @@ Result<> pull_image(const Client& client, const PullRequest& request, const Repo
   }
   TRY_ASSIGN(Answer answer, client.open(call));
   return read_reports(answer, report);
+}
+
+// The engines pass on a registry's answer as text only.
+bool is_refusal(const std::string& message) {
+  const std::string text = to_lower(message);
+  return std::ranges::any_of(
+      std::array{"unauthorized", "denied", "no basic auth", "authentication", "invalid username",
+                 "manifest unknown", "not found", "no matching manifest", "invalid reference"},
+      [&](const char* words) { return contains(text, words); });
 }
 
 bool is_final(const std::string& message) {

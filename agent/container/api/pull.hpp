@@ -41,7 +41,9 @@ using Report = std::function<void(const Value&)>;
 [[nodiscard]] Result<> pull_image(const Client& client, const PullRequest& request,
                                   const Report& report);
 
-// Whether such an error means more than that the registry is out of reach.
+// Whether such an error is the registry's no.
+[[nodiscard]] bool is_refusal(const std::string& message);
+// Whether it means more than that the registry is out of reach.
 [[nodiscard]] bool is_final(const std::string& message);
 
 // The host and port at the start of the name; empty for the engine's default.

@@ -2,8 +2,10 @@
 
 #include <fcntl.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "agent/engine/host_engine.hpp"
 #include "agent/engine/images/proof.hpp"
@@ -121,8 +123,15 @@ void serve_image_errand(const HostSide& host, Fd line) {
     std::ignore = HttpStream(std::move(line)).write({.status = 500}, served.error().message);
   }
   line.reset();
-  while (!held.empty() && !is_readable(host.job.get(), -1)) {
-  }
+  // To delete what was evicted may take long, and the job's end does not wait for that.
+  std::thread job_end([&] {
+    while (!is_readable(host.job.get(), -1)) {
+    }
+    ::_exit(EXIT_SUCCESS);
+  });
+  clear_scratch(host.spec.state_folder);
+  if (held.empty()) ::_exit(EXIT_SUCCESS);
+  job_end.join();
 }
 
 }  // namespace gpu_runner::engine

@@ -16,7 +16,8 @@ constexpr std::string_view granted_folder = "layers";
 // Also after the job has ended.
 [[nodiscard]] std::vector<std::string> granted_layers(const HostSide& host);
 
-// For root's process of an Errand::image. If it has granted layers, it lasts as long as the job.
+// For root's process of an Errand::image. It ends that process: with the job, if it has granted
+// layers.
 void serve_image_errand(const HostSide& host, Fd line);
 
 }  // namespace gpu_runner::engine

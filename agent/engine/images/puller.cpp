@@ -15,6 +15,7 @@
 #include "agent/sandbox/host_view.hpp"
 #include "agent/sandbox/sudo/id_range.hpp"
 #include "support/text.hpp"
+#include "support/use_lock.hpp"
 
 namespace gpu_runner::engine {
 namespace {
@@ -58,7 +59,7 @@ Result<> run_in_store(const AgentSpec& spec, Kind kind, std::vector<int> kept,
   const ImageStore store(spec.state_folder, kind);
   const uid_t owner = first_store_id(spec);
   TRY(store.create(owner));
-  TRY_ASSIGN(auto scratch, store.make_scratch(owner));
+  TRY_ASSIGN(const auto scratch, store.make_scratch(owner));
   TRY_ASSIGN(const Fd users, make_store_namespace(owner));
   TRY_ASSIGN(Pipe complaint, make_pipe());
   kept.push_back(complaint.write.get());
@@ -76,8 +77,8 @@ Result<> run_in_store(const AgentSpec& spec, Kind kind, std::vector<int> kept,
   if (meanwhile) meanwhile();
   const std::string cause = read_all(complaint.read.get(), 4 * kib).value_or("");
   const int status = wait_for_child(child);
-  scratch.second.reset();
-  clear_scratch(spec.state_folder);
+  const fs::path used = store.folder() / "scratch" / scratch.first;
+  if (remove_tree(used)) ::unlink(use_file(used).c_str());
   if (status == EXIT_SUCCESS) return {};
   return fail("{}", cause.empty() ? fmt::format("it ended with the status {}", status) : cause);
 }

@@ -39,9 +39,10 @@ class Request {
       : spec_(spec), program_(program), place_(place), line_(std::move(line)), root_(root) {}
 
   void answer() {
-    if (const auto done = dispatch(); !done) say(Object{{"failure", done.error().message}});
-    if (status_ == 0) say(Object());
-    std::ignore = line_.end_body();
+    const auto done = dispatch();
+    say(done ? Object() : Object{{"failure", done.error().message}});
+    // After a failure the line ends with this process, and so once its files are gone.
+    if (done || asked_["archive"].boolean()) std::ignore = line_.end_body();
   }
 
  private:
@@ -173,7 +174,8 @@ class Request {
 
   // The layers of the result are held.
   Result<Image> fetch(const std::function<Result<>(const Client&)>& give_to) {
-    // A little before the job would be stopped for filling the disk, which would not name the image.
+    // A little before the job would be stopped for filling the disk, which would not name the
+    // image.
     const DiskRoom room = room_of(place_->scratch);
     const std::int64_t margin = room.reserve().bytes / 4;
     const std::int64_t floor = std::min(room.reserve().bytes + margin, room.free.bytes - margin);
@@ -293,11 +295,17 @@ class Request {
     if (!place_)
       return asked_["archive"].boolean() ? send_archive(host_engine(), id) : say_unshared();
     const std::string key = sha256_hex(id);
+    std::vector<std::string> digests;
+    for (const auto& name : found["RepoDigests"].strings()) {
+      if (is_of_repository(name)) digests.push_back(name.substr(name.find('@') + 1));
+    }
     const auto try_stored = [&]() -> Result<bool> {
       TRY_ASSIGN(const auto image, store().read(key));
-      const auto copy = whole(key, image);
-      if (copy) TRY(offer(*copy));
-      return copy.has_value();
+      auto copy = whole(key, image);
+      if (!copy) return false;
+      copy->image.digests = digests;
+      TRY(offer(*copy));
+      return true;
     };
     const auto obtain = [&]() -> Result<Image> {
       report(Object{{"status", "Copying the image from the host's engine, once for all jobs"}});
@@ -310,10 +318,7 @@ class Request {
                    return load_image(client, archive).map([](const std::string&) {});
                  }));
       image.is_public = true;
-      image.digests.clear();
-      for (const auto& name : found["RepoDigests"].strings()) {
-        if (is_of_repository(name)) image.digests.push_back(name.substr(name.find('@') + 1));
-      }
+      image.digests = digests;
       return image;
     };
     return with_turn(key, try_stored, obtain);

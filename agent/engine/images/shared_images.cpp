@@ -52,7 +52,7 @@ Result<Offer> ask_store(
     failure += line["failure"].string();
     if (report && line["status"].is_string()) report(line);
   });
-  if (!read) return fail("{}", interrupted);
+  if (!read && failure.empty()) return fail("{}", interrupted);
   if (contains(failure, evicted_mark) && !body["again"].boolean()) {
     Object again = body.object();
     again.set("again", true);
@@ -267,13 +267,20 @@ Result<> SharedImages::pull(Exchange& exchange) {
   if (const auto policy = parse_integer(exchange.header(container::policy_header))) {
     wanted.policy = static_cast<Pull>(*policy);
   }
-  const Report report = [&](const Value& line) { std::ignore = exchange.report(line); };
+  bool has_reported = false;
+  const Report report = [&](const Value& line) {
+    has_reported = true;
+    std::ignore = exchange.report(line);
+  };
   const StopCheck has_left = [&] {
     pollfd wait{exchange.client().fd(), 0};
     return ::poll(&wait, 1, 0) > 0;
   };
-  TRY(Delivery(*this, wanted, *name, report, has_left).run());
-  return exchange.report(Value());
+  auto done = Delivery(*this, wanted, *name, report, has_left).run();
+  if (done) return exchange.report(Value());
+  // Client libraries tell a missing image by this status.
+  if (has_reported || !container::is_refusal(done.error().message)) return done;
+  return exchange.reply(404, Object{{"message", done.error().message}});
 }
 
 Result<bool> SharedImages::look_up(const std::string& name) {
@@ -311,7 +318,8 @@ void SharedImages::provide_layers(const std::vector<WantedImage>& images) {
 bool SharedImages::has(const std::string& name) {
   const auto parsed = parse_reference(name);
   if (!parsed) return false;
-  if (engine_.is_own()) return !root_of(engine_).id_of(*parsed).empty();
+  // An engine that does not share may keep its names elsewhere.
+  if (engine_.is_own() && !has_explained_.test()) return !root_of(engine_).id_of(*parsed).empty();
   const auto use = engine_.use();
   return use && (*use)->get("/images/" + parsed->short_name() + "/json");
 }

@@ -5,9 +5,11 @@ import subprocess
 import pytest
 
 from fixtures.far_site import FarSite
-from fixtures.images import glibc, program
+from fixtures.images import busybox, glibc, program
 from fixtures.job import run_job
-from fixtures.tinyproxy import Tinyproxy
+from fixtures.registry_front import RegistryFront
+from fixtures.support import make_certificate
+from fixtures.tinyproxy import FAR_AWAY, Tinyproxy
 
 # Of the range for tests, on the sandbox's own loopback device. Containers reach it as their host.
 ADDRESS = "198.18.0.1"
@@ -59,3 +61,16 @@ def test_a_steps_own_containers_and_builds(runner, image, site):
         """)
     assert job.said == ["run afar", "unproxied", "service afar", "afar"]
     assert "runner:***" not in job.text, "the image holds the proxy's password"
+
+
+def test_the_node_pulls_through_the_proxy_and_trusts_its_authority(runner, engine, registry,
+                                                                   scratch):
+    certificate = make_certificate(scratch, f"DNS:{FAR_AWAY}")
+    with (Tinyproxy(scratch, knows_far_away=True) as proxy,
+          RegistryFront(registry, FAR_AWAY, certificate) as front):
+        proxy.connect(runner, ca_file=certificate[0])
+        keys = "container: " + front.push("far:1", busybox().plus({"word": "afar"}))
+        assert run_job(runner, '- run: echo "> $(cat /word)"', keys=keys).said == ["afar"]
+        front.fetched.clear()
+        job = run_job(runner, '- run: echo "> $(cat /word)"', keys=keys)
+    assert (job.said, job.annotations("warning"), front.fetched) == (["afar"], [], [])

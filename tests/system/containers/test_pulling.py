@@ -1,6 +1,11 @@
 """Images from a registry: credentials, progress and the pull policy."""
 
+import base64
+import http.server
+import json
 import os
+import socketserver
+import threading
 
 import pytest
 
@@ -89,3 +94,36 @@ def test_an_image_that_cannot_be_had_is_the_fault_of_whoever_named_it(runner, en
     runner.configure(pool=[{"name": "cpu", "image": f"{registry.host}/{name}"}])
     assert verdict("") == "runner"
     assert verdict(f"container: {registry.host}/{name}") == "job"
+
+
+@pytest.mark.parametrize("server, image, credentials, sent", [
+    ("https://github.com", "ghcr.io/a/b", None, "the-token"),
+    ("https://github.com", "containers.pkg.github.com/a/b", None, "the-token"),
+    ("https://github.com", "ghcr.io/a/b", {"username": "me", "password": "own-word"}, "own-word"),
+    ("https://github.com", "ghcr.io.test/a/b", None, None),
+    ("https://github.com", "listed.test/a/b", None, "the-token"),
+    ("https://forge.test", "ghcr.io/a/b", None, None),
+])
+def test_which_registry_gets_the_jobs_token(runner, scratch, server, image, credentials, sent):
+    """The host's engine is a stand-in that refuses each pull, and the job uses no action. So
+    none of these hosts is asked."""
+    logins = []
+
+    class Refusing(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            logins.append(base64.urlsafe_b64decode(self.headers.get("X-Registry-Auth", "e30=")))
+            self.send_error(404)
+
+        def log_message(self, *_):
+            pass
+
+    with socketserver.UnixStreamServer(str(scratch / "socket"), Refusing) as engine:
+        threading.Thread(target=engine.serve_forever, args=(0.05,), daemon=True).start()
+        runner.env["DOCKER_HOST"] = f"unix://{scratch}/socket"
+        runner.configure(sandbox={"isolation": "none"}, pool_defaults={"network": "host"},
+                         containers={"token_registries": ["listed.test"]}, actions={"url": server})
+        container = {"image": image, **({"credentials": credentials} if credentials else {})}
+        run_job(runner, SHOW, "--secret", "GITHUB_TOKEN=the-token",
+                keys=f"container: {json.dumps(container)}", status=1)
+        engine.shutdown()
+    assert [json.loads(login).get("password") for login in logins] == [sent]

@@ -2,8 +2,6 @@
 
 import gzip
 import hashlib
-import http.client
-import http.server
 import io
 import json
 import os
@@ -12,7 +10,6 @@ import select
 import shutil
 import signal
 import tarfile
-import threading
 
 import pytest
 
@@ -22,6 +19,7 @@ from fixtures.images import Image, busybox, digest, glibc, layer
 from fixtures.job import Journal, run_job, start_job, wait_for_line, workflow_of
 from fixtures.neighbours import Run, job_of, small_ext4
 from fixtures.registry import Registry
+from fixtures.registry_front import RegistryFront
 from fixtures.runner import WORKFLOW
 from fixtures.support import PATIENCE, wait_until, write_files
 
@@ -39,66 +37,10 @@ def stored(runner):
             for item in runner("gc", "--dry-run", "--json").json["items"] if item["kind"] == "image"}
 
 
-class Front:
-    """Stands before a Registry, notes what is fetched, and asks for a token as the big ones do."""
-
-    def __init__(self, registry):
-        self.fetched = []
-        self.flowing = threading.Event()
-        self.flowing.set()
-        front = self
-
-        class Handler(http.server.BaseHTTPRequestHandler):
-            def do_GET(self):
-                if self.path.startswith("/token"):
-                    return self.answer(200, {}, b'{"token": "pass"}')
-                if self.headers["Authorization"] != "Bearer pass":
-                    challenge = f'Bearer realm="http://{front.host}/token",service="front"'
-                    return self.answer(401, {"WWW-Authenticate": challenge}, b"{}")
-                if self.command == "GET":
-                    front.fetched.append(self.path)
-                if "/blobs/" in self.path:
-                    front.flowing.wait(PATIENCE)
-                behind = http.client.HTTPConnection(registry.host)
-                behind.request("GET", self.path, headers={
-                    "Accept": ", ".join(self.headers.get_all("Accept", []))})
-                given = behind.getresponse()
-                kept = {name: given.headers[name] for name in
-                        ("Content-Type", "Docker-Content-Digest") if name in given.headers}
-                return self.answer(given.status, kept, given.read())
-
-            do_HEAD = do_GET
-
-            def answer(self, status, headers, body):
-                self.send_response(status)
-                for name, value in {**headers, "Content-Length": len(body)}.items():
-                    self.send_header(name, value)
-                self.end_headers()
-                self.wfile.write(body if self.command == "GET" else b"")
-
-            def log_message(self, *_):
-                pass
-
-        self._registry = registry
-        self.server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.server.handle_error = lambda *_: None
-        self.host = f"127.0.0.1:{self.server.server_port}"
-
-    def push(self, name, image):
-        return self._registry.push(name, image).replace(self._registry.host, self.host)
-
-    def blobs(self):
-        return [path.rpartition("/")[2] for path in self.fetched if "/blobs/" in path]
-
-
 @pytest.fixture
 def front(registry):
-    made = Front(registry)
-    threading.Thread(target=made.server.serve_forever, args=(0.05,), daemon=True).start()
-    yield made
-    made.flowing.set()
-    made.server.shutdown()
-    made.server.server_close()
+    with RegistryFront(registry) as running:
+        yield running
 
 
 def owned_files(*owners):
@@ -123,18 +65,19 @@ def test_a_shared_image_is_like_one_of_the_jobs_own(runner, engine, front):
     front.fetched.clear()
     job = run_job(runner, f"""
         - run: |
+            run() {{ id=$(docker run -d "$@"); docker wait $id >&2; docker logs $id; docker rm $id >&2; }}
             echo ">" $(docker images -q) none yet
-            echo ">" $(docker run --rm -u app {image} sh -c 'ls box gone; stat -c %u:%g of-*')
-            docker run --rm {image} sh -c 'echo changed | tee of-* && rm big'
+            echo ">" $(run -u app {image} sh -c 'ls box gone; stat -c %u:%g of-*')
+            echo ">" $(run {image} sh -c 'date | tee of-* >big && echo changed')
             printf 'FROM {image}\\nRUN touch box/built\\n' | docker build -t built -
-            echo ">" $(docker run --rm built ls box)
+            echo ">" $(run built ls box)
             docker save {image} | tar -x
             echo ">" $(find . -type f -size +8M | xargs sha256sum | cut -c-64)
             docker rmi built {image}
-            docker system prune -af
-            echo ">" $(docker run --rm {image} ls box)
+            docker image prune -af
+            echo ">" $(run {image} ls box)
         """)
-    assert job.said == ["none yet", "box: new 100000:100000 65534:65534", "built new",
+    assert job.said == ["none yet", "box: new 100000:100000 65534:65534", "changed", "built new",
                         digest(content.layers[1])[7:], "new"]
     # Not even the manifest, which counts against a registry's rate limit.
     assert front.fetched == []
@@ -402,7 +345,7 @@ def test_what_release_0_1_pulled_into_the_hosts_engine_is_not_the_operators(runn
 
 @only_docker
 def test_an_engine_that_fails_the_trial_pulls_for_itself(runner, engine, registry, scratch):
-    assert {"topic": "images", "level": "ok"}.items() <= images_finding(runner).items()
+    assert images_finding(runner)["result"] == "ok"
     # It keeps its files elsewhere than the runner expects, as a later version might.
     write_files(scratch, {"dockerd": """#!/bin/sh
         sed -i 's|/data"|/data/moved"|' "$2"; exec /usr/sbin/dockerd "$@" """})
@@ -418,7 +361,7 @@ def test_an_engine_that_fails_the_trial_pulls_for_itself(runner, engine, registr
     (warning,) = job.annotations("warning")
     assert "each job fetches its own images" in warning and "docs/images.md" in warning
     assert stored(runner) == {}
-    assert images_finding(runner) == {"topic": "images", "level": "warning", "detail": warning}
+    assert images_finding(runner) == {"topic": "images", "result": "warning", "detail": warning}
     runner.serve()
     assert warning in runner.log()
 
