@@ -1,14 +1,56 @@
 #include "agent/container/action_images.hpp"
 
-#include "agent/container/api/build.hpp"
 #include "agent/container/definition.hpp"
+#include "agent/engine/refusal.hpp"
+#include "agent/log/line_splitter.hpp"
+#include "agent/steps/run_locally.hpp"
 #include "support/crypto.hpp"
+#include "support/text.hpp"
 
 namespace gpu_runner::container {
 namespace {
 
 bool is_pulled(const Action& action) {
   return action.manifest.image.starts_with("docker://");
+}
+
+// With the engine's client, as the official runner does: only a client can drive BuildKit.
+Result<> build_image(const JobFacts& facts, const fs::path& dockerfile, const std::string& tag,
+                     const StopCheck& should_stop, StepLog& log) {
+  if (!path_exists(dockerfile)) return fail("File not found: '{}'", dockerfile.string());
+  auto program = find_program("docker", facts.host_variable("PATH"));
+  if (!program) program = find_program("podman", facts.host_variable("PATH"));
+  if (!program) {
+    return fail("{}: an action's Dockerfile needs the program docker or podman; install one",
+                engine::no_engine_mark);
+  }
+  Command command{
+      {*program, "build", "--force-rm", "-t", tag, "-f", dockerfile, dockerfile.parent_path()},
+      facts.host_environment()};
+  // In a user namespace it would ask for a network of pasta's.
+  if (program->filename() == "podman")
+    command.arguments.insert(command.arguments.begin() + 2, "--network=host");
+  for (const char* name : {"DOCKER_HOST", "CONTAINER_HOST"}) {
+    command.environment[name] = "unix://" + facts.spec().engine_socket.string();
+  }
+  // The last line, or one that decides the verdict.
+  std::string cause;
+  LineSplitter lines(log.job().masker(), [&](std::string_view line, LineKind) {
+    if (trim(line).empty()) return;
+    log.say(line);
+    if (!contains(cause, engine::refusal_mark) && !contains(cause, engine::no_engine_mark))
+      cause = line;
+  });
+  const auto feed = [&](std::string_view bytes) {
+    const auto held = log.job().lock();
+    lines.feed(bytes);
+  };
+  log.say(fmt::format("##[group]Build {}", dockerfile.string()));
+  const auto status = run_locally(command, feed, should_stop, facts.spec().stop_grace);
+  feed("\n");
+  log.line("##[endgroup]");
+  if (status == 0) return {};
+  return fail("Cannot build {}: {}", dockerfile.string(), status ? cause : status.error().message);
 }
 
 }  // namespace
@@ -28,8 +70,8 @@ Result<std::string> ActionImages::provide(const Action& action, const StopCheck&
       is_pulled(action) ? image_of(action.manifest.image) : "localhost/action:" + random_hex(8);
   TRY(is_pulled(action)
           ? provide_image(client, wanted_image(name, {}, facts_), log)
-          : build_image(client, (action.folder / action.manifest.image).lexically_normal(), name,
-                        log));
+          : build_image(facts_, (action.folder / action.manifest.image).lexically_normal(), name,
+                        should_stop, log));
   return names_[key] = name;
 }
 

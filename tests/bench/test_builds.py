@@ -9,7 +9,7 @@ from fixtures.runner import WORKFLOW
 # In the place of installing packages and compiling: many files, and work for a processor.
 DOCKERFILE = f"""
 FROM {BUSYBOX}
-RUN mkdir /packages && head -c 200000000 /dev/urandom | split -a 4 -b 40000 - /packages/
+RUN mkdir /packages && for n in $(seq 2000); do head -c 100000 /dev/urandom >/packages/$n; done
 COPY source /source
 RUN cat /source /packages/* | gzip >/program
 """

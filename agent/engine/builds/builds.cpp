@@ -121,11 +121,9 @@ void mark_cache() {
 
 }  // namespace
 
-// A step in a container has a connection open, so Docker cannot be restarted for its build.
+// A job that has built before will do so again, maybe while Docker cannot be restarted.
 void Builds::prepare() {
-  const AgentSpec& spec = engine_.spec();
   if (!engine_.shares()) return;
-  if (!spec.job.container.present() && spec.containers.pool_image.empty()) return;
   is_cache_settled_ = take_build_cache(engine_, CacheChoice::same_job);
   if (is_cache_settled_) mark_cache();
 }

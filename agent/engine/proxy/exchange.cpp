@@ -38,7 +38,7 @@ Result<HttpStream> connect(const fs::path& socket) {
 
 Exchange::Exchange(HttpStream& client, HttpHead head)
     : client_(client), head_(std::move(head)), path_(parse_target(head_.target).path()) {
-  if (path_.starts_with("/v1.")) path_.erase(0, path_.find('/', 1));
+  if (path_.starts_with("/v") && path_.find('.') == 3) path_.erase(0, path_.find('/', 1));
   // Its client has been told to go on.
   std::erase_if(head_.headers,
                 [](const auto& each) { return equals_ignoring_case(each.first, "Expect"); });

@@ -92,18 +92,52 @@ def test_buildkit_buildx_compose_save_and_load_need_no_setting(root, runner, eng
 def test_the_next_job_has_the_layers_and_nothing_else(project):
     first = project.run(BUILD + """
     docker tag built left
+    touch imported; tar c imported | docker import - imported
     docker volume create left
     docker network create left
     docker run --name left -v left:/left built touch /litter /left/litter
     docker run -d built sleep 600
     """)
     (cache,) = project.caches()
-    assert not list(cache.rglob("litter"))
+    assert list(cache.rglob("imported")) and not list(cache.rglob("litter"))
     second = project.run(BUILD + """
     docker ps -a --format '> {{.ID}}'
     (docker volume ls; docker network ls; docker images) | sed -n 's/.*left.*/> &/p'
     """)
     assert len(first.said) == 1 and second.said == first.said
+    assert not list(cache.rglob("imported"))
+
+
+@pytest.mark.parametrize("engine, client", [("docker26", "docker"), ("podman5", "docker"),
+                                            ("podman5", "podman")], indirect=["engine"])
+def test_an_actions_dockerfile_has_heredocs_and_the_cache(root, runner, engine, client, scratch):
+    (scratch / "bin").mkdir()
+    for name in (client, "git"):
+        (scratch / "bin" / name).symlink_to(f"/usr/bin/{name}")
+    runner.configure(sandbox={"expose": [scratch / "bin"]},
+                     pool=[{"name": "cpu", "gpus": 0, "env": {"PATH": str(scratch / "bin")}}])
+    steps = workflow_of("- uses: actions/checkout@v4\n- uses: ./action")
+    folder = runner.repository({WORKFLOW: steps, "action/Dockerfile": textwrap.dedent(f"""
+        FROM {BUSYBOX}
+        RUN --mount=type=tmpfs,target=/scratch <<END
+        echo ">" $({RANDOM}) >/made
+        END
+        CMD cat /made
+        """)})
+    said = []
+    for _ in range(2):
+        runner("run", WORKFLOW, cwd=folder)
+        said += Journal(runner).said
+    assert len(said) == 2 and said[0] == said[1]
+
+
+@on_engines("docker26")
+def test_compose_up_gets_the_base_image_and_the_cache(root, runner, engine):
+    project = Project(runner, {
+        "compose.yaml": "services: {test: {build: ., command: grep -H . /made}}"})
+    script = "docker compose up --no-log-prefix | sed -n 's|.*/made:|> |p'"
+    first = project.run(script).said
+    assert len(first) == 1 and project.run(script).said == first
 
 
 @on_all_engines
@@ -152,6 +186,13 @@ def test_a_job_in_a_container_keeps_its_cache_too(project, engine):
     assert project.build(keys=keys) == project.build(keys=keys)
 
 
+@on_engines("docker26")
+def test_a_job_that_is_attached_to_the_engine_keeps_its_cache_too(project):
+    script = "\n    exec 3< <(docker events --since 1); docker volume create; read -r <&3" + BUILD
+    first = project.run(script).said
+    assert len(first) == 1 and project.run(script).said == first
+
+
 def lose_a_layer(cache):
     shutil.rmtree(next(each for each in cache.glob("files/data/overlay*/*/diff")
                        if not each.is_symlink()))
@@ -167,9 +208,13 @@ def be_of_an_earlier_boot(cache):
     (cache / "record").write_text(f"{form} earlier {rest}")
 
 
+def lose_the_base_image(cache):
+    shutil.rmtree(cache.parents[4] / "images")
+
+
 def test_a_damaged_cache_costs_only_a_miss(project):
     words = [project.build()]
-    for damage in (lose_a_layer, spoil_the_index, be_of_an_earlier_boot):
+    for damage in (lose_a_layer, spoil_the_index, be_of_an_earlier_boot, lose_the_base_image):
         damage(*project.caches())
         words.append(project.build())
     assert len(set(words)) == len(words)

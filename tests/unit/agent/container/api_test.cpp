@@ -1,7 +1,6 @@
 #include <gtest/gtest.h>
 
 #include "agent/container/api/frames.hpp"
-#include "agent/container/api/ignore_file.hpp"
 
 namespace gpu_runner::container {
 namespace {
@@ -24,16 +23,6 @@ TEST(Frames, KeepLinesWholeHoweverTheBytesArrive) {
     }
     frames.finish();
     ASSERT_EQ(got, "error\na secret\n" + wide + "\nlast\n") << size;
-  }
-}
-
-TEST(IgnoreFile, TheLastRuleThatMatchesDecides) {
-  const IgnoreFile rules("# *\n/build/\n*.md\n!README.md\n**/*.log\n./docs/*/draft\n!build/keep\n");
-  for (const auto* path : {"build", "build/a/b", "a.md", "a.log", "a/b/c.log", "docs/x/draft/y"}) {
-    EXPECT_TRUE(rules.excludes(path)) << path;
-  }
-  for (const auto* path : {"a", "a/build", "a/b.md", "README.md", "docs/draft", "build/keep"}) {
-    EXPECT_FALSE(rules.excludes(path)) << path;
   }
 }
 
