@@ -81,8 +81,8 @@ PRIVILEGED = """
 # /nodes has a node of each GPU. The job's is renderD129.
 INSIDE = """
     say() { echo "[[$*]]"; }
+    say systemd $(ps | grep -c '[s]ystemd') $(cat /proc/*/comm | grep -xm1 'dockerd\\|podman')
     say memlock $(ulimit -l)
-    say systemd $(ps | grep -c '[s]ystemd') engine $(ps | grep -cm1 '[d]ockerd\\|[p]odman')
     say $(ls /dev/dri)
     for node in /dev/dri/renderD129 /nodes/renderD129 /nodes/renderD128; do
       say $node $( (true <$node) 2>&1 | sed 's/.*: //')
@@ -120,8 +120,8 @@ def test_a_privileged_container_has_only_what_its_job_has(root, runner, scratch)
         shutil.rmtree(tree / "usr/libexec/docker")
         console = boot_systemd(tree, ENGINE_SCRIPT)
     print(console)
-    assert re.findall(r"\[\[([^$\n]*)\]\]", console) == 2 * [
-        "memlock unlimited", "systemd 0 engine 1", "renderD129", "/dev/dri/renderD129",
-        "/nodes/renderD129", "/nodes/renderD128 Operation not permitted", "modest 0", "hog 137",
-    ] + ["left 0"]
+    limits = ["memlock unlimited", "renderD129", "/dev/dri/renderD129", "/nodes/renderD129",
+              "/nodes/renderD128 Operation not permitted", "modest 0", "hog 137"]
+    assert re.findall(r"\[\[([^$\n]*)\]\]", console) == [
+        "systemd 0 dockerd", *limits, "systemd 0 podman", *limits, "left 0"]
     assert console.count("for lack of RAM, at 400 MiB") == 2
