@@ -1,6 +1,5 @@
 """A job opens its own devices and no others, on every layout of cgroups."""
 
-import json
 import pathlib
 
 import pytest
@@ -81,34 +80,21 @@ def test_dev_is_private_and_has_terminals(runner, gpu_nodes):
         "/dev/pts/0 5"]
 
 
-def test_a_container_below_the_job_is_filtered_and_ends_with_it(runner, rendezvous, engine,
-                                                                gpu_nodes):
-    gpu_nodes.amd()
-    gpu_nodes.show_to(engine)
-    note = "$(sed -n s/^0:://p /proc/self/cgroup) $(echo /dev/dri/*)"
-    process = start_job(runner, f"- run: |\n    {rendezvous.gate('held', note)}", label="gpu")
-    steps, own = rendezvous.wait_for("held")[0].split()
-    (other,) = set(gpu_nodes.nodes.values()) - {own}
-    parent = pathlib.Path(steps).parent
-
-    def start(script, node):
-        device = {"PathOnHost": node, "PathInContainer": node, "CgroupPermissions": "rwm"}
-        _, made = engine.request("POST", "/containers/create", {
-            "Image": BUSYBOX, "Cmd": ["sh", "-c", script],
-            "HostConfig": {"CgroupParent": str(parent), "Devices": [device],
-                           "NetworkMode": "none"}})
-        path = f"/containers/{json.loads(made)['Id']}"
-        return path if engine.request("POST", f"{path}/start")[0] == 204 else None
-
-    def status_of(path):
-        return json.loads(engine.request("POST", f"{path}/wait")[1])["StatusCode"]
-
-    assert status_of(start(f": <{own}", own)) == 0
-    # Version 1 already refuses the engine's request.
-    intruder = start(f": <{other}", other)
-    assert intruder is None or status_of(intruder) != 0
-    sleeper = start("sleep 600", own)
-    assert sleeper
-    rendezvous.open("held")
-    assert process.wait(PATIENCE) == 0
-    assert not list(CGROUPS.glob(f"*{parent.parent}")) + list(CGROUPS.glob(f".{parent.parent}"))
+def test_a_privileged_container_is_filtered_and_ends_with_the_job(runner, engine, gpu_nodes,
+                                                                  layout, scratch):
+    first, _ = gpu_nodes.amd()
+    (scratch / "nodes").mkdir()
+    for node in gpu_nodes.nodes.values():
+        gpu_nodes.add(f"{scratch}/nodes/{pathlib.Path(node).name}", gpu_nodes.numbers[node])
+    runner.configure(node={"gpus": [first]}, sandbox={"expose": [scratch / "nodes"]})
+    job = run_job(runner, f"""
+        - run: |
+            docker run -d {BUSYBOX} sleep 600
+            docker run --privileged -v {scratch}/nodes:/nodes {BUSYBOX} sh -c '
+              for node in /dev/dri/* /nodes/*; do
+                echo ">" $node $( (true <$node) 2>&1 | sed "s/.*: //")
+              done'
+        """, label="gpu")
+    assert job.said == ["/dev/dri/renderD128", "/nodes/renderD128",
+                        "/nodes/renderD129 Operation not permitted"]
+    assert engine.leftovers() == []

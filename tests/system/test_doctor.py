@@ -22,7 +22,9 @@ def test_a_sound_node(root, runner, gitea):
     assert found["git"].startswith("ok: git version")
 
 
-def test_an_engine_that_answers(runner, engine):
+def test_the_jobs_engine_or_without_a_sandbox_the_hosts(runner, engine):
+    assert findings(runner)["engine"].lower().startswith(f"ok: {engine.kind} version ")
+    runner.configure(sandbox={"isolation": "none"})
     assert findings(runner)["engine"].endswith(f"at {engine.socket}")
 
 

@@ -74,15 +74,15 @@ PRIVILEGED = """
     - run: |
         mkdir -p image/bin; cp /bin/busybox /inside image/bin; ln -s busybox image/bin/sh
         tar -C image -c . | docker import - localhost/small
-        docker run --privileged --pid=host --ulimit memlock=-1 -v /nodes:/nodes localhost/small \\
-          sh /bin/inside
+        docker run --privileged --pid=host --ulimit memlock=-1 -v /nodes:/nodes \\
+          --memory 1g --memory-swap 1g localhost/small sh /bin/inside
 """
 
 # /nodes has a node of each GPU. The job's is renderD129.
 INSIDE = """
     say() { echo "[[$*]]"; }
     say systemd $(ps | grep -c '[s]ystemd') $(cat /proc/*/comm | grep -xm1 'dockerd\\|podman')
-    say memlock $(ulimit -l)
+    say memlock $(ulimit -l) memory $(cat /sys/fs/cgroup/memory.max)
     say $(ls /dev/dri)
     for node in /dev/dri/renderD129 /nodes/renderD129 /nodes/renderD128; do
       say $node $( (true <$node) 2>&1 | sed 's/.*: //')
@@ -120,8 +120,9 @@ def test_a_privileged_container_has_only_what_its_job_has(root, runner, scratch)
         shutil.rmtree(tree / "usr/libexec/docker")
         console = boot_systemd(tree, ENGINE_SCRIPT)
     print(console)
-    limits = ["memlock unlimited", "renderD129", "/dev/dri/renderD129", "/nodes/renderD129",
-              "/nodes/renderD128 Operation not permitted", "modest 0", "hog 137"]
+    limits = [f"memlock unlimited memory {1 << 30}", "renderD129", "/dev/dri/renderD129",
+              "/nodes/renderD129", "/nodes/renderD128 Operation not permitted", "modest 0",
+              "hog 137"]
     assert re.findall(r"\[\[([^$\n]*)\]\]", console) == [
         "systemd 0 dockerd", *limits, "systemd 0 podman", *limits, "left 0"]
     assert console.count("for lack of RAM, at 400 MiB") == 2

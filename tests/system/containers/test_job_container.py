@@ -1,6 +1,7 @@
 """Steps in `container:` and in a pool's image."""
 
 import json
+import os
 import signal
 import subprocess
 
@@ -9,7 +10,7 @@ import pytest
 from fixtures.engine import BUSYBOX, on_all_engines, on_engines
 from fixtures.images import busybox
 from fixtures.job import Journal, run_job, start_job, wait_for_line, workflow_of
-from fixtures.support import PATIENCE, wait_until
+from fixtures.support import PATIENCE
 
 IN_BUSYBOX = f"container: {BUSYBOX}"
 
@@ -142,10 +143,11 @@ def test_an_engine_that_dies_fails_the_step_and_frees_the_gpu(runner, engine, gp
     gpu_nodes.amd(1)
     process = start_job(runner, '- run: echo "> waiting"; sleep 1004', keys=IN_BUSYBOX, label="gpu")
     wait_for_line(runner, "> waiting")
-    engine.kill()
+    (server,) = engine.servers_of_jobs()
+    os.kill(server, signal.SIGKILL)
     assert process.wait(PATIENCE) == 1
     assert "engine" in Journal(runner).annotations("error")[0]
-    wait_until(lambda: subprocess.run(["pgrep", "-fx", "sleep 1004"]).returncode == 1)
+    assert engine.leftovers() == []
     assert run_job(runner, '- run: echo "> $GPU_RUNNER_GPU_COUNT"', label="gpu").said == ["1"]
 
 
@@ -154,8 +156,7 @@ def test_each_mistake_fails_its_job_with_the_cause(runner, engine):
     cases = {
         "did you mean '--shm-size'": {"options": "--shm-sise 1g"},
         "pool's `files`": {"options": "--env-file /etc/podinfo/absent"},
-        "container_privileged": {"options": "--privileged"},
-        "container_mounts": {"options": "-v /runner/config:/home/awsconfig/"},
+        "the pool's devices": {"options": "--device /dev/infiniband/uverbs0"},
         "image with a shell": {"image": no_shell},
     }
     legs = json.dumps([{"image": BUSYBOX, **case} for case in cases.values()])
@@ -170,7 +171,6 @@ def test_each_mistake_fails_its_job_with_the_cause(runner, engine):
     assert engine.leftovers() == []
 
 
-@on_engines("docker26")
 def test_containers_work_without_the_sandbox(runner, engine):
     runner.configure(sandbox={"isolation": "none"})
     job = run_job(runner, """
@@ -178,3 +178,4 @@ def test_containers_work_without_the_sandbox(runner, engine):
         - run: echo "> $PWD $(cat a.txt) $(ls $(sed -n 's/.*url = //p' .git/config) | grep -x refs)"
         """, keys=IN_BUSYBOX, files={"a.txt": "content"})
     assert job.said == ["/__w/project1/project1 content refs"]
+    assert engine.leftovers() == []
