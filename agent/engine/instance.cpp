@@ -68,6 +68,9 @@ constexpr std::string_view podman_storage = R"([storage]
 driver = "overlay"
 runroot = "{0}/storage"
 graphroot = "{1}/data"
+# A layer that comes in parts has no id by which the node could store it.
+[storage.options.pull_options]
+enable_partial_images = "false"
 )";
 
 fs::path in_run(std::string_view name) {

@@ -10,6 +10,7 @@ import select
 import shutil
 import signal
 import tarfile
+import urllib.request
 
 import pytest
 
@@ -105,6 +106,45 @@ def test_jobs_share_one_pull_and_one_copy(runner, engine, front, rendezvous):
     front.fetched.clear()
     assert run_job(runner, SHOW, keys=f"container: {publish(front, 'next')}").said == ["next"]
     assert len(front.blobs()) == 2
+
+
+def push_for_platforms(registry, name, *architectures):
+    """Gives the digest of the list. Each has some layers twice, as real images do."""
+    kind = "application/vnd.docker.distribution.manifest."
+    filling = [layer({f"file-{n % 4}": ""}) for n in range(6)]
+    entries = []
+    for each in architectures:
+        content = Image(*busybox().layers, *filling).plus({"name": each})
+        content.description = json.dumps(
+            {**json.loads(content.description), "architecture": each}).encode()
+        registry.push(f"{name}:{each}", content)
+        asked = urllib.request.Request(f"http://{registry.host}/v2/{name}/manifests/{each}",
+                                       headers={"Accept": kind + "v2+json"})
+        manifest = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(asked).read()
+        entries.append({"mediaType": kind + "v2+json", "size": len(manifest),
+                        "digest": digest(manifest),
+                        "platform": {"os": "linux", "architecture": each}})
+    listed = json.dumps({"schemaVersion": 2, "mediaType": kind + "list.v2+json",
+                         "manifests": entries}).encode()
+    registry.request("PUT", f"/v2/{name}/manifests/latest", listed, kind + "list.v2+json")
+    return digest(listed)
+
+
+def test_a_name_is_kept_for_each_platform(runner, engine, registry, front):
+    own = json.loads(busybox().description)["architecture"]
+    pinned = push_for_platforms(registry, f"both-{engine.name}", own, "riscv64")
+    image = f"{front.host}/both-{engine.name}"
+    steps = f"""
+        - run: |
+            docker pull --platform linux/riscv64 {image}
+            echo ">" $(docker inspect -f '{{{{.Architecture}}}}' {image})
+            docker pull {image}
+            for name in {image} {image}@{pinned}; do echo ">" $(docker run --rm $name cat /name); done
+        """
+    assert run_job(runner, steps).said == ["riscv64", own, own]
+    front.fetched.clear()
+    assert run_job(runner, steps).said == ["riscv64", own, own]
+    assert front.fetched == []
 
 
 @only_docker
