@@ -119,15 +119,28 @@ Recipe recipe_of_service(const Value& build, const fs::path& folder, const Envir
   return recipe;
 }
 
+std::vector<std::string> usual_compose_files() {
+  for (const fs::path name :
+       {"compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml"}) {
+    if (path_exists(name)) return {name, name.stem().concat(".override") += name.extension()};
+  }
+  return {};
+}
+
+Value services_in(const std::vector<std::string>& files) {
+  Value project;
+  for (const auto& file : files) {
+    Findings ignored;
+    const auto root = parse_yaml(text_of(file), {.merge_keys = true}, ignored);
+    if (root && root->kind == YamlNode::Kind::mapping) project = merged(project, *root);
+  }
+  return project["services"];
+}
+
 std::vector<Recipe> recipes_of_compose(CommandLine line, Environment variables) {
   std::vector<std::string> files = line.flags["--file"];
   if (files.empty()) files = split(variables["COMPOSE_FILE"], ':');
-  for (const std::string name : {"compose", "docker-compose"}) {
-    for (const std::string ending : {".yaml", ".yml"}) {
-      if (!files.empty() || !path_exists(name + ending)) continue;
-      files = {name + ending, name + ".override" + ending};
-    }
-  }
+  if (files.empty()) files = usual_compose_files();
   if (files.empty()) return {};
   const fs::path folder = fs::path(files.front()).parent_path();
   const std::string other_variables = line.last("--env-file");
@@ -135,15 +148,10 @@ std::vector<Recipe> recipes_of_compose(CommandLine line, Environment variables) 
            text_of(other_variables.empty() ? folder / ".env" : fs::path(other_variables)), '\n')) {
     variables.insert(name_and_value(expand(trim(text), variables)));
   }
-  Value project;
-  for (const auto& file : files) {
-    Findings ignored;
-    const auto root = parse_yaml(text_of(file), {.merge_keys = true}, ignored);
-    if (root && root->kind == YamlNode::Kind::mapping) project = merged(project, *root);
-  }
+  const Value services = services_in(files);
   const bool builds_all = line.words[1] == "build" || line.flags.contains("--build");
   std::vector<Recipe> recipes;
-  for (const auto& [name, service] : project["services"].object()) {
+  for (const auto& [name, service] : services.object()) {
     const bool is_chosen = line.words.size() == 2
                                ? service["profiles"].is_null()
                                : std::count(line.words.begin() + 2, line.words.end(), name) > 0;

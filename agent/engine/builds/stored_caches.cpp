@@ -42,22 +42,16 @@ std::string first_line_of_record(const HostSide& host) {
 }
 
 // The newest first.
-std::vector<fs::path> other_caches(const HostSide& host) {
-  const fs::path own = own_cache(host);
-  std::vector<std::pair<fs::file_time_type, fs::path>> found;
-  for (const auto& name : list_folder(own.parent_path())) {
+auto other_caches(const HostSide& host) {
+  const fs::path folder = own_cache(host).parent_path();
+  std::multimap<fs::file_time_type, fs::path, std::greater<>> found;
+  for (const auto& name : list_folder(folder)) {
     std::error_code error;
-    const auto time = fs::last_write_time(own.parent_path() / name / "record", error);
-    if (!error && name.starts_with(prefix_of(host.program.kind))) {
-      found.emplace_back(time, own.parent_path() / name);
-    }
+    const auto time = fs::last_write_time(folder / name / "record", error);
+    if (!error && name.starts_with(prefix_of(host.program.kind)))
+      found.emplace(time, folder / name);
   }
-  std::ranges::sort(found, std::greater());
-  std::vector<fs::path> caches;
-  for (const auto& [time, path] : found) {
-    caches.push_back(path);
-  }
-  return caches;
+  return found;
 }
 
 // Whoever has waited for this knows that an errand of the same job has let go of its caches.
@@ -97,9 +91,10 @@ Result<CacheDelivery> choose_and_deliver(const HostSide& host, CacheChoice choic
   TRY_ASSIGN(held.emplace_back(), lock_cache(own_cache(host)));
   auto delivery = deliver(host, own_cache(host), held);
   if (delivery || choice == CacheChoice::same_job) return delivery;
-  for (const auto& cache : other_caches(host)) {
+  for (const auto& [time, cache] : other_caches(host)) {
     auto lock = lock_cache(cache);
-    if (!lock || !(delivery = deliver(host, cache, held))) continue;
+    if (lock) delivery = deliver(host, cache, held);
+    if (!delivery) continue;
     held.push_back(std::move(*lock));
     break;
   }
@@ -159,7 +154,7 @@ Result<> keep(const HostSide& host) {
 }  // namespace
 
 void serve_cache_errand(const HostSide& host, Fd line) {
-  CacheChoice choice{};
+  auto choice = CacheChoice::same_job;
   if (!host.store_mapping || ::read(line.get(), &choice, 1) != 1) return;
   const auto turn = take_turn(host);
   std::vector<Fd> held;

@@ -39,8 +39,8 @@ class Project:
 
     def __init__(self, runner, files=None):
         self.runner = runner
-        files = {"Dockerfile": DOCKERFILE, **(files or {})}
-        self.folder = runner.repository({name: textwrap.dedent(text) for name, text in files.items()})
+        files = {"Dockerfile": DOCKERFILE, **(files or {})}.items()
+        self.folder = runner.repository({name: textwrap.dedent(text) for name, text in files})
 
     def write(self, script, keys=""):
         (self.folder / WORKFLOW).parent.mkdir(parents=True, exist_ok=True)
@@ -149,7 +149,8 @@ def test_cache_mounts_are_kept(root, runner, engine):
         """})
     for word in ("one", "two"):
         job = project.run(f"""
-            DOCKER_BUILDKIT={int(engine.kind == "docker")} docker build --build-arg WORD={word} -t x .
+            export DOCKER_BUILDKIT={int(engine.kind == "docker")}
+            docker build --build-arg WORD={word} -t x .
             echo ">" $(docker run --rm x cat /words)
             """)
     assert job.said == ["one two"]
@@ -188,7 +189,8 @@ def test_a_job_in_a_container_keeps_its_cache_too(project, engine):
 
 @on_engines("docker26")
 def test_a_job_that_is_attached_to_the_engine_keeps_its_cache_too(project):
-    script = "\n    exec 3< <(docker events --since 1); docker volume create; read -r <&3" + BUILD
+    script = """
+    exec 3< <(docker events --since 1 2>&1); docker volume create; read -r <&3""" + BUILD
     first = project.run(script).said
     assert len(first) == 1 and project.run(script).said == first
 
@@ -199,7 +201,8 @@ def lose_a_layer(cache):
 
 
 def spoil_the_index(cache):
-    (index,) = [*cache.glob("files/data/buildkit/cache.db"), *cache.glob("files/data/*/images.json")]
+    (index,) = [*cache.glob("files/data/buildkit/cache.db"),
+                *cache.glob("files/data/*/images.json")]
     index.write_bytes(b"x" * index.stat().st_size)
 
 
@@ -208,16 +211,14 @@ def be_of_an_earlier_boot(cache):
     (cache / "record").write_text(f"{form} earlier {rest}")
 
 
-def lose_the_base_image(cache):
-    shutil.rmtree(cache.parents[4] / "images")
-
-
 def test_a_damaged_cache_costs_only_a_miss(project):
     words = [project.build()]
-    for damage in (lose_a_layer, spoil_the_index, be_of_an_earlier_boot, lose_the_base_image):
+    for damage in (lose_a_layer, spoil_the_index, be_of_an_earlier_boot):
         damage(*project.caches())
         words.append(project.build())
     assert len(set(words)) == len(words)
+    # The build brings its base image back, and with that the cache is whole again.
+    shutil.rmtree(project.runner.state / "images")
     assert project.build() == words[-1]
 
 
@@ -281,7 +282,8 @@ CLIENTS = {
     ("docker", "classic"), ("docker", "buildkit")], indirect=["engine"])
 def test_base_images_come_from_the_nodes_store(root, runner, engine, registry, scratch, client):
     runner.configure(pool=[{"name": "cpu", "gpus": 0, "host_ports": [registry.port]}])
-    images = {"base:1": busybox().plus({"base": "base"}), "files:1": busybox().plus({"file": "file"})}
+    images = {"base:1": busybox().plus({"base": "base"}),
+              "files:1": busybox().plus({"file": "file"})}
     for name, image in images.items():
         registry.push(name, image)
     dockerfile = STAGES.format(host=registry.host)
@@ -289,10 +291,10 @@ def test_base_images_come_from_the_nodes_store(root, runner, engine, registry, s
         # It builds every stage up to the target.
         dockerfile = dockerfile.replace(f"{registry.host}/unused:1 AS", "scratch AS")
     command = CLIENTS.get(client, f"DOCKER_BUILDKIT={int(client == 'buildkit')} {CLIENTS['plain']}")
-    files = {"in/Other": dockerfile, "compose.yaml": f"""
+    files = {"in/Other": dockerfile, "compose.yaml": """
         services:
-          top: {{build: {{context: in, dockerfile: Other, target: top, args: [BASE=$WHICH]}}}}
-          unused: {{build: {{context: in, dockerfile: Other}}}}
+          top: {build: {context: in, dockerfile: Other, target: top, args: [BASE=$WHICH]}}
+          unused: {build: {context: in, dockerfile: Other}}
         """}
     login = base64.b64encode(f"{registry.user}:{registry.password}".encode()).decode()
     files["docker/config.json"] = json.dumps({"auths": {registry.host: {"auth": login}}})

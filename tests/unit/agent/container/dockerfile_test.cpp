@@ -46,7 +46,7 @@ TEST(Dockerfile, NamesTheImagesThatABuildNeeds) {
     SCOPED_TRACE(c.name);
     std::vector<std::string> found;
     for (const auto& [name, platform] : base_images(c.recipe)) {
-      found.push_back(platform.empty() ? name : name + "(" + platform + ")");
+      found.push_back(platform.empty() ? name : fmt::format("{}({})", name, platform));
     }
     EXPECT_EQ(join(found, " "), c.want);
   }
