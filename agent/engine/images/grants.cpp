@@ -120,7 +120,7 @@ std::vector<std::string> granted_layers(const HostSide& host) {
 void serve_image_errand(const HostSide& host, Fd line) {
   std::vector<Fd> held;
   if (const auto served = serve(host, line, held); !served) {
-    std::ignore = HttpStream(std::move(line)).write({.status = 500}, served.error().message);
+    std::ignore = HttpStream(std::exchange(line, {})).write({.status = 500}, served.error().message);
   }
   line.reset();
   // To delete what was evicted may take long, and the job's end does not wait for that.

@@ -12,7 +12,7 @@
 namespace gpu_runner::engine {
 namespace {
 
-const std::string sha256 = "sha256:";
+constexpr const char* sha256 = "sha256:";
 // In a stored layer: all of its archive but the files' content, with which `save` and `push` make
 // the same bytes again.
 constexpr const char* stored_headers = "tar-split.gz";

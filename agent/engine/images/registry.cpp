@@ -31,7 +31,7 @@ std::string challenge_part(std::string_view challenge, const std::string& name) 
 
 Result<std::string> authorization(actions_cache::BlockingClient& client, const Reference& name,
                                   const Value& login, std::string_view challenge) {
-  const std::string basic =
+  std::string basic =
       "Basic " + to_base64(login["username"].string() + ":" + login["password"].string());
   const std::string realm = challenge_part(challenge, "realm");
   if (!to_lower(challenge).starts_with("bearer")) return basic;

@@ -1,7 +1,6 @@
 """The node's one copy of each image, and what jobs must not get of each other's."""
 
 import gzip
-import hashlib
 import io
 import json
 import os
@@ -33,9 +32,9 @@ def publish(registry, name, **files):
 
 
 def stored(runner):
-    """The bytes that `gc` counts for each image."""
-    return {item["path"]: item["kept_bytes"] + item["evicted_bytes"]
-            for item in runner("gc", "--dry-run", "--json").json["items"] if item["kind"] == "image"}
+    """The images that `gc` lists."""
+    items = runner("gc", "--dry-run", "--json").json["items"]
+    return {item["path"] for item in items if item["kind"] == "image"}
 
 
 @pytest.fixture
@@ -56,7 +55,8 @@ def owned_files(*owners):
 
 @on_all_engines
 def test_a_shared_image_is_like_one_of_the_jobs_own(runner, engine, front):
-    content = Image(*busybox().layers, layer({"gone": "", "box/old": "", "big": os.urandom(8 << 20)}),
+    content = Image(*busybox().layers,
+                    layer({"gone": "", "box/old": "", "big": os.urandom(8 << 20)}),
                     layer({".wh.gone": "", "box/.wh..wh..opq": "", "box/new": ""}),
                     owned_files(100_000, 1_000_660_000))
     image = front.push(f"whole-{engine.name}:1", content)
@@ -66,7 +66,9 @@ def test_a_shared_image_is_like_one_of_the_jobs_own(runner, engine, front):
     front.fetched.clear()
     job = run_job(runner, f"""
         - run: |
-            run() {{ id=$(docker run -d "$@"); docker wait $id >&2; docker logs $id; docker rm $id >&2; }}
+            run() {{
+              id=$(docker run -d "$@"); docker wait $id >&2; docker logs $id; docker rm $id >&2
+            }}
             echo ">" $(docker images -q) none yet
             echo ">" $(run -u app {image} sh -c 'ls box gone; stat -c %u:%g of-*')
             echo ">" $(run {image} sh -c 'date | tee of-* >big && echo changed')
@@ -139,7 +141,9 @@ def test_a_name_is_kept_for_each_platform(runner, engine, registry, front):
             docker pull --platform linux/riscv64 {image}
             echo ">" $(docker inspect -f '{{{{.Architecture}}}}' {image})
             docker pull {image}
-            for name in {image} {image}@{pinned}; do echo ">" $(docker run --rm $name cat /name); done
+            for name in {image} {image}@{pinned}; do
+              echo ">" $(docker run --rm $name cat /name)
+            done
         """
     assert run_job(runner, steps).said == ["riscv64", own, own]
     front.fetched.clear()
@@ -177,7 +181,8 @@ def test_what_a_pull_request_pulls_from_the_nodes_loopback_is_not_offered(runner
     assert run_job(runner, look).said == ["there"]
 
 
-def test_a_private_image_is_not_served_without_credentials(runner, engine, private_registry, scratch):
+def test_a_private_image_is_not_served_without_credentials(runner, engine, private_registry,
+                                                           scratch):
     runner.configure(containers={"pull": "missing"})
     content = busybox().plus({"name": "secret"})
     image = private_registry.push(f"secret-{engine.name}:1", content)
@@ -198,7 +203,9 @@ def test_a_private_image_is_not_served_without_credentials(runner, engine, priva
         shutil.rmtree(next(scratch.rglob(f"sha256/{blob[7:9]}/{blob[7:]}")))
         job = run_job(runner, f"""
             - run: |
-                for name in {" ".join(names)}; do docker run --rm $name true || echo "> not $name"; done
+                for name in {" ".join(names)}; do
+                  docker run --rm $name true || echo "> not $name"
+                done
                 echo "FROM {image}" | docker build - || echo "> no"
             """)
     assert job.said == [f"not {name}" for name in names] + ["no"]
@@ -207,7 +214,8 @@ def test_a_private_image_is_not_served_without_credentials(runner, engine, priva
 @only_docker
 def test_credentials_do_not_make_a_public_image_private(runner, engine, registry):
     image = publish(registry, "open")
-    run_job(runner, SHOW, keys=f"container: {{image: '{image}', credentials: {{username: a, password: needless}}}}")
+    container = {"image": image, "credentials": {"username": "me", "password": "needless"}}
+    run_job(runner, SHOW, keys=f"container: {json.dumps(container)}")
     runner.configure(containers={"pull": "never"})
     assert run_job(runner, SHOW, keys=f"container: {image}").said == ["open"]
 
@@ -246,7 +254,7 @@ def test_a_registry_of_the_jobs_own_stays_out_of_the_store(runner, engine):
             echo ">" $(docker run --rm localhost:5000/mine cat /name)
         """, keys=f"services: {{registry: {{image: '{server}', ports: ['5000:5000']}}}}")
     assert job.said == ["mine"]
-    assert set(stored(runner)) == {server, BUSYBOX}
+    assert stored(runner) == {server, BUSYBOX}
 
 
 @only_docker
@@ -262,11 +270,11 @@ def test_container_images_limits_what_a_job_gets_from_the_node(runner, engine, r
         """)
     assert job.said[0] == "allowed"
     assert ["container_images" in said for said in job.said[1:]] == [True, True]
-    assert set(stored(runner)) == {listed}
+    assert stored(runner) == {listed}
 
 
 @only_docker
-def test_the_least_recently_used_image_goes_unless_a_job_uses_it(runner, engine, registry, rendezvous):
+def test_the_least_recently_used_image_goes_unless_in_use(runner, engine, registry, rendezvous):
     held, old, used, new = (publish(registry, name, big=os.urandom(4 << 20))
                             for name in ("held", "old", "used", "new"))
     runner.configure(node={"image_budget": "16Mi", "cpu_jobs": 2})
@@ -275,7 +283,7 @@ def test_the_least_recently_used_image_goes_unless_a_job_uses_it(runner, engine,
     rendezvous.wait_for("has")
     run_job(runner, f"- run: docker pull {used}; docker pull {old}; docker pull {used}")
     run_job(runner, f"- run: docker pull {new}")
-    assert set(stored(runner)) == {held, used, new}
+    assert stored(runner) == {held, used, new}
 
     runner.configure(node={"image_budget": "1k"})
     runner("gc")
@@ -326,7 +334,7 @@ def test_a_pull_that_is_killed_leaves_the_store_whole(runner, engine, front, vic
     for process in engines:
         assert select.select([process], [], [], PATIENCE)[0], "the pull goes on"
         os.close(process)
-    assert stored(runner) == {}
+    assert stored(runner) == set()
     front.flowing.set()
     assert run_job(runner, SHOW, keys=f"container: {image}").said == ["killed"]
     runner("gc")
@@ -343,7 +351,7 @@ def test_an_image_that_does_not_fit_leaves_the_disk_free(runner, engine, registr
         (error,) = job.annotations("error")
         assert "No space left on device" in error and "node.image_budget" in error
         assert job.ending["verdict"]["kind"] == "disk_full"
-        assert set(stored(runner)) == {small}
+        assert stored(runner) == {small}
         assert shutil.disk_usage(runner.state).free > 160 << 20
         assert run_job(runner, SHOW, keys=f"container: {small}").said == ["small"]
 
@@ -359,11 +367,11 @@ def test_a_newer_record_of_an_image_is_refused_untouched(runner, engine, registr
     assert record.read_text() == newer
 
 
-def test_what_release_0_1_pulled_into_the_hosts_engine_is_not_the_operators(runner, engine, registry):
+def test_what_release_0_1_pulled_is_not_the_operators(runner, engine, registry):
     def left_by_old_release(name, hidden):
         content = busybox().plus({"name": f"old {name}"})
         image = engine.load(publish(registry, name), content)
-        entry = runner.state / "images/0123456789abcdef" / f"{hashlib.sha256(image.encode()).hexdigest()}.json"
+        entry = runner.state / "images/0123456789abcdef" / f"{digest(image.encode())[7:]}.json"
         entry.parent.mkdir(parents=True, exist_ok=True)
         entry.write_text(json.dumps({"format": 1, "name": image, "hidden": hidden, "lender": None,
                                      "sizes": {f"sha256:{content.id}": 1}}))
@@ -390,7 +398,10 @@ def test_an_engine_that_fails_the_trial_pulls_for_itself(runner, engine, registr
     write_files(scratch, {"dockerd": """#!/bin/sh
         sed -i 's|/data"|/data/moved"|' "$2"; exec /usr/sbin/dockerd "$@" """})
     (scratch / "dockerd").chmod(0o755)
-    arrange_host(runner, f"mount -t tmpfs -o mode=755 tmpfs /usr/local/sbin; cp {scratch}/dockerd /usr/local/sbin")
+    arrange_host(runner, f"""
+        mount -t tmpfs -o mode=755 tmpfs /usr/local/sbin
+        cp {scratch}/dockerd /usr/local/sbin
+        """)
     runner.env["PATH"] = "/usr/local/sbin:" + runner.env["PATH"]
     runner.configure(pool_defaults={"host_ports": [registry.port]})
     job = run_job(runner, SHOW, keys=f"""
@@ -400,7 +411,7 @@ def test_an_engine_that_fails_the_trial_pulls_for_itself(runner, engine, registr
     assert job.said == ["own"]
     (warning,) = job.annotations("warning")
     assert "each job fetches its own images" in warning and "docs/images.md" in warning
-    assert stored(runner) == {}
+    assert stored(runner) == set()
     assert images_finding(runner) == {"topic": "images", "result": "warning", "detail": warning}
     runner.serve()
     assert warning in runner.log()
