@@ -9,6 +9,7 @@ import threading
 
 import pytest
 
+from fixtures.engine import on_engines
 from fixtures.images import busybox
 from fixtures.job import run_job, workflow_of
 from fixtures.registry import Registry
@@ -62,6 +63,24 @@ def test_the_nodes_copy_serves_while_the_registry_is_away(runner, engine, scratc
     job = run_job(runner, SHOW, keys=keys)
     assert job.said == [name]
     assert "the node's copy is used" in job.annotations("warning")[0]
+
+
+@pytest.mark.engine_on_host_network
+@on_engines("docker26")
+def test_the_policy_holds_without_a_sandbox(runner, engine, scratch, name):
+    def edition(pull, status=0):
+        runner.configure(containers={"pull": pull})
+        return run_job(runner, SHOW, keys=f"container: {image}", status=status)
+
+    runner.configure(sandbox={"isolation": "none"}, pool_defaults={"network": "host"})
+    with Registry(scratch) as registry:
+        image = registry.push(name, busybox().plus({"edition": "first"}))
+        assert "containers.pull" in edition("never", status=1).annotations("error")[0]
+        assert edition("missing").said == ["first"]
+        registry.push(name, busybox().plus({"edition": "second"}))
+        assert edition("missing").said == ["first"]
+        assert edition("always").said == ["second"]
+    assert "the node's copy is used" in edition("always").annotations("warning")[0]
 
 
 def test_an_image_that_the_operator_loaded_is_used_as_it_is(runner, engine, registry, name):

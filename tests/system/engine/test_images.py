@@ -44,10 +44,11 @@ def front(registry):
 
 
 def owned_files(*owners):
+    """A layer that leaves out the files' folder, as some tools do."""
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as tar:
         for owner in owners:
-            entry = tarfile.TarInfo(f"of-{owner}")
+            entry = tarfile.TarInfo(f"of/{owner}")
             entry.uid = entry.gid = owner
             tar.addfile(entry)
     return packed.getvalue()
@@ -70,8 +71,8 @@ def test_a_shared_image_is_like_one_of_the_jobs_own(runner, engine, front):
               id=$(docker run -d "$@"); docker wait $id >&2; docker logs $id; docker rm $id >&2
             }}
             echo ">" $(docker images -q) none yet
-            echo ">" $(run -u app {image} sh -c 'ls box gone; stat -c %u:%g of-*')
-            echo ">" $(run {image} sh -c 'date | tee of-* >big && echo changed')
+            echo ">" $(run -u app {image} sh -c 'ls box gone; stat -c %u:%g of/*')
+            echo ">" $(run {image} sh -c 'date | tee of/* >big && echo changed')
             printf 'FROM {image}\\nRUN touch box/built\\n' | docker build -t built -
             echo ">" $(run built ls box)
             docker save {image} | tar -x
