@@ -97,8 +97,10 @@ Result<UserView> UserView::make(const JobEngine& engine, const JobPaths& paths, 
   for (auto mount = table.rbegin(); mount != table.rend(); ++mount) {
     const fs::path parent = mount->point.parent_path();
     if (view.find(parent) == parent) continue;
-    TRY_ASSIGN(const auto inner, DetachedMount::unchanged(view.find(mount->point)));
-    TRY(inner.attach(view.find(parent) / mount->point.filename()));
+    const fs::path& point = mount->point;
+    const bool has_view = view.folders_.contains(point);
+    TRY_ASSIGN(const auto inner, DetachedMount::unchanged(has_view ? view.find(point) : point));
+    TRY(inner.attach(view.find(parent) / point.filename()));
   }
   return view;
 }

@@ -6,6 +6,7 @@ import pytest
 
 from fixtures.devices import MS_RBIND, mount, unmount
 from fixtures.engine import BUSYBOX
+from fixtures.host import arrange_host
 from fixtures.job import run_job, start_job, workflow_of
 from fixtures.support import PATIENCE, wait_until
 
@@ -81,16 +82,15 @@ def test_dev_is_private_and_has_terminals(runner, gpu_nodes):
 
 
 def test_a_privileged_container_is_filtered_and_ends_with_the_job(runner, engine, gpu_nodes,
-                                                                  layout, scratch):
+                                                                  layout):
     first, _ = gpu_nodes.amd()
-    (scratch / "nodes").mkdir()
-    for node in gpu_nodes.nodes.values():
-        gpu_nodes.add(f"{scratch}/nodes/{pathlib.Path(node).name}", gpu_nodes.numbers[node])
-    runner.configure(node={"gpus": [first]}, sandbox={"expose": [scratch / "nodes"]})
+    # A second way to the host's nodes, as in host_dev().
+    arrange_host(runner, "mount --bind /dev/dri /srv")
+    runner.configure(node={"gpus": [first]})
     job = run_job(runner, f"""
         - run: |
             docker run -d {BUSYBOX} sleep 600
-            docker run --privileged -v {scratch}/nodes:/nodes {BUSYBOX} sh -c '
+            docker run --privileged -v /srv:/nodes {BUSYBOX} sh -c '
               for node in /dev/dri/* /nodes/*; do
                 echo ">" $node $( (true <$node) 2>&1 | sed "s/.*: //")
               done'

@@ -2,9 +2,11 @@
 
 #include <archive.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
+#include <fstream>
 
 #include "agent/engine/confinement.hpp"
 #include "support/text.hpp"
@@ -85,6 +87,31 @@ fs::path moved(const fs::path& path, const fs::path& from, const fs::path& to) {
   return is_within(from, path) ? to : to / path.lexically_relative(from);
 }
 
+// What `id -u` prints in a step: the host's number for the engine's root.
+uid_t number_of_jobs_user() {
+  uid_t inside = 0;
+  uid_t outside = 0;
+  std::ifstream("/proc/self/uid_map") >> inside >> outside;
+  return outside;
+}
+
+// No view can be made of an overlay, such as the tool cache, or on some file systems.
+bool binds_jobs_files_past(const UserView& view, const CreateRequest& request) {
+  std::vector<std::string> sources;
+  for (const auto& bind : request.host["Binds"].strings()) {
+    if (bind.starts_with('/')) sources.push_back(split(bind, ':')[0]);
+  }
+  for (const auto& mount : request.host["Mounts"].array()) {
+    if (mount["Type"].string() == "bind") sources.push_back(mount["Source"].string());
+  }
+  return std::ranges::any_of(sources, [&](const fs::path& source) {
+    std::error_code error;
+    const fs::path real = fs::canonical(source, error);
+    struct stat status{};
+    return ::stat(real.c_str(), &status) == 0 && status.st_uid == 0 && view.find(real) == real;
+  });
+}
+
 struct Search {
   const AgentSpec& spec;
   Array clients_mounts;
@@ -140,6 +167,13 @@ Result<> MountSources::fit(CreateRequest& request, const Client& engine, const V
   TRY_ASSIGN(const User user, find_user(engine, image, request.config["User"].string()));
   if (user.uid != 0) {
     TRY_ASSIGN(search.view, view_for(user));
+    if (user.uid == number_of_jobs_user() && binds_jobs_files_past(*search.view, request)) {
+      request.warnings.emplace_back(
+          "The container runs as its root, who is the job's user outside. No other user of it "
+          "could own the folders that it mounts");
+      request.config.set("User", "0:0");
+      search.view = nullptr;
+    }
   }
   for (auto& bind : binds) {
     const auto colon = bind.find(':');

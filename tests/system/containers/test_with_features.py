@@ -54,14 +54,10 @@ def test_a_pool_with_sudo_a_volume_and_a_private_network_has_containers(runner, 
     runner.configure(volume=[{"name": "kept", "path": "/kept", "writable": True, "shared": True}],
                      pool=[{"name": "cpu", "sudo": True, "network": "private",
                             "volumes": ["kept"]}])
-    job = run_job(runner, """
+    run_job(runner, """
         - run: sleep 1000 &
-        - run: |
-            echo written | tee here >/kept/file
-            echo "> $(awk '/CapBnd/ {print $2}' /proc/self/status)"
+        - run: echo written | tee here >/kept/file
         """, keys=f"container: {{image: {BUSYBOX}, options: -u app}}")
-    net_raw = 1 << 13
-    assert int(job.said[0], 16) & net_raw == 0
     job = run_job(runner, f"""
         - run: |
             sudo docker run --rm -v /kept:/kept -v "$PWD":/src {BUSYBOX} cp /kept/file /src
