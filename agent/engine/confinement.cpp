@@ -53,6 +53,11 @@ std::vector<Cgroup> find_cgroups(const SandboxSpec& sandbox) {
     const auto holds = [&](const fs::path& job) { return is_within(job, hierarchy.mount); };
     if (const auto job = std::ranges::find_if(jobs, holds); job != jobs.end()) {
       found.push_back({hierarchy, *job / "engine"});
+    } else if (!jobs.empty() &&
+               (hierarchy.has("freezer") || hierarchy.has("cpuacct") || hierarchy.has("cpuset"))) {
+      // The job has no use for these of version 1, but `docker pause` and `docker stats` have.
+      const fs::path name = jobs.front().parent_path().filename();
+      found.push_back({hierarchy, hierarchy.folder_of(hierarchy.own) / name / "job/engine"});
     }
   }
   return found;

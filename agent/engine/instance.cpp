@@ -43,6 +43,12 @@ disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"
 grpc.address = "{1}/containerd.sock"
 )";
 
+// Docker 20.10 tells runc to join dockerd's network, where later versions leave it in containerd's.
+constexpr std::string_view runc_in_callers_network = R"(#!/bin/sh
+case " $* " in *" create "*) sed -i 's|,{"type":"network","path":"[^"]*"}||' config.json ;; esac
+exec runc "$@"
+)";
+
 // A user namespace can load no AppArmor profile and give no SELinux label.
 constexpr std::string_view podman_settings = R"([containers]
 default_ulimits = []
@@ -204,6 +210,11 @@ Result<> Instance::start_docker() {
                   {"exec-opts", Array(1, "native.cgroupdriver=cgroupfs")},
                   {"builder", Object{{"gc", Object{{"enabled", true}}}}},
                   {"features", Object{{"containerd-snapshotter", false}, {"cdi", true}}}};
+  if (options_.network >= 0) {
+    const fs::path runtime = options_.folder / host_network_runtime;
+    TRY(write_file(runtime, runc_in_callers_network, 0755));
+    settings.set("runtimes", Object{{host_network_runtime, Object{{"path", runtime.string()}}}});
+  }
   if (options_.purpose == Purpose::images) {
     settings.merge({{"bridge", "none"},
                     {"iptables", false},

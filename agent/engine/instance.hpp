@@ -26,6 +26,9 @@ struct Program {
 // folders of its own, with the entries that they had.
 [[nodiscard]] Result<> make_room_for_engine();
 
+// With Options::network, Docker needs it for a container on the host's network.
+constexpr const char* host_network_runtime = "host-network";
+
 // One for each mount namespace. Its processes end with the caller's pid namespace at the latest.
 class Instance {
  public:

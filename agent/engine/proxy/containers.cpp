@@ -50,6 +50,11 @@ void choose_ports(CreateRequest& request, const Value& image) {
   request.host.merge({{"PortBindings", std::move(chosen)}, {"PublishAllPorts", false}});
 }
 
+// Null if there is no such container, which the engine then says itself.
+Value details_of(const Client& client, const std::string& name) {
+  return container::inspect_container(client, escape_url_component(name)).value_or(Value());
+}
+
 Toolkit find_toolkit(const JobEngine& engine) {
   if (engine.is_own()) return prepare_toolkit(engine.spec());
   return engine.kind() == Kind::podman ? Toolkit::cdi : Toolkit::hook;
@@ -129,6 +134,7 @@ void Containers::fit_network(CreateRequest& request, const Value& image) const {
   const fs::path place = engine_place;
   const std::string& mode = request.host["NetworkMode"].string();
   if (mode == "host") {
+    if (engine_.kind() == Kind::docker) request.host.set("Runtime", host_network_runtime);
     // Only the owner of a network can mount its sysfs.
     add_mount(request, "/sys", "/sys");
     add_mount(request, place / hosts_resolv_conf, "/etc/resolv.conf");
@@ -140,13 +146,22 @@ void Containers::fit_network(CreateRequest& request, const Value& image) const {
   if (!engine_.spec().features.private_network) choose_ports(request, image);
 }
 
+fs::path Containers::socket_for(const Value& details) const {
+  const bool has_hosts_network = details["HostConfig"]["NetworkMode"].string() == "host";
+  return has_hosts_network ? engine_.socket_in_hosts_network() : engine_.socket();
+}
+
+// Podman makes a container's first process when a client attaches to it.
+Result<> Containers::attach(Exchange& exchange, const Client& client,
+                            const std::string& name) const {
+  if (engine_.socket_in_hosts_network() == engine_.socket())
+    return exchange.forward(engine_.socket());
+  return exchange.forward(socket_for(details_of(client, name)));
+}
+
 Result<> Containers::start(Exchange& exchange, const Client& client, const std::string& name) {
-  const std::string escaped = escape_url_component(name);
-  const Value before = container::inspect_container(client, escaped).value_or(Value());
-  const bool has_hosts_network = before["HostConfig"]["NetworkMode"].string() == "host";
-  TRY_ASSIGN(
-      HttpResponse answer,
-      exchange.fetch(has_hosts_network ? engine_.socket_in_hosts_network() : engine_.socket()));
+  const Value before = details_of(client, name);
+  TRY_ASSIGN(HttpResponse answer, exchange.fetch(socket_for(before)));
   const std::string path = "/containers/" + before["Id"].string();
   if (const auto removal = removal_of(before["Id"].string())) {
     // It owns all that it uses, and ends with this process at the latest.
@@ -161,8 +176,7 @@ Result<> Containers::start(Exchange& exchange, const Client& client, const std::
     std::call_once(removal->started, [&] { std::thread(remove).detach(); });
   }
   if (answer.ok()) {
-    const auto joined =
-        join_loopbacks(container::inspect_container(client, escaped).value_or(Value()));
+    const auto joined = join_loopbacks(details_of(client, name));
     if (!joined) std::ignore = client.post(path + "/kill");
     TRY(joined);
   }
@@ -195,9 +209,7 @@ Result<> Containers::join_loopbacks(const Value& details) const {
 
 Result<> Containers::wait(Exchange& exchange, const Client& client, const std::string& name) {
   if (engine_.kind() != Kind::podman) return exchange.forward(engine_.socket());
-  const Value details =
-      container::inspect_container(client, escape_url_component(name)).value_or(Value());
-  const auto removal = removal_of(details["Id"].string());
+  const auto removal = removal_of(details_of(client, name)["Id"].string());
   if (!removal) return exchange.forward(engine_.socket());
   // A client starts the container only once it has the head.
   TRY(exchange.report({}));

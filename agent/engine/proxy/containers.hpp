@@ -19,6 +19,8 @@ class Containers {
                                 const Value& body);
   [[nodiscard]] Result<> start(Exchange& exchange, const container::Client& client,
                                const std::string& name);
+  [[nodiscard]] Result<> attach(Exchange& exchange, const container::Client& client,
+                                const std::string& name) const;
   [[nodiscard]] Result<> wait(Exchange& exchange, const container::Client& client,
                               const std::string& name);
 
@@ -35,6 +37,7 @@ class Containers {
 
   void add_node_network(CreateRequest& request, const std::string& name);
   void fit_network(CreateRequest& request, const Value& image) const;
+  [[nodiscard]] fs::path socket_for(const Value& details) const;
   [[nodiscard]] Result<> join_loopbacks(const Value& details) const;
   [[nodiscard]] std::shared_ptr<Removal> removal_of(const std::string& id);
 

@@ -59,6 +59,9 @@ class Proxy {
     }
     if (const auto name = exchange.match("POST /containers/*/wait"))
       return containers_.wait(exchange, *use, *name);
+    if (const auto name = exchange.match("POST /containers/*/attach")) {
+      return containers_.attach(exchange, *use, *name);
+    }
     if (exchange.path() == "/_ping") return ping(exchange);
     if (!token_.empty() &&
         (exchange.match("POST /networks/create") || exchange.match("POST /volumes/create"))) {

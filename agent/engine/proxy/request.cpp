@@ -207,8 +207,11 @@ void set_list(CreateRequest& request, const char* field, const std::vector<int>&
 
 // No container can exceed its engine's hard limits, and `--ulimit memlock=-1` would fail its start.
 void fit_ulimits(Object& host, const Terms& terms) {
+  std::vector<Ulimit> usual = terms.spec.resources.ulimits;
+  // Beside other ulimits, Podman would set this one higher than it may.
+  if (terms.kind == Kind::podman) usual.insert(usual.begin(), {"nproc", 1 << 22});
   Object by_name;
-  for (const auto& [name, value] : terms.spec.resources.ulimits) {
+  for (const auto& [name, value] : usual) {
     by_name.set(name, Object{{"Name", name}, {"Soft", value}, {"Hard", value}});
   }
   for (const auto& each : host["Ulimits"].array()) {
