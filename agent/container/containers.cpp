@@ -56,10 +56,12 @@ Result<> Containers::plan(const Scope& scope, JobLog& log) {
     for (const auto& name : spec.containers.pool_variables) {
       env.set(name, facts_.host_variable(name));
     }
-    // Such a workflow looks for its services on localhost.
+    // Such a workflow looks for its services on localhost, and has the /dev/shm of a step.
+    std::string options = members_.empty() ? "" : "--network host ";
+    options += spec.sandbox.enabled ? "--ipc host" : fmt::format("--shm-size {}", spec.resources.shm_bytes);
     const Object pools{{"image", spec.containers.pool_image},
                        {"env", std::move(env)},
-                       {"options", members_.empty() ? "" : "--network host"}};
+                       {"options", options}};
     members_.insert(members_.begin(), Member{.definition = pools, .is_pools = true});
     place_ = std::make_unique<JobPlace>(facts_, JobPlace::Choice::pool);
   }

@@ -1,5 +1,7 @@
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "agent/container/api/client.hpp"
 #include "agent/engine/host_engine.hpp"
 #include "agent/engine/instance.hpp"
@@ -84,6 +86,12 @@ Findings check_programs(const Settings& settings) {
         check_program({"ccache", "--version", "builds start from nothing; install ccache"}, path));
   }
   findings.push_back(check_engine(settings));
+  for (const auto& pool : settings.pools) {
+    const auto& policy = pool.container_policy;
+    const auto is_idle = [](const std::string& name) { return name != "network"; };
+    if (!policy.privileged && policy.capabilities.empty() && std::ranges::none_of(policy.namespaces, is_idle)) continue;
+    findings.push_back({"containers", warning, fmt::format("pool '{}': container_privileged, container_capabilities and all container_namespaces but \"network\" have no effect, as every container may have these of its job; remove them", pool.name)});
+  }
   return findings;
 }
 

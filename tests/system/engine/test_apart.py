@@ -1,99 +1,163 @@
-"""What a job's containers and requests must not reach of other jobs and of the host."""
+"""What a job's containers, even privileged ones, must not reach of other jobs and of the host."""
 
 import os
+import socket
+import subprocess
 
-import pytest
+from fixtures.engine import on_all_engines, on_engines
+from fixtures.host import need_owner_mapping, snapshot
+from fixtures.job import run_job, start_job, workflow_of
+from fixtures.support import PATIENCE, write_files
 
-from fixtures.engine import BUSYBOX
-from fixtures.host import need_owner_mapping
-from fixtures.images import busybox
-from fixtures.job import run_job
-from fixtures.support import write_files
+ALL_RIGHTS = "--privileged --pid=host --ipc=host --network host"
 
 
-def test_lists_and_prunes_with_filters_keep_to_the_jobs_own(runner, engine):
-    for kind in ("volumes", "networks"):
-        body = {"Name": "others", "Labels": {"kind": "old"}}
-        assert engine.request("POST", f"/{kind}/create", body)[0] == 201
-    job = run_job(runner, """
+@on_all_engines
+def test_a_privileged_container_has_only_what_its_job_has(runner, engine, gpu_nodes, rendezvous):
+    gpu_nodes.amd()
+    neighbour = start_job(runner, f"""
         - run: |
-            for kind in volume network; do
-              docker $kind create --label kind=old old
-              docker $kind create --label kind=new new
-              echo ">" $(docker $kind ls --format '{{.Name}}' --filter label=kind=old)
-              docker $kind prune -f --filter label=kind=old
-              echo ">" $(docker $kind ls --format '{{.Name}}')
-            done
-            docker run -d --name running $BB sleep 300
-            docker run --name ended -v /anonymous $BB true
-            docker system prune -f --volumes
-            echo ">" $(docker ps -a --format '{{.Names}}') $(docker network ls --format '{{.Name}}')
-            for n in {2..9}; do docker network create net$n || echo "> not $n"; done
-        """)
-    assert job.said == ["old", "new"] * 2 + ["running bridge", "not 9"]
-    assert engine.leftovers() == ["/volumes/others", "/networks/others"]
-
-
-def test_all_ports_are_published_on_loopback_only(runner, engine):
-    image = engine.load("localhost/exposing:1", busybox().plus(ExposedPorts={"80/tcp": {}}))
+            echo secret | tee neighbours-file /tmp/neighbours-file /dev/shm/neighbours-file
+            docker run -d -p 5432:5432 $BB nc -lk -p 5432 -e echo neighbour
+            {rendezvous.gate("neighbour", "$GPU_RUNNER_GPUS")}
+        """, label="gpu")
+    (theirs,) = rendezvous.wait_for("neighbour")
+    (own,) = (node for address, node in gpu_nodes.nodes.items() if address != theirs)
+    major, minor = gpu_nodes.numbers[gpu_nodes.nodes[theirs]]
     job = run_job(runner, f"""
         - run: |
-            docker run -d --name box -P --expose 81 {image} sleep 300
-            docker port box | sed 's/^/> /; s/:[0-9]*$//' | sort
+            docker run -d -p 5432:5432 $BB nc -lk -p 5432 -e echo own
+            docker run --rm -i {ALL_RIGHTS} -v /:/host $BB sh <<'END'
+            echo ">" /dev/dri/* /host/dev/dri/*
+            : <>{own} && echo "> own GPU opens"
+            mknod /dev/theirs c {major} {minor} && (: <>/dev/theirs) && echo "> their GPU"
+            find /host/home /host/tmp /host/dev/shm -name neighbours-file | sed 's/^/> /'
+            umount -l /host/tmp /host/home; ls /host{runner.state}/jobs && echo "> state folder"
+            until nc 127.0.0.1 5432 </dev/null | sed 's/^/> /' | grep .; do sleep 0.1; done
+            ps | grep -E 'pytes[t]|gpu-runner ru[n]|neighbou[r]' | sed 's/^/> /'
+            cat /proc/1/environ /proc/2/environ /proc/2/maps | grep -c . | sed 's/^/> /'
+            cat /host/etc/shadow >/dev/null && echo "> shadow"
+            touch /host/etc/new && echo "> /etc"
+            value=$(cat /proc/sys/vm/swappiness)
+            (echo $value >/proc/sys/vm/swappiness) && echo "> sysctl"
+            true
+            END
+        """, label="gpu")
+    assert job.said == [f"{own} /host{own}", "own GPU opens", "own", "0"]
+    rendezvous.open("neighbour")
+    assert neighbour.wait(PATIENCE) == 0
+
+
+@on_all_engines
+def test_a_privileged_container_cannot_change_the_shared_layers(runner, engine, scratch):
+    need_owner_mapping(scratch)
+    run_job(runner, "- run: docker run --rm $BB true")
+    (layers,) = runner.state.glob("images/*/layers")
+    before = snapshot(layers)
+    job = run_job(runner, f"""
+        - run: |
+            docker run --rm -i {ALL_RIGHTS} -v /home/.gpu-runner-engine:/engine $BB sh <<'END'
+            for file in $(find /engine -path /engine/own -prune -o -name busybox -print); do
+              for point in $(awk '$2 ~ "^/engine" {{print $2}}' /proc/mounts); do
+                mount -o remount,bind,rw $point
+              done
+              echo changed >>$file || rm $file || echo "> unchanged"
+            done
+            END
         """)
-    assert job.said == ["80/tcp -> 127.0.0.1", "81/tcp -> 127.0.0.1"]
+    assert job.said == ["unchanged"]
+    assert snapshot(layers) == before
+
+
+def test_the_jobs_memory_limit_holds_for_a_container_that_lifts_its_own(runner, engine):
+    runner.configure(pool=[{"name": "cpu", "memory": "400Mi"}])
+    done = runner.run(workflow_of(f"""
+        - run: |
+            docker run --rm -i {ALL_RIGHTS} --memory-swap 8g -m 4g $BB sh <<'END'
+            for file in $(find /sys/fs/cgroup -name memory.limit_in_bytes -o -name memory.max); do
+              echo 8G >$file
+            done
+            dd if=/dev/zero of=/dev/null bs=800M count=1
+            END
+        """), status=1)
+    assert done.job("main")["verdict"]["kind"] == "out_of_memory"
+
+
+@on_engines("docker26")
+def test_no_route_leads_a_privileged_container_to_the_hosts_loopback(runner, engine):
+    with socket.socket(type=socket.SOCK_DGRAM) as server:
+        server.bind(("0.0.0.0", 0))
+        server.settimeout(PATIENCE)
+        port = server.getsockname()[1]
+        # The gateway handles packets in order, so the last one is the first to arrive.
+        run_job(runner, f"""
+            - run: |
+                docker run --rm {ALL_RIGHTS} $BB sh -ec '
+                  ip route flush root 127.0.0.0/8
+                  echo 1 >/proc/sys/net/ipv4/conf/eth0/route_localnet'
+            - shell: python3 {{0}}
+              run: |
+                import socket
+                client = socket.socket(type=socket.SOCK_DGRAM)
+                client.bind(("198.19.254.100", 0))
+                client.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"eth0")
+                for address in "127.0.0.1", "127.0.1.1", "198.51.100.1":
+                    client.sendto(address.encode(), (address, {port}))
+            """)
+        assert server.recv(100) == b"198.51.100.1"
+
+
+def test_a_step_has_no_more_rights_for_the_engine_being_there(runner, engine):
+    job = run_job(runner, """
+        - run: |
+            docker run --rm $BB true
+            ip link add name new type bridge || echo "> no"
+        """)
+    assert job.said == ["no"]
 
 
 def test_a_containers_root_has_no_more_of_the_hosts_folders_than_a_step(runner, engine, scratch):
     need_owner_mapping(scratch)
-    for name in ("models", "shown", "open"):
+    for name in ("models", "shown"):
         write_files(scratch / name, {"public": "public\n", "private": "private\n"})
         (scratch / name / "private").chmod(0o600)
-    (scratch / "open").chmod(0o1777)
     runner.configure(
         sandbox={"expose": [scratch / "shown"]},
         volume=[{"name": "models", "path": "/models", "source": scratch / "models"},
-                {"name": "open", "path": "/home/runner/a/open", "source": scratch / "open",
-                 "writable": True},
                 {"name": "kept", "path": "/home/runner/kept", "writable": True}],
-        pool=[{"name": "cpu", "volumes": ["models", "open", "kept"]}])
+        pool=[{"name": "cpu", "volumes": ["models", "kept"]}])
     job = run_job(runner, f"""
         - run: |
-            try() {{
-              echo ">" $(docker run --rm -v $1:/m $BB sh -c "cd /m/$2; touch new; cat p*")
-            }}
-            try /models; try {scratch}/shown; try ~/a/open; try ~ a/open
-            mv ~/a ~/b
-            try ~/b/open; try ~ b/open
-            docker run --rm -u app -v ~:/m $BB touch /m/kept/file
-            test -O ~/kept/file
+            for folder in /models {scratch}/shown; do
+              echo ">" $(docker run --rm --privileged -v $folder:/m $BB \\
+                sh -c "mount -o remount,bind,rw /m; cd /m; touch new; cat p*")
+            done
+            for user in root app; do
+              docker run --rm -u $user -v ~:/m $BB touch /m/kept/$user
+              test -O ~/kept/$user
+            done
         """)
-    assert job.said == ["public"] * 5, "and the last finds an empty folder"
-    assert any("'open' is read-only in containers" in line for line in job.lines)
-    assert sorted(os.listdir(scratch / "open")) == ["private", "public"]
+    assert job.said == ["public"] * 2
+    assert sorted(os.listdir(scratch / "models")) == ["private", "public"]
 
 
-@pytest.mark.parametrize("engine", ["podman"], indirect=True)
-def test_a_build_is_kept_from_the_gpus_that_its_image_names(runner, engine, gpu_nodes):
-    gpu_nodes.nvidia(runner)
-    twice = engine.load("localhost/twice:1", busybox().plus(Env=["NVIDIA_VISIBLE_DEVICES=all"] * 2))
-    job = run_job(runner, f"""
+def test_two_jobs_that_ask_for_all_gpus_each_get_their_own(runner, engine, gpu_nodes, rendezvous):
+    gpu_nodes.amd()
+    steps = f"""
         - run: |
-            docker build -t built - <<'END'
-            FROM {BUSYBOX}
-            ENV NVIDIA_VISIBLE_DEVICES=all
-            RUN echo $NVIDIA_VISIBLE_DEVICES >/seen
-            END
-            echo "> $(docker run --rm built cat /seen)"
-            echo "> $(docker inspect built | grep -om1 'NVIDIA_VISIBLE_DEVICES=[a-z]*')"
-            echo "FROM {twice}" | docker build - 2>&1 | grep -o 'GPUs twice' | sed 's/^/> /'
-        """)
-    assert job.said == ["void", "NVIDIA_VISIBLE_DEVICES=all", "GPUs twice"]
-
-
-def test_a_built_image_goes_whatever_its_labels(runner, engine):
-    before = {each["Id"] for each in engine.get("/images/json")}
-    run_job(runner, """
-        - run: printf "FROM $BB\\nLABEL gpu-runner.build=other\\n" | docker build -
-        """)
-    assert {each["Id"] for each in engine.get("/images/json")} == before
+            echo "$GPU_RUNNER_GPUS" >mine
+            seen=$(docker run --name same -v "$PWD":/src --gpus all --device /dev/dri \\
+              -e ROCR_VISIBLE_DEVICES $BB sh -c '
+                cat /src/mine; : <>/dev/kfd; : <>$(ls /dev/dri/*) && ls /dev/dri/*
+                echo ${{ROCR_VISIBLE_DEVICES-no}}')
+            unasked=$(docker run --rm $BB sh -c 'ls /dev/dri || echo none')
+            {rendezvous.barrier("ran", 2)}
+            {rendezvous.barrier("seen", 2, "$(echo $seen $unasked $(docker ps -aq | wc -l))")}
+        """
+    jobs = [start_job(runner, steps, label="gpu", stdout=subprocess.PIPE) for _ in range(2)]
+    for job in jobs:
+        log = job.communicate(timeout=PATIENCE)[0]
+        assert job.returncode == 0, log
+        assert "narrowed to this job's GPUs" in log
+    assert sorted(rendezvous.arrivals("seen")) == [
+        f"{address} {node} no none 1" for address, node in gpu_nodes.nodes.items()]

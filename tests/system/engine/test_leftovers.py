@@ -1,4 +1,4 @@
-"""Nothing of a job stays in the engine or on the host, however the job ends."""
+"""Nothing of a job's containers stays on the host, however the job ends."""
 
 import os
 import pathlib
@@ -6,27 +6,37 @@ import signal
 
 import pytest
 
+from fixtures.engine import on_engines
 from fixtures.job import run_job, start_job
 from fixtures.support import PATIENCE, wait_until
 
 
-@pytest.fixture
-def busy(runner, engine, rendezvous):
-    """`run`, with a job that has a container, a network, two volumes and a mount."""
+@pytest.fixture(params=["auto", "none"])
+def busy(request, runner, engine, rendezvous):
+    """`run`, with a job that has a container, a network and two volumes. Without a sandbox they
+    are in the host's engine."""
+    runner.configure(sandbox={"isolation": request.param})
+    mark = os.urandom(8).hex()
     process = start_job(runner, f"""
         - run: |
-            docker run -d -v "$PWD":/src -v named:/named -v /anonymous $BB sleep 300
+            docker network create net; docker volume create named
+            docker run -d -v "$PWD":/src -v named:/named -v /anonymous $BB sh -c 'sleep 300; : {mark}'
             {rendezvous.gate("busy")}
         """)
     rendezvous.wait_for("busy")
-    assert len(engine.leftovers()) == 4
-    assert mounts(runner)
-    return process
+    process.container = lambda: [
+        path for path in pathlib.Path("/proc").glob("[0-9]*/cmdline") if mark in read(path)]
+    assert process.container()
+    yield process
+    assert process.container() == []
+    assert engine.leftovers() == []
 
 
-def mounts(runner):
-    lines = pathlib.Path("/proc/self/mountinfo").read_text().splitlines()
-    return [line for line in lines if str(runner.state) in line.split()[4]]
+def read(path):
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
 
 
 def children(process_id):
@@ -34,19 +44,12 @@ def children(process_id):
     return [int(child) for task in tasks for child in task.read_text().split()]
 
 
-def assert_nothing_is_left(runner, engine):
-    assert engine.leftovers() == []
-    assert mounts(runner) == []
-    assert [each for each in runner.state.glob("jobs/*/*") if each.is_dir()] == []
-
-
-def test_after_a_cancel(runner, engine, busy):
+def test_after_a_cancel(busy):
     busy.send_signal(signal.SIGINT)
     assert busy.wait(PATIENCE) != 0
-    assert_nothing_is_left(runner, engine)
 
 
-def test_after_the_runner_the_keeper_and_the_gate_were_killed(runner, engine, busy):
+def test_after_the_runner_the_keeper_and_its_services_were_killed(runner, engine, busy):
     (keeper,) = children(busy.pid)
     victims = [busy.pid, keeper, *children(keeper)]
     for sent in (signal.SIGSTOP, signal.SIGKILL):
@@ -54,18 +57,26 @@ def test_after_the_runner_the_keeper_and_the_gate_were_killed(runner, engine, bu
             os.kill(victim, sent)
     busy.wait(PATIENCE)
     wait_until(lambda: not os.path.exists(f"/proc/{keeper}"), "the keeper to go")
-    assert len(engine.leftovers()) == 4
+    assert engine.leftovers()
     run_job(runner, "- run: 'true'")
-    assert_nothing_is_left(runner, engine)
 
 
-def test_after_the_engine_has_died_and_come_back(runner, engine, busy, rendezvous):
-    (container,) = engine.get("/containers/json")
-    process_id = engine.get(f"/containers/{container['Id']}/json")["State"]["Pid"]
-    engine.kill()
-    rendezvous.open("busy")
-    busy.wait(PATIENCE)
-    wait_until(lambda: not os.path.exists(f"/proc/{process_id}/root"), "the container to end")
-    engine.start()
-    run_job(runner, "- run: 'true'")
-    assert_nothing_is_left(runner, engine)
+@on_engines("docker26")
+def test_a_job_without_containers_starts_no_engine(runner, engine):
+    job = run_job(runner, """
+        - run: ps -eo comm= | grep -cE 'job-engine|dockerd' | sed 's/^/> /'
+        - run: docker version >/dev/null; ps -eo comm= | grep -c dockerd | sed 's/^/> /'
+        """)
+    assert job.said == ["0", "1"]
+    assert "Terminate orphan" not in job.text
+
+
+def test_an_engine_that_has_died_starts_again(runner, engine):
+    job = run_job(runner, """
+        - run: |
+            docker volume create kept
+            kill -9 $(pgrep -x 'dockerd|podman')
+            while pgrep -r R,S,D -x 'dockerd|podman'; do sleep 0.1; done
+            echo "> $(docker volume ls -q)"
+        """)
+    assert job.said == ["kept"]
