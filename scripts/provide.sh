@@ -263,7 +263,7 @@ provide_debian_trees() {
   depends=$(sed -nE '/^Depends:/{s/^Depends://; s/\([^)]*\)|\|[^,]*| //g; p}' packaging/deb/control)
   provide_tree GPU_RUNNER_TEST_DEBIAN_TREE bookworm "$depends"
   provide_tree GPU_RUNNER_TEST_TRIXIE_TREE trixie \
-    "$engines,aardvark-dns,catatonit,iptables,nftables,kmod,slirp4netns"
+    "$engines,aardvark-dns,catatonit,iptables,nftables,kmod,openssl,slirp4netns"
 }
 
 # One test upgrades from it. A change of the last release is a change of this commit.

@@ -5,7 +5,6 @@ import pathlib
 import re
 
 from fixtures.clients import said_by_all
-from fixtures.engine import on_engines
 from fixtures.support import git, write_files
 from fixtures.throwaway.debian import node_packages
 from fixtures.throwaway.downloads import wheel
@@ -16,17 +15,22 @@ TESTER = {"name": "linux-mi300-1gpu-ossci-rocm", "gpus": 1, "model": "mi300"}
 
 
 def load_as_pinned(engine, name):
-    """No stand-in can have a pinned digest, so Docker's own table of names is made to say so."""
+    """No stand-in can have a pinned digest, so the engine's own table is made to say so."""
     image = image_of(["cmake", "git", "libstdc++6", "make", "python-is-python3", "python3-pip",
                       *node_packages()])
     image = image.plus({"opt/python/image": "manylinux",
                         "etc/pip.conf": "[global]\nbreak-system-packages = true\n"})
-    repository = name.partition("@")[0]
+    repository, _, digest = name.partition("@")
     engine.load(f"{repository}:stand-in", image)
     engine.kill()
-    table = engine.folder / "data/image/overlay2/repositories.json"
-    names = json.loads(table.read_text())
-    names["Repositories"][repository][name] = f"sha256:{image.id}"
+    if engine.kind == "docker":
+        table = engine.folder / "data/image/overlay2/repositories.json"
+        names = json.loads(table.read_text())
+        names["Repositories"][repository][name] = f"sha256:{image.id}"
+    else:
+        table = engine.folder / "data/overlay-images/images.json"
+        names = [{**each, "digest": digest} if each["id"] == image.id else each
+                 for each in json.loads(table.read_text())]
     table.write_text(json.dumps(names))
     engine.start()
 
@@ -39,7 +43,6 @@ def publish_therock(internet):
     return git(therock, "rev-parse", "HEAD")
 
 
-@on_engines("docker")
 def test_a_call_builds_in_a_container_and_tests_on_an_mi300(runner, engine, gpu_nodes, internet,
                                                             workflow_text):
     text = workflow_text("therock-ci-linux.yml")
@@ -52,6 +55,7 @@ def test_a_call_builds_in_a_container_and_tests_on_an_mi300(runner, engine, gpu_
         **files_in("repositories/composable-kernel"),
         ".github/workflows/therock-ci-linux.yml": text.encode()})
     write_files(pathlib.Path("/runner/config"), {"credentials.ini": "the host's login"})
+    pathlib.Path("/runner/config/credentials.ini").chmod(0o600)
     gpu_nodes.amd()
 
     def run(builder, status):
@@ -73,5 +77,5 @@ def test_a_call_builds_in_a_container_and_tests_on_an_mi300(runner, engine, gpu_
     assert engine.leftovers() == []
 
     refused = run({"name": BUILDER["name"]}, status=1)
-    assert "container_mounts" in refused.err
+    assert "Permission denied: '/home/awsconfig/credentials.ini'" in refused.err
     assert refused.job("linux/therock-test-linux")["result"] == "skipped"

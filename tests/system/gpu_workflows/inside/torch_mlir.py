@@ -2,14 +2,12 @@
 
 import re
 
-from fixtures.engine import on_engines
 from fixtures.job import Journal
 from fixtures.throwaway.stand_ins import files_in, image_of, publish_actions
 
 FILE = ".github/workflows/buildAndTest.yml"
 
 
-@on_engines("docker")
 def test_the_a100_job_builds_through_its_own_docker_run(runner, engine, gpu_nodes, internet,
                                                         workflow_text):
     text = workflow_text("torch-mlir-build-and-test.yml")
