@@ -40,7 +40,12 @@ int run_init(const std::function<int()>& worker) {
   const pid_t keeper = ::getppid();
   ::prctl(PR_SET_PDEATHSIG, kill_signal);
   adopt_orphans();
-  const auto child = fork_to(worker);
+  const auto child = fork_to([&, init = ::getpid()] {
+    // The worker ends its parent's other children as the job's orphans, so it must never get
+    // another.
+    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+    return ::getppid() == init ? worker() : EXIT_FAILURE;
+  });
   if (!child) throw std::runtime_error(child.error().message);
   close_all_but({});
   const int status = supervise(*child, keeper);
