@@ -13,6 +13,7 @@
 
 #include <algorithm>
 
+#include "agent/ccache/covers.hpp"
 #include "agent/engine/proxy/relay.hpp"
 #include "agent/sandbox/cgroup/home.hpp"
 #include "agent/sandbox/fork.hpp"
@@ -241,6 +242,7 @@ Result<> Confined::make_view(HostSide& host) const {
   pending.push_back({std::move(own), own_folder});
   TRY_ASSIGN(const auto place, DetachedMount::in_memory(0755));
   TRY_ASSIGN(const Fd processes, open_file("/proc", O_PATH));
+  const auto compilers = ccache::find_compilers(spec);
   const std::string name_servers = read_file("/etc/resolv.conf").value_or("");
   return on_a_thread([&]() -> Result<> {
     const int joined = CLONE_NEWNS | (offers_hosts_network(spec) ? 0 : CLONE_NEWNET);
@@ -249,6 +251,10 @@ Result<> Confined::make_view(HostSide& host) const {
       return fail_errno("cannot enter the job's sandbox");
     }
     TRY(stop_propagation());
+    // A compiler's cover is of no use in a container, which lacks the launcher.
+    for (const auto& compiler : compilers) {
+      ::umount2(compiler.path.c_str(), MNT_DETACH | UMOUNT_NOFOLLOW);
+    }
     // A user namespace may mount sysfs only where it sees all of one.
     ::umount2("/sys", MNT_DETACH | UMOUNT_NOFOLLOW);
     TRY(mount_new("sysfs", "/sys", ""));

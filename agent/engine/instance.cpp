@@ -112,9 +112,8 @@ std::string podman_registries() {
 }
 
 std::string last_words(const fs::path& log) {
-  auto lines = split(trim(read_file(log).value_or("")), '\n');
-  lines.erase(lines.begin(), lines.end() - std::min<std::ptrdiff_t>(std::ssize(lines), 2));
-  return join(lines, " ");
+  const auto lines = split(trim(read_file(log).value_or("")), '\n');
+  return lines.empty() ? "it said nothing" : lines.back();
 }
 
 }  // namespace

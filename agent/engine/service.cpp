@@ -17,6 +17,7 @@
 #include "agent/engine/proxy/relay.hpp"
 #include "agent/engine/user_views.hpp"
 #include "agent/sandbox/fork.hpp"
+#include "agent/sandbox/usage.hpp"
 #include "agent/store/envelope.hpp"
 
 namespace gpu_runner::engine {
@@ -76,12 +77,18 @@ int run_errand(const HostSide& host, Envelope request) {
 }
 
 void serve_errands(const HostSide& host, Fd requests) {
+  Fd memory = watch_memory_limit(host.spec.sandbox.confinement.v1_cgroups);
   for (int running = 0;;) {
     while (running > 0 && ::waitpid(-1, nullptr, WNOHANG) > 0)
       --running;
     const bool full = running >= most_errands;
-    std::array<pollfd, 2> waits{{{host.job.get(), POLLIN}, {full ? -1 : requests.get(), POLLIN}}};
+    std::array<pollfd, 3> waits{
+        {{host.job.get(), POLLIN}, {full ? -1 : requests.get(), POLLIN}, {memory.get(), POLLIN}}};
     ::poll(waits.data(), waits.size(), full ? 50 : -1);
+    if (waits[2].revents != 0) {
+      std::ignore = write_file(out_of_memory_marker(host.spec.job_folder), "");
+      memory.reset();
+    }
     if (waits[0].revents != 0) return;
     if (waits[1].revents == 0) continue;
     auto request = receive_envelope(requests);

@@ -1,5 +1,8 @@
 #include "agent/sandbox/usage.hpp"
 
+#include <fcntl.h>
+#include <sys/eventfd.h>
+
 #include <algorithm>
 
 #include "agent/sandbox/cgroup/hierarchy.hpp"
@@ -43,7 +46,8 @@ NodeMemory machine_memory() {
 
 // Each file exists in one hierarchy at most, and reads as 0 in the others.
 JobUsage measure_usage(const JobCgroup& cgroup, const fs::path& job_folder) {
-  JobUsage usage{.ran_out_of_disk = path_exists(out_of_disk_marker(job_folder)),
+  JobUsage usage{.ran_out_of_memory = path_exists(out_of_memory_marker(job_folder)),
+                 .ran_out_of_disk = path_exists(out_of_disk_marker(job_folder)),
                  .met_full_disk = path_exists(full_disk_marker(job_folder))};
   for (const auto& folder : cgroup.folders()) {
     const fs::path job = folder / "job";
@@ -57,6 +61,21 @@ JobUsage measure_usage(const JobCgroup& cgroup, const fs::path& job_folder) {
     usage.ran_out_of_processes |= has_happened(job, "pids.events", "max");
   }
   return usage;
+}
+
+Fd watch_memory_limit(const std::vector<std::string>& v1_cgroups) {
+  for (const fs::path folder : v1_cgroups) {
+    const auto control = open_file(folder / "memory.oom_control", O_RDONLY);
+    if (!control) continue;
+    Fd events(::eventfd(0, EFD_CLOEXEC));
+    const std::string request = fmt::format("{} {}", events.get(), control->get());
+    if (write_value(folder / "cgroup.event_control", request)) return events;
+  }
+  return {};
+}
+
+fs::path out_of_memory_marker(const fs::path& job_folder) {
+  return job_folder / "out-of-memory";
 }
 
 fs::path out_of_disk_marker(const fs::path& job_folder) {

@@ -37,4 +37,9 @@ struct NodeMemory {
 // What a running job has in /dev/shm and its like.
 [[nodiscard]] std::uint64_t measure_shared_memory(const JobCgroup& cgroup);
 
+// Version 1 counts a kill for lack of memory only in its victim's cgroup, and a container's goes
+// with it. This becomes readable at such a kill, and the marker is for whoever watches it.
+[[nodiscard]] Fd watch_memory_limit(const std::vector<std::string>& v1_cgroups);
+[[nodiscard]] fs::path out_of_memory_marker(const fs::path& job_folder);
+
 }  // namespace gpu_runner

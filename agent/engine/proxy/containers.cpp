@@ -130,9 +130,14 @@ void Containers::add_node_network(CreateRequest& request, const std::string& nam
 }
 
 void Containers::fit_network(CreateRequest& request, const Value& image) const {
+  const std::string mode = request.host["NetworkMode"].string();
+  // Podman would give it a name that does not resolve.
+  if (mode == "host" && engine_.kind() == Kind::podman &&
+      request.config["Hostname"].string().empty()) {
+    request.host.set("UTSMode", "host");
+  }
   if (!engine_.network()) return;
   const fs::path place = engine_place;
-  const std::string& mode = request.host["NetworkMode"].string();
   if (mode == "host") {
     if (engine_.kind() == Kind::docker) request.host.set("Runtime", host_network_runtime);
     // Only the owner of a network can mount its sysfs.

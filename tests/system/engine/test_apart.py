@@ -18,7 +18,7 @@ def test_a_privileged_container_has_only_what_its_job_has(runner, engine, gpu_no
     neighbour = start_job(runner, f"""
         - run: |
             echo secret | tee neighbours-file /tmp/neighbours-file /dev/shm/neighbours-file
-            docker run -d -p 5432:5432 $BB nc -lk -p 5432 -e echo neighbour
+            docker run -d -p 5432:5432 $BB sh -c 'echo neighbour >index.html; httpd -f -p 5432'
             {rendezvous.gate("neighbour", "$GPU_RUNNER_GPUS")}
         """, label="gpu")
     (theirs,) = rendezvous.wait_for("neighbour")
@@ -26,14 +26,14 @@ def test_a_privileged_container_has_only_what_its_job_has(runner, engine, gpu_no
     major, minor = gpu_nodes.numbers[gpu_nodes.nodes[theirs]]
     job = run_job(runner, f"""
         - run: |
-            docker run -d -p 5432:5432 $BB nc -lk -p 5432 -e echo own
+            docker run -d -p 5432:5432 $BB sh -c 'echo own >index.html; httpd -f -p 5432'
             docker run --rm -i {ALL_RIGHTS} -v /:/host $BB sh <<'END'
             echo ">" /dev/dri/* /host/dev/dri/*
             : <>{own} && echo "> own GPU opens"
             mknod /dev/theirs c {major} {minor} && (: <>/dev/theirs) && echo "> their GPU"
-            find /host/home /host/tmp /host/dev/shm -name neighbours-file | sed 's/^/> /'
+            find /host/home/runner /host/tmp /host/dev/shm -name neighbours-file | sed 's/^/> /'
             umount -l /host/tmp /host/home; ls /host{runner.state}/jobs && echo "> state folder"
-            until nc 127.0.0.1 5432 </dev/null | sed 's/^/> /' | grep .; do sleep 0.1; done
+            until wget -qO- 127.0.0.1:5432 | sed 's/^/> /' | grep .; do sleep 0.1; done
             ps | grep -E 'pytes[t]|gpu-runner ru[n]|neighbou[r]' | sed 's/^/> /'
             cat /proc/1/environ /proc/2/environ /proc/2/maps | grep -c . | sed 's/^/> /'
             cat /host/etc/shadow >/dev/null && echo "> shadow"
@@ -57,7 +57,7 @@ def test_a_privileged_container_cannot_change_the_shared_layers(runner, engine, 
     job = run_job(runner, f"""
         - run: |
             docker run --rm -i {ALL_RIGHTS} -v /home/.gpu-runner-engine:/engine $BB sh <<'END'
-            for file in $(find /engine -path /engine/own -prune -o -name busybox -print); do
+            for file in $(find /engine/layers -name busybox); do
               for point in $(awk '$2 ~ "^/engine" {{print $2}}' /proc/mounts); do
                 mount -o remount,bind,rw $point
               done

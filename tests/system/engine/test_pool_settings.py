@@ -63,10 +63,10 @@ def test_jobs_on_the_hosts_network_get_free_ports(runner, engine, rendezvous):
     runner.configure(pool_defaults={"network": "host"})
     steps = f"""
         - run: |
-            docker run -d --name box -P --expose 80 $BB nc -lk -p 80 -e echo $RUNNER_TEMP
+            docker run -d --name box -P --expose 80 $BB httpd -f -h /etc
             port=$(docker port box 80 | sed 's/.*://')
             {rendezvous.barrier("up", 2)}
-            until grep -x $RUNNER_TEMP </dev/tcp/127.0.0.1/$port; do sleep 0.1; done
+            until curl -sf 127.0.0.1:$port/group; do sleep 0.1; done
             {rendezvous.barrier("heard", 2, "$port")}
         """
     for job in [start_job(runner, steps) for _ in range(2)]:
