@@ -58,10 +58,10 @@ Result<> Containers::plan(const Scope& scope, JobLog& log) {
     }
     // Such a workflow looks for its services on localhost, and has the /dev/shm of a step.
     std::string options = members_.empty() ? "" : "--network host ";
-    options += spec.sandbox.enabled ? "--ipc host" : fmt::format("--shm-size {}", spec.resources.shm_bytes);
-    const Object pools{{"image", spec.containers.pool_image},
-                       {"env", std::move(env)},
-                       {"options", options}};
+    options += spec.sandbox.enabled ? "--ipc host"
+                                    : fmt::format("--shm-size {}", spec.resources.shm_bytes);
+    const Object pools{
+        {"image", spec.containers.pool_image}, {"env", std::move(env)}, {"options", options}};
     members_.insert(members_.begin(), Member{.definition = pools, .is_pools = true});
     place_ = std::make_unique<JobPlace>(facts_, JobPlace::Choice::pool);
   }
@@ -107,13 +107,15 @@ void Containers::stop(StepLog& log) {
   const auto check = [&](const auto& result) {
     if (!result) log.warning("Cannot clear up: " + result.error().message);
   };
+  // A job's own engine ends with it, which is quicker. Only a hook could tell the difference.
+  const bool removes = !facts_.spec().sandbox.enabled || !facts_.spec().completed_hook.empty();
   for (const auto& member : members_) {
     if (member.running.id.empty()) continue;
     const Client client = Client::brief(facts_.spec().engine_socket);
     if (!member.service.empty()) show_output(member, client, log);
-    check(remove_container(client, member.running.id));
+    if (removes) check(remove_container(client, member.running.id));
   }
-  if (network_.empty()) return;
+  if (network_.empty() || !removes) return;
   // The containers of a step's own `docker run` may still be in it. Then it goes with them.
   std::ignore =
       Client::brief(facts_.spec().engine_socket).call({"DELETE", "/networks/" + network_});

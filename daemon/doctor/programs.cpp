@@ -54,7 +54,7 @@ Finding check_engine(const Settings& settings) {
   const fs::path socket = engine::find_host_socket();
   if (socket.empty()) {
     return {"engine", warning,
-            "without a sandbox, container jobs need the host's; start Docker or podman.socket, or "
+            "without a sandbox, container jobs need the host's; start the engine, or "
             "set DOCKER_HOST to a unix:// socket that this user can open"};
   }
   const auto version =
@@ -89,8 +89,14 @@ Findings check_programs(const Settings& settings) {
   for (const auto& pool : settings.pools) {
     const auto& policy = pool.container_policy;
     const auto is_idle = [](const std::string& name) { return name != "network"; };
-    if (!policy.privileged && policy.capabilities.empty() && std::ranges::none_of(policy.namespaces, is_idle)) continue;
-    findings.push_back({"containers", warning, fmt::format("pool '{}': container_privileged, container_capabilities and all container_namespaces but \"network\" have no effect, as every container may have these of its job; remove them", pool.name)});
+    if (!policy.privileged && policy.capabilities.empty() &&
+        std::ranges::none_of(policy.namespaces, is_idle))
+      continue;
+    findings.push_back({"containers", warning,
+                        fmt::format("pool '{}': container_privileged, container_capabilities and "
+                                    "all container_namespaces but \"network\" have no effect, as "
+                                    "every container may have these of its job; remove them",
+                                    pool.name)});
   }
   return findings;
 }

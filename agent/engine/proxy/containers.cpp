@@ -12,6 +12,7 @@
 #include "agent/process/network.hpp"
 #include "protocol/http/url.hpp"
 #include "protocol/value/json.hpp"
+#include "support/host_name.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::engine {
@@ -135,6 +136,10 @@ void Containers::fit_network(CreateRequest& request, const Value& image) const {
   if (mode == "host" && engine_.kind() == Kind::podman &&
       request.config["Hostname"].string().empty()) {
     request.host.set("UTSMode", "host");
+    std::vector<std::string> hosts = request.host["ExtraHosts"].strings();
+    if (!offers_hosts_network(engine_.spec()))
+      hosts.push_back(fmt::format("{}:{}", host_name(), private_address));
+    request.host.set("ExtraHosts", hosts);
   }
   if (!engine_.network()) return;
   const fs::path place = engine_place;

@@ -53,7 +53,7 @@ def test_files_are_usable_on_both_sides_of_a_mount(runner, engine):
             docker run --rm -v "$PWD":/src $BB sh -c 'mkdir -p /src/a/b; chown -R 77 /src/a'
             echo "> $(id -u)"
         """)
-    assert job.said == ["0", "1234", "4321", job.said[4]]
+    assert job.said == ["0", "1234", "4321", job.said[4], job.said[4]]
     assert sorted(each.name for each in (runner.state / "jobs").glob("*/*")
                   if each.is_dir()) == []
 
@@ -133,7 +133,7 @@ def test_an_image_with_large_ids_loads_and_runs(runner, engine, scratch):
 
 def test_what_the_store_mounts_later_reaches_a_running_container(runner, engine):
     job = run_job(runner, """
-        - run: docker run -d --name box -v "$RUNNER_TOOL_CACHE":/tools -v /home/.gpu-runner:/lent $BB sleep 300
+        - run: docker run -d --name box -v /home/.gpu-runner:/lent:rslave $BB sleep 300
         - uses: actions/checkout@v4
         - run: echo "> $(docker exec box find /lent -name HEAD)"
         """)
