@@ -61,7 +61,7 @@ def test_the_readme_lists_every_page():
 
 def test_troubleshooting_quotes_real_messages():
     files = [file for layer in ("agent", "config", "daemon", "protocol", "support")
-             for file in (ROOT / layer).rglob("*.cpp")]
+             for file in (ROOT / layer).rglob("*.[ch]pp")]
     source = re.sub(r'"\s+"', "", "".join(file.read_text() for file in files))
     symptoms = re.findall(r"^\|(.*?)\|", prose(ROOT / "docs/troubleshooting.md"), re.M)
     quotes = re.findall(r"\*(.+?)\*", "\n".join(symptoms))
