@@ -16,14 +16,16 @@ include(cmake/options.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/carry.cmake)
 include(cmake/embed.cmake)
+include(cmake/folders.cmake)
 
 # One library for each top folder. A layer links only to those before it, so a call against the
 # arrows of docs/architecture.md fails to link.
 function(add_layer name)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${name}/*.cpp")
+  file(GLOB_RECURSE sources RELATIVE "${PROJECT_SOURCE_DIR}" CONFIGURE_DEPENDS "${name}/*.cpp")
   list(FILTER sources EXCLUDE REGEX "/main\\.cpp$|/ccache/programs/")
-  add_library(${name} STATIC ${sources})
+  add_library(${name} STATIC)
   target_link_libraries(${name} PUBLIC project_options ${ARGN})
+  add_sources_by_folder(${name} ${sources})
 endfunction()
 
 add_layer(support fmt::fmt tl::expected OpenSSL::Crypto Threads::Threads)
@@ -49,8 +51,7 @@ foreach(file index.html style.css icon.svg api.js app.js dom.js gpus.js jobs.js 
   embed_text(daemon ${name} daemon/web/page/${file})
 endforeach()
 embed_text(agent debug_command_script agent/debug/shell/gpu-runner.sh)
-set_source_files_properties(support/version.cpp PROPERTIES
-                            COMPILE_DEFINITIONS GPU_RUNNER_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(support PRIVATE GPU_RUNNER_VERSION="${PROJECT_VERSION}")
 
 set(commit_source "${PROJECT_BINARY_DIR}/embedded/commit.cpp")
 add_custom_target(commit BYPRODUCTS "${commit_source}" COMMENT "Reading the commit"

@@ -11,7 +11,7 @@ namespace gpu_runner {
 namespace {
 
 // Bounds the stack and the open descriptors.
-constexpr int deepest = 128;
+constexpr int deepest_walk = 128;
 
 void walk_folder(int parent, const char* name, const fs::path& path, int depth,
                  const std::function<void(const FoundFile&)>& visit) {
@@ -23,7 +23,8 @@ void walk_folder(int parent, const char* name, const fs::path& path, int depth,
     FoundFile found{descriptor, path, child};
     if (::fstatat(descriptor, found.name, &found.status, AT_SYMLINK_NOFOLLOW) != 0) continue;
     visit(found);
-    if (S_ISDIR(found.status.st_mode) && found.status.st_dev == own.st_dev && depth < deepest) {
+    if (S_ISDIR(found.status.st_mode) && found.status.st_dev == own.st_dev &&
+        depth < deepest_walk) {
       walk_folder(descriptor, found.name, path / child, depth + 1, visit);
     }
   }

@@ -17,7 +17,7 @@ namespace gpu_runner::git {
 namespace {
 
 // Small enough to stay in the processor's cache between hashing and writing.
-constexpr std::size_t block_size = 256 * kib;
+constexpr std::size_t pack_block_size = 256 * kib;
 
 // Mostly only the files of the last few commits have to be written anew. Compressing them would
 // take a tenth of a warm checkout's time to save this much at most.
@@ -144,10 +144,10 @@ class PackWriter {
     object.crc = crc;
     for (std::string_view part : parts) {
       while (!part.empty()) {
-        const std::string_view piece = part.substr(0, block_size - block_.size());
+        const std::string_view piece = part.substr(0, pack_block_size - block_.size());
         block_ += piece;
         part.remove_prefix(piece.size());
-        if (block_.size() == block_size) TRY(flush());
+        if (block_.size() == pack_block_size) TRY(flush());
       }
     }
     return {};

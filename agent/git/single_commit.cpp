@@ -14,7 +14,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto fetch_limit = 20min;
-constexpr int most_tries = 3;
+constexpr int most_fetches = 3;
 
 Result<Command> fetch_command(const RemoteAccess& access, const std::string& id,
                               const fs::path& folder) {
@@ -77,7 +77,7 @@ Result<> fetch_single_commit(const RemoteAccess& access, const RemoteCommit& com
     if (is_missing_object(output->err)) {
       return fail("the commit {} was not found in {}", commit.commit, access.url);
     }
-    if (tries == most_tries) return fail("cannot fetch {}: {}", access.url, trim(output->err));
+    if (tries == most_fetches) return fail("cannot fetch {}: {}", access.url, trim(output->err));
     std::this_thread::sleep_for(backoff.next());
   }
 }

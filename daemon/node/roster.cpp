@@ -6,8 +6,6 @@
 
 namespace gpu_runner {
 
-using Clock = std::chrono::steady_clock;
-
 std::shared_ptr<LocalJob> Roster::find(const std::string& id) const {
   const auto found = std::ranges::find(jobs_, id, &LocalJob::id);
   return found == jobs_.end() ? nullptr : *found;
@@ -44,7 +42,7 @@ bool Roster::start_waiting_jobs() {
     }
   }
   bool started = false;
-  const auto ready = leases_.line().ready(Clock::now());
+  const auto ready = leases_.line().ready(std::chrono::steady_clock::now());
   for (const auto& job : jobs_) {
     if (!job->wants_lease()) continue;
     Booking& booking = bookings_.at(job.get());
@@ -64,7 +62,8 @@ std::function<void()> Roster::remove(const std::shared_ptr<LocalJob>& job) {
   const Booking& booking = entry.mapped();
   leases_.line().leave(booking.ticket);
   if (!booking.started) return [] {};
-  const auto run = std::chrono::ceil<Milliseconds>(Clock::now() - *booking.started);
+  const auto run =
+      std::chrono::ceil<Milliseconds>(std::chrono::steady_clock::now() - *booking.started);
   return [record = booking.record, run, result = job->ending().result] {
     const auto recorded = record.record(run, result);
     if (!recorded) log_warning("a job's run time is not recorded: {}", recorded.error().message);
@@ -72,7 +71,7 @@ std::function<void()> Roster::remove(const std::shared_ptr<LocalJob>& job) {
 }
 
 void Roster::start(LocalJob& job, Booking& booking, std::unique_ptr<HeldLease> lease) {
-  const auto started = Clock::now();
+  const auto started = std::chrono::steady_clock::now();
   booking.started = started;
   leases_.line().leave(booking.ticket);
   if (booking.run_time) leases_.line().expect_end(lease->id, started + booking.run_time->usual);

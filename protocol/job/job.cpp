@@ -8,8 +8,6 @@
 namespace gpu_runner {
 namespace {
 
-using Kind = ActionReference::Kind;
-
 constexpr std::array<std::string_view, 4> outcome_names = {"success", "failure", "cancelled",
                                                            "skipped"};
 
@@ -29,7 +27,7 @@ Result<ActionReference> parse_self_reference(std::string_view uses) {
     return bad_input(
         "Expected format $/{{path}}, inside the repository and without @ref. Actual '{}'", uses);
   }
-  return ActionReference{.kind = Kind::self, .path = join(segments, "/")};
+  return ActionReference{.kind = ActionReference::Kind::self, .path = join(segments, "/")};
 }
 
 // "https://host" at the start of `uses`, or nothing.
@@ -77,19 +75,21 @@ std::optional<Outcome> parse_outcome(std::string_view text) {
 Result<ActionReference> parse_action_reference(std::string_view uses) {
   constexpr std::string_view docker = "docker://";
   if (uses.starts_with(docker) && uses.size() > docker.size()) {
-    return ActionReference{.kind = Kind::docker, .path = std::string(uses.substr(docker.size()))};
+    return ActionReference{.kind = ActionReference::Kind::docker,
+                           .path = std::string(uses.substr(docker.size()))};
   }
   if (uses.starts_with("./") || uses.starts_with(".\\")) {
-    return ActionReference{.kind = Kind::local, .path = join(path_segments(uses.substr(2)), "/")};
+    return ActionReference{.kind = ActionReference::Kind::local,
+                           .path = join(path_segments(uses.substr(2)), "/")};
   }
   if (uses.starts_with("$/")) return parse_self_reference(uses);
   return parse_remote_reference(uses);
 }
 
 std::string to_string(const ActionReference& action) {
-  if (action.kind == Kind::docker) return "docker://" + action.path;
-  if (action.kind == Kind::local) return "./" + action.path;
-  if (action.kind == Kind::self) return "$/" + action.path;
+  if (action.kind == ActionReference::Kind::docker) return "docker://" + action.path;
+  if (action.kind == ActionReference::Kind::local) return "./" + action.path;
+  if (action.kind == ActionReference::Kind::self) return "$/" + action.path;
   return fmt::format("{}{}{}{}{}@{}", action.server, action.server.empty() ? "" : "/",
                      action.repository, action.path.empty() ? "" : "/", action.path, action.ref);
 }

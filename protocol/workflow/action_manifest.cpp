@@ -7,20 +7,21 @@
 namespace gpu_runner {
 namespace {
 
-using Kind = ActionManifest::Kind;
-
 struct Runtime {
   std::string_view name;
-  Kind kind;
+  ActionManifest::Kind kind;
   // The key of `runs` without which it has nothing to run.
   std::string_view key;
   int node_version = 0;
 };
 
 constexpr Runtime runtimes[] = {
-    {"composite", Kind::composite, "steps"}, {"docker", Kind::docker, "image"},
-    {"node12", Kind::node, "main", 12},      {"node16", Kind::node, "main", 16},
-    {"node20", Kind::node, "main", 20},      {"node24", Kind::node, "main", 24},
+    {"composite", ActionManifest::Kind::composite, "steps"},
+    {"docker", ActionManifest::Kind::docker, "image"},
+    {"node12", ActionManifest::Kind::node, "main", 12},
+    {"node16", ActionManifest::Kind::node, "main", 16},
+    {"node20", ActionManifest::Kind::node, "main", 20},
+    {"node24", ActionManifest::Kind::node, "main", 24},
 };
 
 void read_runtime(const Template& runs, ActionManifest& manifest, Findings& findings) {
@@ -43,7 +44,7 @@ void read_runtime(const Template& runs, ActionManifest& manifest, Findings& find
 
 void read_runs(const Template& runs, ActionManifest& manifest, Findings& findings) {
   read_runtime(runs, manifest, findings);
-  const bool docker = manifest.kind == Kind::docker;
+  const bool docker = manifest.kind == ActionManifest::Kind::docker;
   manifest.pre = literal_text(runs[docker ? "pre-entrypoint" : "pre"]);
   manifest.main = literal_text(runs[docker ? "entrypoint" : "main"]);
   manifest.post = literal_text(runs[docker ? "post-entrypoint" : "post"]);
@@ -64,7 +65,7 @@ ActionManifest read_root(const Template& root, Findings& findings) {
     manifest.inputs.push_back(std::move(input));
   }
   read_runs(root["runs"], manifest, findings);
-  if (manifest.kind != Kind::composite) return manifest;
+  if (manifest.kind != ActionManifest::Kind::composite) return manifest;
   manifest.outputs.kind = Template::Kind::mapping;
   for (const auto& [name, source] : root["outputs"].entries) {
     if (source["value"].present()) manifest.outputs.entries.push_back({name, source["value"]});

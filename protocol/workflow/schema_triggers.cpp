@@ -5,8 +5,6 @@
 namespace gpu_runner::schema {
 namespace {
 
-constexpr auto required = Presence::required;
-
 struct Event {
   std::string_view name;
   // The values of `types`, and the other keys, each of which takes one or more patterns.
@@ -77,14 +75,14 @@ Rule workflow_call() {
   constexpr Names at_start = names::github | names::inputs | names::vars;
   const Rule input = record({
       {"description", text()},
-      {"type", word("string boolean number"), required},
+      {"type", word("string boolean number"), Presence::required},
       {"required", boolean()},
       {"default", with(at_start, text() | boolean() | number())},
   });
   const Rule secret = null() | record({{"description", text()}, {"required", boolean()}});
   const Rule output = record({
       {"description", text()},
-      {"value", with(at_start | names::jobs, text()), required},
+      {"value", with(at_start | names::jobs, text()), Presence::required},
   });
   return null() | record({
                       {"inputs", map_of(input)},
@@ -108,7 +106,7 @@ Rule workflow_dispatch() {
 
 Rule triggers() {
   Properties settings = {
-      {"schedule", list_of(record({{"cron", name(), required}, {"timezone", name()}}))},
+      {"schedule", list_of(record({{"cron", name(), Presence::required}, {"timezone", name()}}))},
       {"workflow_call", workflow_call()},
       {"workflow_dispatch", workflow_dispatch()},
   };

@@ -5,8 +5,6 @@
 namespace gpu_runner::schema {
 namespace {
 
-constexpr auto required = Presence::required;
-
 // What is known at each point on the way of a job.
 constexpr Names at_start = names::github | names::inputs | names::vars;
 constexpr Names after_needs = at_start | names::needs;
@@ -32,7 +30,7 @@ Rule permissions() {
 
 Rule concurrency(Names allowed, const Rule& group) {
   const Rule settings = record({
-      {"group", name(), required},
+      {"group", name(), Presence::required},
       {"cancel-in-progress", boolean()},
       {"queue", word("single max")},
   });
@@ -58,16 +56,17 @@ Rule step(const Rule& inside_parallel) {
                                          {"background", boolean()},
                                      };
   const Properties run = {
-      {"run", with(in_step, script()), required},
+      {"run", with(in_step, script()), Presence::required},
       {"working-directory", with(in_step, text())},
       {"shell", gitea_evaluates(name())},
   };
-  const Properties uses = {{"uses", name(), required}, {"with", with(in_step, map_of(text()))}};
+  const Properties uses = {{"uses", name(), Presence::required},
+                           {"with", with(in_step, map_of(text()))}};
   return record(working + run) | record(working + uses) |
-         record(every + Properties{{"wait", one_or_list_of(name()), required}}) |
-         record(every + Properties{{"wait-all", null() | boolean(), required}}) |
-         record(every + Properties{{"cancel", name(), required}}) |
-         record({{"parallel", list_of(inside_parallel), required}});
+         record(every + Properties{{"wait", one_or_list_of(name()), Presence::required}}) |
+         record(every + Properties{{"wait-all", null() | boolean(), Presence::required}}) |
+         record(every + Properties{{"cancel", name(), Presence::required}}) |
+         record({{"parallel", list_of(inside_parallel), Presence::required}});
 }
 
 Properties container() {
@@ -103,17 +102,18 @@ Properties job_with_steps() {
   const Rule labels = one_or_list_of(name());
   const Properties service = container() + Properties{{"entrypoint", text()}, {"command", text()}};
   const Rule environment = record({
-      {"name", text(), required},
+      {"name", text(), Presence::required},
       {"url", with(on_runner, text())},
       {"deployment", boolean()},
   });
   const Rule snapshot = record({
-      {"image-name", name(), required},
+      {"image-name", name(), Presence::required},
       {"if", with(in_step_condition, condition())},
       {"version", name()},
   });
   return {
-      {"runs-on", with(in_leg, labels | record({{"group", name()}, {"labels", labels}})), required},
+      {"runs-on", with(in_leg, labels | record({{"group", name()}, {"labels", labels}})),
+       Presence::required},
       {"timeout-minutes", with(in_leg, number())},
       {"cancel-timeout-minutes", forge_only(with(in_leg, number()))},
       {"continue-on-error", with(in_leg, boolean())},
@@ -131,7 +131,7 @@ Properties job_with_steps() {
 Properties job_with_call() {
   const Rule scalar = text() | boolean() | number();
   return {
-      {"uses", name(), required},
+      {"uses", name(), Presence::required},
       {"with", map_of(with(in_leg, scalar))},
       {"secrets", word("inherit") | map_of(with(in_leg | names::secrets, scalar))},
       {"runs-on", {.special = Rule::Special::gitea_only}},
@@ -147,12 +147,12 @@ const Rule& workflow_file() {
       {"name", forge_only(text())},
       {"description", forge_only(text())},
       {"run-name", forge_only(with(at_start, text()))},
-      {"on", forge_only(triggers()), required},
+      {"on", forge_only(triggers()), Presence::required},
       {"permissions", permissions()},
       {"concurrency", concurrency(at_start, text())},
       {"env", with(at_start | names::secrets, map_of(text()))},
       {"defaults", defaults(0)},
-      {"jobs", map_of(job), required},
+      {"jobs", map_of(job), Presence::required},
   });
   return file;
 }

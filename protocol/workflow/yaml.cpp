@@ -13,8 +13,6 @@
 namespace gpu_runner {
 namespace {
 
-using Kind = YamlNode::Kind;
-
 std::string_view text_of(const yaml_char_t* text) {
   return text == nullptr ? "" : reinterpret_cast<const char*>(text);
 }
@@ -104,17 +102,18 @@ void merge_keys(YamlNode& mapping) {
   for (std::size_t i = 0; i < mapping.children.size(); i += 2) {
     const auto& key = mapping.children[i];
     const auto& value = mapping.children[i + 1];
-    if (key->value.string() != "<<" || value->kind == Kind::scalar) {
+    if (key->value.string() != "<<" || value->kind == YamlNode::Kind::scalar) {
       keys.insert(to_text(key->value));
       entries.insert(entries.end(), {key, value});
-    } else if (value->kind == Kind::mapping) {
+    } else if (value->kind == YamlNode::Kind::mapping) {
       sources.push_back(value);
     } else {
       sources.insert(sources.end(), value->children.begin(), value->children.end());
     }
   }
   for (const auto& source : sources) {
-    for (std::size_t i = 0; source->kind == Kind::mapping && i < source->children.size(); i += 2) {
+    for (std::size_t i = 0; source->kind == YamlNode::Kind::mapping && i < source->children.size();
+         i += 2) {
       if (!keys.insert(to_text(source->children[i]->value)).second) continue;
       entries.insert(entries.end(), {source->children[i], source->children[i + 1]});
     }
@@ -185,7 +184,7 @@ class TreeBuilder {
 
   Result<Subtree> read_scalar() {
     const auto& scalar = events_.event().data.scalar;
-    Subtree tree{.node = new_node(Kind::scalar), .bytes = scalar.length};
+    Subtree tree{.node = new_node(YamlNode::Kind::scalar), .bytes = scalar.length};
     TRY(count(tree, 0));
     TRY_ASSIGN(tree.node->value, scalar_value(events_.event()));
     if (scalar.style == YAML_PLAIN_SCALAR_STYLE) tree.node->unused_anchor = text_of(scalar.anchor);
@@ -195,7 +194,8 @@ class TreeBuilder {
   Result<Subtree> read_collection(std::size_t depth) {
     const bool is_mapping = events_.event().type == YAML_MAPPING_START_EVENT;
     const auto end = is_mapping ? YAML_MAPPING_END_EVENT : YAML_SEQUENCE_END_EVENT;
-    Subtree tree{.node = new_node(is_mapping ? Kind::mapping : Kind::sequence), .height = 1};
+    Subtree tree{.node = new_node(is_mapping ? YamlNode::Kind::mapping : YamlNode::Kind::sequence),
+                 .height = 1};
     TRY(count(tree, depth));
     TRY(events_.advance());
     while (events_.event().type != end) {
@@ -210,7 +210,7 @@ class TreeBuilder {
     return tree;
   }
 
-  [[nodiscard]] std::shared_ptr<YamlNode> new_node(Kind kind) const {
+  [[nodiscard]] std::shared_ptr<YamlNode> new_node(YamlNode::Kind kind) const {
     return std::make_shared<YamlNode>(YamlNode{.kind = kind, .position = events_.position()});
   }
 

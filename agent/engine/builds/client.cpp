@@ -31,7 +31,7 @@ struct CommandLine {
   }
 };
 
-std::string text_of(const fs::path& file) {
+std::string short_text_of(const fs::path& file) {
   return read_regular_file(file, mib).value_or("");
 }
 
@@ -70,7 +70,7 @@ Recipe recipe_of_build(CommandLine line, const Environment& environment, const s
   if (file == "-" || (file.empty() && context == "-")) {
     recipe.dockerfile = input;
   } else if (is_folder(context)) {
-    recipe.dockerfile = text_of(file.empty() ? context / "Dockerfile" : fs::path(file));
+    recipe.dockerfile = short_text_of(file.empty() ? context / "Dockerfile" : fs::path(file));
   }
   for (const auto& text : line.flags["--build-arg"]) {
     set_argument(recipe, text, environment);
@@ -104,7 +104,7 @@ Recipe recipe_of_service(const Value& build, const fs::path& folder, const Envir
   };
   const fs::path context = folder / text(build.is_string() ? build : build["context"]);
   const std::string file = text(build["dockerfile"]);
-  Recipe recipe{.dockerfile = text_of(context / (file.empty() ? "Dockerfile" : file)),
+  Recipe recipe{.dockerfile = short_text_of(context / (file.empty() ? "Dockerfile" : file)),
                 .target = text(build["target"])};
   if (!build["dockerfile_inline"].is_null()) recipe.dockerfile = text(build["dockerfile_inline"]);
   for (const auto& item : build["args"].array()) {
@@ -131,7 +131,7 @@ Value services_in(const std::vector<std::string>& files) {
   Value project;
   for (const auto& file : files) {
     Findings ignored;
-    const auto root = parse_yaml(text_of(file), {.merge_keys = true}, ignored);
+    const auto root = parse_yaml(short_text_of(file), {.merge_keys = true}, ignored);
     if (root && root->kind == YamlNode::Kind::mapping) project = merged(project, *root);
   }
   return project["services"];
@@ -144,8 +144,9 @@ std::vector<Recipe> recipes_of_compose(CommandLine line, Environment variables) 
   if (files.empty()) return {};
   const fs::path folder = fs::path(files.front()).parent_path();
   const std::string other_variables = line.last("--env-file");
-  for (const auto& text : split(
-           text_of(other_variables.empty() ? folder / ".env" : fs::path(other_variables)), '\n')) {
+  for (const auto& text :
+       split(short_text_of(other_variables.empty() ? folder / ".env" : fs::path(other_variables)),
+             '\n')) {
     variables.insert(name_and_value(expand(trim(text), variables)));
   }
   const Value services = services_in(files);
@@ -169,7 +170,7 @@ std::vector<Recipe> recipes_of_compose(CommandLine line, Environment variables) 
 Value logins_of(Environment environment) {
   environment.emplace("DOCKER_CONFIG", environment["HOME"] + "/.docker");
   const Value settings =
-      parse_json(text_of(environment["DOCKER_CONFIG"] + "/config.json")).value_or(Value());
+      parse_json(short_text_of(environment["DOCKER_CONFIG"] + "/config.json")).value_or(Value());
   Object logins;
   for (const auto& [address, entry] : settings["auths"].object()) {
     const std::string both = from_base64(entry["auth"].string()).value_or("");
@@ -195,7 +196,7 @@ Fd open_if_pipe(const Fd& file, int flags) {
 std::string peek_at(const Fd& input) {
   const Fd source = open_if_pipe(input, O_RDONLY);
   auto copy = make_pipe();
-  if (!source || !copy) return text_of(path_of(input));
+  if (!source || !copy) return short_text_of(path_of(input));
   ::tee(source.get(), copy->write.get(), mib, SPLICE_F_NONBLOCK);
   copy->write.reset();
   return read_all(copy->read.get(), mib).value_or("");

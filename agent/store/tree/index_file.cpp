@@ -10,7 +10,7 @@ namespace {
 
 using git::put_numbers;
 
-constexpr std::int64_t second = 1'000'000'000;
+constexpr std::int64_t nanoseconds_in_second = 1'000'000'000;
 constexpr std::size_t count_offset = 8;
 constexpr std::size_t longest_counted_path = 0xfff;
 
@@ -18,9 +18,9 @@ void put_file(std::string& bytes, const Entry& entry, const std::string& folder,
               const Owner& owner) {
   const std::size_t start = bytes.size();
   const Stamp stamp = entry.is_folder() ? Stamp() : entry.stamp;
-  put_numbers(bytes, stamp.changed / second, stamp.changed % second, stamp.modified / second,
-              stamp.modified % second, stamp.device, stamp.inode, entry.mode, owner.uid, owner.gid,
-              stamp.size);
+  put_numbers(bytes, stamp.changed / nanoseconds_in_second, stamp.changed % nanoseconds_in_second,
+              stamp.modified / nanoseconds_in_second, stamp.modified % nanoseconds_in_second,
+              stamp.device, stamp.inode, entry.mode, owner.uid, owner.gid, stamp.size);
   bytes += git::raw_bytes(entry.id);
   const std::size_t length = std::min(folder.size() + entry.name.size(), longest_counted_path);
   bytes += static_cast<char>(length >> 8);

@@ -13,8 +13,6 @@
 namespace gpu_runner::health {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 constexpr const char* kfd_folder = "/sys/class/kfd/kfd";
 
 std::optional<std::int64_t> read_number(const fs::path& file) {
@@ -80,7 +78,7 @@ class AmdSensor final : public Sensor {
     if (reads_as_absent(device_)) return read_silent_card();
     silent_since_.reset();
     if (kfd_ids_.empty()) std::ranges::transform(card_.gpus, back_inserter(kfd_ids_), kfd_id_of);
-    if (depth == Depth::full || Clock::now() >= next_count_) count_errors();
+    if (depth == Depth::full || std::chrono::steady_clock::now() >= next_count_) count_errors();
     CardReading reading{.notice = read_bad_pages()};
     for (const auto& [block, count] : errors_) {
       reading.uncorrected_errors = reading.uncorrected_errors.value_or(0) + count;
@@ -94,18 +92,19 @@ class AmdSensor final : public Sensor {
  private:
   // A card also leaves the bus for a moment while its driver resets it, or its hive.
   CardReading read_silent_card() {
-    if (!silent_since_) silent_since_ = Clock::now();
+    if (!silent_since_) silent_since_ = std::chrono::steady_clock::now();
     CardReading reading{
         .driver_error = "it does not answer on the PCI bus, as during a reset; see dmesg",
         .may_pass = true};
-    if (Clock::now() - *silent_since_ >= patience_) reading.faults = {fallen_off_the_bus()};
+    if (std::chrono::steady_clock::now() - *silent_since_ >= patience_)
+      reading.faults = {fallen_off_the_bus()};
     return reading;
   }
 
   // Each of these files asks the card's firmware, so they are not read every second. A block that
   // cannot be read keeps its count, or the sum would seem to rise when it can be read again.
   void count_errors() {
-    next_count_ = Clock::now() + std::chrono::seconds(10);
+    next_count_ = std::chrono::steady_clock::now() + std::chrono::seconds(10);
     for (const auto& name : list_folder(device_ / "ras")) {
       if (!name.ends_with("_err_count") && !name.starts_with("aca_")) continue;
       const auto lines = read_lines(device_ / "ras" / name);
@@ -154,8 +153,8 @@ class AmdSensor final : public Sensor {
   fs::path device_;
   std::chrono::milliseconds patience_;
   bool seen_ = false;
-  std::optional<Clock::time_point> silent_since_;
-  Clock::time_point next_count_;
+  std::optional<std::chrono::steady_clock::time_point> silent_since_;
+  std::chrono::steady_clock::time_point next_count_;
   std::vector<std::optional<std::int64_t>> kfd_ids_;
   // Uncorrected ones, by RAS block.
   std::map<std::string, std::int64_t> errors_;

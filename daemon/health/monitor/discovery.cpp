@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "daemon/control/socket.hpp"
+#include "daemon/health/monitor/monitor.hpp"
 #include "daemon/health/monitor/monitor_process.hpp"
 #include "daemon/health/monitor/nvml_library.hpp"
 #include "daemon/health/monitor/nvml_listing.hpp"
@@ -19,7 +20,6 @@ namespace gpu_runner::health {
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
 
 // Starting a monitor would delay every command on the nodes of other vendors. A driver that is not
 // loaded has no node yet, but its library is where the dynamic loader looks.

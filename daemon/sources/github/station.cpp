@@ -10,7 +10,7 @@
 namespace gpu_runner {
 namespace {
 
-constexpr std::chrono::seconds patience_when_stopping{5};
+constexpr std::chrono::seconds patience_at_shutdown{5};
 
 Task<GitHubResult<>> attempt(Task<GitHubResult<>> step, Notifier& changed, StopCheck interrupted,
                              GitHubResult<> if_interrupted) {
@@ -68,7 +68,7 @@ Task<GitHubResult<>> Station::interruptible(Task<GitHubResult<>> step, StopCheck
 Task<GitHubResult<>> Station::bounded(Task<GitHubResult<>> step) {
   const auto overdue = [this, deadline = SteadyClock::time_point::max()]() mutable {
     const auto time = SteadyClock::now();
-    if (node.stopping()) deadline = std::min(deadline, time + patience_when_stopping);
+    if (node.stopping()) deadline = std::min(deadline, time + patience_at_shutdown);
     return time > deadline;
   };
   const GitHubError late{.message = "GitHub did not answer before the shutdown",
