@@ -4,13 +4,16 @@
 
 #include <mutex>
 
-#include "agent/git/connection.hpp"
 #include "agent/git/library.hpp"
-#include "protocol/http/proxy.hpp"
+#include "protocol/http/blocking.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::git {
 namespace {
+
+constexpr std::chrono::seconds time_to_connect{30};
+// A git server sends a sign of life every few seconds, even while it prepares a large pack.
+constexpr std::chrono::seconds longest_stall{120};
 
 // A stream's constructor is registered for the whole process, and gets no argument of ours.
 thread_local Transport* current = nullptr;
@@ -19,6 +22,11 @@ thread_local Transport* current = nullptr;
 bool is_same_server(const Url& first, const Url& next) {
   const bool upgrade = !first.secure() && first.port == 80 && next.secure() && next.port == 443;
   return next.host == first.host && (next.port == first.port || upgrade);
+}
+
+bool may_pass(const HttpError& error) {
+  return error.kind != HttpError::Kind::request && error.kind != HttpError::Kind::certificate &&
+         error.proxy_status / 100 != 4;
 }
 
 }  // namespace
@@ -41,11 +49,11 @@ class Transport::Stream : public git_stream {
     connect = [](git_stream* stream) { return of(stream).open(); };
     read = [](git_stream* stream, void* buffer, std::size_t size) -> ssize_t {
       const auto count = of(stream).connection_.read({static_cast<char*>(buffer), size});
-      return count ? static_cast<ssize_t>(*count) : of(stream).report(count.error(), true);
+      return count ? static_cast<ssize_t>(*count) : of(stream).report(count.error());
     };
     write = [](git_stream* stream, const char* data, std::size_t size, int) -> ssize_t {
       const auto written = of(stream).connection_.write({data, size});
-      return written ? static_cast<ssize_t>(size) : of(stream).report(written.error(), true);
+      return written ? static_cast<ssize_t>(size) : of(stream).report(written.error());
     };
     close = [](git_stream*) { return 0; };
     free = [](git_stream* stream) { delete &of(stream); };
@@ -64,23 +72,26 @@ class Transport::Stream : public git_stream {
 
   int open() {
     if (transport_.only_server_ && !is_same_server(*transport_.only_server_, server_)) {
-      return report({fmt::format("cannot redirect to {}", server_.origin())}, false);
+      return report({HttpError::Kind::request, "cannot redirect to " + server_.origin()});
     }
-    const auto proxy = proxy_for(server_);
-    if (!proxy) return report(proxy.error(), false);
-    const auto opened = connection_.open(server_, *proxy, transport_.ca_pem_);
-    return opened ? 0 : report(opened.error(), !connection_.refused_for_good());
+    auto opened = connection_.open(server_, transport_.ca_pem_, time_to_connect);
+    if (opened) return 0;
+    // By these words the job's verdict blames the node's network.
+    if (opened.error().kind == HttpError::Kind::timeout) {
+      opened.error().message.insert(0, "cannot connect to the git server: ");
+    }
+    return report(opened.error());
   }
 
-  int report(const Error& error, bool worth_retrying) {
-    transport_.fault_ = {error.message, worth_retrying};
+  int report(const HttpError& error) {
+    transport_.fault_ = {error.message, may_pass(error)};
     git_error_set_str(GIT_ERROR_NET, error.message.c_str());
     return GIT_ERROR;
   }
 
   Transport& transport_;
   Url server_;
-  Connection connection_;
+  BlockingConnection connection_{longest_stall};
 };
 
 Transport::Transport(std::string ca_pem, std::optional<Url> only_server)

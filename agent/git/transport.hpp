@@ -1,4 +1,4 @@
-// Makes libgit2 talk through Connection. Its own TLS has another trust store than the rest of the
+// Makes libgit2 use our connections. Its own TLS has another trust store than the rest of the
 // runner, may ignore IP addresses in certificates, and waits for ever.
 #pragma once
 

@@ -7,12 +7,6 @@
 namespace gpu_runner {
 namespace {
 
-// These travel as secrets, but hiding "true" would ruin the log.
-bool is_debug_switch(std::string_view name) {
-  return equals_ignoring_case(name, "ACTIONS_STEP_DEBUG") ||
-         equals_ignoring_case(name, "ACTIONS_RUNNER_DEBUG");
-}
-
 std::vector<std::string> proxy_passwords(const Environment& environment) {
   std::vector<std::string> passwords;
   for (const auto& [name, value] : environment) {
@@ -34,18 +28,7 @@ std::vector<std::string> proxy_passwords(const Environment& environment) {
 
 void JobLog::hide_secrets_of(const Job& job, const Environment& environment) {
   const auto held = lock();
-  for (const auto& [name, value] : job.contexts["secrets"].object()) {
-    if (!is_debug_switch(name)) masker_.add(to_text(value));
-  }
-  const std::string& token = job.contexts["github"]["token"].string();
-  masker_.add(token);
-  if (!token.empty()) masker_.add(to_base64("x-access-token:" + token));
-  for (const auto& secret : job.masks) {
-    masker_.add(secret);
-  }
-  for (const auto& pattern : job.mask_patterns) {
-    masker_.add_pattern(pattern);
-  }
+  masker_ = masker_for(job);
   for (const auto& password : proxy_passwords(environment)) {
     masker_.add(password);
   }

@@ -16,7 +16,7 @@ class JobLog {
  public:
   explicit JobLog(JournalWriter journal) : journal_(std::move(journal)) {}
 
-  // Registers the job's secrets, and the passwords of proxies in `environment`.
+  // Call it first. Registers the job's secrets, and the passwords of proxies in `environment`.
   void hide_secrets_of(const Job& job, const Environment& environment);
   void hide(std::string_view secret);
   [[nodiscard]] std::string mask(std::string_view text) const;

@@ -4,6 +4,8 @@
 
 #include "agent/log/secret_finder.hpp"
 #include "agent/log/secret_forms.hpp"
+#include "protocol/job/job.hpp"
+#include "support/crypto.hpp"
 #include "support/files.hpp"
 #include "support/text.hpp"
 
@@ -17,6 +19,12 @@ void add_forms(SecretFinder& finder, std::string_view secret) {
   for (auto& form : secret_forms(secret)) {
     finder.add_literal(std::move(form));
   }
+}
+
+// These travel as secrets, but hiding "true" would ruin the log.
+bool is_debug_switch(std::string_view name) {
+  return equals_ignoring_case(name, "ACTIONS_STEP_DEBUG") ||
+         equals_ignoring_case(name, "ACTIONS_RUNNER_DEBUG");
 }
 
 }  // namespace
@@ -90,6 +98,23 @@ std::optional<SecretMasker::Cut> SecretMasker::safe_cut(std::string_view text) c
     }
   }
   return Cut{skipped + cut.piece_end, skipped + cut.rest_start};
+}
+
+SecretMasker masker_for(const Job& job) {
+  SecretMasker masker;
+  for (const auto& [name, value] : job.contexts["secrets"].object()) {
+    if (!is_debug_switch(name)) masker.add(to_text(value));
+  }
+  const std::string& token = job.contexts["github"]["token"].string();
+  masker.add(token);
+  if (!token.empty()) masker.add(to_base64("x-access-token:" + token));
+  for (const auto& secret : job.masks) {
+    masker.add(secret);
+  }
+  for (const auto& pattern : job.mask_patterns) {
+    masker.add_pattern(pattern);
+  }
+  return masker;
 }
 
 }  // namespace gpu_runner

@@ -11,6 +11,7 @@
 namespace gpu_runner {
 
 class SecretFinder;
+struct Job;
 
 // For one thread at a time, also where it is const.
 class SecretMasker {
@@ -50,5 +51,8 @@ class SecretMasker {
  private:
   std::unique_ptr<SecretFinder> finder_;
 };
+
+// The one list of what is secret in a job, for its log and for what the daemon says about it.
+[[nodiscard]] SecretMasker masker_for(const Job& job);
 
 }  // namespace gpu_runner

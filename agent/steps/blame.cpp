@@ -29,7 +29,6 @@ constexpr auto causes = std::to_array<std::pair<std::string_view, std::string_vi
     {"needs git-lfs on the node", "The node lacks git-lfs."},
     {"the node's store gave no answer", "The node's store gave no answer."},
     {"cannot connect to ", no_connection},
-    {"cannot find the host ", no_connection},
     {"cannot look up the host ", no_connection},
     {" did not connect to ", no_connection},
     {" is not trusted: ", no_connection},

@@ -7,7 +7,7 @@
 #include "agent/store/entry.hpp"
 #include "agent/store/fill.hpp"
 #include "agent/store/unpack.hpp"
-#include "protocol/http/download.hpp"
+#include "protocol/http/blocking.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
 

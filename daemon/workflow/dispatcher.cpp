@@ -1,7 +1,5 @@
 #include "daemon/workflow/dispatcher.hpp"
 
-#include "daemon/workflow/redactor.hpp"
-
 namespace gpu_runner {
 namespace {
 

@@ -84,9 +84,8 @@ class HttpClient::Session {
 
   static Task<HttpResult<Connection>> connect(std::shared_ptr<Session> self, Url server,
                                               Deadline deadline) {
-    const auto proxy = proxy_for(server, self->environment_);
-    if (!proxy) co_return http_failure(Kind::request, "{}", proxy.error().message);
-    const Route route{.server = std::move(server), .proxy = *proxy, .tunnel = proxy->has_value()};
+    CO_TRY_ASSIGN(Route route, route_to(server, self->environment_));
+    route.tunnel = route.proxy.has_value();
     co_return co_await dial(route, self->trust_, deadline);
   }
 
@@ -98,9 +97,7 @@ class HttpClient::Session {
   };
 
   Task<HttpResult<>> send_to(const Url& url, const HttpRequest& request, Deadline deadline) {
-    const auto proxy = proxy_for(url, environment_);
-    if (!proxy) co_return http_failure(Kind::request, "{}", proxy.error().message);
-    const Route route{.server = url, .proxy = *proxy, .tunnel = *proxy && url.secure()};
+    CO_TRY_ASSIGN(const Route route, route_to(url, environment_));
     ExchangeState state;
     bool maybe_sent = false;
     if (auto idle = take_idle(url.origin())) {

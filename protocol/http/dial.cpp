@@ -19,10 +19,18 @@ Task<HttpResult<void>> open_tunnel(Connection& connection, const Route& route) {
 
 }  // namespace
 
+HttpResult<Route> route_to(const Url& server, const Environment& environment) {
+  const auto proxy = proxy_for(server, environment);
+  if (!proxy) return http_failure(HttpError::Kind::request, "{}", proxy.error().message);
+  return Route{.server = server, .proxy = *proxy, .tunnel = *proxy && server.secure()};
+}
+
 tl::unexpected<HttpError> proxy_refusal(const Route& route, int status) {
-  return http_failure(HttpError::Kind::network,
-                      "the proxy {} did not connect to {} (status {}); {}", route.proxy->endpoint(),
-                      route.server.endpoint(), status, proxy_remedy(route.server, status));
+  auto refusal = http_failure(
+      HttpError::Kind::network, "the proxy {} did not connect to {} (status {}); {}",
+      route.proxy->endpoint(), route.server.endpoint(), status, proxy_remedy(route.server, status));
+  refusal.value().proxy_status = status;
+  return refusal;
 }
 
 Task<HttpResult<Connection>> dial(Route route, TlsContext trust, Deadline deadline) {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "protocol/http/connection.hpp"
+#include "support/process.hpp"
 
 namespace gpu_runner {
 
@@ -13,6 +14,9 @@ struct Route {
   // Whether the proxy is asked to CONNECT. It must be for https; plain http can be forwarded.
   bool tunnel = false;
 };
+
+// Through the proxy that the node or `environment` names, with a tunnel only for https.
+[[nodiscard]] HttpResult<Route> route_to(const Url& server, const Environment& environment);
 
 // Gives a connection that is ready for the first request, with `deadline` still set.
 [[nodiscard]] Task<HttpResult<Connection>> dial(Route route, TlsContext trust, Deadline deadline);

@@ -64,6 +64,8 @@ struct HttpError {
   std::string message;
   // False only if the server cannot have acted on the request.
   bool maybe_sent = false;
+  // What a proxy answered, if it did not let the request through.
+  int proxy_status = 0;
 };
 
 template <typename T = HttpResponse>

@@ -1,7 +1,7 @@
 // The cache's way to a bucket, for the fuzzers, which have none and link no HTTP client.
-#include "agent/cache/web/blocking_client.hpp"
+#include "protocol/http/blocking.hpp"
 
-namespace gpu_runner::actions_cache {
+namespace gpu_runner {
 
 struct BlockingClient::Parts {};
 
@@ -13,4 +13,4 @@ Result<HttpResponse> BlockingClient::send(HttpRequest request) {
   return fail("a fuzzer sends no {} request", unsent.method);
 }
 
-}  // namespace gpu_runner::actions_cache
+}  // namespace gpu_runner

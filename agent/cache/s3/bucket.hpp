@@ -7,7 +7,7 @@
 
 #include "agent/cache/s3/signature.hpp"
 #include "agent/cache/spec.hpp"
-#include "agent/cache/web/blocking_client.hpp"
+#include "protocol/http/blocking.hpp"
 #include "support/time.hpp"
 
 namespace gpu_runner::actions_cache {

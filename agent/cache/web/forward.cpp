@@ -1,6 +1,6 @@
 #include "agent/cache/web/forward.hpp"
 
-#include "agent/cache/web/blocking_client.hpp"
+#include "protocol/http/blocking.hpp"
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <cctype>
 
-#include "agent/cache/web/blocking_client.hpp"
+#include "protocol/http/blocking.hpp"
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"
 
@@ -21,7 +21,7 @@ constexpr auto associations_of_writers =
 // job tokens do not count there.
 Result<std::vector<std::string>> fetch_keys(const Job& job, const std::string& actor) {
   const Value& github = job.contexts["github"];
-  actions_cache::BlockingClient client(job.origin.ca_pem);
+  BlockingClient client(job.origin.ca_pem);
   HttpRequest request{.url = fmt::format("{}/users/{}/keys?per_page=100&limit=100",
                                          github["api_url"].string(), actor),
                       .headers = {{"Authorization", "token " + github["token"].string()}},

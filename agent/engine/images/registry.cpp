@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "agent/cache/web/blocking_client.hpp"
+#include "protocol/http/blocking.hpp"
 #include "protocol/http/url.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
@@ -29,8 +29,8 @@ std::string challenge_part(std::string_view challenge, const std::string& name) 
   return std::string(challenge.substr(0, challenge.find('"')));
 }
 
-Result<std::string> authorization(actions_cache::BlockingClient& client, const Reference& name,
-                                  const Value& login, std::string_view challenge) {
+Result<std::string> authorization(BlockingClient& client, const Reference& name, const Value& login,
+                                  std::string_view challenge) {
   std::string basic =
       "Basic " + to_base64(login["username"].string() + ":" + login["password"].string());
   const std::string realm = challenge_part(challenge, "realm");
@@ -49,7 +49,7 @@ Result<std::string> authorization(actions_cache::BlockingClient& client, const R
 
 Result<std::string> present_digest(const Reference& name, const Value& login,
                                    std::string_view ca_pem) {
-  actions_cache::BlockingClient client(ca_pem);
+  BlockingClient client(ca_pem);
   HttpRequest request{
       .method = "HEAD",
       .url = fmt::format("{}://{}/v2/{}/manifests/{}", is_on_loopback(name) ? "http" : "https",

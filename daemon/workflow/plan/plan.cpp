@@ -1,8 +1,8 @@
 #include "daemon/workflow/plan/plan.hpp"
 
+#include "agent/log/secret_masker.hpp"
 #include "daemon/workflow/plan/frames.hpp"
 #include "daemon/workflow/plan/skips.hpp"
-#include "daemon/workflow/redactor.hpp"
 #include "daemon/workflow/selection.hpp"
 
 namespace gpu_runner {
@@ -157,6 +157,24 @@ class Planner {
 
   std::vector<PlannedJob> rows_;
 };
+
+// With every string in it masked.
+Value masked(const Value& value, const SecretMasker& masker) {
+  if (value.is_string()) return masker.mask(value.string());
+  if (value.is_array()) {
+    Array items = value.array();
+    for (auto& item : items) {
+      item = masked(item, masker);
+    }
+    return items;
+  }
+  if (!value.is_object()) return value;
+  Object entries;
+  for (const auto& [key, entry] : value.object()) {
+    entries.set(key, masked(entry, masker));
+  }
+  return entries;
+}
 
 }  // namespace
 

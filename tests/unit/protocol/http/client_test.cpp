@@ -7,7 +7,7 @@
 #include <boost/asio/io_context.hpp>
 #include <latch>
 
-#include "protocol/http/download.hpp"
+#include "protocol/http/blocking.hpp"
 #include "support/crypto.hpp"
 #include "tests/unit/protocol/http/scripted_server.hpp"
 
