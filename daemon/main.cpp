@@ -5,12 +5,12 @@
 #include "agent/debug/shell/client.hpp"
 #include "agent/process/keeper.hpp"
 #include "agent/store/remote_file.hpp"
-#include "daemon/cli/arguments.hpp"
-#include "daemon/cli/commands.hpp"
-#include "daemon/cli/report_error.hpp"
-#include "daemon/health/monitor/monitor_main.hpp"
-#include "daemon/probe/probe.hpp"
-#include "daemon/service/handover.hpp"
+#include "daemon/app/arguments/arguments.hpp"
+#include "daemon/app/commands.hpp"
+#include "daemon/app/report_error.hpp"
+#include "daemon/app/service/handover.hpp"
+#include "daemon/gpu/monitor/monitor_main.hpp"
+#include "daemon/gpu/probe/probe.hpp"
 
 namespace gpu_runner {
 namespace {

@@ -47,7 +47,7 @@ lint_files() {
       *.sh | dev | .ci/run) shell+=("$file") ;;
       tests/*.py) python+=("$file") ;;
       *.py) python+=("$file") typed+=("$file") ;;
-      daemon/web/page/*.js) page+=("$file") ;;
+      daemon/app/web/page/*.js) page+=("$file") ;;
       *.js | *.cjs | *.mjs) javascript+=("$file") ;;
     esac
   done

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/process/spec.hpp"
-#include "daemon/scheduler/budget.hpp"
+#include "daemon/node/scheduler/budget.hpp"
 
 namespace gpu_runner {
 

@@ -1,6 +1,6 @@
 #include "daemon/node/drains.hpp"
 
-#include "daemon/health/card.hpp"
+#include "daemon/gpu/card.hpp"
 #include "daemon/loop/log.hpp"
 
 namespace gpu_runner {

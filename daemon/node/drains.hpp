@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "daemon/gpu/machine.hpp"
-#include "daemon/store/drain_records.hpp"
+#include "daemon/state/drain_records.hpp"
 #include "protocol/async/task.hpp"
 
 namespace gpu_runner {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "daemon/health/verdict/closing.hpp"
+#include "daemon/node/closing/closing.hpp"
 
 namespace gpu_runner {
 namespace {

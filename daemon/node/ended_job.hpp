@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/node/node.hpp"
-#include "daemon/store/job_folder.hpp"
+#include "daemon/state/job_folder.hpp"
 
 namespace gpu_runner {
 

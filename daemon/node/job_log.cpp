@@ -1,7 +1,7 @@
 #include "daemon/node/job_log.hpp"
 
-#include "daemon/history/facts.hpp"
 #include "daemon/loop/system_journal.hpp"
+#include "daemon/node/history/facts.hpp"
 
 namespace gpu_runner {
 namespace {

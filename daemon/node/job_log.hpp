@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "daemon/loop/log.hpp"
-#include "daemon/store/job_folder.hpp"
+#include "daemon/state/job_folder.hpp"
 
 namespace gpu_runner {
 

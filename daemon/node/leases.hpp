@@ -7,7 +7,7 @@
 #include "config/settings.hpp"
 #include "daemon/gpu/gpu_locks.hpp"
 #include "daemon/node/node.hpp"
-#include "daemon/scheduler/waiting_line.hpp"
+#include "daemon/node/scheduler/waiting_line.hpp"
 
 namespace gpu_runner {
 

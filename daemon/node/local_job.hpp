@@ -3,9 +3,9 @@
 
 #include "agent/process/launch.hpp"
 #include "agent/sandbox/cgroup.hpp"
-#include "daemon/health/custody.hpp"
-#include "daemon/health/verdict/closing.hpp"
+#include "daemon/gpu/health/custody.hpp"
 #include "daemon/loop/blocking_queue.hpp"
+#include "daemon/node/closing/closing.hpp"
 #include "daemon/node/job_exit.hpp"
 #include "daemon/node/leases.hpp"
 #include "daemon/node/orphan.hpp"

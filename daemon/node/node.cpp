@@ -8,25 +8,25 @@
 #include <list>
 
 #include "agent/debug/door/notices.hpp"
-#include "daemon/disk/steward.hpp"
-#include "daemon/gpu/owned.hpp"
-#include "daemon/health/programs.hpp"
-#include "daemon/history/remember.hpp"
+#include "daemon/gpu/discovery/owned.hpp"
+#include "daemon/gpu/health/programs.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/loop/task_group.hpp"
 #include "daemon/loop/tick.hpp"
 #include "daemon/node/agent_spec.hpp"
 #include "daemon/node/ccache_spec.hpp"
+#include "daemon/node/closing/cleanup.hpp"
+#include "daemon/node/disk/steward.hpp"
 #include "daemon/node/drains.hpp"
 #include "daemon/node/ended_job.hpp"
+#include "daemon/node/history/remember.hpp"
 #include "daemon/node/isolation.hpp"
 #include "daemon/node/memory_guard.hpp"
 #include "daemon/node/pool_features.hpp"
 #include "daemon/node/roster.hpp"
-#include "daemon/scheduler/pools_in_force.hpp"
-#include "daemon/store/cleanup.hpp"
-#include "daemon/store/receipt.hpp"
-#include "daemon/store/state_folder.hpp"
+#include "daemon/node/scheduler/pools_in_force.hpp"
+#include "daemon/state/receipt.hpp"
+#include "daemon/state/state_folder.hpp"
 
 namespace gpu_runner {
 namespace {

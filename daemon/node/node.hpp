@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "daemon/loop/async.hpp"
-#include "daemon/scheduler/pool.hpp"
+#include "daemon/node/scheduler/pool.hpp"
 #include "protocol/journal/journal.hpp"
 
 namespace gpu_runner {

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "agent/sandbox/cgroup.hpp"
-#include "daemon/health/verdict/closing.hpp"
+#include "daemon/node/closing/closing.hpp"
 #include "support/boot.hpp"
 
 namespace gpu_runner {

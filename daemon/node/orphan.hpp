@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/process/launch.hpp"
-#include "daemon/store/job_folder.hpp"
+#include "daemon/state/job_folder.hpp"
 
 namespace gpu_runner {
 

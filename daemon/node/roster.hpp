@@ -5,8 +5,8 @@
 #include <list>
 #include <map>
 
+#include "daemon/node/history/run_times.hpp"
 #include "daemon/node/local_job.hpp"
-#include "daemon/store/run_times.hpp"
 
 namespace gpu_runner {
 

@@ -16,7 +16,7 @@ set(patterns
   agent/cache/web/blobs agent/cache/web/call agent/cache/web/converse agent/cache/web/xml
   agent/debug/access/keys agent/debug/door/messages agent/debug/shell/wire
   agent/store/client agent/store/entry agent/store/envelope agent/store/service
-  daemon/control/socket)
+  daemon/state/control_socket)
 list(TRANSFORM patterns REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/\\1.cpp")
 file(GLOB sources CONFIGURE_DEPENDS ${patterns})
 list(FILTER sources EXCLUDE REGEX "/version\\.cpp$")

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "daemon/scheduler/labels.hpp"
+#include "daemon/node/scheduler/labels.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

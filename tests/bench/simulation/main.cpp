@@ -9,7 +9,7 @@
 #include <string>
 #include <utility>
 
-#include "daemon/gpu/discover.hpp"
+#include "daemon/gpu/discovery/discover.hpp"
 #include "support/text.hpp"
 #include "tests/bench/simulation/policies.hpp"
 

@@ -6,7 +6,7 @@
 #include <set>
 #include <utility>
 
-#include "daemon/scheduler/waiting_line.hpp"
+#include "daemon/node/scheduler/waiting_line.hpp"
 
 namespace simulation {
 namespace {

@@ -11,7 +11,7 @@
 #include "agent/store/client.hpp"
 #include "agent/store/entry.hpp"
 #include "agent/store/envelope.hpp"
-#include "daemon/control/socket.hpp"
+#include "daemon/state/control_socket.hpp"
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"
 #include "tests/fuzz/harness/target.hpp"

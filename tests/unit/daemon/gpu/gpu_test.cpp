@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/gpu/discover.hpp"
+#include "daemon/gpu/discovery/discover.hpp"
 #include "daemon/gpu/gpu_locks.hpp"
 #include "daemon/gpu/lease_access.hpp"
 #include "daemon/gpu/model.hpp"

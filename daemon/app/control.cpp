@@ -1,0 +1,121 @@
+#include "daemon/app/control.hpp"
+
+#include <sys/socket.h>
+
+#include "daemon/app/gpu_status.hpp"
+#include "daemon/gpu/health/orders.hpp"
+#include "daemon/loop/log.hpp"
+#include "daemon/node/drains.hpp"
+#include "daemon/state/control_socket.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using Sources = std::vector<std::unique_ptr<Source>>;
+
+Value describe(const NodeJob& job) {
+  constexpr std::size_t longest_name = 200;
+  Array gpus;
+  for (const auto& gpu : job.gpus()) {
+    gpus.emplace_back(gpu.pci);
+  }
+  return Object{{"id", job.id()},
+                {"name", utf8_prefix(job.name(), longest_name)},
+                {"state", job.state() == NodeJob::State::waiting ? "waiting" : "running"},
+                {"pool", job.pool().name},
+                {"gpus", std::move(gpus)}};
+}
+
+Value status(Node& node, const Sources& sources) {
+  Array jobs;
+  for (const auto& job : node.jobs()) {
+    if (job->state() != NodeJob::State::ended) jobs.push_back(describe(*job));
+  }
+  Array forges;
+  for (const auto& source : sources) {
+    const SourceStatus forge = source->status();
+    forges.emplace_back(Object{{"forge", forge.forge},
+                               {"url", forge.url},
+                               {"name", forge.name},
+                               {"state", forge.state},
+                               {"detail", forge.detail}});
+  }
+  return Object{{"state", node.stopping() ? "stopping" : "running"},
+                {"paused", node.pause_reason().empty() ? Value() : Value(node.pause_reason())},
+                {"drained", describe_drain(node.drains().all(), whole_node)},
+                {"simulated", node.machine().simulated},
+                {"gpus", describe_gpus(node)},
+                {"jobs", std::move(jobs)},
+                {"forges", std::move(forges)}};
+}
+
+Value cancel(const Node& node, const std::string& id) {
+  for (const auto& job : node.jobs()) {
+    if (job->id() != id || job->state() == NodeJob::State::ended) continue;
+    log_info("job {} is cancelled by the operator", id);
+    job->stop(StopReason::cancelled);
+    return describe(*job);
+  }
+  return Object{
+      {"error", fmt::format("no job '{}' is waiting or running; 'gpu-runner status' lists "
+                            "those that are",
+                            id)}};
+}
+
+Value refusal(const Error& error) {
+  return Object{{"error", error.message}, {"bad_input", error.kind == ErrorKind::bad_input}};
+}
+
+Task<Value> answer(Value request, Node& node, const Sources& sources) {
+  const std::string& command = request["command"].string();
+  if (command == "status") {
+    co_await node.health().refresh();
+    co_return status(node, sources);
+  }
+  if (command == "drains") {
+    node.drains().look();
+    co_return Object{{"busy", node.drains().has_counted_work()}};
+  }
+  if (command == "cancel") co_return cancel(node, request["job"].string());
+  if (command == "quarantine" || command == "release" || command == "reset") {
+    const auto done = co_await health::carry_out(node.health(), request);
+    co_return done ? *done : refusal(done.error());
+  }
+  co_return refusal({"the running daemon does not know this command; restart it"});
+}
+
+Task<> converse(Fd client, Node& node, const Sources& sources, ReloadHandler reload) {
+  co_await wait_readable(client.get());
+  const auto request = receive_message(client);
+  if (!request) co_return;
+  if ((*request)["command"].string() == "reload") {
+    reload(std::move(client));
+    co_return;
+  }
+  const Value reply = co_await answer(*request, node, sources);
+  const auto sent = send_message(client, reply);
+  if (!sent) log_warning("{}", sent.error().message);
+}
+
+}  // namespace
+
+Value describe_node(Node& node, const Sources& sources) {
+  return status(node, sources);
+}
+
+Task<> serve_control(Executor executor, int listener, Node& node, const Sources& sources,
+                     ReloadHandler reload) {
+  for (;;) {
+    co_await wait_readable(listener);
+    Fd client(::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    if (client) {
+      spawn(executor, "a control request", converse(std::move(client), node, sources, reload));
+    } else {
+      // Most likely out of descriptors, and the socket stays readable.
+      co_await sleep_for(std::chrono::milliseconds(100));
+    }
+  }
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,110 @@
+// `attach`: a shell in a running job, or in the workspace of a parked one on a new lease.
+#include <algorithm>
+#include <csignal>
+
+#include "agent/debug/door/messages.hpp"
+#include "agent/debug/door/notices.hpp"
+#include "agent/debug/door/parked.hpp"
+#include "agent/debug/shell/client.hpp"
+#include "daemon/app/commands.hpp"
+#include "daemon/app/operate/find_job.hpp"
+#include "daemon/node/node.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr const char* who = "the operator";
+
+// Each word stays one for the job's shell, but a single one is a script, as for ssh.
+std::string script_of(std::vector<std::string> words) {
+  if (words.size() == 1) return words.front();
+  for (auto& word : words) {
+    word = fmt::format("'{}'", replace_all(word, "'", R"('\'')"));
+  }
+  return join(words, " ");
+}
+
+// Runs the parked job's one step on a node of this process, as `run` does.
+class Reopening {
+ public:
+  Reopening(const Invocation& invocation, const fs::path& folder, debug::ParkedJob parked,
+            std::string command)
+      : invocation_(invocation),
+        settings_(invocation.settings),
+        parked_(std::move(parked)),
+        command_(std::move(command)) {
+    settings_.debug.reopened = folder;
+  }
+
+  Task<> run(Executor executor, Result<int>& status) {
+    auto node = open_node(executor, settings_, invocation_.state_folder, invocation_.machine);
+    if (!node) {
+      status = Failure(node.error());
+      co_return;
+    }
+    const StopSignals signals(executor, [&](int) { (*node)->stop(StopReason::cancelled); });
+    status = co_await run_on(**node);
+    co_await (*node)->finish();
+  }
+
+ private:
+  Task<Result<int>> run_on(Node& node) {
+    const auto pool = std::ranges::find(node.pools(), parked_.pool, &Pool::name);
+    if (pool == node.pools().end()) {
+      co_return fail("the job ran in the pool '{}', which this node no longer has", parked_.pool);
+    }
+    CO_TRY_ASSIGN(const auto job, node.submit(parked_.job, *pool));
+    fmt::print(stderr, "Reopening it as job {}, once there is room in pool {}.\n", job->id(),
+               pool->name);
+    const fs::path socket = debug::attach_socket(job->journal().parent_path());
+    Result<Fd> worker;
+    while (job->state() != NodeJob::State::ended && !(worker = debug::connect_at(socket))) {
+      co_await job->changed().wait_for(50ms);
+    }
+    Result<int> status = fail("it did not start");
+    if (job->state() != NodeJob::State::ended) {
+      const std::function<void()> work = [&] { status = debug::visit(*worker, command_, who); };
+      co_await run_blocking(work);
+    }
+    if (status) co_return status;
+    co_return fail("the reopened job has ended; `gpu-runner logs {}` says why", job->id());
+  }
+
+  const Invocation& invocation_;
+  Settings settings_;
+  debug::ParkedJob parked_;
+  std::string command_;
+};
+
+Result<int> reopen(const Invocation& invocation, const fs::path& folder, std::string command) {
+  TRY_ASSIGN(debug::ParkedJob parked, debug::read_parked_job(folder));
+  Reopening reopening(invocation, fs::canonical(folder), std::move(parked), std::move(command));
+  Result<int> status;
+  run_loop([&](const Executor& executor) { return reopening.run(executor, status); });
+  return status;
+}
+
+}  // namespace
+
+Result<int> attach_command(const Invocation& invocation, const std::string& job,
+                           const std::vector<std::string>& words) {
+  const fs::path& state = invocation.state_folder;
+  const auto folder = find_job(state, job);
+  // A parked workspace may outlast its job's log.
+  if (!folder && !parse_integer(job)) return Failure(folder.error());
+  const std::string id = folder ? folder->id() : job;
+  debug::remove_expired_parking(state);
+  if (const fs::path parked = debug::parking_folder(state, id); path_exists(parked / "job.json")) {
+    return reopen(invocation, parked, script_of(words));
+  }
+  if (!folder) return Failure(folder.error());
+  const auto worker = debug::connect_at(debug::attach_socket(folder->path()));
+  if (worker) return debug::visit(*worker, script_of(words), who);
+  return fail("job {} is neither running nor parked; `gpu-runner logs {}` shows how it stands", id,
+              id);
+}
+
+}  // namespace gpu_runner

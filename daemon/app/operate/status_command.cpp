@@ -1,0 +1,86 @@
+// `status` and `cancel`: the commands that ask the running daemon.
+#include "daemon/app/commands.hpp"
+#include "daemon/app/operate/gpu_states.hpp"
+#include "daemon/app/terminal.hpp"
+#include "daemon/app/text_width.hpp"
+#include "daemon/state/control_socket.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using Rows = std::vector<std::vector<std::string>>;
+
+Rows forge_rows(const Terminal& terminal, const Array& forges) {
+  Rows rows{{"FORGE", "NAME", "STATE", ""}};
+  for (const auto& forge : forges) {
+    const std::string& state = forge["state"].string();
+    rows.push_back({forge["url"].string(), forge["name"].string(),
+                    terminal.styled(state == "online" ? Style::green : Style::red, state),
+                    terminal.sanitized(forge["detail"].string())});
+  }
+  return rows;
+}
+
+Rows gpu_rows(const Terminal& terminal, const Array& gpus) {
+  Rows rows{{"GPU", "MODEL", "STATE", "JOB", ""}};
+  for (const auto& gpu : gpus) {
+    const std::string& state = gpu["state"].string();
+    const bool foreign = state == "leased" && gpu["job"].is_null();
+    rows.push_back({gpu["pci"].string(), gpu["model"].string(), styled_gpu_state(terminal, state),
+                    foreign ? "(another process)" : gpu["job"].string(),
+                    terminal.sanitized(replace_all(gpu["detail"].string(), "\n", " "))});
+  }
+  return rows;
+}
+
+Rows job_rows(const Array& jobs) {
+  Rows rows{{"JOB", "STATE", "POOL", "NAME"}};
+  for (const auto& job : jobs) {
+    rows.push_back({job["id"].string(), job["state"].string(), job["pool"].string(),
+                    name_cell(job["name"].string())});
+  }
+  return rows;
+}
+
+}  // namespace
+
+Result<int> status_command(const Invocation& invocation) {
+  TRY_ASSIGN(const Value status,
+             ask_daemon(invocation.state_folder, Object{{"command", "status"}}));
+  if (invocation.json) {
+    print_json(status);
+    return EXIT_SUCCESS;
+  }
+  const Terminal terminal(stdout);
+  terminal.print_line(fmt::format("gpu-runner is {} with {} jobs{}", status["state"].string(),
+                                  status["jobs"].array().size(),
+                                  status["simulated"].boolean() ? " on a simulated machine" : ""));
+  if (status["paused"].is_string()) {
+    terminal.print_line(terminal.styled(Style::yellow, "It takes no jobs: ") +
+                        terminal.sanitized(status["paused"].string()));
+  }
+  for (const Rows& rows :
+       {forge_rows(terminal, status["forges"].array()), gpu_rows(terminal, status["gpus"].array()),
+        job_rows(status["jobs"].array())}) {
+    if (rows.size() == 1) continue;
+    terminal.print_line("");
+    terminal.print_table(rows);
+  }
+  return EXIT_SUCCESS;
+}
+
+Result<int> cancel_command(const Invocation& invocation, const std::string& job) {
+  TRY_ASSIGN(const Value reply,
+             ask_daemon(invocation.state_folder, Object{{"command", "cancel"}, {"job", job}}));
+  const Terminal terminal(stdout);
+  if (invocation.json) {
+    print_json(reply);
+  } else {
+    terminal.print_line(
+        fmt::format("Cancelling job {} ({})", job, name_cell(reply["name"].string())));
+  }
+  return EXIT_SUCCESS;
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,116 @@
+// `plan`: checks a workflow and shows where each job would run.
+#include <algorithm>
+
+#include "daemon/app/run/plan_table.hpp"
+#include "daemon/app/run/workflow_request.hpp"
+#include "daemon/forge/github/account.hpp"
+#include "daemon/gpu/discovery/owned.hpp"
+#include "daemon/workflow/plan/daemon_routes.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+constexpr int invalid_workflow_status = 2;
+
+// A plan needs no commit, so any folder can stand for a repository.
+LocalRepository repository_or_folder() {
+  if (auto repository = find_local_repository(".")) return std::move(*repository);
+  std::error_code ignored;
+  return {
+      .root = fs::current_path(ignored), .commit = std::string(40, '0'), .ref = "refs/heads/main"};
+}
+
+// A plan needs no state folder, nor the right to read it.
+std::vector<ForgeRouting> read_forges(const fs::path& state_folder,
+                                      const std::vector<Pool>& pools) {
+  std::vector<ForgeRouting> forges;
+  for (const auto& each : load_registrations(state_folder).value_or(std::vector<Registration>())) {
+    const auto account = each.forge == "github" ? read_account(each) : Account();
+    // Only GitHub knows the labels of imported runners.
+    const auto is_imported = [](const StoredRunner& runner) { return runner.pool.empty(); };
+    if (!account || std::ranges::any_of(account->runners, is_imported)) continue;
+    forges.push_back({each.url, each.labels});
+    for (const StoredRunner& runner : account->runners) {
+      forges.back().runner_pools.push_back(pool_for(runner, pools).name);
+    }
+  }
+  if (forges.empty()) forges.emplace_back();
+  return forges;
+}
+
+Object invalid_document(const WorkflowErrors& errors) {
+  Array list;
+  for (const auto& error : errors) {
+    list.emplace_back(Object{{"line", error.line},
+                             {"column", error.column},
+                             {"message", error.message},
+                             {"file", error.file}});
+  }
+  return {{"valid", false}, {"errors", list}, {"job_ids", Array()}, {"jobs", Array()}};
+}
+
+Object job_document(const PlannedJob& job) {
+  std::vector<std::string> reasons = job.reasons;
+  if (!job.calls.empty()) reasons.insert(reasons.begin(), "calls " + job.calls);
+  return {{"id", job.id},
+          {"name", job.name},
+          {"matrix", job.matrix},
+          {"runs_on", job.labels},
+          {"pool", job.pool != nullptr ? Value(job.pool->name) : Value()},
+          {"gpus", job.pool != nullptr ? Value(job.pool->gpus) : Value()},
+          {"reason", reasons.empty() ? Value() : Value(join(reasons, "; "))},
+          {"daemon", job.daemon_notes.empty() ? Value() : Value(join(job.daemon_notes, "; "))}};
+}
+
+Object plan_document(const Workflow& workflow, const std::vector<PlannedJob>& plan,
+                     const Machine& machine) {
+  Array ids;
+  for (const auto& job : workflow.jobs) {
+    ids.emplace_back(job.key);
+  }
+  Array jobs;
+  for (const auto& job : plan) {
+    jobs.emplace_back(job_document(job));
+  }
+  return {{"valid", true},
+          {"errors", Array()},
+          {"job_ids", ids},
+          {"jobs", jobs},
+          {"simulated", machine.simulated}};
+}
+
+}  // namespace
+
+Result<int> plan_command(const Invocation& invocation, const WorkflowOptions& options) {
+  const LocalRepository repository = repository_or_folder();
+  const auto workflow = read_local_workflow(options.file, repository.root);
+  if (!workflow) {
+    if (!invocation.json) return bad_input("{}", render_errors(workflow.error()));
+    print_json(invalid_document(workflow.error()));
+    return invalid_workflow_status;
+  }
+  const Settings& settings = invocation.settings;
+  TRY_ASSIGN(const Machine machine,
+             discover_owned_machine(invocation.machine, settings.node, invocation.state_folder));
+  std::ranges::for_each(machine.warnings, print_warning);
+  TRY_ASSIGN(const auto pools, make_pools(settings, machine));
+  TRY_ASSIGN(const auto request, make_request(settings, options, *workflow, repository, pools));
+  TRY_ASSIGN(auto plan, plan_selection(*workflow, request));
+  const auto forges = read_forges(invocation.state_folder, pools);
+  for (PlannedJob& job : plan) {
+    job.daemon_notes = describe_daemon_routes(job, pools, forges);
+  }
+  if (invocation.json) {
+    print_json(plan_document(*workflow, plan, machine));
+    return 0;
+  }
+  const Terminal terminal(stdout);
+  terminal.print_line(
+      terminal.sanitized(fmt::format("{} is valid. For a {} event on this {}node:\n", options.file,
+                                     options.event, machine.simulated ? "simulated " : "")));
+  print_plan_table(terminal, plan);
+  return 0;
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,167 @@
+#include "daemon/app/run/run_display.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "daemon/app/log_printer.hpp"
+#include "daemon/app/text_width.hpp"
+#include "daemon/workflow/tally.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+constexpr Milliseconds poll_interval{20};
+// After this many, other jobs and signals get their turn.
+constexpr int records_per_turn = 4096;
+// A journal is untrusted, and could name steps without end.
+constexpr std::size_t max_steps = 10000;
+constexpr std::size_t widest_name = 32;
+constexpr std::size_t assumed_name_width = 16;
+constexpr std::array job_colours{Style::cyan, Style::magenta, Style::blue, Style::green,
+                                 Style::yellow};
+
+std::size_t name_width(const std::vector<PlannedJob>& plan) {
+  if (plan.size() == 1 && !plan[0].hides_jobs()) return 0;
+  std::size_t width = 1;
+  for (const auto& job : plan) {
+    width = std::max(width, job.hides_jobs() ? assumed_name_width
+                                             : character_count(shortened(job.name, widest_name)));
+  }
+  return width;
+}
+
+std::string describe_start(const NodeJob& job) {
+  std::string text = fmt::format("Job {} runs in pool {}", job.id(), job.pool().name);
+  if (job.gpus().empty()) return text;
+  std::vector<std::string> addresses;
+  for (const auto& gpu : job.gpus()) {
+    addresses.push_back(gpu.pci);
+  }
+  return fmt::format("{} on {} {}", text, addresses.size() == 1 ? "GPU" : "GPUs",
+                     join(addresses, ", "));
+}
+
+void note_step(const JournalRecord& record, std::map<int, JobTrace::Step>& steps) {
+  const auto name_step = [&](const auto& event, Outcome so_far) {
+    if (!event.key.empty() && steps.size() < max_steps) steps[record.step] = {event.name, so_far};
+  };
+  if (const auto* planned = std::get_if<StepPlanned>(&record.event)) {
+    name_step(*planned, Outcome::skipped);
+  } else if (const auto* started = std::get_if<StepStarted>(&record.event)) {
+    // A step has no end if its job was killed.
+    name_step(*started, Outcome::cancelled);
+  } else if (const auto* ended = std::get_if<StepEnded>(&record.event)) {
+    const auto step = steps.find(record.step);
+    if (step != steps.end()) step->second.result = ended->conclusion;
+  }
+}
+
+// Reads one job's journal in turns.
+class Follower {
+ public:
+  Follower(fs::path journal, LogPrinter printer, JobTrace& trace)
+      : journal_(std::move(journal)), printer_(std::move(printer)), trace_(trace) {}
+
+  // Whether it reached the journal's present end.
+  Result<bool> take_turn(bool showing) {
+    if (!reader_) {
+      TRY_ASSIGN(reader_, JournalReader::open(journal_));
+      if (offset_ > 0) reader_->seek(offset_);
+    }
+    for (int count = 0; count < records_per_turn; ++count) {
+      const auto record = reader_->next();
+      if (!record) return true;
+      // The job's own lines may be from the time when it waited.
+      if (!start_ && record->step > 0) start_ = record->time;
+      trace_.duration = record->time - start_.value_or(record->time);
+      note_step(*record, trace_.steps);
+      if (showing) printer_.print(*record);
+    }
+    return false;
+  }
+
+  // Until the next turn. Thousands of jobs may wait, and each would keep a descriptor.
+  void close() {
+    if (reader_) offset_ = reader_->offset();
+    reader_.reset();
+  }
+
+ private:
+  fs::path journal_;
+  std::optional<JournalReader> reader_;
+  std::uint64_t offset_ = 0;
+  LogPrinter printer_;
+  JobTrace& trace_;
+  std::optional<Timestamp> start_;
+};
+
+}  // namespace
+
+Style style_of(JobResult result) {
+  return style_of(to_outcome(result));
+}
+
+RunDisplay::RunDisplay(const Executor& executor, const Terminal& terminal,
+                       const std::vector<PlannedJob>& plan)
+    : terminal_(terminal), name_width_(name_width(plan)), followers_(executor) {}
+
+void RunDisplay::job_submitted(const JobReport& report, std::shared_ptr<NodeJob> job) {
+  std::string prefix = prefix_for(report.name, job_colours[jobs_seen_++ % job_colours.size()]);
+  followers_.start("showing " + report.name, follow(std::move(job), std::move(prefix)));
+}
+
+void RunDisplay::job_not_run(const JobReport& report) {
+  print_now(prefix_for(report.name, Style::dim), style_of(report.result),
+            fmt::format("Result: {} ({})", to_string(report.result), report.reason));
+}
+
+Task<JobTraces> RunDisplay::finish() {
+  co_await followers_.join();
+  co_return std::move(traces_);
+}
+
+Task<> RunDisplay::follow(std::shared_ptr<NodeJob> job, std::string prefix) {
+  LogPrinter printer(terminal_);
+  printer.set_prefix(prefix);
+  JobTrace& trace = traces_[job->id()];
+  Follower follower(job->journal(), std::move(printer), trace);
+  while (job->state() == NodeJob::State::waiting) {
+    std::ignore = follower.take_turn(showing_);
+    follower.close();
+    terminal_.flush();
+    co_await job->changed().wait();
+  }
+  if (job->state() == NodeJob::State::running) print_now(prefix, Style::bold, describe_start(*job));
+  trace.gpus = job->gpus();
+  while (true) {
+    const auto turn = follower.take_turn(showing_);
+    if (!turn) {
+      print_now(prefix, Style::red, "Cannot show the log: " + turn.error().message);
+      co_return;
+    }
+    const bool caught_up = *turn;
+    terminal_.flush();
+    if (caught_up && job->state() == NodeJob::State::ended) break;
+    co_await job->changed().wait_for(caught_up ? poll_interval : Milliseconds(0));
+  }
+  trace.verdict = job->ending().verdict;
+  trace.usage = job->ending().usage;
+}
+
+std::string RunDisplay::prefix_for(const std::string& name, Style style) {
+  if (name_width_ == 0) return "";
+  std::string label = shortened(terminal_.sanitized(name), widest_name);
+  name_width_ = std::max(name_width_, character_count(label));
+  label.append(name_width_ - character_count(label), ' ');
+  return terminal_.styled(style, label + " |") + " ";
+}
+
+void RunDisplay::print_now(const std::string& prefix, Style style, const std::string& text) const {
+  for (const auto& line : split(terminal_.sanitized(text), '\n')) {
+    terminal_.print_line(prefix + terminal_.styled(style, line));
+  }
+  terminal_.flush();
+}
+
+}  // namespace gpu_runner

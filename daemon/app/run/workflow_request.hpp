@@ -1,0 +1,27 @@
+// Turns the options that `run` and `plan` share into a request for the engine.
+#pragma once
+
+#include <vector>
+
+#include "agent/checkout/local_repository.hpp"
+#include "daemon/app/commands.hpp"
+#include "daemon/workflow/plan/plan.hpp"
+
+namespace gpu_runner {
+
+// Reads the file and checks it, with the local workflows that it calls.
+[[nodiscard]] tl::expected<Workflow, WorkflowErrors> read_local_workflow(
+    const std::string& file, const fs::path& repository_root);
+
+// `pools` must outlive the request.
+[[nodiscard]] Result<RunRequest> make_request(const Settings& settings,
+                                              const WorkflowOptions& options,
+                                              const Workflow& workflow, LocalRepository repository,
+                                              const std::vector<Pool>& pools);
+
+// The plan for the jobs and legs that were asked for. Asking for one that does not exist is an
+// error.
+[[nodiscard]] Result<std::vector<PlannedJob>> plan_selection(Workflow workflow,
+                                                             const RunRequest& request);
+
+}  // namespace gpu_runner

@@ -1,0 +1,159 @@
+#include "daemon/app/service/daemon.hpp"
+
+#include <chrono>
+#include <csignal>
+#include <cstdlib>
+#include <functional>
+#include <utility>
+
+#include "daemon/app/control.hpp"
+#include "daemon/app/service/reload.hpp"
+#include "daemon/app/service/signals.hpp"
+#include "daemon/forge/github/runners/source.hpp"
+#include "daemon/gpu/health/watch.hpp"
+#include "daemon/loop/log.hpp"
+#include "daemon/node/isolation.hpp"
+#include "daemon/state/control_socket.hpp"
+#include "protocol/http/tls.hpp"
+#include "support/text.hpp"
+#include "support/version.hpp"
+
+namespace gpu_runner::service {
+namespace {
+
+void introduce(const Node& node) {
+  for (const auto& gap : find_isolation_gaps(node.settings())) {
+    log_warning("not enforced: {}", gap);
+  }
+  std::vector<std::string> pools;
+  for (const auto& pool : node.pools()) {
+    pools.push_back(pool.name);
+  }
+  log_info("gpu-runner {} serves {} {}GPUs in the pools {}", version(), node.machine().gpus.size(),
+           node.machine().simulated ? "simulated " : "", join(pools, ", "));
+}
+
+}  // namespace
+
+Daemon::Daemon(const Executor& executor, Node& node, const ServeOptions& options,
+               Handover& handover)
+    : executor_(executor),
+      node_(node),
+      options_(options),
+      handover_(handover),
+      sources_(executor, node),
+      web_(executor, node, sources_.list()),
+      shutdown_(executor, node),
+      heartbeat_(executor, node, sources_, shutdown_),
+      departure_(executor) {}
+
+Result<> Daemon::start() {
+  TRY_ASSIGN(auto sources, open_forges());
+  if (!handover_.listener) {
+    TRY_ASSIGN(handover_.listener, listen_for_control(node_.state_folder()));
+  }
+  TRY(web_.start());
+  introduce(node_);
+  node_.health().stand_guard();
+  if (sources.empty()) {
+    log_warning("this node is registered with no forge; run 'gpu-runner register', then reload");
+  }
+  sources_.start(std::move(sources));
+  spawn(executor_, "the control socket",
+        serve_control(executor_, handover_.listener.get(), node_, sources_.list(),
+                      std::bind_front(&Daemon::reload, this)));
+  heartbeat_.announce_ready();
+  conclude_reload();
+  return {};
+}
+
+Task<Result<>> Daemon::run() {
+  const Signals signals(executor_, std::bind_front(&Daemon::on_signal, this));
+  while (!node_.stopping()) {
+    co_await node_.changed().wait();
+  }
+  co_await sources_.join();
+  co_await departure_.join();
+  co_await node_.finish();
+  co_await web_.finish();
+  co_await shutdown_.finish();
+  co_await heartbeat_.finish();
+  co_await departure_.join();
+  if (options_.jit_config.empty()) co_return Result<>();
+  const SourceStatus only = sources_.list().front()->status();
+  co_return only.state == "refused" ? Result<>(fail("{}", only.detail)) : Result<>();
+}
+
+Result<SourceGroup::List> Daemon::open_forges() const {
+  std::string ca_pem;
+  if (!options_.ca_file.empty()) {
+    TRY_ASSIGN(ca_pem, read_ca_file(options_.ca_file));
+  }
+  if (options_.jit_config.empty()) return open_sources(executor_, node_, ca_pem);
+  SourceGroup::List only(1);
+  TRY_ASSIGN(only.front(),
+             open_jit_source(executor_, node_, options_.jit_config, options_.pool, ca_pem));
+  return only;
+}
+
+void Daemon::on_signal(int signal) {
+  if (leaving_) {
+    late_signals_.insert(signal == SIGINT ? SIGTERM : signal);
+  } else if (signal == SIGHUP) {
+    reload(Fd());
+  } else if (signal == SIGUSR2) {
+    leaving_ = true;
+    departure_.start("leaving", leave());
+  } else {
+    shutdown_.advance(signal == SIGTERM ? Shutdown::Stage::draining : Shutdown::Stage::stopping);
+    heartbeat_.announce_stopping();
+  }
+}
+
+// No destructor runs: to the jobs, this is the same as a crash.
+Task<> Daemon::leave() {
+  log_info("leaving {} jobs to the next daemon", node_.jobs().size());
+  node_.wind_down();
+  co_await sources_.leave();
+  std::_Exit(EXIT_SUCCESS);
+}
+
+void Daemon::conclude_reload() {
+  const Fd client = std::move(handover_.client);
+  if (handover_.fallback) confirm_reload(client);
+  if (!handover_.refusal.empty()) refuse_reload(client, {handover_.refusal, ErrorKind::bad_input});
+  handover_.fallback.reset();
+  handover_.refusal.clear();
+}
+
+Result<SettingsText> Daemon::prepare_reload() const {
+  if (!options_.jit_config.empty()) return fail("a just-in-time runner serves one job as it is");
+  if (node_.stopping() || leaving_) return fail("the daemon is stopping or already reloading");
+  return read_next_settings(handover_, node_.settings());
+}
+
+void Daemon::reload(Fd client) {
+  auto next = prepare_reload();
+  if (!next) return refuse_reload(client, next.error());
+  leaving_ = true;
+  handover_.client = std::move(client);
+  handover_.fallback = std::exchange(handover_.settings, std::move(*next));
+  heartbeat_.announce_reloading();
+  departure_.start("reloading", hand_over());
+}
+
+Task<> Daemon::hand_over() {
+  log_info("reloading; {} jobs go on", node_.jobs().size());
+  node_.wind_down();
+  co_await sources_.leave();
+  hold_signals();
+  // The loop takes in those that were caught just before.
+  co_await sleep_for(std::chrono::milliseconds(1));
+  for (const int signal : late_signals_) {
+    std::raise(signal);
+  }
+  log_error("{}", execute_successor(handover_).value().message);
+  std::_Exit(EXIT_FAILURE);
+}
+
+}  // namespace gpu_runner::service

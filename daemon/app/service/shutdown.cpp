@@ -1,0 +1,57 @@
+#include "daemon/app/service/shutdown.hpp"
+
+#include <algorithm>
+
+#include "config/settings.hpp"
+#include "daemon/loop/log.hpp"
+#include "support/time.hpp"
+
+namespace gpu_runner::service {
+
+using Clock = std::chrono::steady_clock;
+
+std::chrono::milliseconds Shutdown::time_left() const {
+  const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline_ - Clock::now());
+  return std::max(left, std::chrono::milliseconds(0));
+}
+
+void Shutdown::advance(Stage least) {
+  const bool may_drain =
+      least == Stage::draining && node_.settings().node.drain_timeout.count() > 0;
+  if (stage_ == Stage::none && may_drain) {
+    drain();
+  } else if (stage_ < Stage::stopping) {
+    stage_ = Stage::stopping;
+    log_info("shutting down; stopping {} jobs", node_.jobs().size());
+    node_.stop(StopReason::shutdown);
+  } else {
+    stage_ = Stage::killing;
+    log_info("killing {} jobs", node_.jobs().size());
+    node_.stop(StopReason::killed);
+  }
+}
+
+Task<> Shutdown::finish() {
+  finished_ = true;
+  changed_.notify();
+  co_await timer_.join();
+}
+
+void Shutdown::drain() {
+  const auto timeout = node_.settings().node.drain_timeout;
+  stage_ = Stage::draining;
+  deadline_ = Clock::now() + timeout;
+  log_info("shutting down; {} jobs have {} to finish, and a second SIGTERM stops them now",
+           node_.jobs().size(), describe_duration(timeout));
+  node_.wind_down();
+  timer_.start("the drain's deadline", stop_at_deadline());
+}
+
+Task<> Shutdown::stop_at_deadline() {
+  if (!finished_) co_await changed_.wait_for(time_left());
+  if (finished_ || stage_ != Stage::draining) co_return;
+  log_warning("node.drain_timeout is over");
+  advance(Stage::stopping);
+}
+
+}  // namespace gpu_runner::service

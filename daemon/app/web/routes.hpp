@@ -1,0 +1,28 @@
+// What each request is answered with. Nothing here changes the node.
+#pragma once
+
+#include "daemon/app/web/access.hpp"
+#include "daemon/app/web/reply.hpp"
+#include "daemon/app/web/totals.hpp"
+
+namespace gpu_runner::web {
+
+class Routes {
+ public:
+  Routes(Access access, const fs::path& state_folder)
+      : access_(std::move(access)), state_folder_(state_folder), totals_(state_folder) {}
+
+  // For several threads at once. Blocks.
+  [[nodiscard]] Reply answer(const HttpHead& request, const Value& snapshot);
+
+ private:
+  [[nodiscard]] Reply metrics(const Value& snapshot, Naming naming);
+  [[nodiscard]] Reply data(std::string_view path, std::string_view query,
+                           const Value& snapshot) const;
+
+  Access access_;
+  fs::path state_folder_;
+  Totals totals_;
+};
+
+}  // namespace gpu_runner::web

@@ -1,0 +1,191 @@
+#include "daemon/forge/gitea/reporter.hpp"
+
+#include <algorithm>
+
+#include "config/settings.hpp"
+#include "daemon/forge/gitea/log_sender.hpp"
+#include "daemon/loop/log.hpp"
+#include "daemon/node/drains.hpp"
+#include "protocol/http/backoff.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Kind = GiteaError::Kind;
+using std::chrono::seconds;
+
+// Also the longest that a cancel goes unnoticed while the forge is well.
+constexpr Milliseconds longest_tick = seconds(1);
+// After its drain and its last job, a stopping node gives a failing forge this long, and one that
+// is taking a long log that long. The next daemon sends the rest.
+constexpr seconds patience_with_failure{5};
+constexpr seconds patience_with_backlog{60};
+
+using StateReply = GiteaResult<std::optional<Outcome>>;
+
+bool is_gone(const StateReply& reply) {
+  return !reply &&
+         (reply.error().kind == Kind::task_gone || reply.error().kind == Kind::unregistered);
+}
+
+// A time-out on the server shows as a failure. A success can only be an earlier daemon's word.
+void stop_if_over(TaskRun& run, const StateReply& reply) {
+  if (is_gone(reply) || (reply && *reply && **reply != Outcome::success)) {
+    run.cancel();
+  }
+}
+
+class Reporter {
+ public:
+  Reporter(GiteaConnection& forge, TaskRun& run)
+      : forge_(forge),
+        run_(run),
+        tick_(std::min(forge.node.settings().gitea.poll_interval, longest_tick)),
+        sender_(forge.client, run.id(), log_,
+                run.is_resumed() ? LogSender::Start::resumed : LogSender::Start::fresh) {}
+
+  // The result comes last: it is final, and it starts the jobs that read the outputs.
+  Task<bool> report() {
+    co_await stream_log();
+    if (gone_) co_return true;
+    const TaskEnding& ending = *run_.ending();
+    TaskState state{.id = run_.id(), .started = run_.taken()};
+    state.steps =
+        log_.steps().final_states(log_.acknowledged(), ending.steps, ending.result, now());
+    state.outputs = outputs_to_send(ending);
+    bool outputs_stored = true;
+    if (!state.outputs.empty()) outputs_stored = co_await insist(state);
+    if (outputs_stored || !out_of_patience()) {
+      state.outputs = {};
+      state.result = outputs_stored ? ending.result : Outcome::failure;
+      state.stopped = now();
+      const bool heard = co_await insist(state);
+      has_result_ = has_result_ || heard;
+    }
+    if (gone_ || (has_result_ && sender_.is_done())) co_return true;
+    log_error("{}: the {} could not be reported; the next daemon will try again", subject(),
+              has_result_ ? "end of the log" : "result");
+    co_return false;
+  }
+
+ private:
+  Task<> stream_log() {
+    while (!gone_) {
+      follow_run();
+      const bool log_taken = co_await send_log();
+      if (log_.closed() && (sender_.is_done() || out_of_patience())) co_return;
+      const TaskState state{.id = run_.id(),
+                            .started = run_.taken(),
+                            .steps = log_.steps().states(log_.acknowledged())};
+      const auto heard = co_await send_state(state);
+      if (heard && !log_taken && log_.closed()) count_log_refusal();
+      if (!heard || !log_taken) {
+        co_await pause_after_failure();
+        continue;
+      }
+      note_success();
+      const bool ending_unsent = run_.ending() && !log_.closed();
+      if (ending_unsent || (log_.behind() && !sender_.is_done())) continue;
+      co_await run_.ended().wait_for(tick_);
+    }
+  }
+
+  void follow_run() {
+    if (auto journal = run_.take_journal()) log_.follow(std::move(journal));
+    if (run_.ending() && !log_.closed()) log_.close(closing_lines(*run_.ending()));
+  }
+
+  // False if a batch was not taken.
+  Task<bool> send_log() {
+    const auto taken = co_await sender_.send_for(longest_tick);
+    if (!taken) note_failure(taken.error());
+    co_return taken.value_or(false);
+  }
+
+  void count_log_refusal() {
+    if (!sender_.count_refusal()) return;
+    log_error("{}: the forge does not take the rest of the log; `gpu-runner logs` has all of it",
+              subject());
+  }
+
+  Task<StateReply> send_state(const TaskState& state) {
+    const auto reply = co_await forge_.client.update_task(state);
+    if (!reply) note_failure(reply.error());
+    if (reply && *reply) has_result_ = true;
+    gone_ = is_gone(reply);
+    stop_if_over(run_, reply);
+    co_return reply;
+  }
+
+  // Whether the forge took the state in the end.
+  Task<bool> insist(const TaskState& state) {
+    while (!gone_) {
+      const auto heard = co_await send_state(state);
+      if (heard) co_return true;
+      if (gone_ || heard.error().kind == Kind::rejected || out_of_patience()) break;
+      co_await pause_after_failure();
+    }
+    co_return false;
+  }
+
+  Task<> pause_after_failure() {
+    failing_ = true;
+    if (!gone_) co_await run_.ended().wait_for(backoff_.next());
+  }
+
+  // Only for a task that has ended.
+  bool out_of_patience() {
+    if (!forge_.node.drains().has_run_out() || !forge_.node.jobs().empty()) return false;
+    if (!stopping_since_) stopping_since_ = Clock::now();
+    const auto waited = Clock::now() - *stopping_since_;
+    return waited > (failing_ ? patience_with_failure : patience_with_backlog);
+  }
+
+  // One line for each cause, not for each try.
+  void note_failure(const GiteaError& error) {
+    if (std::exchange(last_error_, error.message) == error.message) return;
+    log_warning("{}: cannot report: {}", subject(), error.message);
+  }
+
+  void note_success() {
+    backoff_.reset();
+    failing_ = false;
+    last_error_.clear();
+  }
+
+  [[nodiscard]] std::string subject() const {
+    return fmt::format("task {} of {}", run_.id(), forge_.registration.url);
+  }
+
+  GiteaConnection& forge_;
+  TaskRun& run_;
+  Milliseconds tick_;
+  // The forge no longer knows the task.
+  bool gone_ = false;
+  bool has_result_ = false;
+
+  TaskLog log_;
+  LogSender sender_;
+
+  Backoff backoff_{Milliseconds(200), seconds(5)};
+  bool failing_ = false;
+  std::optional<Clock::time_point> stopping_since_;
+  std::string last_error_;
+};
+
+}  // namespace
+
+Task<bool> hear_of_cancel(GiteaConnection& forge, TaskRun& run) {
+  const TaskState state{.id = run.id(), .started = run.taken()};
+  const StateReply reply = co_await forge.client.update_task(state);
+  stop_if_over(run, reply);
+  co_return reply || is_gone(reply);
+}
+
+Task<bool> report_task(GiteaConnection& forge, TaskRun& run) {
+  Reporter reporter(forge, run);
+  co_return co_await reporter.report();
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,134 @@
+#include "daemon/forge/gitea/source.hpp"
+
+#include <chrono>
+
+#include "config/settings.hpp"
+#include "daemon/forge/gitea/intake.hpp"
+#include "daemon/loop/log.hpp"
+#include "daemon/node/drains.hpp"
+#include "protocol/http/backoff.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using std::chrono::seconds;
+
+constexpr seconds pause_when_refused{60};
+
+class GiteaSource : public Source {
+ public:
+  GiteaSource(Executor executor, GiteaConnection forge)
+      : forge_(std::move(forge)),
+        node_(forge_.node),
+        tasks_(std::move(executor), forge_),
+        intake_(forge_, tasks_, [this] { note_online(); }) {}
+
+  Task<> run() override {
+    co_await node_.drains().counted(tasks_.resume());
+    const Milliseconds interval = node_.settings().gitea.poll_interval;
+    // The spread keeps two sources from always wanting the same GPUs at the same moment.
+    const Milliseconds varying = interval / 5;
+    Backoff spread(varying, varying);
+    Backoff failing(seconds(1), seconds(30));
+    while (!node_.stopping()) {
+      looking_ = true;
+      const auto looked = co_await node_.drains().counted(intake_.look_for_tasks());
+      looking_ = false;
+      if (looked) {
+        failing.reset();
+        const Milliseconds rest = interval - varying + spread.next();
+        if (!node_.stopping()) co_await node_.changed().wait_for(rest);
+      } else {
+        note_failure(looked.error());
+        co_await pause(state_ == "refused" ? pause_when_refused : failing.next());
+      }
+    }
+    while (!tasks_.empty()) {
+      co_await node_.changed().wait();
+    }
+  }
+
+  // Gitea never hands a task out again, so one that has no docket yet would be lost.
+  Task<> leave() override {
+    while (looking_ || !tasks_.are_all_stored()) {
+      co_await sleep_for(Milliseconds(5));
+    }
+  }
+
+  [[nodiscard]] SourceStatus status() const override {
+    return {"gitea", forge_.registration.url, forge_.registration.name, state_, detail_};
+  }
+
+ private:
+  // Only stopping cuts it short.
+  Task<> pause(Milliseconds duration) {
+    const auto end = Clock::now() + duration;
+    while (!node_.stopping() && Clock::now() < end) {
+      co_await node_.changed().wait_for(std::chrono::ceil<Milliseconds>(end - Clock::now()));
+    }
+  }
+
+  void note_online() {
+    if (state_ == "online") return;
+    log_info("connected to {} as '{}'", forge_.registration.url, forge_.registration.name);
+    state_ = "online";
+    detail_.clear();
+  }
+
+  void note_failure(const GiteaError& error) {
+    // The next try starts with Declare, so no GPU is held while the forge does not answer.
+    intake_.start_afresh();
+    const bool refused = error.kind == GiteaError::Kind::unregistered;
+    const std::string detail =
+        refused ? "the forge does not know this runner; unregister it and register again"
+                : error.message;
+    if (detail != detail_) {
+      write_log(refused ? LogLevel::error : LogLevel::warning,
+                fmt::format("cannot take jobs from {}: {}", forge_.registration.url, detail));
+    }
+    state_ = refused ? "refused" : "offline";
+    detail_ = detail;
+  }
+
+  GiteaConnection forge_;
+  Node& node_;
+  TakenTasks tasks_;
+  Intake intake_;
+  bool looking_ = false;
+  std::string state_ = "connecting";
+  std::string detail_;
+};
+
+}  // namespace
+
+Task<Result<Object>> register_with_gitea(HttpClient http, Registration registration,
+                                         std::string token) {
+  const GiteaClient client(std::move(http), registration.url);
+  const auto given = co_await client.register_runner(registration.name, token, registration.labels);
+  if (given) co_return Object{{"uuid", given->uuid}, {"token", given->token}};
+  const bool wrong_token = given.error().kind == GiteaError::Kind::wrong_token;
+  co_return fail(
+      "cannot register with {}: {}{}", registration.url, given.error().message,
+      wrong_token ? "; copy a registration token from Settings > Actions > Runners" : "");
+}
+
+Result<> forget_gitea_tasks(const fs::path& state_folder, const Registration& registration) {
+  TRY(RequestKey::remove(state_folder, docket_owner(registration)));
+  return Docket::remove_all(state_folder, docket_owner(registration));
+}
+
+Result<std::unique_ptr<Source>> open_gitea_source(const Executor& executor, Node& node,
+                                                  Registration registration) {
+  TRY_ASSIGN(const HttpClient http, HttpClient::make(registration.ca_pem));
+  GiteaClient client(
+      http, registration.url,
+      {registration.credentials["uuid"].string(), registration.credentials["token"].string()});
+  PoolMenu menu(node.pools(), registration.labels,
+                [&node](const Pool& pool) { return node.capacity(pool) > 0; });
+  return std::make_unique<GiteaSource>(
+      executor,
+      GiteaConnection{node, std::move(registration), http, std::move(client), std::move(menu)});
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,25 @@
+// Gitea and Forgejo as a source of jobs.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "daemon/forge/registration.hpp"
+#include "daemon/forge/source.hpp"
+#include "protocol/http/client.hpp"
+
+namespace gpu_runner {
+
+// Makes a runner on the forge, and gives the registration's credentials.
+Task<Result<Object>> register_with_gitea(HttpClient http, Registration registration,
+                                         std::string token);
+
+// Removes what is kept of the tasks that the forge has not had the end of, with their secrets.
+[[nodiscard]] Result<> forget_gitea_tasks(const fs::path& state_folder,
+                                          const Registration& registration);
+
+[[nodiscard]] Result<std::unique_ptr<Source>> open_gitea_source(const Executor& executor,
+                                                                Node& node,
+                                                                Registration registration);
+
+}  // namespace gpu_runner

@@ -1,0 +1,85 @@
+#include "daemon/forge/gitea/taken_tasks.hpp"
+
+#include <algorithm>
+#include <exception>
+
+#include "daemon/forge/gitea/reporter.hpp"
+#include "daemon/loop/log.hpp"
+#include "daemon/node/drains.hpp"
+
+namespace gpu_runner {
+namespace {
+
+Task<> run_task(std::shared_ptr<TaskRun> task) {
+  co_await task->run();
+}
+
+}  // namespace
+
+// The forge is asked first, so that no job starts for a task that has been cancelled meanwhile.
+Task<> TakenTasks::resume() {
+  auto dockets = Docket::list(forge_.node.state_folder(), docket_owner(forge_.registration));
+  bool forge_answers = true;
+  for (Docket& docket : dockets) {
+    // Asking with it again would cost the running job its token.
+    if (docket.content()["request_key"].string() == request_key_.text()) request_key_.renew();
+    const auto task = std::make_shared<TaskRun>(forge_, std::move(docket));
+    if (contains(task->id())) continue;
+    log_info("going on with task {} from {}", task->id(), forge_.registration.url);
+    if (forge_answers) forge_answers = co_await hear_of_cancel(forge_, *task);
+    start(task);
+  }
+}
+
+void TakenTasks::take(Value task, const Pool& pool, std::unique_ptr<Reservation> reservation) {
+  const auto run = std::make_shared<TaskRun>(forge_, std::move(task), request_key_.text(), pool,
+                                             std::move(reservation));
+  request_key_.renew();
+  log_info("took task {} from {}", run->id(), forge_.registration.url);
+  start(run);
+}
+
+int TakenTasks::idle() const {
+  return static_cast<int>(
+      std::ranges::count_if(tasks_, [](const auto& task) { return !task.second->is_running(); }));
+}
+
+bool TakenTasks::has_one_on_its_way_to(const Pool& pool) const {
+  return std::ranges::any_of(tasks_,
+                             [&](const auto& task) { return task.second->is_on_its_way_to(pool); });
+}
+
+bool TakenTasks::are_all_stored() const {
+  return std::ranges::all_of(tasks_,
+                             [](const auto& task) { return task.second->docket().has_value(); });
+}
+
+void TakenTasks::start(const std::shared_ptr<TaskRun>& task) {
+  tasks_.emplace(task->id(), task);
+  spawn(executor_, "a task", run_task(task));
+  spawn(executor_, "a task's report", forge_.node.drains().counted(see_through(task)));
+}
+
+Task<> TakenTasks::see_through(std::shared_ptr<TaskRun> task) {
+  bool reported = false;
+  try {
+    reported = co_await report_task(forge_, *task);
+  } catch (const std::exception& error) {
+    log_error("reporting task {} ended unexpectedly: {}", task->id(), error.what());
+    task->cancel();
+  }
+  while (!task->ending()) {
+    co_await task->ended().wait();
+  }
+  log_info("task {} from {} ended: {}", task->id(), forge_.registration.url,
+           to_string(task->ending()->result));
+  if (reported && task->docket()) {
+    const auto removed = task->docket()->remove();
+    if (!removed) log_warning("{}", removed.error().message);
+  }
+  tasks_.erase(task->id());
+  // The result may have made further jobs ready.
+  forge_.node.changed().notify();
+}
+
+}  // namespace gpu_runner

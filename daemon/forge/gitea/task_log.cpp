@@ -1,0 +1,91 @@
+#include "daemon/forge/gitea/task_log.hpp"
+
+#include <algorithm>
+
+namespace gpu_runner {
+namespace {
+
+// What a row's time and JSON syntax add to its text.
+constexpr std::size_t row_overhead = 56;
+// The event loop waits while this much is read.
+constexpr std::uint64_t longest_read = 2 * mib;
+
+}  // namespace
+
+void TaskLog::resume_at(std::int64_t rows) {
+  resumed_at_ = rows;
+  restart_at(rows);
+}
+
+void TaskLog::close(std::vector<std::string> lines) {
+  for (std::string& line : lines) {
+    closing_.push_back({now(), std::move(line)});
+  }
+}
+
+const LogBatch& TaskLog::next_batch() {
+  if (batch_.last) return batch_;
+  at_end_ = !journal_;
+  if (journal_) read_journal();
+  if (at_end_ && closed()) {
+    // A loss of power may have left the journal shorter than what the server has. The closing lines
+    // do not come twice for this: a server that has them has sealed the log.
+    rows_read_ = std::max(rows_read_, resumed_at_);
+    for (const LogRow& row : closing_) {
+      add_row(row.time, row.text);
+    }
+    batch_.last = true;
+  }
+  return batch_;
+}
+
+void TaskLog::read_journal() {
+  const std::uint64_t stop = journal_->offset() + longest_read;
+  while (batch_size_ < batch_limit_ && journal_->offset() < stop) {
+    auto record = journal_->next();
+    if (!record) {
+      at_end_ = true;
+      return;
+    }
+    // Gitea refuses a whole request for one absurd time.
+    record->time = std::min(record->time, now());
+    if (const auto* line = std::get_if<LogLine>(&record->event)) {
+      add_row(record->time, line->text);
+    } else if (journal_->offset() > tracked_offset_) {
+      tracked_offset_ = journal_->offset();
+      steps_.take(*record, rows_read_);
+    }
+  }
+}
+
+void TaskLog::add_row(Timestamp time, std::string_view text) {
+  if (rows_read_++ < batch_.index) return;
+  batch_.rows.push_back({time, std::string(text)});
+  batch_size_ += text.size() + row_overhead;
+}
+
+void TaskLog::acknowledge(std::int64_t rows) {
+  const std::int64_t sent = batch_.index + std::ssize(batch_.rows);
+  if (rows >= sent) {
+    // A claim to more is not trusted: the server drops what it already has.
+    batch_ = {.index = sent, .last = batch_.last};
+    batch_size_ = 0;
+  } else if (rows != batch_.index) {
+    restart_at(rows);
+  }
+}
+
+void TaskLog::shrink_batches() {
+  batch_limit_ = std::max<std::size_t>(batch_size_ / 2, 1);
+  restart_at(batch_.index);
+}
+
+void TaskLog::restart_at(std::int64_t row) {
+  if (journal_) journal_->rewind();
+  at_end_ = false;
+  rows_read_ = 0;
+  batch_ = {.index = row};
+  batch_size_ = 0;
+}
+
+}  // namespace gpu_runner

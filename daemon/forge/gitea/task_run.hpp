@@ -1,0 +1,86 @@
+// Runs one fetched task as a workflow of one job, and comes to an ending whatever is wrong with it.
+// The next daemon runs it again from its docket, and the receipts there give it the same jobs.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/forge/docket.hpp"
+#include "daemon/forge/gitea/connection.hpp"
+#include "daemon/forge/gitea/merged_journal.hpp"
+#include "daemon/forge/gitea/task_ending.hpp"
+#include "daemon/workflow/engine.hpp"
+
+namespace gpu_runner {
+
+class TaskRun : private RunObserver {
+ public:
+  // `reservation` is for `pool`, under whose labels the task was fetched.
+  TaskRun(GiteaConnection& forge, Value task, std::string request_key, const Pool& pool,
+          std::unique_ptr<Reservation> reservation);
+  // A task that an earlier daemon took.
+  TaskRun(GiteaConnection& forge, Docket docket);
+
+  Task<> run();
+  // May be called at any time, and again.
+  void cancel();
+
+  [[nodiscard]] std::int64_t id() const { return id_; }
+  [[nodiscard]] Timestamp taken() const { return taken_; }
+  [[nodiscard]] bool is_resumed() const { return is_resumed_; }
+  // Nothing while it cannot be written, and so long no job starts.
+  [[nodiscard]] const std::optional<Docket>& docket() const { return docket_; }
+  // Whether one of its jobs holds a lease.
+  [[nodiscard]] bool is_running() const;
+  // Whether it was fetched for this pool and has not yet given the node a job.
+  [[nodiscard]] bool is_on_its_way_to(const Pool& pool) const {
+    return &pool == pool_ && jobs_.empty() && !ending_;
+  }
+  // Gives the task's journal once, as soon as there is one. It is whole when there is an ending.
+  [[nodiscard]] std::shared_ptr<LogFeed> take_journal() { return std::exchange(journal_, nullptr); }
+  [[nodiscard]] const std::optional<TaskEnding>& ending() const { return ending_; }
+  // Notified when there is an ending.
+  [[nodiscard]] Notifier& ended() { return ended_; }
+
+ private:
+  void job_submitted(const JobReport& report, std::shared_ptr<NodeJob> job) override;
+  void job_not_run(const JobReport& report) override;
+
+  [[nodiscard]] Result<> store();
+  Task<Result<>> store_when_there_is_room();
+  Task<Result<RunReport>> run_task();
+  [[nodiscard]] Placement placement();
+  void recall_jobs();
+  void add_job(const fs::path& receipt, const std::shared_ptr<NodeJob>& job);
+  Task<> end_remaining_jobs();
+  [[nodiscard]] TaskEnding ending_of(const Result<RunReport>& report) const;
+
+  GiteaConnection& forge_;
+  Value task_;
+  std::string request_key_;
+  std::int64_t id_;
+  Timestamp taken_ = now();
+  // Null if the settings no longer have it.
+  const Pool* pool_ = nullptr;
+  std::unique_ptr<Reservation> reservation_;
+  std::optional<Docket> docket_;
+  bool is_resumed_ = false;
+
+  std::unique_ptr<WorkflowFetcher> fetcher_;
+  std::optional<WorkflowRun> workflow_;
+  bool is_cancelled_ = false;
+  std::vector<std::shared_ptr<NodeJob>> jobs_;
+  int steps_ = 0;
+
+  std::shared_ptr<LogFeed> journal_;
+  // Only for a call.
+  std::shared_ptr<MergedJournal> merged_;
+  std::string log_problem_;
+
+  std::optional<TaskEnding> ending_;
+  Notifier ended_;
+};
+
+}  // namespace gpu_runner

@@ -1,0 +1,251 @@
+#include "daemon/forge/github/job/acquired_job.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "daemon/forge/github/job/completion.hpp"
+#include "daemon/forge/github/job/refusal.hpp"
+#include "daemon/loop/log.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using std::chrono::seconds;
+
+constexpr Milliseconds watch_interval{250};
+constexpr Milliseconds patience_before_the_start = seconds(60);
+constexpr Milliseconds patience_for_id_tokens = seconds(1);
+
+// What is decided about a job stays so under the next daemon.
+constexpr const char* kill_time_note = "kill_time";
+constexpr const char* refusal_note = "refusal";
+constexpr const char* broken_off_note = "broken_off";
+
+Task<GitHubResult<std::string>> runner_token(std::shared_ptr<RunnerAuth> auth,
+                                             std::string refused) {
+  co_return co_await auth->token(Audience::tenant, std::move(refused));
+}
+
+PoolAccess access_to_pool(const std::shared_ptr<RunnerAuth>& auth) {
+  return {auth->identity().tenant_url, auth->identity().pool_id,
+          std::bind_front(runner_token, auth)};
+}
+
+}  // namespace
+
+AcquiredJob::AcquiredJob(Station& station, const Pool& pool, std::shared_ptr<RunnerAuth> auth,
+                         Assignment assignment)
+    : station_(station),
+      pool_(pool),
+      auth_(std::move(auth)),
+      assignment_(std::move(assignment)),
+      address_(assignment_.address()),
+      subject_(fmt::format("job {} of {}", address_.job_id, station.registration.url)) {}
+
+AcquiredJob::AcquiredJob(Station& station, const Pool& pool, std::shared_ptr<RunnerAuth> auth,
+                         Assignment assignment, std::unique_ptr<Reservation> reservation)
+    : AcquiredJob(station, pool, std::move(auth), std::move(assignment)) {
+  reservation_ = std::move(reservation);
+  auto docket = store_assignment(station.node.state_folder(), station.owner, assignment_);
+  if (!docket) log_warning("{} cannot outlive this daemon: {}", subject_, docket.error().message);
+  notebook_ = std::make_shared<Notebook>(
+      station.executor, docket ? std::optional(std::move(*docket)) : std::nullopt, subject_);
+}
+
+AcquiredJob::AcquiredJob(Station& station, const Pool& pool, std::shared_ptr<RunnerAuth> auth,
+                         LeftJob left)
+    : AcquiredJob(station, pool, std::move(auth), std::move(left.assignment)) {
+  log_info("{} was left by an earlier daemon, and goes on", subject_);
+  is_adopted_ = true;
+  is_from_earlier_boot_ = left.docket.is_from_earlier_boot();
+  job_ = station.node.recall(left.docket.receipt());
+  notebook_ = std::make_shared<Notebook>(station.executor, std::move(left.docket), subject_);
+  notebook_->load();
+  if (job_ && kill_time()) job_->stop(StopReason::cancelled);
+}
+
+Task<> AcquiredJob::run() {
+  const auto services =
+      open_job_services(auth_->caller(), address_, access_to_pool(auth_), auth_->identity().name);
+  if (!services) {
+    log_error("{} can neither be run nor completed: {}", subject_, services.error().message);
+    give_back_room();
+    co_return co_await notebook_->remove_docket();
+  }
+  services_ = *services;
+  for (const auto& sink : services_.sinks) {
+    if (is_adopted_) sink->take_over(assignment_.taken);
+  }
+  JobLease lease(services_.control, subject_);
+  TaskGroup background(station_.executor);
+  const std::optional<Completion> completion = co_await run_guarded(lease, background);
+  lease.release();
+  bool settled = lease.is_disowned();
+  if (completion && !settled) {
+    settled = co_await complete_at_github(station_.node, *services_.control, *completion, subject_);
+  }
+  if (settled) co_await notebook_->remove_docket();
+  co_await notebook_->flush();
+  co_await background.join();
+}
+
+// As the official runner does, it kills 15 s before GitHub stops waiting.
+Task<> AcquiredJob::cancel(Milliseconds timeout) {
+  if (kill_time()) co_return;
+  const Timestamp time = now() + std::max<Milliseconds>(timeout, seconds(60)) - seconds(15);
+  notebook_->set(kill_time_note, std::chrono::floor<seconds>(time.time_since_epoch()).count());
+  if (job_) job_->stop(StopReason::cancelled);
+  co_await notebook_->flush();
+}
+
+Task<std::optional<Completion>> AcquiredJob::run_guarded(JobLease& lease, TaskGroup& background) {
+  Annotation reason;
+  try {
+    co_return co_await run_and_report(lease, background);
+  } catch (const std::exception& error) {
+    reason.message = fmt::format("gpu-runner failed unexpectedly: {}", error.what());
+  }
+  log_error("{}: {}", subject_, reason.message);
+  if (reporter_) reporter_->abandon();
+  if (job_) job_->stop(StopReason::killed);
+  if (job_) co_await watch(lease);
+  give_back_room();
+  Completion completion{.annotations = {reason}};
+  co_return completion;
+}
+
+Task<std::optional<Completion>> AcquiredJob::run_and_report(JobLease& lease,
+                                                            TaskGroup& background) {
+  auto message = read_job_message(std::exchange(assignment_.message, {}));
+  const JobLease::Purpose purpose = purpose_of_renewal();
+  const StopCheck should_stop = [this] { return is_called_off(); };
+  const Result<> confirmed = co_await lease.confirm(purpose, should_stop);
+  if (purpose == JobLease::Purpose::late_start && lease.is_away() && !kill_time()) {
+    co_return std::nullopt;
+  }
+  background.start(subject_, lease.keep());
+  JobProgress progress(message ? message->traits : std::map<std::string, StepTraits>(),
+                       address_.job_id, assignment_.taken);
+  reporter_ = std::make_shared<GitHubReporter>(station_.executor, auth_->caller(), address_,
+                                               services_, std::move(progress), notebook_, subject_);
+  if (lease.is_disowned()) reporter_->abandon();
+  // Nothing says which lines were shown before.
+  if (is_from_earlier_boot_) reporter_->omit_live_lines();
+  if (!job_) {
+    Result<> started = may_start();
+    if (started) started = confirmed;
+    if (started && !message) started = Failure(message.error());
+    if (started) started = co_await submit(std::move(*message));
+    if (!started) co_return co_await refuse(lease, started.error().message);
+  }
+  follow();
+  co_await watch(lease);
+  co_return co_await report_ending(lease);
+}
+
+Result<> AcquiredJob::may_start() const {
+  if (is_from_earlier_boot_) return fail("The node restarted while it had this job. Run it again.");
+  const Value& refusal = notebook_->get(refusal_note);
+  return refusal.is_string() ? fail("{}", refusal.string()) : Result<>();
+}
+
+JobLease::Purpose AcquiredJob::purpose_of_renewal() const {
+  using Purpose = JobLease::Purpose;
+  if (is_adopted_) return job_ || !may_start() ? Purpose::report : Purpose::late_start;
+  return address_.protocol == JobProtocol::pool ? Purpose::claim : Purpose::start;
+}
+
+Task<Result<>> AcquiredJob::submit(JobMessage message) {
+  if (address_.token.empty() || address_.endpoint.empty() || address_.plan_id.empty()) {
+    co_return fail("The job message from GitHub names no plan, no endpoint or no token.");
+  }
+  reporter_->start();
+  Job& job = message.job;
+  job.receipt = notebook_->receipt();
+  job.host_variables = assignment_.runner.variables;
+  job.origin.ca_pem = station_.registration.ca_pem;
+  job.origin.action_resolver.user_agent = auth_->caller().user_agent();
+  Insister calls(subject_, [this](Milliseconds failing_for) {
+    return is_called_off() || failing_for > patience_before_the_start;
+  });
+  const auto attempt = [&] { return services_.control->locate(job.origin.action_resolver); };
+  const auto located = co_await calls.insist("find its services", attempt);
+  if (message.may_ask_for_id_token) {
+    co_await reporter_->wait_until_announced(patience_for_id_tokens);
+  }
+  if (kill_time()) co_return fail("The job was cancelled before it started.");
+  if (!located) co_return fail("Cannot reach the job's services: {}", located.error().message);
+  CO_TRY_ASSIGN(job_, station_.node.submit(std::move(job), pool_, std::move(reservation_),
+                                           auth_->identity().name));
+  co_return Result<>();
+}
+
+// GitHub may know that a step has ended, and must not hear that it runs. So where the journal may
+// not say as much, the report waits for the job's result.
+void AcquiredJob::follow() {
+  if (const auto followed = reporter_->follow(job_->journal()); !followed) {
+    log_error("{}: GitHub does not get its log: {}", subject_, followed.error().message);
+  } else if (job_->state() != NodeJob::State::ended && !is_from_earlier_boot_) {
+    reporter_->start();
+  }
+}
+
+Task<> AcquiredJob::watch(const JobLease& lease) {
+  bool killed = false;
+  while (job_->state() != NodeJob::State::ended) {
+    const bool overdue = now() >= kill_time().value_or(Timestamp::max());
+    if ((overdue || lease.is_lost()) && !std::exchange(killed, true)) {
+      job_->stop(StopReason::killed);
+    }
+    if (lease.is_disowned() && reporter_) reporter_->abandon();
+    co_await job_->changed().wait_for(watch_interval);
+  }
+}
+
+Task<Completion> AcquiredJob::report_ending(const JobLease& lease) {
+  const JobEnded& ending = job_->ending();
+  // On GitHub nobody has cancelled such a job, so it must not look as if somebody had.
+  if (ending.result == Outcome::cancelled && !kill_time() &&
+      (station_.is_shutting_down() || lease.is_lost())) {
+    notebook_->set(broken_off_note, true);
+  }
+  const bool failed =
+      notebook_->get(broken_off_note).boolean() || ending.result == Outcome::skipped;
+  const Patience waiting = patience(lease);
+  Completion completion =
+      co_await reporter_->finish(failed ? Outcome::failure : ending.result, waiting);
+  completion.outputs = ending.outputs;
+  completion.environment_url = ending.environment_url;
+  co_return completion;
+}
+
+Task<Completion> AcquiredJob::refuse(const JobLease& lease, std::string cause) {
+  log_warning("{} does not run: {}", subject_, cause);
+  give_back_room();
+  notebook_->set(refusal_note, cause);
+  co_await notebook_->flush();
+  const Outcome result = kill_time() ? Outcome::cancelled : Outcome::failure;
+  const Patience waiting = patience(lease);
+  co_return co_await report_refusal(*reporter_, station_.node.state_folder(), cause, result,
+                                    waiting);
+}
+
+Patience AcquiredJob::patience(const JobLease& lease) const {
+  return {.is_hurried = [this, &lease] { return station_.is_shutting_down() || lease.is_lost(); },
+          .is_away = [&lease] { return lease.is_away(); }};
+}
+
+// Set once GitHub has cancelled the job.
+std::optional<Timestamp> AcquiredJob::kill_time() const {
+  const Value& noted = notebook_->get(kill_time_note);
+  if (noted.is_null()) return std::nullopt;
+  return Timestamp(seconds(noted.integer()));
+}
+
+// The node tells nobody of a reservation that is given back.
+void AcquiredJob::give_back_room() {
+  reservation_.reset();
+  station_.node.changed().notify();
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,78 @@
+// The life of one job that GitHub has handed over: it is run, reported and always completed. A
+// daemon may end at any point of it; the next one goes through it again from the job's docket.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "daemon/forge/github/job/assignment.hpp"
+#include "daemon/forge/github/job/lease.hpp"
+#include "daemon/forge/github/job/reporter.hpp"
+#include "daemon/forge/github/station.hpp"
+#include "daemon/loop/task_group.hpp"
+#include "protocol/github/auth/runner_auth.hpp"
+#include "protocol/github/job/message.hpp"
+
+namespace gpu_runner {
+
+// Nothing happens until run().
+class AcquiredJob {
+ public:
+  // Stores the docket. Without a reservation it waits for GPUs, with the lease renewed meanwhile.
+  AcquiredJob(Station& station, const Pool& pool, std::shared_ptr<RunnerAuth> auth,
+              Assignment assignment, std::unique_ptr<Reservation> reservation);
+  AcquiredJob(Station& station, const Pool& pool, std::shared_ptr<RunnerAuth> auth, LeftJob left);
+
+  // Ends when the job's processes are gone and GitHub has its result, or can no longer be told.
+  // Whatever is wrong with the message becomes the reason of a failed job. While the node is
+  // stopping, a failing GitHub is waited for only briefly. It throws nothing.
+  Task<> run();
+
+  // For JobCancellation, whose `timeout` bounds the steps that still run. May be called at any
+  // time, and again. Ends when the next daemon would know of it too.
+  Task<> cancel(Milliseconds timeout);
+
+  // The message's jobId, which JobCancellation names.
+  [[nodiscard]] const std::string& id() const { return address_.job_id; }
+  [[nodiscard]] bool waits_for_other_pool() const {
+    return !assignment_.other_pool.empty() && (!job_ || job_->state() == NodeJob::State::waiting);
+  }
+
+ private:
+  AcquiredJob(Station& station, const Pool& pool, std::shared_ptr<RunnerAuth> auth,
+              Assignment assignment);
+
+  // These give nothing if the job is left to the next daemon.
+  Task<std::optional<Completion>> run_guarded(JobLease& lease, TaskGroup& background);
+  Task<std::optional<Completion>> run_and_report(JobLease& lease, TaskGroup& background);
+
+  [[nodiscard]] Result<> may_start() const;
+  [[nodiscard]] JobLease::Purpose purpose_of_renewal() const;
+  Task<Result<>> submit(JobMessage message);
+  void follow();
+  Task<> watch(const JobLease& lease);
+  Task<Completion> report_ending(const JobLease& lease);
+  Task<Completion> refuse(const JobLease& lease, std::string cause);
+  [[nodiscard]] Patience patience(const JobLease& lease) const;
+  [[nodiscard]] std::optional<Timestamp> kill_time() const;
+  [[nodiscard]] bool is_called_off() const { return kill_time() || station_.is_shutting_down(); }
+  void give_back_room();
+
+  Station& station_;
+  const Pool& pool_;
+  std::shared_ptr<RunnerAuth> auth_;
+  Assignment assignment_;
+  JobAddress address_;
+  std::string subject_;
+  std::unique_ptr<Reservation> reservation_;
+  std::shared_ptr<Notebook> notebook_;
+  bool is_adopted_ = false;
+  bool is_from_earlier_boot_ = false;
+  JobServices services_;
+  std::shared_ptr<GitHubReporter> reporter_;
+  // Holding it keeps its journal.
+  std::shared_ptr<NodeJob> job_;
+};
+
+}  // namespace gpu_runner

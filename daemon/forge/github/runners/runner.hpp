@@ -1,0 +1,77 @@
+// One runner at work: it keeps a session, polls, and acts on each message.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "daemon/forge/github/runners/job_desk.hpp"
+#include "daemon/forge/github/runners/session.hpp"
+
+namespace gpu_runner {
+
+enum class Duty {
+  // Takes job after job. It holds no GPUs while idle, and is offline while its pool has no room.
+  lasting,
+  one_job,
+  // One job too, but it leaves trouble to its scale set: it ends on anything that does not pass.
+  in_set,
+};
+
+struct RunnerPlan {
+  Duty duty = Duty::lasting;
+  Object variables;
+  std::unique_ptr<Reservation> reservation;
+};
+
+class Runner {
+ public:
+  Runner(Station& station, GitHubCaller caller, Identity identity, const Pool& pool,
+         RunnerPlan plan);
+
+  // Before run(), for a job that it took under an earlier daemon.
+  void adopt(LeftJob left);
+  // Ends when its duty is done, it is retired or the node stops, and its jobs are completed.
+  Task<> run();
+  // It takes no further job.
+  void retire();
+
+  [[nodiscard]] const Identity& identity() const { return listener_.identity(); }
+  [[nodiscard]] bool took_job() const { return desk_.took_job(); }
+  [[nodiscard]] bool waits_for_other_pool() const { return desk_.waits_for_other_pool(); }
+  // What made it give up, if anything did.
+  [[nodiscard]] const std::optional<GitHubError>& failure() const { return failure_; }
+
+ private:
+  Task<> attend();
+  [[nodiscard]] bool takes_jobs() const;
+  [[nodiscard]] bool is_done() const;
+  [[nodiscard]] bool should_listen();
+  // The node takes no such job at present, however long it would wait.
+  [[nodiscard]] bool is_barred() const;
+  Task<GitHubResult<>> connect();
+  Task<> disconnect();
+  Task<GitHubResult<>> listen();
+  Task<GitHubResult<>> poll(std::optional<RunnerMessage>& message);
+  Task<> handle(RunnerMessage message);
+  Task<GitHubResult<>> refresh_identity(Value order);
+  Task<> recover(GitHubError error);
+  void report(Condition condition, const std::string& detail = "");
+
+  Station& station_;
+  const Pool& pool_;
+  Duty duty_;
+  Listener listener_;
+  RunnerSession session_;
+  JobDesk desk_;
+  Setbacks setbacks_;
+  // New settings from the server, which wait until it is idle; and those from before them.
+  std::optional<Identity> next_identity_;
+  std::optional<Identity> earlier_identity_;
+  std::optional<GitHubError> failure_;
+  SteadyClock::time_point last_room_ = SteadyClock::now();
+  SteadyClock::time_point last_poll_;
+  bool version_refused_ = false;
+  bool retired_ = false;
+};
+
+}  // namespace gpu_runner

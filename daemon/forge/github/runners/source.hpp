@@ -1,0 +1,23 @@
+// GitHub as a source of jobs: through scale sets, lasting runners or one just-in-time runner.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "daemon/forge/registration.hpp"
+#include "daemon/forge/source.hpp"
+
+namespace gpu_runner {
+
+[[nodiscard]] Result<std::unique_ptr<Source>> open_github_source(const Executor& executor,
+                                                                 Node& node,
+                                                                 Registration registration);
+
+// It stops the node after its one job, or is "refused" and does so if its runner is gone. An empty
+// `pool` means the largest.
+[[nodiscard]] Result<std::unique_ptr<Source>> open_jit_source(const Executor& executor, Node& node,
+                                                              std::string_view config,
+                                                              const std::string& pool,
+                                                              const std::string& ca_pem);
+
+}  // namespace gpu_runner

@@ -1,0 +1,31 @@
+// Runners that the registration no longer has, back only to see an earlier daemon's jobs through:
+// their pool has left the settings, or they were replaced.
+#pragma once
+
+#include <list>
+#include <string>
+
+#include "daemon/forge/github/runners/runner.hpp"
+
+namespace gpu_runner {
+
+class Strays {
+ public:
+  explicit Strays(Station& station) : station_(station) {}
+
+  void adopt(LeftJob left);
+  // Ends when all their jobs are completed. The station is notified as each runner goes.
+  Task<> run();
+
+  [[nodiscard]] bool empty() const { return runners_.empty(); }
+  [[nodiscard]] bool has_runner(const std::string& name) const;
+
+ private:
+  Task<> employ(std::list<Runner>::iterator runner);
+
+  Station& station_;
+  std::list<Pool> pools_;
+  std::list<Runner> runners_;
+};
+
+}  // namespace gpu_runner

@@ -1,0 +1,55 @@
+// What the runners and scale sets of one registration share while the daemon serves it.
+#pragma once
+
+#include <chrono>
+
+#include "daemon/forge/github/account.hpp"
+#include "daemon/forge/github/health.hpp"
+#include "daemon/forge/github/ledger.hpp"
+#include "daemon/forge/github/pool_choice.hpp"
+#include "daemon/node/node.hpp"
+
+namespace gpu_runner {
+
+struct GitHubSettings;
+
+using SteadyClock = std::chrono::steady_clock;
+
+struct Station {
+  Station(const Executor& its_executor, Node& its_node, Registration its_registration,
+          std::string its_owner, HttpClient http);
+
+  [[nodiscard]] const GitHubSettings& settings() const;
+  // The official runner obeys the proxy variables in its .env.
+  [[nodiscard]] Result<GitHubCaller> caller_for(const StoredRunner& runner) const;
+  // The node stops its jobs, and no daemon may follow to report what this one has not.
+  [[nodiscard]] bool is_shutting_down() const;
+
+  // Runs a step until `interrupted` says so, which counts as success. An exception is an error.
+  Task<GitHubResult<>> interruptible(Task<GitHubResult<>> step, StopCheck interrupted);
+  // Runs a step to its end, but for only a few seconds once the node is stopping.
+  Task<GitHubResult<>> bounded(Task<GitHubResult<>> step);
+  // `cut_short` is asked whenever `changed` is notified.
+  Task<> pause(Milliseconds duration, StopCheck cut_short);
+  // Runs a task that a daemon which leaves its jobs to the next one waits for.
+  Task<> before_leaving(Task<> task);
+  // For Source::leave(), once `leaving` is set.
+  Task<> leave();
+
+  Executor executor;
+  Node& node;
+  Registration registration;
+  // Of its dockets.
+  std::string owner;
+  GitHubCaller caller;
+  Health health;
+  Ledger ledger;
+  PoolChoice pool_choice;
+  // Notified with the node's, and whenever a part has changed what another may wait for.
+  Notifier changed;
+  bool leaving = false;
+  // How many tasks before_leaving() runs.
+  int errands = 0;
+};
+
+}  // namespace gpu_runner

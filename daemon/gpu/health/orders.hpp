@@ -1,0 +1,13 @@
+// The operator's `gpus quarantine`, `release` and `reset`, as the daemon or the command carries
+// them out.
+#pragma once
+
+#include "daemon/gpu/health/watch.hpp"
+
+namespace gpu_runner::health {
+
+// `order` is {command: "quarantine" | "release" | "reset", gpu, reason}. Gives {id, pci, state,
+// detail, gpus}.
+Task<Result<Value>> carry_out(Watch& watch, Value order);
+
+}  // namespace gpu_runner::health

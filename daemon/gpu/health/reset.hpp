@@ -1,0 +1,14 @@
+// Resets a card with its vendor's tool, once nothing that the reset hits is in use.
+#pragma once
+
+#include "daemon/gpu/health/watch.hpp"
+
+namespace gpu_runner::health {
+
+// Releases the card if it is well afterwards. Otherwise it is left to the operator.
+Task<> reset_card(Watch& watch, std::size_t card);
+
+// For any card, quarantined or not. It fails instead of waiting for a job.
+Task<Result<>> reset_on_order(Watch& watch, std::size_t card);
+
+}  // namespace gpu_runner::health

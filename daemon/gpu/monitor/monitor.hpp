@@ -1,0 +1,70 @@
+// The node's end of the monitor process: asks for readings, and keeps their deadlines.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "daemon/gpu/monitor/reading.hpp"
+#include "daemon/loop/async.hpp"
+#include "support/process.hpp"
+#include "support/time.hpp"
+
+namespace gpu_runner::health {
+
+using Clock = std::chrono::steady_clock;
+
+// The process starts with the first request, and again if it has ended. Cards go by position.
+class Monitor {
+ public:
+  // A missed deadline also arrives as a reading, with a driver_error.
+  using Receiver = std::function<void(std::size_t card, CardReading)>;
+
+  Monitor(Executor executor, const std::vector<Card>& cards, Milliseconds deadline,
+          Receiver receiver);
+  Monitor(const Monitor&) = delete;
+  Monitor& operator=(const Monitor&) = delete;
+  ~Monitor() { end_process(); }
+
+  // Gives the request's number.
+  std::int64_t ask(std::size_t card, Depth depth);
+  // Whether that request has had its reading, or the card has missed its deadline.
+  [[nodiscard]] bool is_settled(std::size_t card, std::int64_t request) const;
+  [[nodiscard]] bool is_asking(std::size_t card) const;
+  // Reports missed deadlines and replaces a process that has ended. Call it while requests are out.
+  void tick();
+
+  // Ends once the process has let go of the driver, or at the deadline. Requests wait for resume().
+  Task<> pause();
+  void resume();
+
+ private:
+  struct Requests {
+    std::int64_t asked = 0;
+    std::int64_t answered = 0;
+    // The last request that was for a full reading.
+    std::int64_t last_full = 0;
+    Clock::time_point waiting_since;
+    bool overdue = false;
+  };
+  struct Link;
+
+  static Task<> listen(std::shared_ptr<Link> link);
+  [[nodiscard]] Result<> start_process();
+  void end_process();
+  void restart_deadlines();
+  void send(std::size_t card);
+  void take(const Value& answer);
+
+  Executor executor_;
+  const std::vector<Card>& cards_;
+  Milliseconds deadline_;
+  Receiver receiver_;
+  std::vector<Requests> requests_;
+  std::shared_ptr<Link> link_;
+  std::string start_error_;
+  bool paused_ = false;
+};
+
+}  // namespace gpu_runner::health

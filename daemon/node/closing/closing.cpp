@@ -1,0 +1,170 @@
+#include "daemon/node/closing/closing.hpp"
+
+#include <algorithm>
+
+#include "daemon/loop/log.hpp"
+#include "daemon/node/closing/usage_report.hpp"
+#include "daemon/node/history/remember.hpp"
+#include "protocol/journal/format.hpp"
+#include "protocol/value/json.hpp"
+
+namespace gpu_runner::health {
+namespace {
+
+constexpr int ending_version = 1;
+// For "Complete job" where the agent did not get that far. It sorts after the job's own steps.
+constexpr int own_closing_step = 9999;
+
+fs::path ending_file(const JobFolder& folder) {
+  return folder.path() / "ending.json";
+}
+
+// A full disk may have cut an earlier closing short, which leaves lines after the agent's word.
+std::optional<StepsEnded> find_buried_word(JournalReader& reader) {
+  constexpr std::uint64_t window = longest_record + mib;
+  const std::uint64_t size = reader.offset();
+  if (size > window) {
+    reader.seek(size - window);
+    // This may be the rest of a record, which a log line could fake.
+    std::ignore = reader.next();
+  } else {
+    reader.seek(0);
+  }
+  std::optional<StepsEnded> last;
+  while (auto record = reader.next()) {
+    if (auto* word = std::get_if<StepsEnded>(&record->event)) last = std::move(*word);
+  }
+  return last;
+}
+
+// What the agent wrote last. An agent of an earlier release ends with a JobEnded.
+std::optional<StepsEnded> agents_word(const JobFolder& folder) {
+  auto reader = JournalReader::open(folder.journal());
+  auto last = reader ? reader->find_last() : std::nullopt;
+  if (!last) return std::nullopt;
+  if (auto* ending = std::get_if<JobEnded>(&last->event)) return StepsEnded{std::move(*ending)};
+  auto* word = std::get_if<StepsEnded>(&last->event);
+  return word != nullptr ? std::optional(std::move(*word)) : find_buried_word(*reader);
+}
+
+// Of some failures only the agent knows that they are the node's, and it then proposes a verdict.
+std::string proposed_cause(const StepsEnded& word) {
+  const Value& proposed = word.ending.verdict;
+  return proposed["kind"].string() == "runner" ? proposed["message"].string() : "";
+}
+
+JobUsage usage_of(const JobFolder& folder, const JobCgroup& cgroup, const JobUsage& from_wait) {
+  JobUsage usage = measure_usage(cgroup, folder.path());
+  if (usage.cpu_seconds <= 0) usage.cpu_seconds = from_wait.cpu_seconds;
+  if (usage.peak_memory_bytes == 0) usage.peak_memory_bytes = from_wait.peak_memory_bytes;
+  usage.ran_out_of_memory |= from_wait.ran_out_of_memory;
+  return usage;
+}
+
+Value verdict_document(const Verdict& verdict) {
+  const auto or_null = [](const std::string& text) { return text.empty() ? Value() : Value(text); };
+  return Object{{"kind", name_of(verdict.kind)},
+                {"message", verdict.message},
+                {"gpu", or_null(verdict.gpu)},
+                {"error", or_null(verdict.error)}};
+}
+
+// A failure of the job's own has its error already, so that verdict is only a notice.
+void write_verdict(JournalWriter& journal, int step, const Verdict& verdict) {
+  const bool own = verdict.kind == Verdict::Kind::job;
+  const std::string title = fmt::format("Verdict: {}", title_of(verdict.kind));
+  const std::string line =
+      fmt::format("##[{}]{}. {}", own ? "notice" : "error", title, verdict.message);
+  journal.write(step, LogLine{line});
+  journal.write(0, Annotation{.level = own ? Annotation::Level::notice : Annotation::Level::error,
+                              .message = verdict.message,
+                              .title = title});
+}
+
+struct Closing {
+  std::optional<StepsEnded> word;
+  Evidence evidence;
+  std::optional<Verdict> verdict;
+  JobEnded ending;
+};
+
+// The lines go into a step, because GitHub shows no others.
+Result<> write_closing(const JobFolder& folder, const Circumstances& known,
+                       const Closing& closing) {
+  TRY_ASSIGN(JournalWriter journal, JournalWriter::append_to(folder.journal()));
+  const StepsEnded word = closing.word.value_or(StepsEnded{.conclusion = known.result});
+  int step = word.open_step;
+  if (step <= 0 && known.usage) {
+    step = own_closing_step;
+    journal.write(step, StepStarted{"Complete job"});
+  }
+  if (!closing.word && !(closing.verdict && closing.verdict->message == known.cause)) {
+    journal.write(step, LogLine{"##[error]" + known.cause});
+    journal.write(0, Annotation{.message = known.cause});
+  }
+  for (const auto& line :
+       known.usage ? usage_lines(closing.evidence) : std::vector<std::string>()) {
+    journal.write(step, LogLine{line});
+  }
+  if (closing.verdict) write_verdict(journal, step, *closing.verdict);
+  if (step > 0) journal.write(step, StepEnded{word.conclusion});
+  journal.write(0, closing.ending);
+  return journal.flush();
+}
+
+// Not synced, like the journal. A file that is cut short reads as none.
+Result<> store_ending(const JobFolder& folder, const JobEnded& ending) {
+  const Object record{{"format", ending_version},
+                      {"result", to_string(ending.result)},
+                      {"ended", to_rfc3339(now())},
+                      {"verdict", ending.verdict},
+                      {"usage", ending.usage}};
+  return write_file(ending_file(folder), to_json(record), 0600);
+}
+
+}  // namespace
+
+JobEnded close_job(const JobFolder& folder, const JobCgroup& cgroup, const Circumstances& known) {
+  if (auto closed = read_closed_job(folder)) return std::move(*closed);
+  Closing closing{.word = agents_word(folder)};
+  const StepsEnded word = closing.word.value_or(StepsEnded{{known.result}});
+  JobEnded& ending = closing.ending = word.ending;
+  if (known.stopped_for_gpu && ending.result == Outcome::cancelled) {
+    ending.result = Outcome::failure;
+  }
+  closing.evidence = {.result = ending.result,
+                      .timed_out = closing.word ? word.timed_out : known.past_time_limit,
+                      .reported = closing.word.has_value(),
+                      .runner_cause = known.runner_at_fault ? known.cause : "",
+                      .proposed_cause = proposed_cause(word),
+                      .usage = known.usage ? usage_of(folder, cgroup, *known.usage) : JobUsage(),
+                      .gpus = known.gpus};
+  closing.evidence.usage.met_full_disk |= word.ending.verdict["kind"].string() == "disk_full";
+  closing.verdict = judge(closing.evidence);
+  ending.verdict = closing.verdict ? verdict_document(*closing.verdict) : Value();
+  ending.usage = known.usage ? usage_document(closing.evidence) : Value();
+  history::remember(folder, ending);
+  for (const auto& done : {write_closing(folder, known, closing), store_ending(folder, ending)}) {
+    if (!done) log_warning("job {}: {}", folder.id(), done.error().message);
+  }
+  return ending;
+}
+
+Value read_ending(const JobFolder& folder) {
+  const auto text = read_file(ending_file(folder), mib);
+  const Value record = text ? parse_json(*text).value_or(Value()) : Value();
+  return record["format"].integer() == ending_version ? record : Value();
+}
+
+// The journal has the outputs, but it may be damaged, or a full disk may have cut it short.
+std::optional<JobEnded> read_closed_job(const JobFolder& folder) {
+  const Value stored = read_ending(folder);
+  if (stored.is_null()) return std::nullopt;
+  JobEnded ending = agents_word(folder).value_or(StepsEnded()).ending;
+  ending.result = parse_outcome(stored["result"].string()).value_or(Outcome::failure);
+  ending.verdict = stored["verdict"];
+  ending.usage = stored["usage"];
+  return ending;
+}
+
+}  // namespace gpu_runner::health

@@ -1,0 +1,38 @@
+// Closes a job whose agent has ended: the usage, the verdict and the journal's last record. It
+// needs only the job's folder and cgroup, so any process that holds the folder's lock can do it.
+#pragma once
+
+#include "agent/sandbox/cgroup.hpp"
+#include "daemon/node/closing/verdict.hpp"
+#include "daemon/state/job_folder.hpp"
+#include "protocol/journal/journal.hpp"
+
+namespace gpu_runner::health {
+
+// What the node knows beyond the folder and the cgroup.
+struct Circumstances {
+  // The result and its explanation, for a job that told none.
+  Outcome result = Outcome::failure;
+  std::string cause;
+  // Whether `cause` is the verdict if the job failed: the runner stopped it or could not start it.
+  bool runner_at_fault = false;
+  // The node cancelled it because of a GPU, so it counts as failed.
+  bool stopped_for_gpu = false;
+  bool past_time_limit = false;
+  // From wait4(), for what the cgroup does not tell. Nothing for a job that never started.
+  std::optional<JobUsage> usage;
+  std::vector<GpuRecord> gpus;
+};
+
+// For a cgroup that is empty but still there. A job that is closed already stays as it is. Blocks.
+[[nodiscard]] JobEnded close_job(const JobFolder& folder, const JobCgroup& cgroup,
+                                 const Circumstances& known);
+
+// {result, ended, verdict, usage} of a closed job, or null. Unlike the journal, no job can write
+// it.
+[[nodiscard]] Value read_ending(const JobFolder& folder);
+
+// What close_job() gave, or nothing for a job that is not closed.
+[[nodiscard]] std::optional<JobEnded> read_closed_job(const JobFolder& folder);
+
+}  // namespace gpu_runner::health

@@ -1,0 +1,158 @@
+#include "daemon/node/disk/collect.hpp"
+
+#include <unistd.h>
+
+#include <map>
+
+#include "agent/debug/door/parked.hpp"
+#include "agent/engine/host_engine.hpp"
+#include "agent/sandbox/paths.hpp"
+#include "daemon/node/closing/cleanup.hpp"
+#include "daemon/state/job_folder.hpp"
+#include "support/crypto.hpp"
+#include "support/use_lock.hpp"
+#include "support/walk.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using enum StoredItem::Form;
+
+// Nothing while the item is in use. Items without a lock give an empty descriptor.
+std::optional<Fd> claim(const StoredItem& item, GcMode mode) {
+  if (item.form == guarded_folder) {
+    // To make the lock's file would count as a use.
+    if (mode == GcMode::dry_run && !path_exists(use_file(item.path))) return Fd();
+    return try_lock_file(use_file(item.path)).value_or(std::nullopt);
+  }
+  if (item.form != job) return Fd();
+  if (path_exists(JobPaths::tree_of(item.path))) return std::nullopt;
+  // It may still hold mounts, or the only record of what the container engine has of the job.
+  if (path_exists(engine::socket_folder(item.path))) return std::nullopt;
+  if (must_keep(JobFolder(item.path))) return std::nullopt;
+  return JobFolder(item.path).try_lock().value_or(std::nullopt);
+}
+
+class Collector {
+ public:
+  Collector(const fs::path& state_folder, const DiskSpace& space, GcMode mode)
+      : trash_(state_folder / "trash"),
+        space_(space),
+        mode_(mode),
+        items_(take_inventory(state_folder)) {
+    DiskAmount caches;
+    for (const auto& item : items_) {
+      if (item.form != kept) (item.form == image ? images_ : used_) += item.size;
+      if (item.form != kept && item.form != job) caches += item.size;
+      if (item.form == ccache_minute) ccache_sizes_[item.path] += item.size.bytes;
+    }
+    // Where something else has filled the disk, losing every cache would gain nothing. Otherwise
+    // the aim lies above the floor, or the next job would be back at it.
+    for (const DiskUnit unit : disk_units) {
+      const std::int64_t missing = (space.min_free - space.free).*unit;
+      if (missing > 0 && missing <= caches.*unit)
+        to_free_.*unit = missing + space.min_free.*unit / 4;
+    }
+  }
+
+  GcReport run() {
+    for (auto& item : items_) {
+      const bool evicted = should_go(item) && evict(item);
+      (evicted ? report_.evicted : report_.kept).push_back(std::move(item));
+    }
+    if (mode_ == GcMode::evict) {
+      trim_ccache_stores();
+      engine::clear_scratch(trash_.parent_path());
+      note(remove_tree(trash_));
+    }
+    return std::move(report_);
+  }
+
+ private:
+  bool should_go(const StoredItem& item) {
+    if (item.form == kept) return false;
+    if (item.form == image) {
+      return item.stored_image.name.empty() || images_.bytes > space_.image_budget ||
+             to_free_.bytes > 0 || to_free_.inodes > 0;
+    }
+    for (const DiskUnit unit : disk_units) {
+      if (used_.*unit > space_.budget.*unit || (to_free_.*unit > 0 && item.form != job))
+        return true;
+    }
+    return item.form == ccache_minute && space_.ccache_limit > 0 &&
+           ccache_sizes_[item.path] > space_.ccache_limit;
+  }
+
+  bool evict(const StoredItem& item) {
+    const auto lock = claim(item, mode_);
+    if (!lock) return false;
+    if (item.form == ccache_minute) {
+      ccache_sizes_[item.path] -= item.size.bytes;
+      ccache_cutoffs_[item.path] = item.last_use;
+    } else if (item.form == image) {
+      if (mode_ == GcMode::evict ? !engine::evict(item.stored_image) : is_in_use(item.stored_image))
+        return false;
+    } else if (mode_ == GcMode::evict && !note(move_to_trash(item))) {
+      return false;
+    }
+    (item.form == image ? images_ : used_) -= item.size;
+    to_free_ -= item.size;
+    return true;
+  }
+
+  // One step, so that a kill leaves no half of an entry under its name.
+  [[nodiscard]] Result<> move_to_trash(const StoredItem& item) const {
+    if (::unlink(item.path.c_str()) == 0 || errno == ENOENT) return {};
+    TRY(make_folders(trash_, 0700));
+    if (::rename(item.path.c_str(), (trash_ / random_hex(8)).c_str()) != 0) {
+      // A full disk may have no room for the name, and the folder may be a mount of its own.
+      TRY(remove_tree(item.path));
+    }
+    if (item.form != guarded_folder) return {};
+    // Whoever takes a store entry's lock holds its use lock, so that one goes last.
+    ::unlink((item.path.string() + ".lock").c_str());
+    ::unlink(use_file(item.path).c_str());
+    return {};
+  }
+
+  void trim_ccache_stores() const {
+    for (const auto& [store, last_use] : ccache_cutoffs_) {
+      walk_tree(store, [cutoff = last_use](const FoundFile& file) {
+        if (file.last_use() <= cutoff) ::unlinkat(file.parent, file.name, 0);
+      });
+    }
+  }
+
+  bool note(const Result<>& done) {
+    if (!done) report_.problems.push_back(done.error().message);
+    return done.has_value();
+  }
+
+  fs::path trash_;
+  DiskSpace space_;
+  GcMode mode_;
+  std::vector<StoredItem> items_;
+  DiskAmount used_;
+  DiskAmount images_;
+  DiskAmount to_free_;
+  std::map<fs::path, std::int64_t> ccache_sizes_;
+  std::map<fs::path, std::time_t> ccache_cutoffs_;
+  GcReport report_;
+};
+
+}  // namespace
+
+GcReport collect_garbage(const fs::path& state_folder, const DiskSpace& space, GcMode mode) {
+  if (mode == GcMode::evict) {
+    debug::remove_expired_parking(state_folder);
+    engine::clear_scratch(state_folder);
+  }
+  // Without the lock, as on a full disk, two collectors only get in each other's way.
+  const auto turn = lock_file(state_folder / "gc.lock");
+  // Another may have made room while this one waited.
+  DiskSpace present = space;
+  present.free = room_of(state_folder).free;
+  return Collector(state_folder, present, mode).run();
+}
+
+}  // namespace gpu_runner

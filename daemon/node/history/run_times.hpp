@@ -1,0 +1,32 @@
+// How long each job took in its last runs, kept in the state folder.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+
+#include "daemon/node/scheduler/run_history.hpp"
+#include "protocol/job/job.hpp"
+#include "support/files.hpp"
+
+namespace gpu_runner {
+
+// The record of one job of one workflow and repository, in one pool. A record that is damaged or
+// of a newer format counts as none.
+class RunTimes {
+ public:
+  RunTimes(const fs::path& state_folder, const Job& job, const std::string& pool);
+
+  // A pull request goes by the branches' runs until it has its own, and never writes theirs.
+  [[nodiscard]] std::optional<RunTime> estimate() const;
+
+  // A job that did not succeed may have been cut short, so it counts only if it took longer than
+  // any before. Blocks.
+  [[nodiscard]] Result<> record(std::chrono::milliseconds run, Outcome outcome) const;
+
+ private:
+  fs::path own_;
+  fs::path of_branches_;
+};
+
+}  // namespace gpu_runner

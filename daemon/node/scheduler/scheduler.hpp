@@ -1,0 +1,86 @@
+// Hands out the node's GPUs, CPUs and memory, and its places for jobs without a GPU. Pure logic: it
+// touches no device, keeps no queue and reads no clock. A copy can try out what would happen.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "daemon/node/scheduler/budget.hpp"
+
+namespace gpu_runner {
+
+struct Lease {
+  std::uint64_t id = 0;
+  // Ascending positions in Machine::gpus, all of one kind. Empty for a job without GPUs.
+  std::vector<std::size_t> gpus;
+  Allotment allotment;
+};
+
+enum class Availability {
+  available,
+  unavailable,  // perhaps for good, so no job holds others up by waiting for it
+  lent,         // to another runner's job, which will give it back
+};
+
+class Scheduler {
+ public:
+  // `cpu_jobs` is the setting: 0 derives the limit from the machine's CPUs.
+  Scheduler(const Machine& machine, int cpu_jobs, HostShare host = {});
+
+  // For a node that cannot keep its jobs apart.
+  void run_one_at_a_time() { one_at_a_time_ = true; }
+
+  // How many times in a row acquire(pool) would succeed now.
+  [[nodiscard]] int capacity(const Pool& pool) const;
+  [[nodiscard]] std::optional<Lease> acquire(const Pool& pool);
+  // For a job that runs already, whether or not there is room for it. The allotment stays empty.
+  [[nodiscard]] Lease take_over(const Pool& pool, Positions gpus, const std::vector<int>& cpus);
+  // Releasing a lease a second time does nothing.
+  void release(const Lease& lease);
+
+  // Whether there would be room if all leases had ended and all lent GPUs were back.
+  [[nodiscard]] bool can_serve(const Pool& pool) const;
+  // Whether a job of `pool` would take something that one of `waiting` is short of.
+  [[nodiscard]] bool hinders(const Pool& pool, const Pool& waiting) const;
+
+  // Only an available GPU goes into a new lease. A lease that has it already is not affected.
+  void set_availability(std::size_t gpu, Availability availability);
+  [[nodiscard]] Availability availability(std::size_t gpu) const;
+  [[nodiscard]] bool is_leased(std::size_t gpu) const;
+  void recall_lent_gpus();
+
+  [[nodiscard]] std::vector<Gpu> gpus_of(const Lease& lease) const;
+
+ private:
+  struct GpuState {
+    // The lease's id, or 0.
+    std::uint64_t lease = 0;
+    Availability availability = Availability::available;
+  };
+  // What never changes, and all copies share.
+  struct Layout {
+    std::vector<Gpu> gpus;
+    std::vector<GpuKind> kinds;
+    Placer placer;
+  };
+
+  [[nodiscard]] int room_for(const Pool& pool) const;
+  [[nodiscard]] Positions free_gpus(const GpuKind& kind) const;
+  [[nodiscard]] int free_places() const;
+  [[nodiscard]] GpuChoice place(Positions free, std::size_t count) const;
+  [[nodiscard]] Claim largest_claim(const Pool& pool) const;
+
+  std::shared_ptr<const Layout> layout_;
+  std::vector<GpuState> states_;
+  Budget budget_;
+  int cpu_job_limit_;
+  bool one_at_a_time_ = false;
+  std::set<std::uint64_t> cpu_leases_;
+  std::uint64_t last_lease_ = 0;
+};
+
+}  // namespace gpu_runner

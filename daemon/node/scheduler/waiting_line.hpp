@@ -1,0 +1,67 @@
+// Who may start now. Jobs start in the order of their arrival, and the node drains towards the
+// first that has no room; a later one goes ahead only if that should not delay it. Pure logic.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "daemon/node/scheduler/run_history.hpp"
+#include "daemon/node/scheduler/scheduler.hpp"
+
+namespace gpu_runner {
+
+class WaitingLine {
+ public:
+  using Time = std::chrono::steady_clock::time_point;
+  using Ticket = std::uint64_t;
+
+  explicit WaitingLine(Scheduler scheduler) : scheduler_(std::move(scheduler)) {}
+
+  // For the GPUs' availability. Leases go through the line.
+  [[nodiscard]] Scheduler& scheduler() { return scheduler_; }
+
+  // `pool` must last until leave().
+  [[nodiscard]] Ticket join(const Pool& pool, std::optional<RunTime> run_time);
+  void leave(Ticket ticket);
+  // Takes up the place that the ticket had.
+  void rejoin(Ticket ticket, const Pool& pool, std::optional<RunTime> run_time);
+  [[nodiscard]] const Pool& pool_of(Ticket ticket) const { return *waiting_.at(ticket).pool; }
+  [[nodiscard]] bool empty() const { return waiting_.empty(); }
+
+  // Those that may all start now, oldest first.
+  [[nodiscard]] std::vector<Ticket> ready(Time now) const;
+  // How many jobs without a recorded run time could join and start now.
+  [[nodiscard]] int capacity(const Pool& pool, Time now) const;
+
+  // Nothing unless the ticket is ready(). It keeps its place until leave().
+  [[nodiscard]] std::optional<Lease> acquire(Ticket ticket, Time now);
+  // As Scheduler::take_over().
+  [[nodiscard]] Lease take_over(const Pool& pool, Positions gpus, const std::vector<int>& cpus);
+  // For a lease that was taken before its job was known.
+  void expect_end(std::uint64_t lease, Time end);
+  void release(const Lease& lease);
+
+ private:
+  class Plan;
+
+  struct Waiter {
+    const Pool* pool = nullptr;
+    std::optional<RunTime> run_time;
+  };
+  struct Running {
+    Lease lease;
+    // In the past if it is unknown, as it is again once the job is overdue.
+    Time end = Time::min();
+  };
+
+  Scheduler scheduler_;
+  std::map<Ticket, Waiter> waiting_;
+  std::vector<Running> running_;
+  Ticket last_ticket_ = 0;
+};
+
+}  // namespace gpu_runner

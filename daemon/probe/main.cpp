@@ -1,9 +1,0 @@
-// The probe as a program of its own, for jobs.
-#include <cstdlib>
-
-#include "daemon/probe/probe.hpp"
-
-int main(int count, char** values) {
-  if (count != 3) return EXIT_FAILURE;
-  gpu_runner::probe::run(values[1], values[2]);
-}

@@ -1,0 +1,93 @@
+#include "daemon/state/job_folder.hpp"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "daemon/state/stored_document.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+constexpr int record_version = 1;
+
+std::vector<std::int64_t> job_numbers(const fs::path& parent) {
+  std::vector<std::int64_t> numbers;
+  for (const auto& name : list_folder(parent)) {
+    if (const auto number = parse_integer(name)) numbers.push_back(*number);
+  }
+  std::ranges::sort(numbers);
+  return numbers;
+}
+
+Value encode_start(const JobStart& start) {
+  return Object{{"boot", start.boot},
+                {"time_us", start.time.time_since_epoch().count()},
+                {"gpus", Array(start.gpus.begin(), start.gpus.end())},
+                {"cpus", Array(start.cpus.begin(), start.cpus.end())},
+                {"time_limit_ms", start.time_limit.count()},
+                {"cancel_timeout_ms", start.cancel_timeout.count()}};
+}
+
+std::optional<JobStart> decode_start(const Value& encoded) {
+  if (encoded.is_null()) return std::nullopt;
+  JobStart start{.boot = encoded["boot"].string(),
+                 .time = Timestamp(std::chrono::microseconds(encoded["time_us"].integer())),
+                 .gpus = encoded["gpus"].strings(),
+                 .time_limit = Milliseconds(encoded["time_limit_ms"].integer()),
+                 .cancel_timeout = Milliseconds(encoded["cancel_timeout_ms"].integer())};
+  for (const Value& cpu : encoded["cpus"].array()) {
+    start.cpus.push_back(static_cast<int>(cpu.integer()));
+  }
+  return start;
+}
+
+}  // namespace
+
+Result<std::optional<Fd>> JobFolder::try_lock() const {
+  return try_lock_file(path_ / "lock");
+}
+
+Result<JobRecord> JobFolder::read_record() const {
+  TRY_ASSIGN(const Value record, load_document(path_ / "job.json", record_version));
+  return JobRecord{.name = record["name"].string(),
+                   .cgroup = record["cgroup"].string(),
+                   .pool = record["pool"].string(),
+                   .receipt = record["receipt"].string(),
+                   .start = decode_start(record["start"])};
+}
+
+Result<> JobFolder::write_record(const JobRecord& record) const {
+  return store_document(path_ / "job.json", record_version,
+                        {{"name", record.name},
+                         {"cgroup", record.cgroup.string()},
+                         {"pool", record.pool},
+                         {"receipt", record.receipt},
+                         {"start", record.start ? encode_start(*record.start) : Value()}});
+}
+
+std::vector<JobFolder> list_job_folders(const fs::path& state_folder) {
+  const fs::path parent = state_folder / "jobs";
+  std::vector<JobFolder> folders;
+  for (const auto number : job_numbers(parent)) {
+    folders.emplace_back(parent / std::to_string(number));
+  }
+  return folders;
+}
+
+JobNumbers::JobNumbers(const fs::path& state_folder) : parent_(state_folder / "jobs") {
+  const auto numbers = job_numbers(parent_);
+  if (!numbers.empty()) last_ = numbers.back();
+}
+
+Result<JobFolder> JobNumbers::create_folder() {
+  TRY(make_folders(parent_, 0700));
+  for (;;) {
+    const fs::path folder = parent_ / std::to_string(++last_);
+    if (::mkdir(folder.c_str(), 0700) == 0) return JobFolder(folder);
+    if (errno != EEXIST) return fail_errno("cannot create the folder {}", folder.string());
+  }
+}
+
+}  // namespace gpu_runner

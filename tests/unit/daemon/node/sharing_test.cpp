@@ -1,0 +1,191 @@
+#include <gmock/gmock.h>
+
+#include "daemon/node/scheduler/waiting_line.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::AnyOfArray;
+using testing::Each;
+using testing::ElementsAre;
+using testing::IsEmpty;
+using testing::Not;
+
+constexpr std::uint64_t gibibyte = 1 << 30;
+
+// Eight GPUs on two NUMA nodes. Core N has the CPUs N and 100 + N.
+Machine two_sockets(int cores_each) {
+  Machine machine;
+  for (int gpu = 0; gpu < 8; ++gpu) {
+    machine.gpus.push_back({.model = "m", .pci = std::to_string(gpu), .numa = gpu / 4});
+  }
+  machine.numa_nodes = {{0, {}, 68 * gibibyte}, {1, {}, 68 * gibibyte}};
+  for (int core = 0; core < 2 * cores_each; ++core) {
+    machine.numa_nodes[core / cores_each].cores.push_back({core, 100 + core});
+  }
+  return machine;
+}
+
+TEST(Budget, AJobGetsWholeCoresAndMemoryNearItsGpus) {
+  Machine machine = two_sockets(5);
+  machine.numa_nodes.push_back({2, {}, 96 * gibibyte});
+  Scheduler scheduler(machine, 0, {.cpus = 4, .memory_bytes = 8 * gibibyte});
+  const Allotment pair = scheduler.acquire({.gpus = 2})->allotment;
+  EXPECT_THAT(pair.cpus, ElementsAre(1, 2, 101, 102));
+  EXPECT_NEAR(static_cast<double>(pair.memory_bytes), 32 * gibibyte, 8);
+  EXPECT_THAT(pair.numa_nodes, ElementsAre(0, 2));
+  const Allotment four = scheduler.acquire({.gpus = 4})->allotment;
+  EXPECT_THAT(four.cpus, ElementsAre(6, 7, 8, 9, 106, 107, 108, 109));
+  EXPECT_THAT(four.numa_nodes, ElementsAre(1, 2));
+}
+
+TEST(Budget, AJobMayUseTheNodeOfItsGpuWhenItsCoresAreElsewhere) {
+  Machine machine;
+  for (int node = 0; node < 4; ++node) {
+    machine.numa_nodes.push_back({node, {{node}}, 16 * gibibyte});
+    machine.gpus.push_back({.model = "m", .pci = std::to_string(node), .numa = node / 2 * 2});
+  }
+  Scheduler scheduler(machine, 0, {.cpus = 0});
+  for (int job = 0; job < 4; ++job) {
+    const Lease lease = scheduler.acquire({.gpus = 1}).value();
+    EXPECT_THAT(lease.allotment.numa_nodes, testing::Contains(machine.gpus[lease.gpus[0]].numa));
+  }
+}
+
+// Nodes 2 to 4 are the memory of three GPUs, of which the last is someone else's. Node 5 has no
+// CPUs either.
+Machine with_gpu_memory_nodes() {
+  Machine machine = two_sockets(2);
+  machine.gpus = {{.model = "m", .pci = "0", .numa = 0, .memory_node = 2},
+                  {.model = "m", .pci = "1", .numa = 1, .memory_node = 3}};
+  machine.other_gpus = {{.model = "m", .pci = "2", .numa = 1, .memory_node = 4}};
+  for (const int node : {2, 3, 4, 5}) {
+    machine.numa_nodes.push_back({node, {}, 96 * gibibyte});
+  }
+  return machine;
+}
+
+TEST(Budget, AGpusOwnMemoryIsForItsJobAlone) {
+  Scheduler scheduler(with_gpu_memory_nodes(), 0);
+  EXPECT_THAT(scheduler.acquire({})->allotment.numa_nodes, ElementsAre(0, 1, 5));
+  EXPECT_THAT(scheduler.acquire({.gpus = 1})->allotment.numa_nodes, ElementsAre(0, 2, 5));
+  EXPECT_THAT(scheduler.acquire({.gpus = 1})->allotment.numa_nodes, ElementsAre(1, 3, 5));
+}
+
+TEST(Budget, NodesThatNoCardNamesAreForMigInstancesWhereThereAreSome) {
+  Machine machine = with_gpu_memory_nodes();
+  machine.gpus.resize(1);
+  machine.gpus[0].partition = 0;
+  Scheduler scheduler(machine, 0);
+  EXPECT_THAT(scheduler.acquire({})->allotment.numa_nodes, ElementsAre(0, 1));
+  EXPECT_THAT(scheduler.acquire({.gpus = 1})->allotment.numa_nodes, ElementsAre(0, 2, 3, 5));
+}
+
+TEST(Budget, ABuildOnHalfTheNodeLeavesTheOtherHalf) {
+  Scheduler scheduler(two_sockets(4), 0);
+  const Lease build = scheduler.acquire({.cpus = 7}).value();
+  EXPECT_THAT(build.allotment.cpus, ElementsAre(4, 5, 6, 7, 105, 106, 107));
+  EXPECT_EQ(scheduler.capacity({.gpus = 1}), 4);
+  EXPECT_THAT(scheduler.acquire({.gpus = 4})->allotment.numa_nodes, ElementsAre(0));
+  EXPECT_FALSE(scheduler.acquire({.gpus = 1}));
+  EXPECT_TRUE(scheduler.acquire({})->allotment.shared);
+  scheduler.release(build);
+  EXPECT_EQ(scheduler.capacity({.gpus = 1}), 4);
+  EXPECT_EQ(scheduler.capacity({.memory_bytes = 40 * gibibyte}), 1);
+}
+
+TEST(Budget, WithFewerCoresThanGpusJobsShareThem) {
+  Scheduler scheduler(two_sockets(1), 0);
+  EXPECT_THAT(scheduler.acquire({})->allotment.cpus, ElementsAre(0, 1, 100, 101));
+  for (int gpu = 0; gpu < 8; ++gpu) {
+    const Lease lease = scheduler.acquire({.gpus = 1}).value();
+    EXPECT_THAT(lease.allotment.cpus, ElementsAre(gpu / 4, 100 + (gpu / 4)));
+  }
+}
+
+TEST(Budget, AnAdoptedJobKeepsItsGpusAndCoresFromOthers) {
+  const Pool half{.gpus = 4};
+  const Lease before = Scheduler(two_sockets(4), 0).acquire(half).value();
+  Scheduler scheduler(two_sockets(4), 0);
+  const Lease adopted = scheduler.take_over(half, before.gpus, before.allotment.cpus);
+  const Lease other = scheduler.acquire(half).value();
+  EXPECT_THAT(other.gpus, Each(Not(AnyOfArray(before.gpus))));
+  EXPECT_THAT(other.allotment.cpus, Each(Not(AnyOfArray(before.allotment.cpus))));
+  EXPECT_EQ(scheduler.capacity({.gpus = 1}), 0);
+  scheduler.release(adopted);
+  EXPECT_EQ(scheduler.acquire(half)->allotment.cpus, before.allotment.cpus);
+}
+
+TEST(Budget, AdoptsAJobForWhichTheNewSettingsHaveNoRoom) {
+  Scheduler scheduler(two_sockets(4), 0);
+  const int room = scheduler.capacity({.memory_bytes = 10 * gibibyte});
+  const Lease adopted = scheduler.take_over({.memory_bytes = 1000 * gibibyte}, {}, {0, 999});
+  EXPECT_EQ(scheduler.capacity({.memory_bytes = 10 * gibibyte}), 0);
+  scheduler.release(adopted);
+  EXPECT_EQ(scheduler.capacity({.memory_bytes = 10 * gibibyte}), room);
+}
+
+class Line : public testing::Test {
+ protected:
+  WaitingLine::Ticket join(int gpus, std::optional<std::chrono::minutes> run = {}) {
+    pools[gpus].gpus = gpus;
+    return line.join(pools[gpus], run ? std::optional(RunTime{*run, *run}) : std::nullopt);
+  }
+
+  Lease start(WaitingLine::Ticket ticket) {
+    Lease lease = line.acquire(ticket, now).value();
+    line.leave(ticket);
+    return lease;
+  }
+
+  std::map<int, Pool> pools;
+  WaitingLine line{Scheduler(two_sockets(4), 0)};
+  WaitingLine::Time now{};
+};
+
+TEST_F(Line, OnlyAJobThatEndsInTimeGoesAheadOfALargeOne) {
+  const Lease first = start(join(1, 30min));
+  const auto whole = join(8);
+  const auto unknown = join(1);
+  join(1, 40min);
+  const auto brief = join(2, 20min);
+  const auto without_gpus = join(0);
+  EXPECT_THAT(line.ready(now), ElementsAre(brief, without_gpus));
+  EXPECT_THAT(line.ready(now + 15min), ElementsAre(without_gpus));
+  EXPECT_FALSE(line.acquire(unknown, now));
+  EXPECT_EQ(line.capacity({.gpus = 1}, now), 0);
+  line.release(first);
+  EXPECT_THAT(line.ready(now), ElementsAre(whole, without_gpus));
+}
+
+TEST_F(Line, GpusThatTheLargeJobWillNotNeedAreUsed) {
+  start(join(6, 30min));
+  join(7);
+  const auto spare = join(1);
+  join(1);
+  EXPECT_THAT(line.ready(now), ElementsAre(spare));
+  EXPECT_THAT(line.ready(now + 31min), IsEmpty());
+}
+
+TEST_F(Line, TheNodeDrainsForALentGpuButNotForOneThatIsGone) {
+  join(8);
+  const auto small = join(1);
+  line.scheduler().set_availability(3, Availability::lent);
+  EXPECT_THAT(line.ready(now), IsEmpty());
+  line.scheduler().set_availability(3, Availability::unavailable);
+  EXPECT_THAT(line.ready(now), ElementsAre(small));
+}
+
+TEST_F(Line, GpuJobsDoNotStarveALargeBuild) {
+  const Lease first = start(join(6));
+  const Pool half{.cpus = 8};
+  const auto build = line.join(half, std::nullopt);
+  const auto small = join(1);
+  EXPECT_THAT(line.ready(now), IsEmpty());
+  line.release(first);
+  EXPECT_THAT(line.ready(now), ElementsAre(build, small));
+}
+
+}  // namespace
+}  // namespace gpu_runner
