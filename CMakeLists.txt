@@ -18,10 +18,11 @@ include(cmake/carry.cmake)
 include(cmake/embed.cmake)
 include(cmake/folders.cmake)
 
-# One library for each top folder. A layer links only to those before it, so a call against the
-# arrows of docs/architecture.md fails to link.
-function(add_layer name)
-  file(GLOB_RECURSE sources RELATIVE "${PROJECT_SOURCE_DIR}" CONFIGURE_DEPENDS "${name}/*.cpp")
+# One library for a folder and all below it: daemon/gpu becomes daemon_gpu. It links only to those
+# that it may use, as docs/architecture.md lists them.
+function(add_layer folder)
+  string(MAKE_C_IDENTIFIER "${folder}" name)
+  file(GLOB_RECURSE sources RELATIVE "${PROJECT_SOURCE_DIR}" CONFIGURE_DEPENDS "${folder}/*.cpp")
   list(FILTER sources EXCLUDE REGEX "/main\\.cpp$|/ccache/programs/")
   add_library(${name} STATIC)
   target_link_libraries(${name} PUBLIC project_options ${ARGN})
@@ -34,21 +35,28 @@ add_layer(protocol support Boost::headers Boost::url OpenSSL::SSL nlohmann_json:
           PkgConfig::yaml)
 add_layer(agent protocol PkgConfig::git2 ${archive_library} PkgConfig::pcre2
           PkgConfig::xxhash PkgConfig::zlib)
-add_layer(daemon agent config spdlog::spdlog CLI11::CLI11 PkgConfig::hwloc PkgConfig::systemd
-          PkgConfig::sqlite ${CMAKE_DL_LIBS})
+
+add_layer(daemon/loop protocol spdlog::spdlog PkgConfig::systemd)
+add_layer(daemon/state protocol)
+add_layer(daemon/gpu daemon_loop daemon_state config PkgConfig::hwloc ${CMAKE_DL_LIBS})
+add_layer(daemon/node daemon_gpu agent PkgConfig::sqlite)
+add_layer(daemon/workflow daemon_node)
+add_layer(daemon/forge daemon_workflow)
+add_layer(daemon/app daemon_forge daemon_node CLI11::CLI11)
+add_library(daemon ALIAS daemon_app)
 
 add_subdirectory(agent/ccache/programs)
 target_link_libraries(agent PUBLIC compiler_cover_bytes compiler_launcher_bytes)
 
 # It also runs in the operator's images, so it needs nothing but the C library.
-file(GLOB probe_sources CONFIGURE_DEPENDS daemon/probe/*.cpp)
+file(GLOB probe_sources CONFIGURE_DEPENDS daemon/gpu/probe/*.cpp)
 add_carried_program(gpu_probe ${probe_sources})
 target_compile_options(gpu_probe PRIVATE -fno-exceptions -U_GLIBCXX_ASSERTIONS)
-target_link_libraries(daemon PUBLIC gpu_probe_bytes)
+target_link_libraries(daemon_app PUBLIC gpu_probe_bytes)
 
 foreach(file index.html style.css icon.svg api.js app.js dom.js gpus.js jobs.js log.js timeline.js)
   string(MAKE_C_IDENTIFIER "page_${file}" name)
-  embed_text(daemon ${name} daemon/web/page/${file})
+  embed_text(daemon_app ${name} daemon/app/web/page/${file})
 endforeach()
 embed_text(agent debug_command_script agent/debug/shell/gpu-runner.sh)
 target_compile_definitions(support PRIVATE GPU_RUNNER_VERSION="${PROJECT_VERSION}")

@@ -32,9 +32,4 @@ class Source {
   [[nodiscard]] virtual SourceStatus status() const = 0;
 };
 
-// One for each registration in the node's state folder. `ca_pem` is trusted by all of them.
-[[nodiscard]] Result<std::vector<std::unique_ptr<Source>>> open_sources(const Executor& executor,
-                                                                        Node& node,
-                                                                        const std::string& ca_pem);
-
 }  // namespace gpu_runner

@@ -76,4 +76,11 @@ struct Machine {
   std::vector<std::string> warnings;
 };
 
+// Whether a GPU may go into a new lease.
+enum class Availability {
+  available,
+  unavailable,  // perhaps for good, so no job holds others up by waiting for it
+  lent,         // to another runner's job, which will give it back
+};
+
 }  // namespace gpu_runner

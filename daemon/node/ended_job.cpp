@@ -42,7 +42,7 @@ class EndedJob final : public NodeJob {
 
 std::shared_ptr<NodeJob> recall_ended_job(const JobFolder& folder, const JobRecord& record,
                                           const Pool& pool, const Machine& machine) {
-  auto ending = health::read_closed_job(folder);
+  auto ending = closing::read_closed_job(folder);
   if (!ending) return nullptr;
   std::vector<Gpu> gpus = machine.gpus;
   std::erase_if(gpus, [&](const Gpu& gpu) {

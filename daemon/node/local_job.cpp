@@ -14,6 +14,7 @@
 #include "daemon/node/history/facts.hpp"
 #include "daemon/node/job_log.hpp"
 #include "daemon/node/pool_limits.hpp"
+#include "daemon/node/scheduler/kinds.hpp"
 #include "daemon/state/receipt.hpp"
 #include "support/boot.hpp"
 #include "support/crypto.hpp"
@@ -35,6 +36,21 @@ std::string describe(const std::vector<Gpu>& gpus) {
     text += (text.empty() ? " on " : ", ") + gpu.pci;
   }
   return text;
+}
+
+// An error if so many GPUs are out of service that a job of this pool would wait for a person.
+Result<> check_in_service(health::Watch& watch, const Pool& pool) {
+  if (pool.gpus == 0) return {};
+  const health::Ward& ward = watch.ward();
+  const auto is_out = [&](std::size_t gpu) { return watch.is_out_of_service(gpu); };
+  const auto kinds = kinds_of(ward.machine);
+  std::string example = join(ward.machine.warnings, "; ");
+  for (const GpuKind* kind : kinds_for(pool, kinds)) {
+    if (std::ssize(kind->gpus) - std::ranges::count_if(kind->gpus, is_out) >= pool.gpus) return {};
+    example = ward.describe_condition(*std::ranges::find_if(kind->gpus, is_out));
+  }
+  if (example.empty()) return {};
+  return fail("too few GPUs are in service for pool {}; {}", pool.name, example);
 }
 
 }  // namespace
@@ -123,7 +139,7 @@ Task<> LocalJob::run_to_end(BlockingQueue& closings) {
   }
   // A process that is stuck in a driver must not keep the result from the forge.
   const bool stuck = has_processes_;
-  health::Circumstances known = circumstances();
+  closing::Circumstances known = circumstances();
   if (custody_) known.gpus = co_await custody_->end();
   const std::function<void()> work = [this, &known, stuck] {
     if (!stuck) free_room();
@@ -160,7 +176,7 @@ Task<> LocalJob::wait_for_fit_gpus() {
       custody_.reset();
       lease_.reset();
       changed_.notify();
-    } else if (const auto servable = health::check_in_service(health_, pool_); !servable) {
+    } else if (const auto servable = check_in_service(health_, pool_); !servable) {
       agent_ = Failure(servable.error());
     } else {
       co_await changed_.wait_for(std::chrono::seconds(1));
@@ -243,10 +259,11 @@ Task<> LocalJob::outwait_stuck_processes() {
 void LocalJob::advise_debug_session() const {
   const fs::path file = debug::verdict_file(folder_.path());
   if (state_ != State::running || !custody_ || !path_exists(file)) return;
-  const auto verdict =
-      health::judge({.usage = measure_usage(cgroup_, folder_.path()), .gpus = custody_->records()});
+  const auto verdict = closing::judge(
+      {.usage = measure_usage(cgroup_, folder_.path()), .gpus = custody_->records()});
   if (!verdict) return;
-  const std::string text = fmt::format("{}. {}", health::title_of(verdict->kind), verdict->message);
+  const std::string text =
+      fmt::format("{}. {}", closing::title_of(verdict->kind), verdict->message);
   if (read_file(file) == text) return;
   const auto opened = open_file(file, O_WRONLY | O_TRUNC);
   if (opened) std::ignore = write_all(opened->get(), text);
@@ -279,13 +296,13 @@ void LocalJob::note(std::string_view line) const {
   writer->flush();
 }
 
-health::Circumstances LocalJob::circumstances() const {
+closing::Circumstances LocalJob::circumstances() const {
   const bool cancelled =
       stop_reason_ && *stop_reason_ != StopReason::shutdown && !stopped_for_memory_;
-  health::Circumstances known{.result = cancelled ? Outcome::cancelled : Outcome::failure,
-                              .runner_at_fault = !agent_ || stop_reason_ == StopReason::shutdown,
-                              .stopped_for_gpu = stopped_for_gpu_,
-                              .past_time_limit = health::Clock::now() >= time_limit_};
+  closing::Circumstances known{.result = cancelled ? Outcome::cancelled : Outcome::failure,
+                               .runner_at_fault = !agent_ || stop_reason_ == StopReason::shutdown,
+                               .stopped_for_gpu = stopped_for_gpu_,
+                               .past_time_limit = health::Clock::now() >= time_limit_};
   if (exit_) known.usage = exit_->usage;
   if (known.usage) known.usage->ran_out_of_memory = stopped_for_memory_.has_value();
   known.cause = cause_of_end();
@@ -320,13 +337,13 @@ void LocalJob::free_room() const {
   std::ignore = engine::remove_containers(folder_.path());
 }
 
-void LocalJob::close(health::Circumstances known) {
+void LocalJob::close(closing::Circumstances known) {
   const std::string output = read_file(agent_output_file(folder_.path()), mib).value_or("");
   if (!output.empty()) {
     log_job(LogLevel::error, folder_, "the agent of job {} said: {}", id_, trim(output));
   }
   known.cause = std::string(trim(fmt::format("{} {}", known.cause, utf8_prefix(output, 4 * kib))));
-  ending_ = health::close_job(folder_, cgroup_, known);
+  ending_ = closing::close_job(folder_, cgroup_, known);
 }
 
 void LocalJob::remove_cgroup() const {

@@ -68,11 +68,11 @@ class LocalJob final : public NodeJob {
   Task<> follow_processes();
   Task<> outwait_stuck_processes();
   void note(std::string_view line) const;
-  [[nodiscard]] health::Circumstances circumstances() const;
+  [[nodiscard]] closing::Circumstances circumstances() const;
   [[nodiscard]] std::string cause_of_end() const;
   // These block.
   void free_room() const;
-  void close(health::Circumstances known);
+  void close(closing::Circumstances known);
   void remove_cgroup() const;
 
   JobFolder folder_;

@@ -41,7 +41,7 @@ bool Orphan::is_from_earlier_boot() const {
 std::vector<Orphan> find_orphans(const fs::path& state_folder) {
   std::vector<Orphan> orphans;
   for (const JobFolder& folder : list_job_folders(state_folder)) {
-    if (!health::read_ending(folder).is_null()) continue;
+    if (!closing::read_ending(folder).is_null()) continue;
     const auto record = folder.read_record();
     if (!record || record->receipt.empty()) continue;
     if (auto orphan = find_orphan(folder, *record)) orphans.push_back(std::move(*orphan));

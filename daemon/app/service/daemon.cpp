@@ -9,6 +9,7 @@
 #include "daemon/app/control.hpp"
 #include "daemon/app/service/reload.hpp"
 #include "daemon/app/service/signals.hpp"
+#include "daemon/forge/gitea/source.hpp"
 #include "daemon/forge/github/runners/source.hpp"
 #include "daemon/gpu/health/watch.hpp"
 #include "daemon/loop/log.hpp"
@@ -31,6 +32,26 @@ void introduce(const Node& node) {
   }
   log_info("gpu-runner {} serves {} {}GPUs in the pools {}", version(), node.machine().gpus.size(),
            node.machine().simulated ? "simulated " : "", join(pools, ", "));
+}
+
+// One for each registration in the node's state folder. `ca_pem` is trusted by all of them.
+Result<SourceGroup::List> open_sources(const Executor& executor, Node& node,
+                                       const std::string& ca_pem) {
+  TRY_ASSIGN(auto registrations, load_registrations(node.state_folder()));
+  SourceGroup::List sources;
+  for (Registration& registration : registrations) {
+    if (registration.forge != "gitea" && registration.forge != "github") {
+      return fail(
+          "the registration with {} is for the forge '{}', which this gpu-runner cannot serve; "
+          "use a newer gpu-runner, or unregister it",
+          registration.url, registration.forge);
+    }
+    registration.ca_pem += ca_pem;
+    const auto open = registration.forge == "gitea" ? open_gitea_source : open_github_source;
+    TRY_ASSIGN(auto source, open(executor, node, std::move(registration)));
+    sources.push_back(std::move(source));
+  }
+  return sources;
 }
 
 }  // namespace

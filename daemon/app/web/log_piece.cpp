@@ -9,7 +9,7 @@ namespace gpu_runner::web {
 Result<Value> read_log_piece(const JobFolder& folder, std::optional<std::int64_t> offset) {
   constexpr std::uint64_t piece = 512 * kib;
   // Read first: a job that has its result has all of its log.
-  const Value result = health::read_ending(folder)["result"];
+  const Value result = closing::read_ending(folder)["result"];
   std::error_code missing;
   const std::uint64_t size = fs::file_size(folder.journal(), missing);
   if (missing) return fail("The log of job {} is not kept.", folder.id());

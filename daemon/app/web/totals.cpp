@@ -38,10 +38,10 @@ void Histogram::write(Exposition& text, const Labels& labels) const {
 }
 
 Totals::Totals(const fs::path& state_folder) : follower_(state_folder) {
-  using Kind = health::Verdict::Kind;
+  using Kind = closing::Verdict::Kind;
   for (const Kind kind : {Kind::job, Kind::out_of_memory, Kind::disk_full, Kind::timeout,
                           Kind::gpu_fault, Kind::runner}) {
-    verdicts_.emplace(health::name_of(kind), 0);
+    verdicts_.emplace(closing::name_of(kind), 0);
   }
   for (const std::string_view cache : history::cache_names) {
     hits_.emplace(cache, 0);

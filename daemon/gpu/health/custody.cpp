@@ -4,8 +4,6 @@
 #include <map>
 
 #include "daemon/loop/log.hpp"
-#include "daemon/node/scheduler/kinds.hpp"
-#include "support/text.hpp"
 
 namespace gpu_runner::health {
 namespace {
@@ -15,12 +13,6 @@ using namespace std::chrono_literals;
 // A node that is stopping gives the driver this long.
 StopCheck when_hurried(const Watch& watch) {
   return [&watch, late = after(2s)] { return watch.is_hurried() && late(); };
-}
-
-std::string describe_condition(const Ward& ward, std::size_t gpu) {
-  const Condition condition = ward.condition(gpu);
-  return fmt::format("GPU {} is {}: {}", ward.machine.gpus[gpu].pci, to_string(condition.kind),
-                     condition.detail);
 }
 
 }  // namespace
@@ -134,7 +126,7 @@ Task<> Custody::wait_until_clean(const StopCheck& give_up) {
 Result<> Custody::all_fit() const {
   for (const std::size_t gpu : gpus_) {
     if (ward_.condition(gpu).kind == Condition::Kind::fit) continue;
-    return fail("{}", describe_condition(ward_, gpu));
+    return fail("{}", ward_.describe_condition(gpu));
   }
   return {};
 }
@@ -172,20 +164,6 @@ void Custody::set_leased(bool leased) {
   for (const std::size_t gpu : gpus_) {
     ward_.gpu_states[gpu].leased = leased;
   }
-}
-
-Result<> check_in_service(Watch& watch, const Pool& pool) {
-  if (pool.gpus == 0) return {};
-  const Ward& ward = watch.ward();
-  const auto is_out = [&](std::size_t gpu) { return watch.is_out_of_service(gpu); };
-  const auto kinds = kinds_of(ward.machine);
-  std::string example = join(ward.machine.warnings, "; ");
-  for (const GpuKind* kind : kinds_for(pool, kinds)) {
-    if (std::ssize(kind->gpus) - std::ranges::count_if(kind->gpus, is_out) >= pool.gpus) return {};
-    example = describe_condition(ward, *std::ranges::find_if(kind->gpus, is_out));
-  }
-  if (example.empty()) return {};
-  return fail("too few GPUs are in service for pool {}; {}", pool.name, example);
 }
 
 }  // namespace gpu_runner::health

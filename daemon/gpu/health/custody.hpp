@@ -2,7 +2,6 @@
 #pragma once
 
 #include "daemon/gpu/health/watch.hpp"
-#include "daemon/node/scheduler/pool.hpp"
 
 namespace gpu_runner::health {
 
@@ -42,8 +41,5 @@ class Custody {
   std::vector<std::size_t> gpus_;
   std::vector<std::size_t> cards_;
 };
-
-// An error if so many GPUs are out of service that a job of this pool would wait for a person.
-[[nodiscard]] Result<> check_in_service(Watch& watch, const Pool& pool);
 
 }  // namespace gpu_runner::health

@@ -158,6 +158,12 @@ Condition Ward::condition(std::size_t gpu) const {
   return {Kind::held, "used by " + state.describe_leftovers()};
 }
 
+std::string Ward::describe_condition(std::size_t gpu) const {
+  const Condition present = condition(gpu);
+  return fmt::format("GPU {} is {}: {}", machine.gpus[gpu].pci, to_string(present.kind),
+                     present.detail);
+}
+
 std::size_t Ward::position_of(const Gpu& gpu) const {
   return static_cast<std::size_t>(std::ranges::find(machine.gpus, gpu.id, &Gpu::id) -
                                   machine.gpus.begin());

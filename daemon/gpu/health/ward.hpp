@@ -68,6 +68,8 @@ class Ward {
   void reload();
 
   [[nodiscard]] Condition condition(std::size_t gpu) const;
+  // Such as "GPU 0000:4e:00.0 is quarantined: ...".
+  [[nodiscard]] std::string describe_condition(std::size_t gpu) const;
   [[nodiscard]] std::size_t position_of(const Gpu& gpu) const;
 
   const Machine& machine;

@@ -4,7 +4,6 @@
 #include "daemon/gpu/health/ward.hpp"
 #include "daemon/gpu/monitor/monitor.hpp"
 #include "daemon/loop/task_group.hpp"
-#include "daemon/node/scheduler/scheduler.hpp"
 
 namespace gpu_runner::health {
 

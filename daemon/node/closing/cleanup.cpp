@@ -48,16 +48,16 @@ void clear_abandoned_jobs(const fs::path& state_folder) {
     if (!has_files && !engine::has_leftovers(folder.path())) continue;
     const auto record = record_unless_newer(folder);
     // The daemon closes its own jobs when it adopts them.
-    if (!record || (!record->receipt.empty() && health::read_ending(folder).is_null())) continue;
+    if (!record || (!record->receipt.empty() && closing::read_ending(folder).is_null())) continue;
     const auto lock = lock_if_unused(folder);
     if (!lock) continue;
     const JobCgroup cgroup(record->cgroup);
     if (!cgroup.kill_all(std::chrono::seconds(5))) continue;
     // If this fails, so does remove_job_files(), which says why.
     std::ignore = engine::remove_containers(folder.path());
-    const health::Circumstances known{.cause = "The runner stopped while this job ran.",
-                                      .usage = JobUsage()};
-    std::ignore = health::close_job(folder, cgroup, known);
+    const closing::Circumstances known{.cause = "The runner stopped while this job ran.",
+                                       .usage = JobUsage()};
+    std::ignore = closing::close_job(folder, cgroup, known);
     warn_unless(cgroup.remove());
     remove_job_files(folder);
   }

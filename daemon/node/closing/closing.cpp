@@ -8,7 +8,7 @@
 #include "protocol/journal/format.hpp"
 #include "protocol/value/json.hpp"
 
-namespace gpu_runner::health {
+namespace gpu_runner::closing {
 namespace {
 
 constexpr int ending_version = 1;
@@ -167,4 +167,4 @@ std::optional<JobEnded> read_closed_job(const JobFolder& folder) {
   return ending;
 }
 
-}  // namespace gpu_runner::health
+}  // namespace gpu_runner::closing

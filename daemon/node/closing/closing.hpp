@@ -7,7 +7,7 @@
 #include "daemon/state/job_folder.hpp"
 #include "protocol/journal/journal.hpp"
 
-namespace gpu_runner::health {
+namespace gpu_runner::closing {
 
 // What the node knows beyond the folder and the cgroup.
 struct Circumstances {
@@ -21,7 +21,7 @@ struct Circumstances {
   bool past_time_limit = false;
   // From wait4(), for what the cgroup does not tell. Nothing for a job that never started.
   std::optional<JobUsage> usage;
-  std::vector<GpuRecord> gpus;
+  std::vector<health::GpuRecord> gpus;
 };
 
 // For a cgroup that is empty but still there. A job that is closed already stays as it is. Blocks.
@@ -35,4 +35,4 @@ struct Circumstances {
 // What close_job() gave, or nothing for a job that is not closed.
 [[nodiscard]] std::optional<JobEnded> read_closed_job(const JobFolder& folder);
 
-}  // namespace gpu_runner::health
+}  // namespace gpu_runner::closing

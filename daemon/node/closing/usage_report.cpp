@@ -7,25 +7,25 @@
 #include "support/size.hpp"
 #include "support/text.hpp"
 
-namespace gpu_runner::health {
+namespace gpu_runner::closing {
 namespace {
 
 // Fewer readings could all fall between a short job's bursts.
-bool was_idle(const GpuRecord& gpu) {
+bool was_idle(const health::GpuRecord& gpu) {
   constexpr int least_samples = 10;
   return gpu.samples >= least_samples && !gpu.was_used && gpu.faults.empty();
 }
 
-std::int64_t mean_busy_percent(const GpuRecord& gpu) {
+std::int64_t mean_busy_percent(const health::GpuRecord& gpu) {
   return std::lround(static_cast<double>(gpu.busy_sum) / gpu.busy_samples);
 }
 
-void add_gpu_lines(const GpuRecord& gpu, std::vector<std::string>& lines) {
+void add_gpu_lines(const health::GpuRecord& gpu, std::vector<std::string>& lines) {
   std::vector<std::string> figures;
   if (gpu.peak_memory) figures.push_back("peak memory " + describe_size(*gpu.peak_memory));
   if (gpu.busy_samples > 0) figures.push_back(fmt::format("{}% busy", mean_busy_percent(gpu)));
   if (!figures.empty()) lines.push_back(fmt::format("GPU {}: {}", gpu.pci, join(figures, ", ")));
-  for (const Fault& fault : gpu.faults) {
+  for (const health::Fault& fault : gpu.faults) {
     lines.push_back(fmt::format("##[warning]GPU {} reported: {}", gpu.pci, fault.text));
   }
 }
@@ -39,7 +39,7 @@ std::vector<std::string> usage_lines(const Evidence& evidence) {
     lines[0] += ", peak RAM " + describe_size(usage.peak_memory_bytes);
   }
   std::size_t idle = 0;
-  for (const GpuRecord& gpu : evidence.gpus) {
+  for (const health::GpuRecord& gpu : evidence.gpus) {
     add_gpu_lines(gpu, lines);
     idle += was_idle(gpu) ? 1 : 0;
   }
@@ -54,9 +54,9 @@ std::vector<std::string> usage_lines(const Evidence& evidence) {
 
 Value usage_document(const Evidence& evidence) {
   Array gpus;
-  for (const GpuRecord& gpu : evidence.gpus) {
+  for (const health::GpuRecord& gpu : evidence.gpus) {
     Array errors;
-    for (const Fault& fault : gpu.faults) {
+    for (const health::Fault& fault : gpu.faults) {
       errors.emplace_back(fault.text);
     }
     gpus.emplace_back(
@@ -73,4 +73,4 @@ Value usage_document(const Evidence& evidence) {
                 {"gpus", std::move(gpus)}};
 }
 
-}  // namespace gpu_runner::health
+}  // namespace gpu_runner::closing

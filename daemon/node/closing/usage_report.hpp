@@ -3,10 +3,10 @@
 
 #include "daemon/node/closing/verdict.hpp"
 
-namespace gpu_runner::health {
+namespace gpu_runner::closing {
 
 // They also tell the GPUs' errors, and of GPUs that were left idle.
 [[nodiscard]] std::vector<std::string> usage_lines(const Evidence& evidence);
 [[nodiscard]] Value usage_document(const Evidence& evidence);
 
-}  // namespace gpu_runner::health
+}  // namespace gpu_runner::closing

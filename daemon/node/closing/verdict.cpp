@@ -6,24 +6,25 @@
 
 #include "support/size.hpp"
 
-namespace gpu_runner::health {
+namespace gpu_runner::closing {
 namespace {
 
 using Kind = Verdict::Kind;
 
 // The GPU with the worst fault, the first among equals. Empty texts if none had one.
-std::pair<std::string, Fault> worst_of(const std::vector<GpuRecord>& gpus) {
-  std::pair<std::string, Fault> worst{"", {"", Severity::program}};
-  for (const GpuRecord& gpu : gpus) {
-    const Fault* fault = gpu.worst_fault();
+std::pair<std::string, health::Fault> worst_of(const std::vector<health::GpuRecord>& gpus) {
+  std::pair<std::string, health::Fault> worst{"", {"", health::Severity::program}};
+  for (const health::GpuRecord& gpu : gpus) {
+    const health::Fault* fault = gpu.worst_fault();
     if (fault == nullptr) continue;
     if (worst.first.empty() || fault->severity > worst.second.severity) worst = {gpu.pci, *fault};
   }
   return worst;
 }
 
-Verdict gpu_verdict(const std::string& pci, const Fault& fault) {
-  const std::string_view fate = fault.severity >= Severity::sick ? " It is quarantined." : "";
+Verdict gpu_verdict(const std::string& pci, const health::Fault& fault) {
+  const std::string_view fate =
+      fault.severity >= health::Severity::sick ? " It is quarantined." : "";
   return {Kind::gpu_fault, fmt::format("GPU {}: {}.{} Run the job again.", pci, fault.text, fate),
           pci, fault.text};
 }
@@ -48,7 +49,7 @@ std::optional<Verdict> judge(const Evidence& evidence) {
                       (evidence.result == Outcome::cancelled && evidence.timed_out);
   if (!failed) return std::nullopt;
   const auto [pci, fault] = worst_of(evidence.gpus);
-  if (fault.severity > Severity::program) return gpu_verdict(pci, fault);
+  if (fault.severity > health::Severity::program) return gpu_verdict(pci, fault);
   if (!evidence.runner_cause.empty()) return Verdict{Kind::runner, evidence.runner_cause};
   if (evidence.usage.ran_out_of_memory) {
     const std::uint64_t peak = evidence.usage.peak_memory_bytes;
@@ -82,4 +83,4 @@ std::string_view title_of(Kind kind) {
   return titles[static_cast<std::size_t>(kind)];
 }
 
-}  // namespace gpu_runner::health
+}  // namespace gpu_runner::closing

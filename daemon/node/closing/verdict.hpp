@@ -9,7 +9,7 @@
 #include "daemon/gpu/health/gpu_state.hpp"
 #include "protocol/job/job.hpp"
 
-namespace gpu_runner::health {
+namespace gpu_runner::closing {
 
 struct Verdict {
   enum class Kind { job, out_of_memory, disk_full, timeout, gpu_fault, runner };
@@ -33,7 +33,7 @@ struct Evidence {
   // Why the agent blames the runner's policy or set-up for the step that failed; otherwise empty.
   std::string proposed_cause;
   JobUsage usage;
-  std::vector<GpuRecord> gpus;
+  std::vector<health::GpuRecord> gpus;
 };
 
 // Nothing for a job that succeeded, or that someone cancelled.
@@ -44,4 +44,4 @@ struct Evidence {
 // For people: "GPU fault".
 [[nodiscard]] std::string_view title_of(Verdict::Kind kind);
 
-}  // namespace gpu_runner::health
+}  // namespace gpu_runner::closing

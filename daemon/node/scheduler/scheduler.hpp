@@ -20,12 +20,6 @@ struct Lease {
   Allotment allotment;
 };
 
-enum class Availability {
-  available,
-  unavailable,  // perhaps for good, so no job holds others up by waiting for it
-  lent,         // to another runner's job, which will give it back
-};
-
 class Scheduler {
  public:
   // `cpu_jobs` is the setting: 0 derives the limit from the machine's CPUs.

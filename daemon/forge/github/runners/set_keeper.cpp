@@ -13,7 +13,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto shortest_round = 100ms;
+constexpr auto shortest_set_poll = 100ms;
 // GPUs are held on the strength of the counts, so those are asked for when no message brings any.
 constexpr auto trust_in_statistics = 30s;
 constexpr std::size_t most_available = 10'000;
@@ -123,7 +123,7 @@ Task<GitHubResult<>> SetKeeper::close_earlier_session() {
 
 Task<GitHubResult<>> SetKeeper::listen() {
   const StopCheck stopping = [this] { return station_.node.stopping(); };
-  const auto early = last_poll_ + shortest_round - SteadyClock::now();
+  const auto early = last_poll_ + shortest_set_poll - SteadyClock::now();
   co_await station_.pause(std::chrono::ceil<Milliseconds>(early), stopping);
   last_poll_ = SteadyClock::now();
   // The server reads the capacity only when a poll begins.
