@@ -38,4 +38,10 @@ template <typename Enum>
   return choice(std::move(names), store, [&target] { return static_cast<int>(target); });
 }
 
+[[nodiscard]] TextField disk_size(std::uint64_t& target);
+[[nodiscard]] ListField devices(std::vector<std::string>& target);
+[[nodiscard]] MapField ulimits(std::map<std::string, std::int64_t>& target);
+[[nodiscard]] MapField variable_templates(std::map<std::string, std::string>& target);
+[[nodiscard]] MapField file_templates(std::map<std::string, std::string>& target);
+
 }  // namespace gpu_runner::fields

@@ -1,12 +1,28 @@
-// Finds and reads the settings file, and knows the default places.
+// Finds, reads and parses the settings file. Only load.cpp includes the TOML library, which is slow
+// to compile.
 #pragma once
 
+#include <map>
 #include <string>
+#include <string_view>
 
 #include "config/settings.hpp"
+#include "support/error.hpp"
 #include "support/files.hpp"
 
 namespace gpu_runner {
+
+// The error is bad_input, with one line "FILE:LINE:COLUMN: ..." for each mistake, in file order.
+[[nodiscard]] Result<Settings> parse_settings(std::string_view text, std::string_view file_name);
+
+struct SettingPlace {
+  unsigned line = 0;
+  unsigned column = 0;
+};
+
+// Where each table and setting stands, by names such as "web", "web.port" and "pool[0].gpus".
+// Empty if the text is not TOML.
+[[nodiscard]] std::map<std::string, SettingPlace> find_setting_places(std::string_view text);
 
 // /etc/gpu-runner/config.toml for root, else below $XDG_CONFIG_HOME or ~/.config.
 [[nodiscard]] fs::path default_settings_file();

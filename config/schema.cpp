@@ -1,16 +1,113 @@
 #include "config/schema.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <iterator>
 
-#include "config/debug_fields.hpp"
 #include "config/fields.hpp"
 #include "config/lease_template.hpp"
-#include "config/limit_fields.hpp"
 #include "config/values.hpp"
-#include "config/volumes.hpp"
+#include "support/files.hpp"
+#include "support/text.hpp"
 
 namespace gpu_runner {
+
+Result<> check_volume_name(std::string_view text) {
+  if (text.starts_with('.')) return fail("must not start with '.'");
+  return check_word(text);
+}
+
+Result<> check_volume_path(std::string_view text) {
+  TRY(check_absolute_path(text));
+  const fs::path path = text;
+  if (path.lexically_normal().string() != text || (text.ends_with('/') && text != "/")) {
+    return fail("must be written without '.', '..' or a spare '/'");
+  }
+  for (const auto* folder : {"/proc", "/sys", "/dev", "/home/.gpu-runner"}) {
+    if (is_within(path, folder)) return fail("must not lie in {}", folder);
+  }
+  for (const auto* folder : {"/home/runner/work", "/tmp", "/etc"}) {
+    if (is_within(folder, path)) return fail("must not cover the job's {}", folder);
+  }
+  return {};
+}
+
+Result<> check_volume(const VolumeSettings& volume, const std::vector<VolumeSettings>& earlier) {
+  if (volume.name.empty()) {
+    return fail(R"(this volume has no name; add a line such as name = "models")");
+  }
+  if (std::ranges::count(earlier, volume.name, &VolumeSettings::name) != 0) {
+    return fail("there is a volume named '{}' already; rename one of them", volume.name);
+  }
+  if (volume.path.empty()) {
+    return fail(R"(this volume has no path; add a line such as path = "/models")");
+  }
+  if (volume.source.empty() && !volume.writable) {
+    return fail("this volume would stay empty; give it a source, or set writable = true");
+  }
+  return {};
+}
+
+Result<> resolve_volumes(PoolSettings& pool, const std::vector<VolumeSettings>& all) {
+  std::vector<VolumeSettings> resolved;
+  for (const auto& named : pool.volumes) {
+    const auto volume = std::ranges::find(all, named.name, &VolumeSettings::name);
+    if (volume == all.end()) {
+      std::vector<std::string> names(all.size());
+      std::ranges::transform(all, names.begin(), &VolumeSettings::name);
+      return fail("no [[volume]] is named '{}'{}", named.name, did_you_mean(named.name, names));
+    }
+    for (const auto& other : resolved) {
+      if (!is_within(volume->path, other.path) && !is_within(other.path, volume->path)) continue;
+      return fail(
+          "the paths of the volumes '{}' and '{}' overlap; a pool can have only one of them",
+          other.name, volume->name);
+    }
+    resolved.push_back(*volume);
+  }
+  pool.volumes = std::move(resolved);
+  return {};
+}
+
+namespace {
+
+// It becomes part of a command that people paste into their shells.
+Result<> check_ssh_address(std::string_view text) {
+  const auto fits = [](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 ||
+           std::string_view("-_.:@[]").find(c) != std::string_view::npos;
+  };
+  if (!text.starts_with('-') && std::ranges::all_of(text, fits)) return {};
+  return fail("must be a name or an address, and for a relay USER@HOST or USER@HOST:PORT");
+}
+
+std::vector<Setting> debug_schema(DebugSettings& debug) {
+  using namespace std::chrono_literals;
+  using namespace fields;
+  return {
+      {"debug", "actor_keys", FlagField{&debug.actor_keys}},
+      {"debug", "authorized_keys", optional_text(debug.authorized_keys, check_absolute_path)},
+      {"debug", "retry_passes", FlagField{&debug.retry_passes}},
+      {"debug", "sshd", optional_text(debug.sshd, check_absolute_path)},
+      {"debug", "address", optional_text(debug.address, check_ssh_address)},
+      {"debug", "host", optional_text(debug.host, check_ssh_address)},
+      {"debug", "first_port", number(debug.first_port, 1024, 65535)},
+      {"debug", "last_port", number(debug.last_port, 1024, 65535)},
+      {"debug", "max_sessions", number(debug.max_sessions, 0, 1024)},
+      {"debug", "relay", optional_text(debug.relay, check_ssh_address)},
+      {"debug", "relay_key", secret_file(debug.relay_key)},
+      {"debug", "relay_jump", optional_text(debug.relay_jump, check_ssh_address)},
+      {"debug", "connect_timeout", duration(debug.connect_timeout, 1s, 24h)},
+      {"debug", "idle_timeout", duration(debug.idle_timeout, 1s, 24h)},
+      {"debug", "time_limit", duration(debug.time_limit, 1s, 168h)},
+      {"debug", "extended_limit", duration(debug.extended_limit, 1s, 168h)},
+      {"debug", "park_after", duration(debug.park_after, 0s, 24h)},
+      {"debug", "park_for", duration(debug.park_for, 0s, 720h)},
+      {"debug", "max_parked", bytes(debug.max_parked)},
+  };
+}
+
+}  // namespace
 
 using namespace std::chrono_literals;
 using namespace fields;
@@ -166,6 +263,61 @@ std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool,
   std::ranges::move(work_schema(settings), std::back_inserter(schema));
   std::ranges::move(debug_schema(settings.debug), std::back_inserter(schema));
   return schema;
+}
+
+namespace {
+
+// The keys of a table, or the tables for the top of the file.
+std::vector<std::string> known_keys(const std::vector<Setting>& schema, std::string_view table) {
+  std::vector<std::string> keys;
+  for (const auto& setting : schema) {
+    if (!table.empty() && setting.table != table) continue;
+    const auto key = table.empty() ? setting.table : setting.key;
+    if (std::ranges::find(keys, key) == keys.end()) keys.emplace_back(key);
+  }
+  if (table.empty()) {
+    keys.emplace_back(pool_defaults_table);
+    keys.emplace_back(pool_overrides_table);
+  }
+  return keys;
+}
+
+std::string remedy(const std::vector<Setting>& schema, std::string_view table,
+                   std::string_view key) {
+  std::vector<std::string> homes;
+  for (const auto& setting : schema) {
+    if (setting.key == key) homes.push_back(table_heading(setting.table));
+  }
+  if (!homes.empty()) return "; it belongs in " + join(homes, " or ");
+
+  const auto known = known_keys(schema, table);
+  if (auto hint = did_you_mean(key, known); !hint.empty()) return hint;
+  for (const auto& other : known_keys(schema, "")) {
+    const auto hint = did_you_mean(key, known_keys(schema, other));
+    if (!hint.empty()) return fmt::format("{} It belongs in {}", hint, table_heading(other));
+  }
+  return fmt::format("; the {} are {}", table.empty() ? "tables" : "settings there",
+                     join(known, ", "));
+}
+
+}  // namespace
+
+std::string table_heading(std::string_view table) {
+  if (table == pool_overrides_table) return fmt::format("[{}.NAME]", table);
+  const bool repeats = table == pool_table || table == volume_table;
+  return repeats ? fmt::format("[[{}]]", table) : fmt::format("[{}]", table);
+}
+
+std::string_view rows_of(std::string_view table) {
+  const bool changes_pools =
+      table == pool_defaults_table || table.starts_with(pool_overrides_table);
+  return changes_pools ? pool_table : table;
+}
+
+std::string describe_unknown_key(const std::vector<Setting>& schema, std::string_view table,
+                                 std::string_view key) {
+  const std::string place = table.empty() ? "" : " in " + table_heading(table);
+  return fmt::format("unknown setting '{}'{}{}", key, place, remedy(schema, rows_of(table), key));
 }
 
 }  // namespace gpu_runner

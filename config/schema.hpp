@@ -1,4 +1,5 @@
-// Every setting: its place in the file, its type, and what values it takes.
+// Every setting: its place in the file, its type, what values it takes, and what an unknown key
+// was meant to be.
 #pragma once
 
 #include <cstdint>
@@ -64,5 +65,25 @@ constexpr std::string_view volume_table = "volume";
 // The rows write into `settings`, those of [[pool]] into `pool`, and of [[volume]] into `volume`.
 [[nodiscard]] std::vector<Setting> settings_schema(Settings& settings, PoolSettings& pool,
                                                    VolumeSettings& volume);
+
+// As it is written in the file: "[node]" or "[[pool]]".
+[[nodiscard]] std::string table_heading(std::string_view table);
+
+// The table of the schema whose rows it takes: "pool" for "pool_overrides.cpu".
+[[nodiscard]] std::string_view rows_of(std::string_view table);
+
+// The whole message, with its remedy. `table` is empty for a key at the top of the file.
+[[nodiscard]] std::string describe_unknown_key(const std::vector<Setting>& schema,
+                                               std::string_view table, std::string_view key);
+
+// The rules for [[volume]] tables. An error continues the setting's name.
+[[nodiscard]] Result<> check_volume_name(std::string_view text);
+[[nodiscard]] Result<> check_volume_path(std::string_view text);
+
+[[nodiscard]] Result<> check_volume(const VolumeSettings& volume,
+                                    const std::vector<VolumeSettings>& earlier);
+
+// Replaces each volume that the pool names with the one of that name.
+[[nodiscard]] Result<> resolve_volumes(PoolSettings& pool, const std::vector<VolumeSettings>& all);
 
 }  // namespace gpu_runner

@@ -1,18 +1,50 @@
 #include "support/files.hpp"
 
 #include <fcntl.h>
+#include <linux/openat2.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdlib>
-#include <memory>
+#include <tuple>
 
 #include "support/crypto.hpp"
-#include "support/folder_access.hpp"
 
 namespace gpu_runner {
+
+FolderReader::FolderReader(int parent, const char* path, int flags) {
+  Fd folder(::openat(parent, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC | flags));
+  if (folder) stream_.reset(::fdopendir(folder.get()));
+  if (stream_) {
+    std::ignore = folder.release();
+  } else {
+    error_ = errno;
+  }
+}
+
+const char* FolderReader::next() {
+  while (error_ == 0) {
+    errno = 0;
+    const dirent* entry = ::readdir(stream_.get());
+    if (entry == nullptr) {
+      error_ = errno;
+      break;
+    }
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") return entry->d_name;
+  }
+  return nullptr;
+}
+
+Fd open_resolving(int folder, const char* path, int flags, std::uint64_t resolve) {
+  const open_how how{.flags = static_cast<std::uint64_t>(flags | O_CLOEXEC), .resolve = resolve};
+  return Fd(static_cast<int>(::syscall(SYS_openat2, folder, path, &how, sizeof how)));
+}
+
 namespace {
 
 constexpr const char* draft_mark = ".new-";
@@ -154,6 +186,105 @@ Result<TempFolder> TempFolder::make(const fs::path& parent) {
 
 TempFolder::~TempFolder() {
   if (!path_.empty()) std::ignore = remove_tree(path_);
+}
+
+Result<Fd> open_regular_file(const fs::path& path) {
+  TRY_ASSIGN(Fd file, open_file(path, O_RDONLY | O_NONBLOCK | O_NOCTTY));
+  struct stat status{};
+  if (::fstat(file.get(), &status) != 0) return fail_errno("cannot examine {}", path.string());
+  if (!S_ISREG(status.st_mode)) return fail("cannot read {}: not a regular file", path.string());
+  return file;
+}
+
+Result<std::string> read_regular_file(const fs::path& path, std::size_t limit) {
+  TRY_ASSIGN(const Fd file, open_regular_file(path));
+  auto data = read_all(file.get(), limit);
+  if (!data) return fail("cannot read {}: {}", path.string(), data.error().message);
+  return data;
+}
+
+fs::path use_file(const fs::path& folder) {
+  return folder.string() + ".use";
+}
+
+Result<Fd> use_folder(const fs::path& folder) {
+  TRY(make_folders(folder.parent_path(), 0700));
+  for (;;) {
+    TRY_ASSIGN(Fd lock, open_file(use_file(folder), O_RDWR | O_CREAT));
+    struct stat status{};
+    if (TEMP_FAILURE_RETRY(::flock(lock.get(), LOCK_SH)) != 0 ||
+        ::fstat(lock.get(), &status) != 0) {
+      return fail_errno("cannot lock {}", use_file(folder).string());
+    }
+    // An eviction removes the file, and a lock on that one would guard nothing.
+    if (status.st_nlink == 0) continue;
+    ::futimens(lock.get(), nullptr);
+    return lock;
+  }
+}
+
+namespace {
+
+// remove_tree() works through descriptors, because the tree may come from a job:
+// deeper than any path can name, without permissions, and full of links.
+
+// Folders below this depth are moved to the top and removed in a later pass, which bounds both
+// the stack and the open descriptors.
+constexpr int deepest = 64;
+
+std::vector<std::string> entries_of(int folder) {
+  std::vector<std::string> names;
+  FolderReader reader(folder, ".");
+  while (const char* name = reader.next()) {
+    names.emplace_back(name);
+  }
+  return names;
+}
+
+Result<Fd> open_for_removal(int parent, const char* name) {
+  constexpr int flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+  Fd folder(::openat(parent, name, flags));
+  if (!folder && errno == EACCES && ::fchmodat(parent, name, 0700, AT_SYMLINK_NOFOLLOW) == 0) {
+    folder.reset(::openat(parent, name, flags));
+  }
+  if (!folder) return fail_errno("cannot open '{}'", name);
+  ::fchmod(folder.get(), 0700);
+  return folder;
+}
+
+Result<> remove_entry(int top, int parent, const char* name, int depth) {
+  if (::unlinkat(parent, name, 0) == 0 || errno == ENOENT) return {};
+  if (errno != EISDIR) return fail_errno("cannot remove '{}'", name);
+  TRY_ASSIGN(const Fd folder, open_for_removal(parent, name));
+  if (depth >= deepest) {
+    if (::renameat(parent, name, top, random_hex(8).c_str()) == 0) return {};
+    return fail_errno("cannot move '{}'", name);
+  }
+  for (const auto& child : entries_of(folder.get())) {
+    TRY(remove_entry(top, folder.get(), child.c_str(), depth + 1));
+  }
+  if (::unlinkat(parent, name, AT_REMOVEDIR) != 0) return fail_errno("cannot remove '{}'", name);
+  return {};
+}
+
+}  // namespace
+
+Result<> empty_folder(int parent, const fs::path& path) {
+  TRY_ASSIGN(const Fd top, open_for_removal(parent, path.c_str()));
+  for (auto names = entries_of(top.get()); !names.empty(); names = entries_of(top.get())) {
+    for (const auto& name : names) {
+      TRY(remove_entry(top.get(), top.get(), name.c_str(), 0));
+    }
+  }
+  return {};
+}
+
+Result<> remove_tree(const fs::path& path) {
+  if (::unlink(path.c_str()) == 0 || errno == ENOENT) return {};
+  const auto emptied = empty_folder(AT_FDCWD, path);
+  if (!emptied) return fail("cannot remove {}: {}", path.string(), emptied.error().message);
+  if (::rmdir(path.c_str()) != 0) return fail_errno("cannot remove {}", path.string());
+  return {};
 }
 
 }  // namespace gpu_runner

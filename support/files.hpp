@@ -1,9 +1,12 @@
 // Reading, writing, locking and removing files, with errors that name the path.
 #pragma once
 
+#include <dirent.h>
 #include <sys/types.h>
 
+#include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -80,5 +83,40 @@ class TempFolder {
 
   fs::path path_;
 };
+
+// For reading a path that a job chose, where a FIFO or a device could block a reader for good.
+// Follows links; anything but a regular file is an error.
+[[nodiscard]] Result<Fd> open_regular_file(const fs::path& path);
+
+[[nodiscard]] Result<std::string> read_regular_file(const fs::path& path, std::size_t limit);
+
+// NAME.use beside a stored folder. Its lock keeps the folder from being evicted while it is in use,
+// and it records when that last was.
+[[nodiscard]] fs::path use_file(const fs::path& folder);
+
+// Takes that lock, which any number may hold. The folder need not exist yet.
+[[nodiscard]] Result<Fd> use_folder(const fs::path& folder);
+
+// A folder's names without "." and "..", in no order. It reads through a descriptor, for trees
+// whose paths cannot be trusted.
+class FolderReader {
+ public:
+  // As for openat(); `flags` may add O_NOFOLLOW.
+  FolderReader(int parent, const char* path, int flags = 0);
+
+  // Null at the end, and after a failure. The name is valid until the next call.
+  [[nodiscard]] const char* next();
+  // The errno with which opening or reading failed, or 0.
+  [[nodiscard]] int error() const { return error_; }
+  // -1 if it could not be opened.
+  [[nodiscard]] int fd() const { return stream_ ? ::dirfd(stream_.get()) : -1; }
+
+ private:
+  std::unique_ptr<DIR, int (*)(DIR*)> stream_{nullptr, ::closedir};
+  int error_ = 0;
+};
+
+// openat2() with O_CLOEXEC and the RESOLVE_ flags in `resolve`. Empty on failure, with errno set.
+[[nodiscard]] Fd open_resolving(int folder, const char* path, int flags, std::uint64_t resolve);
 
 }  // namespace gpu_runner

@@ -1,9 +1,11 @@
 #include "support/text.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <charconv>
-#include <cstdint>
 #include <cstring>
 #include <numeric>
 
@@ -189,6 +191,17 @@ std::string_view utf8_prefix(std::string_view text, std::size_t limit) {
     --end;
   }
   return text.substr(0, end);
+}
+
+std::string describe_size(std::uint64_t bytes) {
+  // In TiB, a node's memory and what it has left for jobs would look the same.
+  constexpr std::array units{"B", "KiB", "MiB", "GiB"};
+  auto amount = static_cast<double>(bytes);
+  std::size_t unit = 0;
+  for (; amount >= 1024 && unit + 1 < units.size(); ++unit) {
+    amount /= 1024;
+  }
+  return fmt::format("{:.{}f} {}", amount, unit > 0 && amount < 10 ? 1 : 0, units.at(unit));
 }
 
 }  // namespace gpu_runner

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "support/folder_access.hpp"
+#include "support/files.hpp"
 
 namespace gpu_runner {
 namespace {

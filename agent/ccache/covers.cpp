@@ -13,7 +13,7 @@
 #include "agent/ccache/common.hpp"
 #include "agent/sandbox/mounts.hpp"
 #include "agent/store/envelope.hpp"
-#include "support/folder_access.hpp"
+#include "support/files.hpp"
 #include "support/text.hpp"
 
 extern "C" const char compiler_cover_start[], compiler_cover_end[];

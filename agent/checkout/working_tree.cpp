@@ -9,7 +9,7 @@
 #include "agent/git/config_file.hpp"
 #include "agent/git/refs.hpp"
 #include "agent/store/tree/index_file.hpp"
-#include "support/regular_file.hpp"
+#include "support/files.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

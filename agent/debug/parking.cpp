@@ -5,7 +5,7 @@
 #include "agent/debug/session/session.hpp"
 #include "agent/steps/watch.hpp"
 #include "protocol/value/json.hpp"
-#include "support/regular_file.hpp"
+#include "support/files.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::debug {

@@ -5,7 +5,7 @@
 #include "agent/git/program.hpp"
 #include "agent/git/remote.hpp"
 #include "protocol/http/backoff.hpp"
-#include "protocol/http/proxy.hpp"
+#include "protocol/http/node_network.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::git {

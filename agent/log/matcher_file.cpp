@@ -4,7 +4,7 @@
 #include <set>
 
 #include "protocol/expression/expression.hpp"
-#include "protocol/expression/json_functions.hpp"
+#include "protocol/expression/functions.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "agent/log/matcher_file.hpp"
-#include "support/regular_file.hpp"
+#include "support/files.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

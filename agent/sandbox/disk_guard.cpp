@@ -7,7 +7,7 @@
 
 #include "agent/sandbox/disk_image.hpp"
 #include "agent/sandbox/usage.hpp"
-#include "support/size.hpp"
+#include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {

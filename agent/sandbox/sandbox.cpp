@@ -16,7 +16,7 @@
 #include "agent/sandbox/view/replace.hpp"
 #include "agent/sandbox/volumes/volumes.hpp"
 #include "agent/tools/stored.hpp"
-#include "support/use_lock.hpp"
+#include "support/files.hpp"
 
 namespace gpu_runner {
 namespace {

@@ -4,7 +4,7 @@
 #include "agent/process/network.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
-#include "support/regular_file.hpp"
+#include "support/files.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

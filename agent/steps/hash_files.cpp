@@ -8,7 +8,7 @@
 
 #include "agent/steps/glob.hpp"
 #include "support/crypto.hpp"
-#include "support/regular_file.hpp"
+#include "support/files.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

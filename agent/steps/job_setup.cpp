@@ -5,7 +5,7 @@
 #include "agent/container/containers.hpp"
 #include "agent/process/network.hpp"
 #include "agent/tools/tool_cache.hpp"
-#include "support/host_name.hpp"
+#include "support/host.hpp"
 #include "support/version.hpp"
 
 namespace gpu_runner {

@@ -18,7 +18,7 @@
 #include "protocol/http/url.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
-#include "support/use_lock.hpp"
+#include "support/files.hpp"
 
 namespace gpu_runner {
 namespace {

@@ -1,7 +1,7 @@
 #include "daemon/forge/detect_forge.hpp"
 
 #include "protocol/gitea/client.hpp"
-#include "protocol/github/admin/site.hpp"
+#include "protocol/github/admin/tenant.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

@@ -4,8 +4,8 @@
 
 #include "daemon/loop/log.hpp"
 #include "daemon/state/stored_document.hpp"
-#include "support/boot.hpp"
 #include "support/crypto.hpp"
+#include "support/host.hpp"
 #include "support/time.hpp"
 
 namespace gpu_runner {

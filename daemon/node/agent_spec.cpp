@@ -14,7 +14,7 @@
 #include "daemon/node/isolation.hpp"
 #include "daemon/node/pool_features.hpp"
 #include "protocol/http/node_network.hpp"
-#include "support/host_name.hpp"
+#include "support/host.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

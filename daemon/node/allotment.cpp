@@ -4,7 +4,7 @@
 
 #include "daemon/gpu/host_nodes.hpp"
 #include "daemon/gpu/notation.hpp"
-#include "support/size.hpp"
+#include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {

@@ -16,10 +16,9 @@
 #include "daemon/node/pool_limits.hpp"
 #include "daemon/node/scheduler/kinds.hpp"
 #include "daemon/state/receipt.hpp"
-#include "support/boot.hpp"
 #include "support/crypto.hpp"
 #include "support/disk_room.hpp"
-#include "support/size.hpp"
+#include "support/host.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

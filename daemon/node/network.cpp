@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "protocol/http/proxy.hpp"
+#include "protocol/http/node_network.hpp"
 #include "protocol/http/tls.hpp"
 #include "support/text.hpp"
 #include "support/typed_text.hpp"

@@ -6,7 +6,7 @@
 
 #include "agent/sandbox/cgroup.hpp"
 #include "daemon/node/closing/closing.hpp"
-#include "support/boot.hpp"
+#include "support/host.hpp"
 
 namespace gpu_runner {
 namespace {

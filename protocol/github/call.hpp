@@ -1,4 +1,4 @@
-// One call to any of GitHub's services: bounded retries, a JSON answer, a classified error.
+// One call to any of GitHub's services: bounded retries, a JSON answer, and what a refusal means.
 #pragma once
 
 #include <optional>
@@ -85,5 +85,50 @@ class GitHubCaller {
 
 // The value of X-Actions-Session for the broker and the run service: one GUID for this process.
 [[nodiscard]] const std::string& actions_session();
+
+enum class Cause {
+  passing,           // worth another try soon
+  clock_skew,        // the server refuses the times in a signed token
+  credentials,       // expired, revoked, or without the rights
+  runner_gone,       // deleted, or registered again with another key
+  session_conflict,  // someone else listens under this identity
+  session_expired,
+  version_refused,
+  job_running,  // a runner cannot be deleted while it has a job
+  name_taken,
+  not_found,
+  other,
+};
+
+[[nodiscard]] Cause cause_of(const GitHubError& error);
+
+// The error's message and, where the cause has one that holds for every call, the remedy.
+[[nodiscard]] std::string explain(const GitHubError& error);
+
+// For what is wrong on this side, or with an answer that had a good status.
+template <typename... Args>
+[[nodiscard]] tl::unexpected<GitHubError> unusable(fmt::format_string<Args...> format,
+                                                   Args&&... args) {
+  return tl::unexpected(GitHubError{.kind = GitHubError::Kind::unusable,
+                                    .message = fmt::format(format, std::forward<Args>(args)...)});
+}
+
+// The text under `key` of an answer that is useless without it.
+[[nodiscard]] GitHubResult<std::string> required_text(const Value& answer, std::string_view key);
+
+// For a deletion: what is not there any more has been deleted.
+[[nodiscard]] GitHubResult<> deleted(const GitHubResult<GitHubReply>& reply);
+
+#ifdef __aarch64__
+inline constexpr std::string_view github_architecture = "ARM64";
+#else
+inline constexpr std::string_view github_architecture = "X64";
+#endif
+
+// Such as "Linux 6.1.0".
+[[nodiscard]] std::string os_description();
+
+// Such as "node7 (PID: 1234)".
+[[nodiscard]] std::string session_owner();
 
 }  // namespace gpu_runner

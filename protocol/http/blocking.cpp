@@ -1,31 +1,11 @@
 #include "protocol/http/blocking.hpp"
 
-#include <optional>
-
+#include "protocol/async/block_on.hpp"
 #include "protocol/http/client.hpp"
-#include "protocol/http/dial.hpp"
-
-// After task.hpp, which mends Boost 1.81's missing include.
-#include <boost/asio/co_spawn.hpp>
-#include <boost/asio/io_context.hpp>
+#include "protocol/http/connection.hpp"
 
 namespace gpu_runner {
 namespace {
-
-// Returns with the task, although the timers of its connections are still set.
-template <typename T>
-T run_to_end(boost::asio::io_context& loop, Task<T> task) {
-  std::optional<T> outcome;
-  boost::asio::co_spawn(loop, std::move(task), [&](const std::exception_ptr& thrown, T result) {
-    if (thrown) std::rethrow_exception(thrown);
-    outcome = std::move(result);
-  });
-  loop.restart();
-  while (!outcome) {
-    loop.run_one();
-  }
-  return std::move(*outcome);
-}
 
 Task<HttpResult<void>> dial_into(Connection& connection, const Route& route,
                                  const TlsContext& trust, Deadline deadline) {
@@ -47,7 +27,7 @@ BlockingClient::~BlockingClient() = default;
 
 Result<HttpResponse> BlockingClient::send(HttpRequest request) {
   if (!parts_->client) return Failure(parts_->client.error());
-  auto response = run_to_end(parts_->loop, parts_->client->send(std::move(request)));
+  auto response = block_on(parts_->loop, parts_->client->send(std::move(request)));
   if (!response) return fail("{}", response.error().message);
   return std::move(*response);
 }
@@ -77,18 +57,17 @@ HttpResult<void> BlockingConnection::open(const Url& server, std::string_view ca
   TRY_ASSIGN(const Route route, route_to(server, current_environment()));
   const auto trust = server.secure() ? TlsContext::make(ca_pem) : TlsContext();
   if (!trust) return http_failure(HttpError::Kind::request, "{}", trust.error().message);
-  return run_to_end(parts_->loop,
-                    dial_into(parts_->connection, route, *trust, deadline_in(timeout)));
+  return block_on(parts_->loop, dial_into(parts_->connection, route, *trust, deadline_in(timeout)));
 }
 
 HttpResult<std::size_t> BlockingConnection::read(std::span<char> buffer) {
   parts_->connection.set_deadline(deadline_in(longest_silence_));
-  return run_to_end(parts_->loop, parts_->connection.read_some(buffer));
+  return block_on(parts_->loop, parts_->connection.read_some(buffer));
 }
 
 HttpResult<void> BlockingConnection::write(std::string_view data) {
   parts_->connection.set_deadline(deadline_in(longest_silence_));
-  return run_to_end(parts_->loop, parts_->connection.write(data));
+  return block_on(parts_->loop, parts_->connection.write(data));
 }
 
 }  // namespace gpu_runner

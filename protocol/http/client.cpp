@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <list>
 
-#include "protocol/http/dial.hpp"
-#include "protocol/http/exchange.hpp"
-#include "protocol/http/proxy.hpp"
+#include "protocol/http/connection.hpp"
+#include "protocol/http/node_network.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

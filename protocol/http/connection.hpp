@@ -1,8 +1,10 @@
-// A TCP connection with a deadline, which can be turned into a TLS one.
+// One connection to a server: TCP with a deadline, a tunnel through a proxy, TLS, and an HTTP/1.1
+// request with its response.
 #pragma once
 
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -10,6 +12,7 @@
 #include "protocol/http/message.hpp"
 #include "protocol/http/tls.hpp"
 #include "protocol/http/url.hpp"
+#include "support/process.hpp"
 
 namespace gpu_runner {
 
@@ -48,5 +51,40 @@ class Connection {
   struct Streams;
   std::shared_ptr<Streams> streams_;
 };
+
+// Where a request goes, as the connection's other end must be told.
+struct Addressing {
+  // A path for a server, a whole URL for a proxy, "host:port" for CONNECT.
+  std::string target;
+  std::string host;
+  std::string proxy_authorization;
+};
+
+// What can be said of the connection afterwards, also after an error.
+struct ExchangeState {
+  // Some of a response has come.
+  bool answered = false;
+  bool reusable = false;
+};
+
+// The caller sets the deadline. For a request with a sink, each piece that arrives moves it.
+[[nodiscard]] Task<HttpResult<>> exchange(Connection& connection, const HttpRequest& request,
+                                          const Addressing& addressing, ExchangeState& state);
+
+struct Route {
+  Url server;
+  std::optional<Url> proxy;
+  // Whether the proxy is asked to CONNECT. It must be for https; plain http can be forwarded.
+  bool tunnel = false;
+};
+
+// Through the proxy that the node or `environment` names, with a tunnel only for https.
+[[nodiscard]] HttpResult<Route> route_to(const Url& server, const Environment& environment);
+
+// Gives a connection that is ready for the first request, with `deadline` still set.
+[[nodiscard]] Task<HttpResult<Connection>> dial(Route route, TlsContext trust, Deadline deadline);
+
+// The error for a proxy's answer that is not the server's.
+[[nodiscard]] tl::unexpected<HttpError> proxy_refusal(const Route& route, int status);
 
 }  // namespace gpu_runner

@@ -60,8 +60,8 @@ int verify_chain(X509_STORE_CTX* chain, void* argument) {
   return X509_verify_cert(chain) == 1 ? 1 : 0;
 }
 
-std::string_view remedy_for(long verdict) {
-  switch (verdict) {
+std::string_view remedy_for(long result) {
+  switch (result) {
     case X509_V_ERR_HOSTNAME_MISMATCH:
     case X509_V_ERR_IP_ADDRESS_MISMATCH:
       return "use the host name that the certificate was made for";
@@ -108,10 +108,10 @@ Result<> expect_host(SSL* session, const std::string& host) {
 }
 
 std::optional<std::string> certificate_problem(const SSL* session, std::string_view host) {
-  const long verdict = SSL_get_verify_result(session);
-  if (verdict == X509_V_OK) return std::nullopt;
+  const long result = SSL_get_verify_result(session);
+  if (result == X509_V_OK) return std::nullopt;
   return fmt::format("the certificate of {} is not trusted: {}; {}", host,
-                     X509_verify_cert_error_string(verdict), remedy_for(verdict));
+                     X509_verify_cert_error_string(result), remedy_for(result));
 }
 
 Result<std::string> read_ca_file(const fs::path& path) {

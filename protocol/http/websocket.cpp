@@ -10,7 +10,7 @@
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/use_awaitable.hpp>
 
-#include "protocol/http/exchange.hpp"
+#include "protocol/http/connection.hpp"
 #include "support/crypto.hpp"
 
 namespace gpu_runner {

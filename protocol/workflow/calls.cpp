@@ -2,12 +2,114 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
-#include "protocol/workflow/call_check.hpp"
+#include "protocol/workflow/errors.hpp"
+#include "protocol/workflow/inputs.hpp"
+#include "protocol/workflow/permissions.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
+
+using Type = InputDeclaration::Type;
+
+// `what` is "Input" or "Secret".
+template <typename Declaration>
+void check_names(std::string_view what, const std::vector<Declaration>& declarations,
+                 const Template& given, Position call, Findings& findings) {
+  std::vector<std::string> names;
+  std::set<std::string> known;
+  for (const auto& declared : declarations) {
+    names.push_back(declared.name);
+    known.insert(to_lower(declared.name));
+    if (!declared.required || given[declared.name].present()) continue;
+    findings.add(call, fmt::format("{} {} is required, but not provided while calling.", what,
+                                   declared.name));
+  }
+  for (const auto& [key, value] : given.entries) {
+    const auto& name = key.value.string();
+    if (known.contains(to_lower(name)) || findings.full()) continue;
+    const auto typo = did_you_mean(name, names);
+    findings.add(value.position,
+                 fmt::format("Invalid {}, {} is not defined in the referenced workflow{}",
+                             to_lower(what), name, typo.empty() ? "." : typo));
+  }
+}
+
+// GitHub takes no quoted boolean or number for one; Gitea's rewriting makes them.
+bool has_declared_type(const InputDeclaration& input, const Template& value, Dialect dialect) {
+  if (value.kind != Template::Kind::literal || input.type == Type::string) return true;
+  if (dialect != Dialect::github)
+    return to_text(value.value).empty() || convert_input(input, value.value);
+  return input.type == Type::boolean ? value.value.is_boolean() : value.value.is_number();
+}
+
+void check_types(const WorkflowCall& call, Dialect dialect, Findings& findings) {
+  for (const auto& input : call.workflow->call_inputs) {
+    const std::string_view type = input.type == Type::boolean ? "a boolean" : "a number";
+    const Template& value = call.with[input.name];
+    if (!has_declared_type(input, value, dialect)) {
+      findings.add(value.position, fmt::format("Unexpected value '{}'; input {} is {}",
+                                               to_text(value.value), input.name, type));
+    }
+    if (!has_declared_type(input, input.default_value, dialect)) {
+      findings.add(call.position,
+                   fmt::format("Unexpected value '{}' as the default of input {}, which is {}",
+                               to_text(input.default_value.value), input.name, type));
+    }
+  }
+}
+
+// What a caller grants binds the called workflow, and those below it until one sets its own.
+class PermissionCheck {
+ public:
+  PermissionCheck(const Permissions& granted, Position position, Findings& findings)
+      : granted_(granted), position_(position), findings_(findings) {}
+
+  void visit(const Workflow& called) {
+    if (!visited_.insert(&called).second) return;
+    check(called, fmt::format("The workflow '{}'", called.file), called.permissions);
+    for (const auto& job : called.jobs) {
+      check(called, fmt::format("The nested job '{}'", job.key), job.permissions);
+      const bool passes_on = !job.permissions && !called.permissions;
+      if (passes_on && job.call && job.call->workflow) visit(*job.call->workflow);
+    }
+  }
+
+ private:
+  void check(const Workflow& called, std::string_view who,
+             const std::optional<Permissions>& requested) {
+    const auto excess = requested ? describe_excess(*requested, granted_) : std::nullopt;
+    if (!excess) return;
+    findings_.add(position_,
+                  fmt::format("Error calling workflow '{}'. {} {}.", called.file, who, *excess));
+  }
+
+  const Permissions& granted_;
+  Position position_;
+  Findings& findings_;
+  std::set<const Workflow*> visited_;
+};
+
+// Holds one call against what the called workflow declares.
+// `job` is one of `caller`, and its `call->workflow` is set. The findings are in the caller's file.
+void check_call(const Workflow& caller, const JobDefinition& job, Dialect dialect,
+                Findings& findings) {
+  const WorkflowCall& call = *job.call;
+  const Workflow& called = *call.workflow;
+  if (!called.has_event("workflow_call")) {
+    findings.add(call.position, "workflow_call key is not defined in the referenced workflow.");
+    return;
+  }
+  check_names("Input", called.call_inputs, call.with, call.position, findings);
+  check_types(call, dialect, findings);
+  if (!call.inherit_secrets)
+    check_names("Secret", called.call_secrets, call.secrets, call.position, findings);
+  // Without `permissions` the grant is a setting of the repository, which no file shows.
+  const auto& granted = job.permissions ? job.permissions : caller.permissions;
+  if (granted) PermissionCheck(*granted, job.position, findings).visit(called);
+}
 
 // A path without a repository is in that of the file which says it.
 ActionReference resolve(const ActionReference& uses, const Workflow& caller) {

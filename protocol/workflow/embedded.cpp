@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "protocol/workflow/source_text.hpp"
+#include "protocol/workflow/errors.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

@@ -4,7 +4,7 @@
 #include <map>
 #include <string_view>
 
-#include "protocol/workflow/findings.hpp"
+#include "protocol/workflow/errors.hpp"
 #include "protocol/workflow/schema.hpp"
 
 namespace gpu_runner {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "protocol/workflow/yaml_scalar.hpp"
+#include "protocol/workflow/yaml.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "protocol/workflow/findings.hpp"
+#include "protocol/workflow/errors.hpp"
 #include "protocol/workflow/workflow.hpp"
 
 namespace gpu_runner {
@@ -21,16 +21,9 @@ void read_triggers(const Template& on, Workflow& workflow, Findings& findings);
 [[nodiscard]] std::vector<Step> read_steps(const Template& steps, Dialect dialect,
                                            Findings& findings);
 
-// Sets `needs` of each definition, which are those of `jobs` in order.
-void link_needs(const Template& jobs, std::vector<JobDefinition>& definitions, Findings& findings);
-
 // For the id of a job or a step.
 void check_identifier(const Template& id, Findings& findings);
 void check_concurrency(const Template& concurrency, Findings& findings);
-// Those of a job that only have to be well-formed: runner group, containers, snapshot, concurrency.
-void check_job_settings(const Template& job, Findings& findings);
-// As far as it is known before its expressions are evaluated.
-void check_strategy(const Template& strategy, Findings& findings);
 
 // The items of a sequence, a scalar alone, or nothing for an absent value.
 [[nodiscard]] inline std::span<const Template> one_or_many(const Template& source) {

@@ -128,7 +128,6 @@ struct Shape {
 
 // The tables.
 [[nodiscard]] const Rule& workflow_file();
-[[nodiscard]] Rule triggers();
 [[nodiscard]] const Rule& action_file();
 
 }  // namespace gpu_runner::schema

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "protocol/workflow/findings.hpp"
+#include "protocol/workflow/errors.hpp"
 #include "protocol/workflow/schema.hpp"
 #include "protocol/workflow/workflow.hpp"
 #include "protocol/workflow/yaml.hpp"

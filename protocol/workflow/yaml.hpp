@@ -3,14 +3,25 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "protocol/workflow/findings.hpp"
+#include "protocol/value/value.hpp"
+#include "protocol/workflow/errors.hpp"
 #include "support/files.hpp"
 
 namespace gpu_runner {
+
+[[nodiscard]] std::optional<bool> parse_yaml_boolean(std::string_view text);
+[[nodiscard]] std::optional<double> parse_yaml_number(std::string_view text);
+
+// The value of an unquoted scalar without a tag.
+[[nodiscard]] Value plain_scalar(std::string_view text);
+
+// `type` is "null", "bool", "int" or "float". Nothing if the text is not of that type.
+[[nodiscard]] std::optional<Value> typed_scalar(std::string_view type, std::string_view text);
 
 constexpr std::size_t max_yaml_file_size = mib;
 // These two count what each alias stands for.

@@ -3,9 +3,8 @@
 set(patterns
   support/*
   protocol/expression/* protocol/job/* protocol/journal/* protocol/value/* protocol/workflow/*
-  protocol/gitea/task protocol/gitea/report
-  protocol/github/job/address protocol/github/job/message protocol/github/job/steps
-  protocol/github/job/tokens protocol/github/listener/message
+  protocol/gitea/task protocol/github/job/message protocol/github/job/tokens
+  protocol/github/listener/message
   protocol/github/auth/identity protocol/github/auth/rsa_key
   protocol/http/message protocol/http/stream protocol/http/node_network protocol/http/url
   agent/log/* agent/steps/artifacts_file agent/steps/command_files agent/steps/facts

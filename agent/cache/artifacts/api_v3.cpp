@@ -4,7 +4,7 @@
 #include <zlib.h>
 
 #include "protocol/http/url.hpp"
-#include "support/regular_file.hpp"
+#include "support/files.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::actions_cache {

@@ -7,7 +7,7 @@
 #include <array>
 
 #include "support/crypto.hpp"
-#include "support/regular_file.hpp"
+#include "support/files.hpp"
 #include "support/text.hpp"
 #include "support/typed_text.hpp"
 

@@ -2,8 +2,8 @@
 add_carried_program(compiler_cover cover.cpp)
 
 # The linker drops what they have besides, and with that the need for OpenSSL.
-set(shared support/crypto support/error support/fd support/files support/folder_access
-           support/process support/regular_file support/remove_tree support/text agent/store/envelope)
+set(shared support/crypto support/error support/fd support/files support/process support/text
+           agent/store/envelope)
 list(TRANSFORM shared REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/\\1.cpp")
 add_carried_program(compiler_launcher allowed.cpp call.cpp key.cpp launcher.cpp program.cpp
                     store.cpp ${shared})

@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "agent/ccache/programs/allowed.hpp"
-#include "support/regular_file.hpp"
+#include "support/files.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::ccache {

@@ -1,7 +1,7 @@
 #include "agent/container/options/flags.hpp"
 
 #include "agent/container/options/values.hpp"
-#include "support/regular_file.hpp"
+#include "support/files.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::container {

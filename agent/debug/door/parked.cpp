@@ -8,7 +8,7 @@
 #include "protocol/job/trust.hpp"
 #include "protocol/value/json.hpp"
 #include "support/disk_room.hpp"
-#include "support/size.hpp"
+#include "support/text.hpp"
 
 namespace gpu_runner::debug {
 namespace {

@@ -8,7 +8,7 @@
 #include <set>
 
 #include "protocol/value/json.hpp"
-#include "support/regular_file.hpp"
+#include "support/files.hpp"
 #include "support/text.hpp"
 #include "support/walk.hpp"
 

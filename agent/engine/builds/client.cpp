@@ -13,7 +13,7 @@
 #include "protocol/value/json.hpp"
 #include "protocol/workflow/yaml.hpp"
 #include "support/crypto.hpp"
-#include "support/regular_file.hpp"
+#include "support/files.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::engine {

@@ -15,10 +15,10 @@
 #include "agent/engine/images/grants.hpp"
 #include "agent/sandbox/sudo/id_range.hpp"
 #include "agent/store/apart.hpp"
-#include "support/boot.hpp"
 #include "support/crypto.hpp"
+#include "support/files.hpp"
+#include "support/host.hpp"
 #include "support/text.hpp"
-#include "support/use_lock.hpp"
 
 namespace gpu_runner::engine {
 namespace {

@@ -14,8 +14,8 @@
 #include "agent/sandbox/fork.hpp"
 #include "agent/sandbox/host_view.hpp"
 #include "agent/sandbox/sudo/id_range.hpp"
+#include "support/files.hpp"
 #include "support/text.hpp"
-#include "support/use_lock.hpp"
 
 namespace gpu_runner::engine {
 namespace {

@@ -10,9 +10,8 @@
 #include "agent/sandbox/sudo/id_range.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
-#include "support/regular_file.hpp"
+#include "support/files.hpp"
 #include "support/text.hpp"
-#include "support/use_lock.hpp"
 #include "support/walk.hpp"
 
 namespace gpu_runner::engine {

@@ -12,7 +12,7 @@
 #include "agent/process/network.hpp"
 #include "protocol/http/url.hpp"
 #include "protocol/value/json.hpp"
-#include "support/host_name.hpp"
+#include "support/host.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::engine {

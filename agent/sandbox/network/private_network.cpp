@@ -17,7 +17,7 @@
 
 #include "agent/sandbox/fork.hpp"
 #include "agent/sandbox/mounts.hpp"
-#include "support/host_name.hpp"
+#include "support/host.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

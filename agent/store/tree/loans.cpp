@@ -11,8 +11,7 @@
 #include "agent/store/entry.hpp"
 #include "agent/store/tree/spare.hpp"
 #include "support/crypto.hpp"
-#include "support/folder_access.hpp"
-#include "support/use_lock.hpp"
+#include "support/files.hpp"
 
 namespace gpu_runner::warm {
 namespace {

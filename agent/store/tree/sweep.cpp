@@ -13,7 +13,7 @@
 
 #include "agent/git/parallel.hpp"
 #include "support/crypto.hpp"
-#include "support/folder_access.hpp"
+#include "support/files.hpp"
 
 namespace gpu_runner::warm {
 namespace {

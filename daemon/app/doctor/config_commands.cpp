@@ -3,7 +3,6 @@
 #include <cstdlib>
 
 #include "config/load.hpp"
-#include "config/parse.hpp"
 #include "config/show.hpp"
 #include "daemon/app/doctor/settings.hpp"
 #include "daemon/app/terminal.hpp"

@@ -5,7 +5,7 @@
 #include "daemon/node/agent_spec.hpp"
 #include "daemon/node/disk/space.hpp"
 #include "daemon/node/isolation.hpp"
-#include "support/size.hpp"
+#include "support/text.hpp"
 
 namespace gpu_runner::doctor {
 namespace {

@@ -8,7 +8,7 @@
 #include "daemon/app/terminal.hpp"
 #include "daemon/node/disk/collect.hpp"
 #include "daemon/state/state_folder.hpp"
-#include "support/size.hpp"
+#include "support/text.hpp"
 #include "support/time.hpp"
 
 namespace gpu_runner {

@@ -9,7 +9,7 @@
 #include "daemon/gpu/monitor/monitor.hpp"
 #include "daemon/state/control_socket.hpp"
 #include "daemon/state/drain_records.hpp"
-#include "support/size.hpp"
+#include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {

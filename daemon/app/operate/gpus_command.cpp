@@ -12,7 +12,6 @@
 #include "daemon/gpu/model.hpp"
 #include "daemon/node/scheduler/scheduler.hpp"
 #include "daemon/state/drain_records.hpp"
-#include "support/size.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

@@ -10,7 +10,7 @@
 #include "daemon/gpu/links.hpp"
 #include "daemon/gpu/notation.hpp"
 #include "daemon/node/scheduler/placement.hpp"
-#include "support/size.hpp"
+#include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {

@@ -10,7 +10,7 @@
 #include "daemon/loop/interrupt.hpp"
 #include "daemon/state/state_folder.hpp"
 #include "protocol/github/admin/registrar.hpp"
-#include "protocol/github/cause.hpp"
+#include "protocol/github/call.hpp"
 #include "protocol/http/tls.hpp"
 #include "support/text.hpp"
 

@@ -1,7 +1,7 @@
 #include "daemon/app/run/run_artifacts.hpp"
 
 #include "agent/cache/artifacts/folder.hpp"
-#include "support/use_lock.hpp"
+#include "support/files.hpp"
 
 namespace gpu_runner {
 

@@ -16,7 +16,7 @@
 #include "daemon/node/disk/steward.hpp"
 #include "daemon/workflow/fetching_user.hpp"
 #include "daemon/workflow/local/files.hpp"
-#include "support/use_lock.hpp"
+#include "support/files.hpp"
 
 namespace gpu_runner {
 namespace {

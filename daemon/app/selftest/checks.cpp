@@ -11,7 +11,6 @@
 #include "daemon/gpu/probe/probe.hpp"
 #include "daemon/node/drains.hpp"
 #include "daemon/node/scheduler/kinds.hpp"
-#include "support/size.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::selftest {

@@ -4,7 +4,7 @@
 
 #include "daemon/app/control.hpp"
 #include "daemon/gpu/health/watch.hpp"
-#include "support/host_name.hpp"
+#include "support/host.hpp"
 #include "support/version.hpp"
 
 namespace gpu_runner::web {

@@ -5,8 +5,8 @@
 
 #include "daemon/state/stored_document.hpp"
 #include "protocol/value/json.hpp"
-#include "support/boot.hpp"
 #include "support/crypto.hpp"
+#include "support/host.hpp"
 
 namespace gpu_runner {
 namespace {

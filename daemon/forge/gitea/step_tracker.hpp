@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "protocol/gitea/report.hpp"
+#include "protocol/gitea/task.hpp"
 #include "protocol/journal/journal.hpp"
 
 namespace gpu_runner {

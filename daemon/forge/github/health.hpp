@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "protocol/github/cause.hpp"
+#include "protocol/github/call.hpp"
 #include "protocol/http/backoff.hpp"
 
 namespace gpu_runner {

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "support/files.hpp"
-#include "support/size.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::health {

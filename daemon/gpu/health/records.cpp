@@ -7,7 +7,7 @@
 
 #include "daemon/state/newer_format.hpp"
 #include "protocol/value/json.hpp"
-#include "support/boot.hpp"
+#include "support/host.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::health {

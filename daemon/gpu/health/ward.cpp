@@ -5,7 +5,7 @@
 
 #include "daemon/gpu/health/gpu_log.hpp"
 #include "daemon/loop/log.hpp"
-#include "support/size.hpp"
+#include "support/text.hpp"
 #include "support/time.hpp"
 
 namespace gpu_runner::health {

@@ -4,7 +4,6 @@
 
 #include <cmath>
 
-#include "support/size.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::closing {

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "support/size.hpp"
+#include "support/text.hpp"
 
 namespace gpu_runner::closing {
 namespace {

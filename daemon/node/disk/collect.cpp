@@ -10,7 +10,7 @@
 #include "daemon/node/closing/cleanup.hpp"
 #include "daemon/state/job_folder.hpp"
 #include "support/crypto.hpp"
-#include "support/use_lock.hpp"
+#include "support/files.hpp"
 #include "support/walk.hpp"
 
 namespace gpu_runner {

@@ -5,7 +5,7 @@
 #include <tuple>
 
 #include "daemon/state/job_folder.hpp"
-#include "support/use_lock.hpp"
+#include "support/files.hpp"
 #include "support/walk.hpp"
 
 namespace gpu_runner {

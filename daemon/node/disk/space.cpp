@@ -5,7 +5,7 @@
 
 #include "config/settings.hpp"
 #include "config/values.hpp"
-#include "support/size.hpp"
+#include "support/text.hpp"
 
 namespace gpu_runner {
 

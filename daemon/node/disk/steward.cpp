@@ -3,7 +3,7 @@
 #include "daemon/loop/async.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/node/disk/collect.hpp"
-#include "support/size.hpp"
+#include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {

@@ -10,7 +10,6 @@
 #include "daemon/node/scheduler/kinds.hpp"
 #include "daemon/node/scheduler/labels.hpp"
 #include "daemon/node/scheduler/pools_in_force.hpp"
-#include "support/size.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

@@ -1,7 +1,6 @@
 #include "protocol/github/admin/registrar.hpp"
 
-#include "protocol/github/cause.hpp"
-#include "protocol/github/platform.hpp"
+#include "protocol/github/call.hpp"
 #include "protocol/github/routes.hpp"
 #include "protocol/http/url.hpp"
 #include "support/text.hpp"

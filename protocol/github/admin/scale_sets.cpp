@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "protocol/github/admin/registrar.hpp"
-#include "protocol/github/cause.hpp"
+#include "protocol/github/call.hpp"
 #include "protocol/http/url.hpp"
 #include "support/text.hpp"
 

@@ -8,7 +8,7 @@
 
 #include "protocol/github/admin/tenant.hpp"
 #include "protocol/github/auth/identity.hpp"
-#include "protocol/github/auth/jwt.hpp"
+#include "protocol/github/auth/rsa_key.hpp"
 
 namespace gpu_runner {
 

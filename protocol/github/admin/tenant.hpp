@@ -1,12 +1,40 @@
-// From what an operator holds to the tenant service, where runners and scale sets are kept.
+// From a URL and an operator's credential to the tenant service, which keeps runners and scale
+// sets.
 #pragma once
 
 #include <string>
+#include <string_view>
 
-#include "protocol/github/admin/site.hpp"
 #include "protocol/github/call.hpp"
+#include "support/error.hpp"
 
 namespace gpu_runner {
+
+struct Site {
+  std::string url;
+  // Without a last slash.
+  std::string api;
+  // "repos/OWNER/NAME", "orgs/NAME" or "enterprises/NAME".
+  std::string scope;
+
+  // The URL of `path` below the scope's "actions/".
+  [[nodiscard]] std::string actions_url(std::string_view path) const;
+  // What a personal access token or an App must be allowed here.
+  [[nodiscard]] std::string_view needed_rights() const;
+};
+
+[[nodiscard]] Result<Site> parse_site(std::string_view url);
+
+// github.com or ghe.com. The host is in lower case.
+[[nodiscard]] bool is_hosted_by_github(std::string_view host);
+
+enum class TokenKind {
+  runner,    // a registration or removal token
+  personal,  // lasts, so that the daemon can keep it
+  passing,   // an App's token: it has the same rights, but only for hours
+};
+
+[[nodiscard]] TokenKind kind_of_token(std::string_view token);
 
 // A token of any kind, or else the three facts of a GitHub App.
 struct OwnerCredential {

@@ -1,7 +1,10 @@
-// The private key of a runner or a GitHub App, and the little cryptography that goes with it.
+// The private key of a runner or a GitHub App, and the JSON web tokens that it signs and earns.
 #pragma once
 
+#include <chrono>
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -37,5 +40,28 @@ class RsaKey {
 // AES-CBC with PKCS#7 padding; the key's length chooses the strength.
 [[nodiscard]] Result<std::string> decrypt_aes(std::string_view key, std::string_view iv,
                                               std::string_view data);
+
+[[nodiscard]] Result<std::string> make_jwt(const RsaKey& key, SignatureScheme scheme,
+                                           const Object& claims);
+
+// Seconds since 1970, on a clock that is `offset` ahead of this node's.
+[[nodiscard]] std::int64_t unix_time(std::chrono::seconds offset = {});
+
+// How long until its `exp`, by this node's clock. Nothing is verified.
+[[nodiscard]] std::optional<std::chrono::seconds> time_left(std::string_view jwt);
+
+// A token that is replaced a while before it runs out.
+class ExpiringToken {
+ public:
+  void set(std::string token, std::chrono::seconds life);
+  // Forgets the token if it is this one: another call may have replaced it meanwhile.
+  void drop(std::string_view refused);
+  [[nodiscard]] bool is_fresh() const;
+  [[nodiscard]] const std::string& text() const { return token_; }
+
+ private:
+  std::string token_;
+  std::chrono::steady_clock::time_point stale_at_;
+};
 
 }  // namespace gpu_runner

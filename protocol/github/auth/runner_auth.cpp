@@ -1,6 +1,6 @@
 #include "protocol/github/auth/runner_auth.hpp"
 
-#include "protocol/github/cause.hpp"
+#include "protocol/github/call.hpp"
 #include "protocol/http/url.hpp"
 #include "support/crypto.hpp"
 

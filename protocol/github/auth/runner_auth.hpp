@@ -5,7 +5,7 @@
 #include <string>
 
 #include "protocol/github/auth/identity.hpp"
-#include "protocol/github/auth/jwt.hpp"
+#include "protocol/github/auth/rsa_key.hpp"
 #include "protocol/github/call.hpp"
 
 namespace gpu_runner {

@@ -4,15 +4,12 @@
 
 #include <thread>
 
+#include "protocol/async/block_on.hpp"
 #include "protocol/github/call.hpp"
 #include "protocol/http/backoff.hpp"
 #include "protocol/http/url.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
-
-// After task.hpp, which mends Boost 1.81's missing include.
-#include <boost/asio/co_spawn.hpp>
-#include <boost/asio/io_context.hpp>
 
 namespace gpu_runner {
 namespace {
@@ -26,14 +23,8 @@ GitHubResult<GitHubReply> call_and_wait(const ActionResolver& resolver, std::str
   const auto http = HttpClient::make(ca_pem);
   if (!http) return tl::unexpected(GitHubError{GitHubError::Kind::unusable, http.error().message});
   request.headers.emplace_back("User-Agent", resolver.user_agent);
-  GitHubResult<GitHubReply> reply;
-  boost::asio::co_spawn(loop, GitHubCaller(*http, "").call(std::move(request), {.attempts = tries}),
-                        [&](const std::exception_ptr& thrown, GitHubResult<GitHubReply> result) {
-                          if (thrown) std::rethrow_exception(thrown);
-                          reply = std::move(result);
-                        });
-  loop.run();
-  return reply;
+  const GitHubCaller caller(*http, "");
+  return block_on(loop, caller.call(std::move(request), {.attempts = tries}));
 }
 
 HttpRequest resolve_request(const ActionResolver& resolver, const ActionReference& action) {

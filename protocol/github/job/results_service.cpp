@@ -1,10 +1,101 @@
-#include "protocol/github/job/results_service.hpp"
-
-#include "protocol/github/job/blob.hpp"
-#include "protocol/github/job/run_service.hpp"
+// Reports step states to the results service, and logs and summaries to the blobs that it names.
+#include "protocol/github/job/services.hpp"
+#include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
+
+struct SignedBlobUrl {
+  std::string url;
+  bool is_azure = false;
+};
+
+// Writes one blob through signed URLs, block by block.
+class BlobWriter {
+ public:
+  // `held` is zero, or an earlier writer's resumable_size().
+  BlobWriter(GitHubCaller caller, std::uint64_t held)
+      : caller_(std::move(caller)), created_(held > 0), size_(held) {}
+
+  // As LogUpload::append(). Each call may bring a newer URL for the same blob.
+  Task<GitHubResult<BlockFate>> append(const SignedBlobUrl& blob, const LogBlock& block);
+  // Only Azure checks where a block goes.
+  [[nodiscard]] std::uint64_t resumable_size() const { return is_azure_ ? size_ : 0; }
+
+ private:
+  [[nodiscard]] GitHubResult<BlockFate> judge(const GitHubError& error, const SignedBlobUrl& blob);
+
+  GitHubCaller caller_;
+  bool created_;
+  std::uint64_t size_;
+  bool is_azure_ = false;
+  // An earlier try of this block may have arrived.
+  bool in_doubt_ = false;
+};
+
+// The signature in the URL is the only credential that the blob's host may see.
+HttpRequest put_request(const SignedBlobUrl& blob, const char* type, const std::string& content) {
+  HttpRequest request{.method = "PUT",
+                      .url = blob.url,
+                      .headers = {{"Content-Type", "text/plain"}},
+                      .body = content,
+                      .timeout = upload_timeout,
+                      .repeatable = true};
+  if (blob.is_azure) request.headers.emplace_back("x-ms-blob-type", type);
+  return request;
+}
+
+HttpRequest append_request(const SignedBlobUrl& blob, const LogBlock& block, std::uint64_t size) {
+  HttpRequest request{
+      .method = "PUT",
+      .url = fmt::format("{}{}comp=appendblock{}", blob.url, contains(blob.url, "?") ? '&' : '?',
+                         block.is_last ? "&seal=true" : ""),
+      .body = block.text,
+      .timeout = upload_timeout};
+  if (blob.is_azure) {
+    request.headers = {{"x-ms-blob-sealed", block.is_last ? "True" : "False"},
+                       {"x-ms-blob-condition-appendpos", std::to_string(size)}};
+  }
+  return request;
+}
+
+Task<GitHubResult<>> put_whole_blob(const GitHubCaller& caller, const SignedBlobUrl& blob,
+                                    const std::string& content) {
+  CO_TRY(co_await call_once(caller, put_request(blob, "BlockBlob", content)));
+  co_return GitHubResult<>();
+}
+
+Task<GitHubResult<BlockFate>> BlobWriter::append(const SignedBlobUrl& blob, const LogBlock& block) {
+  is_azure_ = blob.is_azure;
+  if (!created_ && block.is_last) {
+    CO_TRY(co_await put_whole_blob(caller_, blob, block.text));
+    co_return BlockFate::stored;
+  }
+  if (!created_) {
+    const std::string nothing;
+    CO_TRY(co_await call_once(caller_, put_request(blob, "AppendBlob", nothing)));
+    created_ = true;
+  }
+  const auto reply = co_await call_once(caller_, append_request(blob, block, size_));
+  GitHubResult<BlockFate> fate = BlockFate::stored;
+  if (!reply) fate = judge(reply.error(), blob);
+  if (fate) {
+    size_ += block.text.size();
+    in_doubt_ = false;
+  }
+  co_return fate;
+}
+
+// Azure refuses an append that names an old position (412) or finds the blob sealed (409). Nobody
+// else writes the blob, so after a try without an answer either means that the try arrived.
+GitHubResult<BlockFate> BlobWriter::judge(const GitHubError& error, const SignedBlobUrl& blob) {
+  if (error.status == 412 || error.status == 409) {
+    return in_doubt_ ? BlockFate::stored : BlockFate::start_over;
+  }
+  if (error.maybe_done && !blob.is_azure) return BlockFate::start_over;
+  in_doubt_ = in_doubt_ || error.maybe_done;
+  return tl::unexpected(error);
+}
 
 using State = StepStatus::State;
 

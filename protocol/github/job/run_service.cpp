@@ -1,5 +1,5 @@
-#include "protocol/github/job/run_service.hpp"
-
+// Renews and completes a job at the run service.
+#include "protocol/github/job/services.hpp"
 #include "protocol/http/url.hpp"
 
 namespace gpu_runner {

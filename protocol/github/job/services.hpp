@@ -5,12 +5,53 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "protocol/github/call.hpp"
-#include "protocol/github/job/address.hpp"
-#include "protocol/github/job/report.hpp"
+#include "protocol/github/job/message.hpp"
+#include "protocol/journal/journal.hpp"
 
 namespace gpu_runner {
+
+struct StepStatus {
+  enum class State { pending, running, ended };
+
+  // A GUID.
+  std::string id;
+  int number = 0;
+  std::string name;
+  State state = State::pending;
+  // Each is valid once the state has got that far.
+  Timestamp started;
+  Timestamp ended;
+  Outcome conclusion = Outcome::success;
+  std::vector<Annotation> annotations;
+  StepTraits traits;
+};
+
+struct Completion {
+  Outcome result = Outcome::failure;
+  Object outputs;
+  std::string environment_url;
+  std::vector<StepStatus> steps;
+  // Those that belong to no step.
+  std::vector<Annotation> annotations;
+};
+
+// "succeeded", "failed", "canceled" or "skipped".
+[[nodiscard]] std::string_view task_result(Outcome outcome);
+
+// {NAME: {"value": ...}}.
+[[nodiscard]] Value encode_outputs(const Object& outputs);
+
+// With three fraction digits, for the results service.
+[[nodiscard]] std::string millisecond_time(Timestamp time);
+// With seven, for everything else.
+[[nodiscard]] std::string tick_time(Timestamp time);
+// To the second. Nothing for an unset or malformed time.
+[[nodiscard]] std::optional<Timestamp> parse_service_time(const std::string& text);
 
 // What renewing the lease of a job from Enterprise Server's pool takes. A job of the run service
 // needs none of it.
@@ -85,7 +126,19 @@ struct JobServices {
                                                     const JobAddress& address, PoolAccess pool,
                                                     std::string runner_name);
 
-// For the implementations.
+// The rest is for the implementations, which have a source file each.
+
+[[nodiscard]] std::shared_ptr<JobControl> open_run_service(GitHubCaller caller, JobAddress address);
+[[nodiscard]] std::shared_ptr<ReportSink> open_results_service(GitHubCaller caller,
+                                                               JobAddress address);
+// An address without an endpoint gets no sink, and is finished through its job request.
+[[nodiscard]] JobServices open_timeline_service(const GitHubCaller& caller,
+                                                const JobAddress& address, PoolAccess pool,
+                                                std::string runner_name);
+
+// Adds what marks a background or control step, in the words of the run and results services.
+void add_background_traits(const StepTraits& traits, Object& step);
+
 [[nodiscard]] Task<GitHubResult<GitHubReply>> call_once(const GitHubCaller& caller,
                                                         HttpRequest request);
 constexpr Milliseconds upload_timeout = std::chrono::seconds(100);

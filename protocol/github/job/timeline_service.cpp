@@ -1,14 +1,167 @@
-#include "protocol/github/job/timeline_service.hpp"
-
+// Reports and finishes a job through the plan's timeline, as Enterprise Server wants it.
+#include <algorithm>
 #include <set>
 
-#include "protocol/github/job/job_request.hpp"
-#include "protocol/github/job/timeline_records.hpp"
+#include "protocol/github/job/message.hpp"
+#include "protocol/github/job/services.hpp"
+#include "protocol/github/routes.hpp"
 #include "protocol/http/url.hpp"
 #include "support/crypto.hpp"
 
 namespace gpu_runner {
 namespace {
+
+// A job's request in an Enterprise Server pool, which holds its lease. It takes the runner's token.
+class JobRequest {
+ public:
+  JobRequest(GitHubCaller caller, const JobAddress& address, PoolAccess pool);
+
+  // As JobControl::renew().
+  Task<GitHubResult<std::optional<Timestamp>>> renew();
+  Task<GitHubResult<>> finish(Outcome result);
+
+ private:
+  Task<GitHubResult<GitHubReply>> update(Object changes);
+  Task<GitHubResult<GitHubReply>> update_with(const std::string& token, const Object& changes);
+
+  GitHubCaller caller_;
+  std::int64_t id_;
+  std::string orchestration_id_;
+  PoolAccess pool_;
+  // Empty until it has been discovered.
+  std::string url_;
+};
+
+using Kind = GitHubError::Kind;
+
+constexpr std::string_view job_requests_route = "fc825784-c92a-4299-9221-998a02d1b54f";
+
+bool says_job_is_gone(const GitHubError& error) {
+  const std::string& type = error.body["typeKey"].string();
+  return type == "TaskAgentJobNotFoundException" || type == "TaskAgentJobTokenExpiredException";
+}
+
+JobRequest::JobRequest(GitHubCaller caller, const JobAddress& address, PoolAccess pool)
+    : caller_(std::move(caller)),
+      id_(address.request_id),
+      orchestration_id_(address.orchestration_id),
+      pool_(std::move(pool)) {}
+
+Task<GitHubResult<std::optional<Timestamp>>> JobRequest::renew() {
+  const Object no_changes;
+  CO_TRY_ASSIGN(const GitHubReply reply, co_await update(no_changes));
+  co_return parse_service_time(reply.body["lockedUntil"].string());
+}
+
+Task<GitHubResult<>> JobRequest::finish(Outcome result) {
+  const Object changes{{"finishTime", tick_time(now())}, {"result", task_result(result)}};
+  CO_TRY(co_await update(changes));
+  co_return GitHubResult<>();
+}
+
+Task<GitHubResult<GitHubReply>> JobRequest::update(Object changes) {
+  if (!pool_.runner_token) {
+    co_return tl::unexpected(
+        GitHubError{.kind = Kind::unusable, .message = "the runner's own token is not at hand"});
+  }
+  changes.set("requestId", id_);
+  std::string token;
+  CO_TRY_ASSIGN(token, co_await pool_.runner_token(token));
+  auto reply = co_await update_with(token, changes);
+  if (!reply && reply.error().kind == Kind::unauthorized && !says_job_is_gone(reply.error())) {
+    CO_TRY_ASSIGN(token, co_await pool_.runner_token(token));
+    reply = co_await update_with(token, changes);
+  }
+  if (!reply && says_job_is_gone(reply.error())) reply.error().kind = Kind::not_found;
+  co_return reply;
+}
+
+Task<GitHubResult<GitHubReply>> JobRequest::update_with(const std::string& token,
+                                                        const Object& changes) {
+  if (url_.empty()) {
+    const Retry once{.attempts = 1};
+    CO_TRY_ASSIGN(const TenantRoutes routes,
+                  co_await TenantRoutes::discover(caller_, pool_.tenant_url, token, once));
+    const RouteValues values{{"poolId", std::to_string(pool_.pool_id)},
+                             {"requestId", std::to_string(id_)}};
+    CO_TRY_ASSIGN(url_, routes.url(job_requests_route, values));
+  }
+  HttpRequest request =
+      github_request("PATCH", url_ + "?lockToken=00000000-0000-0000-0000-000000000000", token,
+                     changes, "5.1-preview.1");
+  if (!orchestration_id_.empty()) {
+    request.headers.emplace_back("X-VSS-OrchestrationId", orchestration_id_);
+  }
+  co_return co_await call_once(caller_, std::move(request));
+}
+
+// The records of an Enterprise Server timeline: one for the job and one for each step.
+
+using Level = Annotation::Level;
+using State = StepStatus::State;
+
+std::string_view issue_type(Level level) {
+  if (level == Level::error) return "error";
+  return level == Level::warning ? "warning" : "notice";
+}
+
+std::string_view state_name(State state) {
+  if (state == State::pending) return "pending";
+  return state == State::running ? "inProgress" : "completed";
+}
+
+Value encode_issue(const Annotation& annotation, int step_number) {
+  const bool in_code = !annotation.file.empty();
+  Object data;
+  const auto add_number = [&](const char* key, int number) {
+    if (number != 0) data.set(key, std::to_string(number));
+  };
+  if (!annotation.title.empty()) data.set("title", annotation.title);
+  add_number("stepNumber", step_number);
+  add_number(in_code ? "line" : "logFileLineNumber", annotation.line);
+  if (in_code) {
+    data.set("file", annotation.file);
+    add_number("endLine", annotation.end_line);
+    add_number("col", annotation.column);
+    add_number("endColumn", annotation.end_column);
+  }
+  return Object{{"type", issue_type(annotation.level)},
+                {"category", in_code ? "Code" : "General"},
+                {"message", annotation.message},
+                {"data", std::move(data)}};
+}
+
+void add_issues(const std::vector<Annotation>& annotations, int step_number, Object& record) {
+  Array issues;
+  for (const Annotation& annotation : annotations) {
+    issues.push_back(encode_issue(annotation, step_number));
+  }
+  record.set("errorCount", std::ranges::count(annotations, Level::error, &Annotation::level));
+  record.set("warningCount", std::ranges::count(annotations, Level::warning, &Annotation::level));
+  record.set("noticeCount", std::ranges::count(annotations, Level::notice, &Annotation::level));
+  if (!issues.empty()) record.set("issues", std::move(issues));
+}
+
+// With the job's id, the job's record.
+Value encode_timeline_record(const StepStatus& status, const JobAddress& address,
+                             const std::string& runner_name) {
+  const bool is_job = status.id == address.job_id;
+  Object record{{"id", status.id},
+                {"type", is_job ? "Job" : "Task"},
+                {"name", status.name},
+                {"state", state_name(status.state)},
+                {"percentComplete", status.state == State::ended ? 100 : 0}};
+  if (!is_job) record.merge({{"parentId", address.job_id}, {"order", status.number}});
+  if (!status.traits.reference_name.empty()) record.set("refName", status.traits.reference_name);
+  if (!runner_name.empty()) record.set("workerName", runner_name);
+  if (status.state != State::pending) record.set("startTime", tick_time(status.started));
+  if (status.state == State::ended) {
+    record.set("finishTime", tick_time(status.ended));
+    record.set("result", task_result(status.conclusion));
+  }
+  add_issues(status.annotations, status.number, record);
+  return record;
+}
 
 struct PlanCall {
   const char* method;

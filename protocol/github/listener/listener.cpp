@@ -1,7 +1,6 @@
 #include "protocol/github/listener/listener.hpp"
 
-#include "protocol/github/cause.hpp"
-#include "protocol/github/platform.hpp"
+#include "protocol/github/call.hpp"
 #include "protocol/http/url.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"

@@ -1,8 +1,7 @@
 #include "protocol/github/listener/set_session.hpp"
 
-#include "protocol/github/cause.hpp"
+#include "protocol/github/call.hpp"
 #include "protocol/github/listener/message.hpp"
-#include "protocol/github/platform.hpp"
 #include "protocol/http/url.hpp"
 #include "support/text.hpp"
 

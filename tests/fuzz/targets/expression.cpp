@@ -1,7 +1,7 @@
 // The input is the text inside ${{ }}. It also serves as a string literal and as JSON.
 #include "protocol/expression/expression.hpp"
 
-#include "protocol/expression/json_functions.hpp"
+#include "protocol/expression/functions.hpp"
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"
 #include "tests/fuzz/harness/jobs.hpp"

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <tuple>
 
-#include "protocol/github/job/address.hpp"
 #include "protocol/github/job/message.hpp"
 #include "protocol/github/listener/message.hpp"
 #include "protocol/value/json.hpp"

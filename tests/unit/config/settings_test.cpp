@@ -5,9 +5,7 @@
 #include <cstdlib>
 
 #include "config/load.hpp"
-#include "config/parse.hpp"
 #include "config/schema.hpp"
-#include "config/suggest.hpp"
 #include "config/values.hpp"
 #include "support/text.hpp"
 

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "config/parse.hpp"
+#include "config/load.hpp"
 
 namespace gpu_runner {
 namespace {

@@ -7,7 +7,6 @@
 
 #include "support/files.hpp"
 #include "support/process.hpp"
-#include "support/regular_file.hpp"
 
 namespace gpu_runner {
 namespace {

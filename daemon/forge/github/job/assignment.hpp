@@ -6,7 +6,7 @@
 
 #include "daemon/forge/docket.hpp"
 #include "daemon/forge/github/account.hpp"
-#include "protocol/github/job/address.hpp"
+#include "protocol/github/job/message.hpp"
 #include "support/time.hpp"
 
 namespace gpu_runner {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "daemon/loop/log.hpp"
-#include "protocol/github/cause.hpp"
+#include "protocol/github/call.hpp"
 
 namespace gpu_runner {
 namespace {

@@ -5,7 +5,7 @@
 #include <functional>
 #include <map>
 
-#include "protocol/github/job/report.hpp"
+#include "protocol/github/job/services.hpp"
 
 namespace gpu_runner {
 

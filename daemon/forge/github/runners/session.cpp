@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "protocol/github/cause.hpp"
+#include "protocol/github/call.hpp"
 
 namespace gpu_runner {
 

@@ -2,7 +2,7 @@
 
 #include "daemon/loop/interrupt.hpp"
 #include "protocol/github/admin/registrar.hpp"
-#include "protocol/github/cause.hpp"
+#include "protocol/github/call.hpp"
 #include "protocol/github/listener/listener.hpp"
 #include "protocol/github/listener/set_session.hpp"
 #include "support/crypto.hpp"

@@ -6,7 +6,7 @@
 #include "daemon/forge/github/ledger.hpp"
 #include "protocol/github/admin/registrar.hpp"
 #include "protocol/github/admin/scale_sets.hpp"
-#include "protocol/github/cause.hpp"
+#include "protocol/github/call.hpp"
 #include "protocol/http/backoff.hpp"
 #include "support/text.hpp"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "support/regular_file.hpp"
+#include "support/files.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "protocol/gitea/error.hpp"
+#include "protocol/gitea/client.hpp"
 #include "protocol/gitea/task.hpp"
 #include "protocol/value/json.hpp"
 #include "support/process.hpp"

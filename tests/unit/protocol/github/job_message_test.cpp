@@ -1,8 +1,7 @@
 #include <gmock/gmock.h>
 
-#include "protocol/github/job/address.hpp"
 #include "protocol/github/job/message.hpp"
-#include "protocol/github/job/report.hpp"
+#include "protocol/github/job/services.hpp"
 #include "protocol/github/job/tokens.hpp"
 #include "protocol/job/job_json.hpp"
 #include "protocol/value/json.hpp"

@@ -2,10 +2,10 @@
 // implementation, in tests/system/github.
 #include <gmock/gmock.h>
 
-#include "protocol/github/admin/site.hpp"
+#include "protocol/github/admin/tenant.hpp"
 #include "protocol/github/auth/identity.hpp"
-#include "protocol/github/auth/jwt.hpp"
-#include "protocol/github/cause.hpp"
+#include "protocol/github/auth/rsa_key.hpp"
+#include "protocol/github/call.hpp"
 #include "protocol/github/listener/message.hpp"
 #include "protocol/github/listener/set_session.hpp"
 #include "protocol/value/json.hpp"

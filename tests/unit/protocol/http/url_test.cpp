@@ -5,7 +5,7 @@
 #include <set>
 
 #include "protocol/http/backoff.hpp"
-#include "protocol/http/proxy.hpp"
+#include "protocol/http/node_network.hpp"
 
 namespace gpu_runner {
 namespace {
