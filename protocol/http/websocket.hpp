@@ -21,7 +21,7 @@ class WebSocket {
   ~WebSocket();
 
   [[nodiscard]] Task<HttpResult<void>> send_text(std::string text);
-  // Answers the server's ping, and pings a connection that has been idle. Call it now and then.
+  // Pings a connection that has been idle, and fails if it has ended. Call it now and then.
   [[nodiscard]] Task<HttpResult<void>> keep_alive();
   // Says goodbye, and waits for the server's for at most `patience`.
   Task<> close(Milliseconds patience);
