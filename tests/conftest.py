@@ -147,7 +147,9 @@ def gpu_nodes(root, scratch):
 
 @pytest.fixture(scope="session")
 def data():
-    """The folder of outside test data."""
-    if not DATA.is_dir():
-        pytest.skip(f"no outside test data in {DATA}; set GPU_RUNNER_TEST_DATA")
+    """The folder of outside test data. Every test that reads it asks for this fixture."""
+    for name in ("behaviour", "github-captures", "gpu-machines", "gpu-workflows", "real-workflows",
+                 "official-runner-traffic", "user-reports", "workflow-reader"):
+        if not (DATA / name).is_dir():
+            missing(f"no {DATA / name}; set GPU_RUNNER_TEST_DATA")
     return DATA

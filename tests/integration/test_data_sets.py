@@ -9,9 +9,9 @@ from fixtures.support import DATA, write_files
 
 
 def cases(index):
-    """The entries of a set's index as parameters, or one that skips."""
+    """The entries of a set's index as parameters, or one for `data` to skip or fail."""
     if not (DATA / index).exists():
-        return [pytest.param("", {}, marks=pytest.mark.skip(f"no outside test data in {DATA}"))]
+        return [pytest.param("absent", {}, id="absent")]
     entries = json.loads((DATA / index).read_text())
     return [pytest.param(name, case, id=name) for name, case in entries.items()]
 

@@ -62,8 +62,8 @@ def test_the_document_lists_every_leg_and_stores_nothing(runner, plan):
 
 def test_secrets_are_hidden_in_names_but_the_debug_switch_is_not(plan):
     workflow = one_job(runs_on="cpu", strategy="{matrix: {x: ['true', hunter2]}}")
-    jobs = plan(workflow, "--secret", "ACTIONS_STEP_DEBUG=true", "--secret", "S=hunter2").json["jobs"]
-    assert [job["name"] for job in jobs] == ["a (true)", "a (***)"]
+    output = plan(workflow, "--secret", "ACTIONS_STEP_DEBUG=true", "--secret", "S=hunter2")
+    assert [job["name"] for job in output.json["jobs"]] == ["a (true)", "a (***)"]
 
 
 def test_it_says_where_the_daemon_would_route_otherwise(runner, plan):

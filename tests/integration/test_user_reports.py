@@ -11,9 +11,9 @@ from fixtures.support import DATA, git, write_files
 REPORTS = sorted(path.parent.name for path in DATA.glob("user-reports/*/workflow.yml"))
 
 
-@pytest.mark.parametrize("name", REPORTS)
-def test_it_passes_with_no_settings(root, runner, name):
-    report = DATA / "user-reports" / name
+@pytest.mark.parametrize("name", REPORTS or ["absent"])
+def test_it_passes_with_no_settings(root, runner, data, name):
+    report = data / "user-reports" / name
     workflow = (report / "workflow.yml").read_bytes()
     if b"nvcc" in workflow and not shutil.which("nvcc", path="/usr/local/cuda/bin"):
         pytest.skip("nvcc is not installed")

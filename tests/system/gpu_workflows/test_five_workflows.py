@@ -33,8 +33,6 @@ CASES = [*((name, "docker") for name in PACKAGES),
 
 @pytest.mark.parametrize("name, version", CASES)
 def test_workflow(root, data, name, version):
-    if not (data / "gpu-workflows").is_dir():
-        pytest.skip(f"the GPU workflows are not in {data}")
     clients = pathlib.Path(os.environ.get("GPU_RUNNER_TEST_NODE_CLIENTS", "/nonexistent"))
     if not clients.is_dir():
         missing("the cache and artifact libraries are not installed: run ./dev test")

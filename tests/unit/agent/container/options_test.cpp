@@ -6,6 +6,7 @@
 #include "protocol/value/json.hpp"
 #include "protocol/workflow/workflow.hpp"
 #include "support/text.hpp"
+#include "tests/unit/outside_data.hpp"
 
 namespace gpu_runner::container {
 namespace {
@@ -108,9 +109,8 @@ void add_literal_options(const fs::path& file, std::vector<std::string>& found) 
 }
 
 TEST_F(Options, ThoseOfRealWorkflowsGetTheJobsGpus) {
-  const std::string given = environment_variable("GPU_RUNNER_TEST_DATA");
-  const fs::path data = given.empty() ? "../shared/data" : given;
-  if (!is_folder(data)) GTEST_SKIP() << "no " << data << "; set GPU_RUNNER_TEST_DATA";
+  const fs::path data = outside_data();
+  NEED_OUTSIDE_DATA(data);
   std::vector<std::string> all;
   for (const auto* set : {"real-workflows", "gpu-workflows"}) {
     for (const auto& entry : fs::recursive_directory_iterator(data / set)) {

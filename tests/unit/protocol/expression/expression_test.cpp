@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "protocol/value/json.hpp"
-#include "support/process.hpp"
+#include "tests/unit/outside_data.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -197,9 +197,8 @@ void check_published_case(const Value& sample) {
 }
 
 TEST(Expression, PassesThePublishedCases) {
-  const std::string data = environment_variable("GPU_RUNNER_TEST_DATA");
-  const fs::path folder = fs::path(data.empty() ? "../shared/data" : data) / "expressions";
-  if (!is_folder(folder)) GTEST_SKIP() << "no " << folder << "; set GPU_RUNNER_TEST_DATA";
+  const fs::path folder = outside_data() / "expressions";
+  NEED_OUTSIDE_DATA(folder);
   int count = 0;
   for (const auto& name : list_folder(folder)) {
     if (!name.ends_with(".json")) continue;

@@ -3,7 +3,7 @@
 #include "protocol/gitea/client.hpp"
 #include "protocol/gitea/task.hpp"
 #include "protocol/value/json.hpp"
-#include "support/process.hpp"
+#include "tests/unit/outside_data.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -82,9 +82,8 @@ TEST(GiteaTask, IsRefusedWithoutAWorkflowOrRepository) {
 }
 
 TEST(GiteaTask, IsReadFromEveryRecording) {
-  const std::string data = environment_variable("GPU_RUNNER_TEST_DATA");
-  const fs::path folder = fs::path(data.empty() ? "../shared/data" : data) / "gitea-tasks";
-  if (!is_folder(folder)) GTEST_SKIP() << folder << " is missing; set GPU_RUNNER_TEST_DATA";
+  const fs::path folder = outside_data() / "gitea-tasks";
+  NEED_OUTSIDE_DATA(folder);
   ASSERT_FALSE(list_folder(folder).empty());
   for (const std::string& name : list_folder(folder)) {
     SCOPED_TRACE(name);

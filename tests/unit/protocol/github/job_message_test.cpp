@@ -7,6 +7,7 @@
 #include "protocol/value/json.hpp"
 #include "support/process.hpp"
 #include "support/text.hpp"
+#include "tests/unit/outside_data.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -196,9 +197,8 @@ void expect_capture_is_read(const fs::path& folder) {
 }
 
 TEST(JobMessage, ReadsAllThatGitHubReallySent) {
-  const std::string given = environment_variable("GPU_RUNNER_TEST_DATA");
-  const fs::path jobs = fs::path(given.empty() ? "../shared/data" : given) / "github-captures/jobs";
-  if (!is_folder(jobs)) GTEST_SKIP() << "no " << jobs << "; set GPU_RUNNER_TEST_DATA";
+  const fs::path jobs = outside_data() / "github-captures/jobs";
+  NEED_OUTSIDE_DATA(jobs);
   EXPECT_EQ(list_folder(jobs).size(), 24U);
   for (const std::string& name : list_folder(jobs)) {
     SCOPED_TRACE(name);

@@ -4,8 +4,8 @@
 #include "protocol/value/json.hpp"
 #include "protocol/workflow/action_manifest.hpp"
 #include "support/crypto.hpp"
-#include "support/process.hpp"
 #include "support/text.hpp"
+#include "tests/unit/outside_data.hpp"
 #include "tests/unit/protocol/workflow/reading.hpp"
 
 namespace gpu_runner {
@@ -15,11 +15,7 @@ using testing::HasSubstr;
 
 class PublishedWorkflows : public testing::Test {
  protected:
-  void SetUp() override {
-    const std::string given = environment_variable("GPU_RUNNER_TEST_DATA");
-    data_ = given.empty() ? "../shared/data" : given;
-    if (!is_folder(data_)) GTEST_SKIP() << "no " << data_ << "; set GPU_RUNNER_TEST_DATA";
-  }
+  void SetUp() override { NEED_OUTSIDE_DATA(data_); }
 
   [[nodiscard]] std::string text(const fs::path& path) const {
     return read_file(data_ / path).value();
@@ -36,7 +32,7 @@ class PublishedWorkflows : public testing::Test {
         };
   }
 
-  fs::path data_;
+  fs::path data_ = outside_data();
 };
 
 std::vector<std::string> job_keys(const Workflow& workflow) {
