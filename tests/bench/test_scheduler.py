@@ -18,7 +18,7 @@ def simulate(seed, largest):
 
 @pytest.mark.parametrize("largest", [4, 8])
 def test_mixed_sizes_on_eight_gpus(bench, largest):
-    """Runs the node's own WaitingLine and Scheduler on the workload that docs/gpus.md describes.
+    """Runs the node's own WaitingLine and Scheduler on the workload of docs/performance.md.
 
     Each row is the worst of the seeds. The wait at 70% load is set against the best of all splits
     into runners of 1, 2, 4 and 8 GPUs, where a job waits for the size that its label names. Beside

@@ -1,4 +1,4 @@
-// The seeded stream of jobs that the simulation runs. docs/gpus.md describes the mix.
+// The seeded stream of jobs that the simulation runs. docs/performance.md describes the mix.
 #pragma once
 
 #include <chrono>
