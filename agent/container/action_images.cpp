@@ -68,6 +68,8 @@ Result<std::string> ActionImages::provide(const Action& action, const StopCheck&
   const Client client(facts_.spec().engine_socket, should_stop);
   const std::string name =
       is_pulled(action) ? image_of(action.manifest.image) : "localhost/action:" + random_hex(8);
+  // Without a socket, the program that builds would turn to the host's engine.
+  if (!is_pulled(action)) TRY(client.open({.target = "/_ping"}));
   TRY(is_pulled(action)
           ? provide_image(client, wanted_image(name, {}, facts_), log)
           : build_image(facts_, (action.folder / action.manifest.image).lexically_normal(), name,

@@ -164,7 +164,11 @@ fs::path Instance::socket_in_callers_network() const {
 
 Result<> Instance::start() {
   if (is_running()) return {};
-  servers_.clear();
+  // Said once. After a silent restart, a step would go on without its output.
+  if (!std::exchange(servers_, {}).empty()) {
+    return fail("{} has ended, and starts again for the next request",
+                options_.program.path.filename().string());
+  }
   TRY(make_folders(options_.folder / "tmp", 01777));
   if (!options_.ca_pem.empty()) {
     const std::string usual = read_file(system_certificates_file()).value_or("");

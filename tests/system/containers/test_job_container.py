@@ -147,6 +147,7 @@ def test_an_engine_that_dies_fails_the_step_and_frees_the_gpu(runner, engine, gp
     os.kill(server, signal.SIGKILL)
     assert process.wait(PATIENCE) == 1
     assert "engine" in Journal(runner).annotations("error")[0]
+    assert Journal(runner).ending["verdict"]["kind"] == "runner"
     assert engine.leftovers() == []
     assert run_job(runner, '- run: echo "> $GPU_RUNNER_GPU_COUNT"', label="gpu").said == ["1"]
 
