@@ -316,9 +316,17 @@ Result<> fit_devices(CreateRequest& request, const Terms& terms) {
 void fit_limits(CreateRequest& request, const Terms& terms) {
   const JobResources& resources = terms.spec.resources;
   Object& host = request.host;
-  // Runtimes that size their heap by the limit look for it in their own cgroup only.
-  if (host["MemorySwap"].integer() <= 0)
+  // Runtimes that size their heap by the limit look for it in their own cgroup only. Podman starts
+  // no container whose limit it cannot set.
+  const bool has_controller = !terms.is_own || path_exists("/sys/fs/cgroup/memory.max") ||
+                              path_exists("/sys/fs/cgroup/memory");
+  if (has_controller && host["MemorySwap"].integer() <= 0)
     set_smaller(host, "Memory", static_cast<std::int64_t>(resources.memory_bytes));
+  // Workflows often name both. Docker then ignores the size, and Podman refuses.
+  if (host["IpcMode"].string() == "host") host.set("ShmSize", 0);
+  // Docker refuses more than it has itself, and it has only the job's.
+  if (const auto cpus = std::ssize(resources.cpus); cpus > 0 && host["NanoCpus"].integer() > 0)
+    set_smaller(host, "NanoCpus", cpus * 1'000'000'000);
   set_list(request, "CpusetCpus", resources.cpus, terms);
   set_list(request, "CpusetMems", resources.numa_nodes, terms);
   host.set("OomScoreAdj",

@@ -40,7 +40,7 @@ def test_copied_flags_work_and_mean_the_jobs_own(runner, engine):
               --device /dev/dri --device /dev/mem --cap-add SYS_PTRACE --cap-add IPC_LOCK \\
               --cap-add SYS_ADMIN --security-opt seccomp=unconfined --security-opt label=disable \\
               --security-opt apparmor=unconfined --ulimit memlock=-1 --ulimit stack=67108864 \\
-              --cpuset-cpus 0-255 $BB sh -c '
+              --shm-size 16g --cpuset-cpus 0-255 $BB sh -c '
                 echo "> $(readlink /proc/self/ns/ipc)"
                 echo "> $(cat /dev/shm/file) $(wc -c </dev/mem) $(ulimit -s) $(hostname -i)"
                 echo "> $(ulimit -l)"'

@@ -85,6 +85,11 @@ def test_a_container_has_the_jobs_limits(runner, engine):
     assert job.said[0] == f"777 {300 << 20} {job.said[1]}"
 
 
+def test_a_container_may_ask_for_more_cpus_than_its_job_has(runner, engine):
+    runner.configure(pool=[{"name": "cpu", "cpus": 1}])
+    assert run_job(runner, '- run: echo "> $(docker run --rm --cpus 16 $BB nproc)"').said == ["1"]
+
+
 @on_engines(*OLD)
 def test_sudo_can_remove_what_any_user_of_a_container_wrote(runner, engine, scratch):
     need_owner_mapping("/", scratch)
