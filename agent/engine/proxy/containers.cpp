@@ -189,8 +189,29 @@ Result<> Containers::start(Exchange& exchange, const Client& client, const std::
     const auto joined = join_loopbacks(details_of(client, name));
     if (!joined) std::ignore = client.post(path + "/kill");
     TRY(joined);
+    if (engine_.is_own() && engine_.kind() == Kind::podman) keep_checking_health(before);
   }
   return exchange.reply(std::move(answer));
+}
+
+// Podman leaves that to timers of systemd, which a job does not have.
+void Containers::keep_checking_health(const Value& details) {
+  const Value& check = details["Config"]["Healthcheck"];
+  const auto test = check["Test"].strings();
+  const std::string& id = details["Id"].string();
+  const std::scoped_lock lock(mutex_);
+  if (test.empty() || test.front() == "NONE" || !checked_.insert(id).second) return;
+  const std::chrono::nanoseconds given(check["Interval"].integer());
+  const auto interval = given.count() > 0 ? given : std::chrono::seconds(30);
+  // It owns all that it uses, and ends with this process at the latest.
+  std::thread([client = Client(socket_for(details), [] { return false; }), id, interval] {
+    for (bool is_gone = false; !is_gone;) {
+      std::this_thread::sleep_for(interval);
+      const auto answer =
+          client.ask({.target = "/v4.0.0/libpod/containers/" + id + "/healthcheck"});
+      is_gone = answer && answer->status == 404;
+    }
+  }).detach();
 }
 
 Result<> Containers::join_loopbacks(const Value& details) const {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <future>
+#include <set>
 
 #include "agent/engine/proxy/exchange.hpp"
 #include "agent/engine/proxy/mounts.hpp"
@@ -37,6 +38,7 @@ class Containers {
 
   void add_node_network(CreateRequest& request, const std::string& name);
   void fit_network(CreateRequest& request, const Value& image) const;
+  void keep_checking_health(const Value& details);
   [[nodiscard]] fs::path socket_for(const Value& details) const;
   [[nodiscard]] Result<> join_loopbacks(const Value& details) const;
   [[nodiscard]] std::shared_ptr<Removal> removal_of(const std::string& id);
@@ -51,6 +53,7 @@ class Containers {
   std::vector<std::string> host_names_;
   std::string last_image_;
   std::map<std::string, std::shared_ptr<Removal>> removals_;
+  std::set<std::string> checked_;
 };
 
 [[nodiscard]] Object with_job_label(const Value& labels, const std::string& token);

@@ -81,6 +81,25 @@ def test_containers_reach_each_other_and_publish_to_loopback(runner, engine, net
     assert engine.leftovers() == []
 
 
+@on_all_engines
+def test_a_containers_health_is_kept_up_to_date(runner, engine):
+    job = run_job(runner, """
+        - run: |
+            docker run -d --name box --health-cmd 'test -e /well' --health-interval 200ms \\
+              --health-retries 1 $BB sleep 300
+            for change in touch rm; do
+              docker exec box $change /well
+              wanted=$([ $change = rm ] && echo unhealthy || echo healthy)
+              for try in {1..100}; do
+                health=$(docker inspect -f '{{.State.Health.Status}}' box)
+                [ $health = $wanted ] && break || sleep 0.1
+              done
+              echo "> $health"
+            done
+        """)
+    assert job.said == ["healthy", "unhealthy"]
+
+
 def test_a_container_on_the_jobs_network_resolves_its_own_name(runner, engine):
     job = run_job(runner, '- run: echo "> $(docker run --rm --network host $BB hostname -i)"')
     assert job.said == ["198.19.254.100"]
