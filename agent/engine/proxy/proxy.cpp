@@ -9,6 +9,7 @@
 #include "agent/engine/proxy/containers.hpp"
 #include "agent/engine/proxy/relay.hpp"
 #include "agent/engine/refusal.hpp"
+#include "agent/process/network.hpp"
 #include "agent/process/side_service.hpp"
 #include "protocol/http/url.hpp"
 #include "support/text.hpp"
@@ -25,6 +26,15 @@ void serve_requests(const Fd& listener, const Fd& job,
     Exchange exchange(client, std::move(*head));
     exchange.finish(handle(exchange));
   });
+}
+
+// Its address may hold a password, and images get published. No engine can unset a variable.
+void keep_proxy_out_of_image(Exchange& exchange, const Environment& environment) {
+  std::vector<std::string> changes = exchange.parameters("changes");
+  for (const auto& variable : proxy_variables(environment)) {
+    changes.insert(changes.begin(), fmt::format("ENV {}=", variable.first));
+  }
+  if (!changes.empty()) exchange.set_parameter("changes", join(changes, "\n"));
 }
 
 class Proxy {
@@ -62,6 +72,8 @@ class Proxy {
     if (const auto name = exchange.match("POST /containers/*/attach")) {
       return containers_.attach(exchange, *use, *name);
     }
+    if (exchange.match("POST /commit"))
+      keep_proxy_out_of_image(exchange, engine_.spec().environment);
     if (exchange.path() == "/_ping") return ping(exchange);
     if (!token_.empty() &&
         (exchange.match("POST /networks/create") || exchange.match("POST /volumes/create"))) {

@@ -114,7 +114,13 @@ Result<Wish> take_wish(CreateRequest& request, const Terms& terms) {
   }
   request.host.set("DeviceCgroupRules", {});
   for (const char* name : {"NVIDIA_VISIBLE_DEVICES", "AMD_VISIBLE_DEVICES"}) {
-    const std::string value = std::exchange(request.variables[name], "void");
+    const std::string value = request.variables[name];
+    // An image's own value counts only where the engine calls a vendor's tools unasked.
+    if (terms.is_own && terms.toolkit == Toolkit::none && value.empty()) {
+      request.variables.erase(name);
+      continue;
+    }
+    request.variables[name] = "void";
     if (value.empty() || value == "void" || value == "none") continue;
     if (wish.ways.empty()) wish.names = split(value, ',');
     wish.ways.insert(name);

@@ -58,6 +58,9 @@ def test_a_steps_own_containers_and_builds(runner, image, site):
             echo ">" $(docker run --rm built cat /got)
             docker history --no-trunc built
             docker image inspect built
+            docker run --name ran {image} true
+            docker commit --change 'ENV OWN=kept' ran committed
+            docker image inspect committed | tee /dev/stderr | grep -q OWN=kept
         """)
     assert job.said == ["run afar", "unproxied", "service afar", "afar"]
     assert "runner:***" not in job.text, "the image holds the proxy's password"
