@@ -234,8 +234,8 @@ provide_node_modules() {
 # Usage: provide_tree VARIABLE RELEASE PACKAGE,...
 provide_tree() {
   ((EUID == 0)) || return 0
-  local release=$2 packages=systemd,systemd-sysv,dbus,$3 mirror tree
-  tree=$cache_folder/$release-$(sha256sum <<<"$packages" | cut -c1-12)
+  local release=$2 included=systemd,systemd-sysv,dbus,$3 mirror tree
+  tree=$cache_folder/$release-$(sha256sum <<<"$included" | cut -c1-12)
   if [[ ! -d $tree ]]; then
     provide_packages debootstrap
     # shellcheck disable=SC2016 # apt expands it.
@@ -243,7 +243,7 @@ provide_tree() {
     say "making a clean tree of Debian $release"
     rm -rf "$tree.new"
     mkdir -p "$cache_folder"
-    if ! unshare --mount debootstrap --variant=minbase --include="$packages" "$release" \
+    if ! unshare --mount debootstrap --variant=minbase --include="$included" "$release" \
       "$tree.new" "$mirror" >/dev/null; then
       say "cannot make a tree of Debian $release; the tests that need it will skip"
       return
