@@ -25,7 +25,7 @@ def site(root, runner, scratch):
 
 @pytest.fixture
 def image(engine, site):
-    fetch = f'#!/bin/sh\necho ">" "$1" $(curl -fsS {site.url}/word)'
+    fetch = f'#!/bin/sh\necho ">" "$1" $(curl -fs {site.url}/word)'
     serve = "#!/bin/sh\nfetch service > /tmp/index.html; exec httpd -f -h /tmp"
     return engine.load("localhost/curl:1",
                        glibc("curl").plus({"bin/fetch": fetch, "bin/serve": serve}, Cmd=["serve"]))
