@@ -75,7 +75,7 @@ Task<Value> answer(Value request, Node& node, const Sources& sources) {
   }
   if (command == "drains") {
     node.drains().look();
-    co_return Object{{"busy", node.drains().has_counted_work()}};
+    co_return Object{{"busy", node.has_counted_work()}};
   }
   if (command == "cancel") co_return cancel(node, request["job"].string());
   if (command == "quarantine" || command == "release" || command == "reset") {

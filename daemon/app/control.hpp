@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "daemon/forge/source.hpp"
+#include "daemon/node/node.hpp"
 
 namespace gpu_runner {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/node/node.hpp"
+#include "daemon/queue/queue.hpp"
 
 namespace gpu_runner {
 

@@ -120,16 +120,30 @@ Task<> wait_readable(int fd) {
   }
 }
 
-struct Notifier::Waiters : std::list<Timer> {};
+struct Notifier::Waiters : std::list<Timer> {
+  void wake() {
+    for (Timer& timer : *this) {
+      timer.cancel();
+    }
+    std::erase_if(followers, [](const auto& follower) { return follower.expired(); });
+    for (const auto& follower : followers) {
+      follower.lock()->wake();
+    }
+  }
+
+  std::list<std::weak_ptr<Waiters>> followers;
+};
 
 Notifier::Notifier() : waiters_(std::make_shared<Waiters>()) {}
 
-Notifier::~Notifier() = default;
+Notifier Notifier::follower() {
+  Notifier follower;
+  waiters_->followers.push_back(follower.waiters_);
+  return follower;
+}
 
 void Notifier::notify() {
-  for (auto& timer : *waiters_) {
-    timer.cancel();
-  }
+  waiters_->wake();
 }
 
 Task<> Notifier::wait() {

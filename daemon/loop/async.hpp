@@ -26,10 +26,13 @@ Task<> run_blocking(std::function<void()> work);
 Task<> wait_readable(int fd);
 
 // Wakes the coroutines that wait at this moment. Waiters check their condition in a loop.
+// Copies share their waiters.
 class Notifier {
  public:
   Notifier();
-  ~Notifier();
+
+  // A new one that is notified whenever this one is. Its own notify() does not reach back.
+  [[nodiscard]] Notifier follower();
 
   void notify();
   Task<> wait();

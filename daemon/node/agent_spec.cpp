@@ -139,23 +139,24 @@ Result<AgentSpec> make_common_spec(const Settings& settings, const fs::path& sta
   return spec;
 }
 
-void add_lease(AgentSpec& spec, const Machine& machine, const HeldLease& lease) {
+void add_lease(AgentSpec& spec, const Machine& machine, const Pool& pool, const Slot& slot,
+               const std::vector<Gpu>& gpus) {
   const auto others =
       spec.sandbox.enabled && !machine.simulated ? OtherGpus::hidden : OtherGpus::visible;
-  for (const auto& [name, value] : lease_environment(machine, lease.gpus, others)) {
+  for (const auto& [name, value] : lease_environment(machine, gpus, others)) {
     spec.environment[name] = value;
   }
-  spec.environment["GPU_RUNNER_POOL"] = lease.pool.name;
-  spec.containers.pool_image = lease.settings.image;
-  for (const auto& variable : lease.settings.limits.env) {
+  spec.environment["GPU_RUNNER_POOL"] = pool.name;
+  spec.containers.pool_image = slot.settings.image;
+  for (const auto& variable : slot.settings.limits.env) {
     spec.containers.pool_variables.push_back(variable.first);
   }
-  set_container_policy(spec.containers, lease.settings.container_policy);
-  spec.sandbox.groups = lease_groups(lease.gpus);
+  set_container_policy(spec.containers, slot.settings.container_policy);
+  spec.sandbox.groups = lease_groups(gpus);
   spec.lease_description.push_back(
-      fmt::format("Job {} in pool {}", spec.job_folder.filename().string(), lease.pool.name));
+      fmt::format("Job {} in pool {}", spec.job_folder.filename().string(), pool.name));
   std::set<std::string> models;
-  for (const auto& gpu : lease.gpus) {
+  for (const auto& gpu : gpus) {
     models.insert(gpu.name);
     spec.resources.gpus.push_back(
         {gpu.vendor == Vendor::nvidia ? "nvidia" : "amd", gpu.pci, gpu.uuid, gpu.devices});
@@ -163,9 +164,9 @@ void add_lease(AgentSpec& spec, const Machine& machine, const HeldLease& lease) 
         fmt::format("GPU {}: {}{}", gpu.pci, gpu.name, machine.simulated ? " (simulated)" : ""));
   }
   spec.environment["GPU_RUNNER_GPU_MODELS"] = join({models.begin(), models.end()}, ",");
-  add_allotment(spec, machine, lease.pool, lease.allotment);
-  add_pool_features(spec, lease.settings);
-  add_pool_debugging(spec.debug, lease.settings.debug);
+  add_allotment(spec, machine, pool, slot.allotment);
+  add_pool_features(spec, slot.settings);
+  add_pool_debugging(spec.debug, slot.settings.debug);
 }
 
 }  // namespace gpu_runner

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/process/spec.hpp"
-#include "daemon/node/leases.hpp"
+#include "daemon/node/allocator.hpp"
 
 namespace gpu_runner {
 
@@ -10,6 +10,7 @@ namespace gpu_runner {
 [[nodiscard]] Result<AgentSpec> make_common_spec(const Settings& settings,
                                                  const fs::path& state_folder);
 
-void add_lease(AgentSpec& spec, const Machine& machine, const HeldLease& lease);
+void add_lease(AgentSpec& spec, const Machine& machine, const Pool& pool, const Slot& slot,
+               const std::vector<Gpu>& gpus);
 
 }  // namespace gpu_runner

@@ -74,19 +74,20 @@ Result<std::shared_ptr<LocalJob>> LocalJob::create(JobFolder folder, AgentSpec s
   return job;
 }
 
-std::shared_ptr<LocalJob> LocalJob::adopt(Orphan orphan, const Pool& pool,
-                                          std::unique_ptr<HeldLease> lease, health::Watch& health) {
+std::shared_ptr<LocalJob> LocalJob::adopt(Orphan orphan, const Pool& pool, Room room,
+                                          health::Watch& health) {
   auto job = std::make_shared<LocalJob>(orphan.folder, std::move(orphan.lock), orphan.record, pool,
                                         health);
   job->state_ = State::running;
   job->exit_.emplace();
   if (orphan.agent) job->agent_ = std::move(*orphan.agent);
   if (orphan.record.start) job->keep_time(*orphan.record.start);
-  if (lease) {
-    job->cgroup_ = JobCgroup(orphan.record.cgroup);
-    job->gpus_ = lease->gpus;
-    job->lease_ = std::move(lease);
-    job->custody_.emplace(health, job->gpus_).take_over();
+  job->slot_ = std::move(room.slot);
+  job->lease_ = std::move(room.lease);
+  if (job->slot_) job->cgroup_ = JobCgroup(orphan.record.cgroup);
+  if (job->lease_) {
+    job->gpus_ = job->lease_->gpus;
+    job->lease_->health.take_over();
   }
   log_job(LogLevel::info, job->folder_, "job {} ({}) is adopted in pool {}{}", job->id_,
           job->name(), pool.name, describe(job->gpus_));
@@ -117,15 +118,15 @@ void LocalJob::stop_for_memory(std::uint64_t shared_bytes) {
   stop(StopReason::killed);
 }
 
-void LocalJob::start(std::unique_ptr<HeldLease> lease) {
-  lease_ = std::move(lease);
-  custody_.emplace(health_, lease_->gpus);
-  if (lease_->gpus.empty()) begin();
+void LocalJob::start(Room room) {
+  slot_ = std::move(room.slot);
+  lease_ = std::move(room.lease);
+  if (!lease_) begin();
   changed_.notify();
 }
 
 Task<> LocalJob::run_to_end(BlockingQueue& closings) {
-  if (wants_lease() && pool_.gpus > 0) note(fmt::format("Waiting for room in pool {}", pool_.name));
+  if (wants_room() && pool_.gpus > 0) note(fmt::format("Waiting for room in pool {}", pool_.name));
   co_await wait_for_fit_gpus();
   TaskGroup guards(health_.executor());
   if (exit_) {
@@ -139,7 +140,7 @@ Task<> LocalJob::run_to_end(BlockingQueue& closings) {
   // A process that is stuck in a driver must not keep the result from the forge.
   const bool stuck = has_processes_;
   closing::Circumstances known = circumstances();
-  if (custody_) known.gpus = co_await custody_->end();
+  if (lease_) known.gpus = co_await lease_->health.end();
   const std::function<void()> work = [this, &known, stuck] {
     if (!stuck) free_room();
     close(std::move(known));
@@ -157,23 +158,22 @@ Task<> LocalJob::run_to_end(BlockingQueue& closings) {
   if (stuck) co_await outwait_stuck_processes();
   const std::function<void()> clear_up = [this] { remove_cgroup(); };
   if (!cgroup_.folder().empty()) co_await run_blocking(clear_up);
-  if (custody_) co_await custody_->hand_over();
-  lease_.reset();
+  if (lease_) co_await lease_->health.hand_over();
+  give_back_room();
   co_await guards.join();
 }
 
 Task<> LocalJob::wait_for_fit_gpus() {
   const StopCheck is_stopped = [this] { return stop_reason_.has_value(); };
   while (is_wanted()) {
-    if (custody_) {
-      const auto fit = co_await custody_->check(is_stopped);
+    if (lease_) {
+      const auto fit = co_await lease_->health.check(is_stopped);
       if (fit) {
         begin();
         co_return;
       }
       if (!stop_reason_) note(fit.error().message + "; waiting for another");
-      custody_.reset();
-      lease_.reset();
+      give_back_room();
       changed_.notify();
     } else if (const auto servable = check_in_service(health_, pool_); !servable) {
       agent_ = Failure(servable.error());
@@ -181,21 +181,26 @@ Task<> LocalJob::wait_for_fit_gpus() {
       co_await changed_.wait_for(std::chrono::seconds(1));
     }
   }
-  if (state_ == State::waiting) custody_.reset();
+  if (state_ == State::waiting) give_back_room();
+}
+
+void LocalJob::give_back_room() {
+  lease_.reset();
+  slot_.reset();
 }
 
 void LocalJob::begin() {
-  gpus_ = lease_->gpus;
+  if (lease_) gpus_ = lease_->gpus;
   history::note_started(folder_, gpus_);
-  add_lease(spec_, health_.ward().machine, *lease_);
-  add_pool_limits(spec_, health_.ward().machine, lease_->settings.limits);
-  if (custody_) custody_->begin();
+  add_lease(spec_, health_.ward().machine, pool_, *slot_, gpus_);
+  add_pool_limits(spec_, health_.ward().machine, slot_->settings.limits);
+  if (lease_) lease_->health.begin();
   record_.start = {.boot = boot_id(),
                    .time = now(),
                    .time_limit = spec_.job.time_limit,
                    .cancel_timeout = spec_.cancel_timeout};
   std::ranges::transform(gpus_, std::back_inserter(record_.start->gpus), &Gpu::id);
-  if (!lease_->allotment.shared) record_.start->cpus = lease_->allotment.cpus;
+  if (!slot_->allotment.shared) record_.start->cpus = slot_->allotment.cpus;
   keep_time(*record_.start);
   if (const auto launched = launch(); !launched) agent_ = Failure(launched.error());
   spec_ = {};
@@ -215,7 +220,7 @@ void LocalJob::keep_time(const JobStart& start) {
 // Its programs would hang until the time-out, and hold its other GPUs. The grace lets them fail in
 // their own words.
 Task<> LocalJob::stop_if_a_gpu_dies() {
-  while (state_ == State::running && custody_ && !custody_->has_dead_gpu()) {
+  while (state_ == State::running && lease_ && !lease_->health.has_dead_gpu()) {
     co_await changed_.wait_for(health_.settings().interval);
   }
   const StopCheck grace_is_over = health::after(health_.settings().fault_grace);
@@ -248,18 +253,19 @@ Task<> LocalJob::follow_processes() {
 Task<> LocalJob::outwait_stuck_processes() {
   log_job(LogLevel::error, folder_,
           "job {} has a process that cannot be killed, so it keeps its lease", id_);
-  if (custody_) custody_->set_stuck(true);
+  if (lease_) lease_->health.set_stuck(true);
   while (has_processes_) {
     co_await changed_.wait();
   }
-  if (custody_) custody_->set_stuck(false);
+  if (lease_) lease_->health.set_stuck(false);
 }
 
 void LocalJob::advise_debug_session() const {
   const fs::path file = debug::verdict_file(folder_.path());
-  if (state_ != State::running || !custody_ || !path_exists(file)) return;
-  const auto verdict = closing::judge(
-      {.usage = measure_usage(cgroup_, folder_.path()), .gpus = custody_->records()});
+  if (state_ != State::running || !slot_ || !path_exists(file)) return;
+  const auto gpus = lease_ ? lease_->health.records() : std::vector<health::GpuRecord>();
+  const auto verdict =
+      closing::judge({.usage = measure_usage(cgroup_, folder_.path()), .gpus = gpus});
   if (!verdict) return;
   const std::string text =
       fmt::format("{}. {}", closing::title_of(verdict->kind), verdict->message);
@@ -280,7 +286,7 @@ Result<> LocalJob::launch() {
     }
   }
   TRY(folder_.write_record(record_));
-  std::vector<int> locks = lease_->lock_descriptors();
+  std::vector<int> locks = lease_ ? lease_->lock_descriptors() : std::vector<int>();
   locks.push_back(lock_.get());
   TRY_ASSIGN(const JournalWriter writer, JournalWriter::append_to(journal()));
   TRY_ASSIGN(agent_, launch_agent(spec_, writer, locks, cgroup_.for_agent(), *spare_));
@@ -319,7 +325,7 @@ std::string LocalJob::cause_of_end() const {
   }
   if (stop_reason_ == StopReason::shutdown) return "The runner has received a shutdown signal.";
   if (stop_reason_) return "The job was cancelled.";
-  if (!lease_) return "The node restarted while this job ran.";
+  if (!slot_) return "The node restarted while this job ran.";
   if (path_exists(out_of_disk_marker(folder_.path())))
     return "The job has used up its room on the disk.";
   if (!exit_ || !exit_->status) return "The job's agent ended unexpectedly.";

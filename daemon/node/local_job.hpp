@@ -3,11 +3,10 @@
 
 #include "agent/process/launch.hpp"
 #include "agent/sandbox/cgroup.hpp"
-#include "daemon/gpu/health/custody.hpp"
 #include "daemon/loop/blocking_queue.hpp"
+#include "daemon/node/allocator.hpp"
 #include "daemon/node/closing/closing.hpp"
 #include "daemon/node/job_exit.hpp"
-#include "daemon/node/leases.hpp"
 #include "daemon/node/orphan.hpp"
 
 namespace gpu_runner {
@@ -19,9 +18,8 @@ class LocalJob final : public NodeJob {
                                                                 const Pool& pool,
                                                                 health::Watch& health,
                                                                 SpareAgent& spare);
-  // `lease` is null for a job from before the machine's last start.
-  [[nodiscard]] static std::shared_ptr<LocalJob> adopt(Orphan orphan, const Pool& pool,
-                                                       std::unique_ptr<HeldLease> lease,
+  // `room` is empty for a job from before the machine's last start.
+  [[nodiscard]] static std::shared_ptr<LocalJob> adopt(Orphan orphan, const Pool& pool, Room room,
                                                        health::Watch& health);
   LocalJob(JobFolder folder, Fd lock, JobRecord record, const Pool& pool, health::Watch& health);
 
@@ -38,11 +36,10 @@ class LocalJob final : public NodeJob {
   [[nodiscard]] const JobFolder& folder() const { return folder_; }
   [[nodiscard]] const JobCgroup& cgroup() const { return cgroup_; }
   [[nodiscard]] bool has_started() const { return record_.start || exit_; }
-  // Whether it still needs a lease.
-  [[nodiscard]] bool wants_lease() const { return is_wanted() && !lease_; }
-  // A job with GPUs starts once they have passed their check. If they fail it, the lease is given
-  // back and the job wants another.
-  void start(std::unique_ptr<HeldLease> lease);
+  [[nodiscard]] bool wants_room() const { return is_wanted() && !slot_; }
+  // A job with GPUs starts once they have passed their check. If they fail it, the room is given
+  // back and the job waits again.
+  void start(Room room);
 
   // It fails, with the verdict out_of_memory.
   void stop_for_memory(std::uint64_t shared_bytes);
@@ -50,7 +47,7 @@ class LocalJob final : public NodeJob {
   // Tells its debug session, if it has one, whose fault a failure seems to be.
   void advise_debug_session() const;
 
-  // Follows the job until it has ended and its lease is given back, which is later if its GPUs are
+  // Follows the job until it has ended and its room is given back, which is later if its GPUs are
   // slow to come clean. Await it once. If it never starts, it is closed through `closings`.
   Task<> run_to_end(BlockingQueue& closings);
 
@@ -59,6 +56,7 @@ class LocalJob final : public NodeJob {
     return state_ == State::waiting && !stop_reason_ && agent_;
   }
   Task<> wait_for_fit_gpus();
+  void give_back_room();
   void begin();
   [[nodiscard]] Result<> launch();
   void keep_time(const JobStart& start);
@@ -90,8 +88,9 @@ class LocalJob final : public NodeJob {
   State state_ = State::waiting;
   Notifier changed_;
   std::optional<StopReason> stop_reason_;
-  std::unique_ptr<HeldLease> lease_;
-  std::optional<health::Custody> custody_;
+  // Both are null until it has room, and the lease stays so for a job without GPUs.
+  std::unique_ptr<Slot> slot_;
+  std::unique_ptr<GpuLease> lease_;
   std::vector<Gpu> gpus_;
   // When its agent has been running for too long.
   health::Clock::time_point time_limit_ = health::Clock::time_point::max();

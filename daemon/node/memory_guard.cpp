@@ -31,7 +31,7 @@ std::optional<Milliseconds> guard_memory(const std::list<std::shared_ptr<LocalJo
   std::vector<LocalJob*> borrowers;
   bool has_owner = false;
   for (const auto& job : jobs) {
-    if (job->state() == NodeJob::State::ended || job->wants_lease()) continue;
+    if (job->state() == NodeJob::State::ended || job->wants_room()) continue;
     if (!borrows_memory(job->pool())) {
       has_owner = true;
     } else if (!job->cgroup().folder().empty()) {

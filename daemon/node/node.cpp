@@ -14,6 +14,7 @@
 #include "daemon/loop/task_group.hpp"
 #include "daemon/loop/tick.hpp"
 #include "daemon/node/agent_spec.hpp"
+#include "daemon/node/allocator.hpp"
 #include "daemon/node/ccache_spec.hpp"
 #include "daemon/node/closing/cleanup.hpp"
 #include "daemon/node/disk/steward.hpp"
@@ -35,22 +36,25 @@ bool takes_jobs(const Node& node) {
   return !node.stopping() && node.pause_reason().empty();
 }
 
-class PlaceInLine final : public Turn {
+class LocalPlace final : public PlaceInLine {
  public:
-  PlaceInLine(const Node& node, Leases& leases, const Pool& pool)
-      : node_(node), leases_(leases), ticket_(leases.line().join(pool, std::nullopt)) {}
-  PlaceInLine(const PlaceInLine&) = delete;
-  PlaceInLine& operator=(const PlaceInLine&) = delete;
-  ~PlaceInLine() override { leases_.line().leave(ticket_); }
+  LocalPlace(Node& node, Allocator& allocator, const Pool& pool)
+      : node_(node), allocator_(allocator), ticket_(allocator.line().join(pool, std::nullopt)) {}
+  LocalPlace(const LocalPlace&) = delete;
+  LocalPlace& operator=(const LocalPlace&) = delete;
+  ~LocalPlace() override {
+    allocator_.line().leave(ticket_);
+    node_.changed().notify();
+  }
 
-  std::unique_ptr<Reservation> reserve() override {
-    return takes_jobs(node_) ? leases_.take(ticket_) : nullptr;
+  Reservation reserve() override {
+    return takes_jobs(node_) ? allocator_.reserve(ticket_) : Reservation();
   }
 
  private:
-  const Node& node_;
-  Leases& leases_;
-  Leases::Ticket ticket_;
+  Node& node_;
+  Allocator& allocator_;
+  Allocator::Ticket ticket_;
 };
 
 class LocalNode final : public Node {
@@ -67,25 +71,21 @@ class LocalNode final : public Node {
         disk_(state_folder(), settings_),
         drains_(state_folder(), [this] { on_health_changed(); }),
         health_(executor, machine_, settings_, state_folder(), [this] { on_health_changed(); }),
-        leases_(machine_, settings_, state_folder(), [this] { on_lease_released(); }),
-        roster_(leases_) {
-    leases_.availability = [this](std::size_t gpu, bool foreign) {
-      if (drains_.covers(machine_.gpus[gpu])) return Availability::unavailable;
-      return health_.availability(gpu, foreign);
-    };
+        allocator_(settings_, health_, drains_, changed_, [this] { on_room_released(); }),
+        roster_(allocator_) {
     chores_.start("the dispatcher", dispatch());
     chores_.start("clearing up", clear_up_earlier_jobs());
   }
 
-  // Leases that go with the roster must not call back into it.
-  ~LocalNode() override { leases_.stop_calling_back(); }
+  // Slots and leases that go with the roster must not call back into it.
+  ~LocalNode() override { allocator_.stop_calling_back(); }
 
   void run_one_at_a_time(const std::string& obstacle) {
     log_warning(
         "jobs run one at a time, because they cannot be kept apart: {}. Start the runner as root, "
         "or let jobs share ports and /tmp, with network = \"host\" in [pool_defaults]",
         obstacle);
-    leases_.line().scheduler().run_one_at_a_time();
+    allocator_.line().scheduler().run_one_at_a_time();
   }
 
   const Settings& settings() const override { return settings_; }
@@ -93,35 +93,45 @@ class LocalNode final : public Node {
   const std::vector<Pool>& pools() const override { return pools_; }
   const fs::path& state_folder() const override { return common_spec_.state_folder; }
   health::Watch& health() override { return health_; }
-  Notifier& changed() override { return changed_; }
   bool stopping() const override { return stopping_; }
+  bool stops_its_jobs() const override { return stop_reason_.has_value(); }
   Drains& drains() override { return drains_; }
   const std::string& pause_reason() const override {
     return drains_.pause_reason().empty() ? disk_.shortage() : drains_.pause_reason();
   }
 
-  int capacity(const Pool& pool) override { return takes_jobs(*this) ? leases_.capacity(pool) : 0; }
+  int capacity(const Pool& pool) override {
+    return takes_jobs(*this) ? allocator_.capacity(pool) : 0;
+  }
 
   bool can_serve(const Pool& pool) override {
-    return takes_jobs(*this) && leases_.line().scheduler().can_serve(pool);
+    return takes_jobs(*this) && allocator_.line().scheduler().can_serve(pool);
   }
 
   bool is_held_elsewhere(const Gpu& gpu) const override {
-    return leases_.is_foreign(static_cast<std::size_t>(&gpu - machine_.gpus.data()));
+    return allocator_.is_foreign(static_cast<std::size_t>(&gpu - machine_.gpus.data()));
   }
 
-  int waiting_jobs() const override { return roster_.waiting(); }
-
-  std::unique_ptr<Reservation> reserve(const Pool& pool) override {
-    return takes_jobs(*this) ? leases_.take(pool) : nullptr;
+  bool is_large_enough(const Pool& pool) const override {
+    return Scheduler(machine_, 0).capacity(pool) > 0;
   }
 
-  std::unique_ptr<Turn> queue_up(const Pool& pool) override {
-    return std::make_unique<PlaceInLine>(*this, leases_, pool);
+  // A debug session that nobody has come to gives way only to a job that the node knows of.
+  bool is_crowded() const override {
+    return std::ranges::any_of(roster_.jobs(), [](const auto& job) {
+      return job->wants_room() || path_exists(debug::would_park_file(job->folder().path()));
+    });
   }
 
-  Result<std::shared_ptr<NodeJob>> submit(Job job, const Pool& pool,
-                                          std::unique_ptr<Reservation> reservation,
+  Reservation reserve(const Pool& pool) override {
+    return takes_jobs(*this) ? allocator_.reserve(pool) : Reservation();
+  }
+
+  std::unique_ptr<PlaceInLine> queue_up(const Pool& pool) override {
+    return std::make_unique<LocalPlace>(*this, allocator_, pool);
+  }
+
+  Result<std::shared_ptr<NodeJob>> submit(Job job, const Pool& pool, Reservation reservation,
                                           std::string runner_name) override {
     drains_.look();
     RunTimes run_times(state_folder(), job, pool.name);
@@ -135,10 +145,8 @@ class LocalNode final : public Node {
     TRY_ASSIGN(auto accepted,
                LocalJob::create(std::move(folder), std::move(spec), pool, health_, *spare_));
 
-    std::unique_ptr<HeldLease> lease(static_cast<HeldLease*>(reservation.release()));
-    if (lease && &lease->pool != &pool) lease.reset();
     if (stop_reason_) accepted->stop(*stop_reason_);
-    roster_.add(accepted, std::move(run_times), std::move(lease));
+    roster_.add(accepted, std::move(run_times), reservation.use_for(pool));
     chores_.start("job " + accepted->id(), follow(accepted));
     return accepted;
   }
@@ -169,7 +177,6 @@ class LocalNode final : public Node {
   void stop(StopReason reason) override {
     stopping_ = true;
     stop_reason_ = reason;
-    drains_.run_out();
     health_.hurry();
     for (const auto& job : roster_.jobs()) {
       job->stop(reason);
@@ -198,8 +205,8 @@ class LocalNode final : public Node {
 
   std::shared_ptr<LocalJob> adopt(Orphan orphan) {
     const Pool& pool = pool_of(orphan.record);
-    auto lease = orphan.is_from_earlier_boot() ? nullptr : leases_.take_over(pool, orphan);
-    auto job = LocalJob::adopt(std::move(orphan), pool, std::move(lease), health_);
+    Room room = orphan.is_from_earlier_boot() ? Room() : allocator_.take_over(pool, orphan);
+    auto job = LocalJob::adopt(std::move(orphan), pool, std::move(room), health_);
     roster_.add_adopted(job);
     chores_.start("job " + job->id(), follow(job));
     return job;
@@ -230,13 +237,13 @@ class LocalNode final : public Node {
     changed_.notify();
   }
 
-  void on_lease_released() {
-    if (waiting_jobs() > 0) room_changed_.notify();
+  void on_room_released() {
+    if (roster_.waiting() > 0) room_changed_.notify();
   }
 
   void tend_debug_sessions() {
     const bool parks = settings_.debug.park_for.count() > 0;
-    if (parks && !leases_.line().empty()) debug::say_that_jobs_wait(state_folder());
+    if (parks && !allocator_.line().empty()) debug::say_that_jobs_wait(state_folder());
     for (const auto& job : roster_.jobs()) {
       job->advise_debug_session();
     }
@@ -255,7 +262,7 @@ class LocalNode final : public Node {
     int foreign = 0;
     while (!finishing_ || !roster_.jobs().empty()) {
       drains_.look();
-      const int before = std::exchange(foreign, leases_.find_foreign_leases());
+      const int before = std::exchange(foreign, allocator_.find_foreign_leases());
       const bool has_room_again = disk_.look();
       if (roster_.start_waiting_jobs() || foreign != before || has_room_again) changed_.notify();
       if (!disk_.shortage().empty()) chores_.start("eviction", disk_.tidy());
@@ -265,7 +272,7 @@ class LocalNode final : public Node {
       tend_debug_sessions();
       return_free_memory();
       co_await room_changed_.wait_for(
-          until_tick(foreign > 0 || waiting_jobs() > 0 ? 200ms : 2000ms));
+          until_tick(foreign > 0 || roster_.waiting() > 0 ? 200ms : 2000ms));
     }
   }
 
@@ -341,10 +348,9 @@ class LocalNode final : public Node {
   JobNumbers numbers_;
   DiskSteward disk_;
   Drains drains_;
-  Notifier changed_;
   Notifier room_changed_;
   health::Watch health_;
-  Leases leases_;
+  Allocator allocator_;
   Roster roster_;
   BlockingQueue closings_{
       [this](const BlockingQueue::Work& batch) { history::remember_many(state_folder(), batch); }};

@@ -12,17 +12,17 @@ std::shared_ptr<LocalJob> Roster::find(const std::string& id) const {
 }
 
 int Roster::waiting() const {
-  return static_cast<int>(std::ranges::count_if(jobs_, &LocalJob::wants_lease));
+  return static_cast<int>(std::ranges::count_if(jobs_, &LocalJob::wants_room));
 }
 
 void Roster::add(std::shared_ptr<LocalJob> job, RunTimes run_times,
-                 std::unique_ptr<HeldLease> lease) {
+                 const std::shared_ptr<Room>& reserved) {
   Booking booking{.record = std::move(run_times)};
-  if (job->wants_lease()) {
+  if (job->wants_room()) {
     booking.run_time = booking.record.estimate();
-    booking.ticket = leases_.line().join(job->pool(), booking.run_time);
-    if (!lease) lease = leases_.take(booking.ticket);
-    if (lease) start(*job, booking, std::move(lease));
+    booking.ticket = allocator_.line().join(job->pool(), booking.run_time);
+    auto room = reserved ? std::optional(std::move(*reserved)) : allocator_.take(booking.ticket);
+    if (room) start(*job, booking, std::move(*room));
   }
   bookings_.emplace(job.get(), std::move(booking));
   jobs_.push_back(std::move(job));
@@ -34,21 +34,21 @@ void Roster::add_adopted(std::shared_ptr<LocalJob> job) {
 
 bool Roster::start_waiting_jobs() {
   for (auto& [job, booking] : bookings_) {
-    if (!job->wants_lease()) {
-      leases_.line().leave(booking.ticket);
+    if (!job->wants_room()) {
+      allocator_.line().leave(booking.ticket);
     } else if (std::exchange(booking.started, std::nullopt)) {
       // Its GPUs failed their check.
-      leases_.line().rejoin(booking.ticket, job->pool(), booking.run_time);
+      allocator_.line().rejoin(booking.ticket, job->pool(), booking.run_time);
     }
   }
   bool started = false;
-  const auto ready = leases_.line().ready(std::chrono::steady_clock::now());
+  const auto ready = allocator_.line().ready(std::chrono::steady_clock::now());
   for (const auto& job : jobs_) {
-    if (!job->wants_lease()) continue;
+    if (!job->wants_room()) continue;
     Booking& booking = bookings_.at(job.get());
     if (!std::ranges::binary_search(ready, booking.ticket)) continue;
-    if (auto lease = leases_.take(booking.ticket)) {
-      start(*job, booking, std::move(lease));
+    if (auto room = allocator_.take(booking.ticket)) {
+      start(*job, booking, std::move(*room));
       started = true;
     }
   }
@@ -60,7 +60,7 @@ std::function<void()> Roster::remove(const std::shared_ptr<LocalJob>& job) {
   const auto entry = bookings_.extract(job.get());
   if (!entry) return [] {};
   const Booking& booking = entry.mapped();
-  leases_.line().leave(booking.ticket);
+  allocator_.line().leave(booking.ticket);
   if (!booking.started) return [] {};
   const auto run =
       std::chrono::ceil<Milliseconds>(std::chrono::steady_clock::now() - *booking.started);
@@ -70,12 +70,13 @@ std::function<void()> Roster::remove(const std::shared_ptr<LocalJob>& job) {
   };
 }
 
-void Roster::start(LocalJob& job, Booking& booking, std::unique_ptr<HeldLease> lease) {
+void Roster::start(LocalJob& job, Booking& booking, Room room) {
   const auto started = std::chrono::steady_clock::now();
   booking.started = started;
-  leases_.line().leave(booking.ticket);
-  if (booking.run_time) leases_.line().expect_end(lease->id, started + booking.run_time->usual);
-  job.start(std::move(lease));
+  allocator_.line().leave(booking.ticket);
+  if (booking.run_time)
+    allocator_.line().expect_end(room.slot->id, started + booking.run_time->usual);
+  job.start(std::move(room));
 }
 
 }  // namespace gpu_runner

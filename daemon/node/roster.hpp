@@ -12,16 +12,17 @@ namespace gpu_runner {
 
 class Roster {
  public:
-  explicit Roster(Leases& leases) : leases_(leases) {}
+  explicit Roster(Allocator& allocator) : allocator_(allocator) {}
 
   // Oldest first.
   [[nodiscard]] const std::list<std::shared_ptr<LocalJob>>& jobs() const { return jobs_; }
   [[nodiscard]] std::shared_ptr<LocalJob> find(const std::string& id) const;
-  // How many want a lease.
+  // How many want room.
   [[nodiscard]] int waiting() const;
 
-  // Starts the job if there is a lease or room for one, unless it has been stopped.
-  void add(std::shared_ptr<LocalJob> job, RunTimes run_times, std::unique_ptr<HeldLease> lease);
+  // Starts the job if room is reserved or free, unless it has been stopped.
+  void add(std::shared_ptr<LocalJob> job, RunTimes run_times,
+           const std::shared_ptr<Room>& reserved);
   void add_adopted(std::shared_ptr<LocalJob> job);
   // Says whether any started.
   bool start_waiting_jobs();
@@ -33,13 +34,13 @@ class Roster {
   struct Booking {
     RunTimes record;
     std::optional<RunTime> run_time;
-    Leases::Ticket ticket = 0;
+    Allocator::Ticket ticket = 0;
     std::optional<std::chrono::steady_clock::time_point> started;
   };
 
-  void start(LocalJob& job, Booking& booking, std::unique_ptr<HeldLease> lease);
+  void start(LocalJob& job, Booking& booking, Room room);
 
-  Leases& leases_;
+  Allocator& allocator_;
   std::list<std::shared_ptr<LocalJob>> jobs_;
   std::map<const LocalJob*, Booking> bookings_;
 };

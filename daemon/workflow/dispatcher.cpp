@@ -19,9 +19,9 @@ JobResult to_result(Outcome outcome) {
 
 }  // namespace
 
-Dispatcher::Dispatcher(Node& node, RunObserver& observer, Placement placement,
+Dispatcher::Dispatcher(JobQueue& queue, RunObserver& observer, Placement placement,
                        const RunRequest& request)
-    : node_(node),
+    : queue_(queue),
       observer_(observer),
       placement_(std::move(placement)),
       masker_(masker_for(request.base)) {}
@@ -51,7 +51,7 @@ Task<JobReport> Dispatcher::run(const Frame& frame, const JobDefinition& job, co
 }
 
 std::shared_ptr<NodeJob> Dispatcher::recall(const Leg& leg) {
-  return placement_.receipt_for ? node_.recall(placement_.receipt_for(leg.path)) : nullptr;
+  return placement_.receipt_for ? queue_.recall(placement_.receipt_for(leg.path)) : nullptr;
 }
 
 JobReport Dispatcher::not_run(const Leg& leg, JobResult result, const std::string& reason) {
@@ -68,10 +68,8 @@ JobReport Dispatcher::blank_report(const Leg& leg) const {
 
 Result<std::shared_ptr<NodeJob>> Dispatcher::submit(Job job, const Pool& pool) {
   job.name = masker_.mask(job.name);
-  // Kept for a later job, it could hold the very GPUs that this one waits for.
-  if (pool.name != placement_.reserved_pool) placement_.reservation.reset();
-  return node_.submit(std::move(job), pool, std::move(placement_.reservation),
-                      placement_.runner_name);
+  return queue_.submit(std::move(job), pool, std::move(placement_.reservation),
+                       placement_.runner_name);
 }
 
 Task<JobReport> Dispatcher::await_end(JobReport report, std::shared_ptr<NodeJob> job,

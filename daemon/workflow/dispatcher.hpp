@@ -12,7 +12,8 @@ namespace gpu_runner {
 
 class Dispatcher {
  public:
-  Dispatcher(Node& node, RunObserver& observer, Placement placement, const RunRequest& request);
+  Dispatcher(JobQueue& queue, RunObserver& observer, Placement placement,
+             const RunRequest& request);
 
   // Runs a leg that has steps to its end.
   Task<JobReport> run(const Frame& frame, const JobDefinition& job, const Leg& leg,
@@ -32,7 +33,7 @@ class Dispatcher {
   Task<JobReport> await_end(JobReport report, std::shared_ptr<NodeJob> job,
                             Interrupter& interrupter);
 
-  Node& node_;
+  JobQueue& queue_;
   RunObserver& observer_;
   Placement placement_;
   SecretMasker masker_;

@@ -8,21 +8,21 @@
 namespace gpu_runner {
 
 struct WorkflowRun::State {
-  Node& node;
+  JobQueue& queue;
   WorkflowFetcher& fetcher;
   RunObserver& observer;
   Placement placement;
   Interrupter interrupter;
 };
 
-WorkflowRun::WorkflowRun(Node& node, WorkflowFetcher& fetcher, RunObserver& observer,
+WorkflowRun::WorkflowRun(JobQueue& queue, WorkflowFetcher& fetcher, RunObserver& observer,
                          Placement placement)
-    : state_(std::make_unique<State>(State{node, fetcher, observer, std::move(placement)})) {}
+    : state_(std::make_unique<State>(State{queue, fetcher, observer, std::move(placement)})) {}
 
 WorkflowRun::~WorkflowRun() = default;
 
 Task<Result<RunReport>> WorkflowRun::run(Workflow workflow, RunRequest request) {
-  Dispatcher dispatcher(state_->node, state_->observer, std::move(state_->placement), request);
+  Dispatcher dispatcher(state_->queue, state_->observer, std::move(state_->placement), request);
   CO_TRY(keep_jobs(workflow, request.only_jobs));
   CO_TRY_ASSIGN(const Frame frame, first_frame(workflow, request));
   CalledFiles called_files;

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "daemon/node/node.hpp"
+#include "daemon/queue/queue.hpp"
 #include "daemon/workflow/report.hpp"
 #include "daemon/workflow/request.hpp"
 
@@ -37,11 +37,10 @@ class RunObserver {
 
 // What a source has already settled with its forge.
 struct Placement {
-  // Used by the first job that is submitted if it lands on the pool of this name, and otherwise
+  // Used by the first job that is submitted if it lands on its pool, and otherwise
   // given back at that moment.
-  std::unique_ptr<Reservation> reservation;
-  std::string reserved_pool;
-  // As for Node::submit().
+  Reservation reservation;
+  // As for JobQueue::submit().
   std::string runner_name;
   // Gives Job::receipt for a JobReport::path. A run that is repeated with the same receipts goes on
   // with the jobs that have started, and starts only the others. May be empty.
@@ -53,7 +52,7 @@ struct Placement {
 // The node, the fetcher and the observer must outlive it, and it must outlive run().
 class WorkflowRun {
  public:
-  WorkflowRun(Node& node, WorkflowFetcher& fetcher, RunObserver& observer,
+  WorkflowRun(JobQueue& queue, WorkflowFetcher& fetcher, RunObserver& observer,
               Placement placement = {});
   ~WorkflowRun();
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "daemon/node/node.hpp"
+#include "daemon/queue/queue.hpp"
 
 namespace gpu_runner {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/node/scheduler/pool.hpp"
+#include "daemon/queue/pool.hpp"
 #include "protocol/workflow/workflow.hpp"
 
 namespace gpu_runner {

@@ -7,8 +7,8 @@
 #include "daemon/app/selftest/record.hpp"
 #include "daemon/gpu/health/records.hpp"
 #include "daemon/node/pool_features.hpp"
-#include "daemon/node/scheduler/pool.hpp"
 #include "daemon/node/scheduler/pools_in_force.hpp"
+#include "daemon/queue/pool.hpp"
 #include "daemon/state/drain_records.hpp"
 
 namespace gpu_runner::doctor {

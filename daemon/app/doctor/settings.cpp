@@ -11,8 +11,8 @@
 #include "daemon/node/agent_spec.hpp"
 #include "daemon/node/network.hpp"
 #include "daemon/node/pool_features.hpp"
-#include "daemon/node/scheduler/pool.hpp"
 #include "daemon/node/scheduler/pools_in_force.hpp"
+#include "daemon/queue/pool.hpp"
 #include "support/process.hpp"
 #include "support/typed_text.hpp"
 

@@ -10,6 +10,7 @@
 #include "daemon/gpu/host_nodes.hpp"
 #include "daemon/gpu/links.hpp"
 #include "daemon/gpu/model.hpp"
+#include "daemon/node/scheduler/pools_in_force.hpp"
 #include "daemon/node/scheduler/scheduler.hpp"
 #include "daemon/state/drain_records.hpp"
 #include "support/text.hpp"

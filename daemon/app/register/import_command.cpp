@@ -8,6 +8,7 @@
 #include "daemon/forge/github/setup/official_runner.hpp"
 #include "daemon/gpu/discovery/owned.hpp"
 #include "daemon/loop/interrupt.hpp"
+#include "daemon/node/scheduler/pools_in_force.hpp"
 #include "daemon/state/state_folder.hpp"
 #include "protocol/github/admin/registrar.hpp"
 #include "protocol/github/call.hpp"

@@ -8,6 +8,7 @@
 #include "daemon/forge/github/setup/enrol.hpp"
 #include "daemon/gpu/discovery/owned.hpp"
 #include "daemon/loop/async.hpp"
+#include "daemon/node/scheduler/pools_in_force.hpp"
 #include "daemon/node/scheduler/split.hpp"
 #include "daemon/state/state_folder.hpp"
 #include "support/text.hpp"

@@ -5,6 +5,7 @@
 #include "daemon/app/run/workflow_request.hpp"
 #include "daemon/forge/github/account.hpp"
 #include "daemon/gpu/discovery/owned.hpp"
+#include "daemon/node/scheduler/pools_in_force.hpp"
 #include "daemon/workflow/plan/daemon_routes.hpp"
 #include "support/text.hpp"
 

@@ -14,6 +14,7 @@
 #include "daemon/app/run/run_summary.hpp"
 #include "daemon/app/run/workflow_request.hpp"
 #include "daemon/node/disk/steward.hpp"
+#include "daemon/node/node.hpp"
 #include "daemon/workflow/fetching_user.hpp"
 #include "daemon/workflow/local/files.hpp"
 #include "support/files.hpp"

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "daemon/app/terminal.hpp"
+#include "daemon/gpu/machine.hpp"
 #include "daemon/loop/task_group.hpp"
 #include "daemon/workflow/engine.hpp"
 #include "daemon/workflow/plan/plan.hpp"

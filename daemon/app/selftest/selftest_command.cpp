@@ -7,6 +7,7 @@
 #include "daemon/app/selftest/probe_job.hpp"
 #include "daemon/app/selftest/record.hpp"
 #include "daemon/app/terminal.hpp"
+#include "daemon/node/node.hpp"
 #include "support/version.hpp"
 
 namespace gpu_runner {

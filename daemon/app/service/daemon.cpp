@@ -48,7 +48,8 @@ Result<SourceGroup::List> open_sources(const Executor& executor, Node& node,
     }
     registration.ca_pem += ca_pem;
     const auto open = registration.forge == "gitea" ? open_gitea_source : open_github_source;
-    TRY_ASSIGN(auto source, open(executor, node, std::move(registration)));
+    TRY_ASSIGN(auto source,
+               open(executor, node, node.settings(), node.state_folder(), std::move(registration)));
     sources.push_back(std::move(source));
   }
   return sources;
@@ -112,8 +113,9 @@ Result<SourceGroup::List> Daemon::open_forges() const {
   }
   if (options_.jit_config.empty()) return open_sources(executor_, node_, ca_pem);
   SourceGroup::List only(1);
-  TRY_ASSIGN(only.front(),
-             open_jit_source(executor_, node_, options_.jit_config, options_.pool, ca_pem));
+  TRY_ASSIGN(only.front(), open_jit_source(executor_, node_, node_.settings(), node_.state_folder(),
+                                           options_.jit_config, options_.pool, ca_pem,
+                                           [this] { node_.wind_down(); }));
   return only;
 }
 

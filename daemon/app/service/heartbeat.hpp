@@ -5,6 +5,7 @@
 
 #include "daemon/app/service/shutdown.hpp"
 #include "daemon/app/service/source_group.hpp"
+#include "daemon/node/node.hpp"
 
 namespace gpu_runner::service {
 

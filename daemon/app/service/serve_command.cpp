@@ -13,6 +13,7 @@
 #include "daemon/loop/log.hpp"
 #include "daemon/node/agent_spec.hpp"
 #include "daemon/node/network.hpp"
+#include "daemon/node/node.hpp"
 #include "daemon/state/control_socket.hpp"
 #include "daemon/state/state_folder.hpp"
 #include "protocol/value/json.hpp"

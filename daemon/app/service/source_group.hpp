@@ -6,6 +6,7 @@
 
 #include "daemon/forge/source.hpp"
 #include "daemon/loop/task_group.hpp"
+#include "daemon/node/node.hpp"
 
 namespace gpu_runner::service {
 

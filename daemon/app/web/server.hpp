@@ -9,6 +9,7 @@
 #include "daemon/app/web/routes.hpp"
 #include "daemon/forge/source.hpp"
 #include "daemon/loop/task_group.hpp"
+#include "daemon/node/node.hpp"
 
 namespace gpu_runner::web {
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "daemon/forge/source.hpp"
+#include "daemon/node/node.hpp"
 
 namespace gpu_runner::web {
 

@@ -2,9 +2,7 @@
 
 #include "agent/store/remote_file.hpp"
 #include "daemon/loop/log.hpp"
-#include "daemon/node/drains.hpp"
 #include "daemon/state/stored_document.hpp"
-#include "daemon/workflow/fetching_user.hpp"
 #include "protocol/http/backoff.hpp"
 #include "protocol/http/url.hpp"
 #include "support/crypto.hpp"
@@ -55,7 +53,7 @@ Task<Result<WorkflowText>> GiteaWorkflowFetcher::read_through_api(
     }
     const bool away = !response || (response->status >= 502 && response->status <= 504);
     const bool passing = away || (response->status >= 500 && tries < most_tries);
-    if (!passing || is_stopped_() || forge_.node.drains().has_run_out()) {
+    if (!passing || is_stopped_() || forge_.queue.stops_its_jobs()) {
       const std::string cause =
           response ? fmt::format("status {}", response->status) : response.error().message;
       co_return fail("cannot read {} from {}: {}", location.path, location.repository, cause);
@@ -74,8 +72,9 @@ Task<Result<WorkflowText>> GiteaWorkflowFetcher::read_through_git(
                                   .token = server == own_server ? token_ : "",
                                   .ca_pem = forge_.registration.ca_pem};
   Result<RemoteFile> file;
-  const uid_t user = fetching_user(forge_.node.settings().sandbox);
-  const std::function<void()> read = [&] { file = read_remote_file_as(user, request); };
+  const std::function<void()> read = [&] {
+    file = read_remote_file_as(forge_.fetching_user, request);
+  };
   co_await run_blocking(read);
   if (!file) co_return Failure(file.error());
   co_return WorkflowText{std::move(file->text), std::move(file->commit)};

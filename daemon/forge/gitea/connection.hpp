@@ -3,19 +3,28 @@
 
 #include <string>
 
+#include "config/settings.hpp"
 #include "daemon/forge/gitea/pool_menu.hpp"
 #include "daemon/forge/registration.hpp"
-#include "daemon/node/node.hpp"
+#include "daemon/queue/queue.hpp"
 #include "protocol/gitea/client.hpp"
 
 namespace gpu_runner {
 
 struct GiteaConnection {
-  Node& node;
+  JobQueue& queue;
   Registration registration;
   HttpClient http;
   GiteaClient client;
   PoolMenu menu;
+  GiteaSettings settings;
+  fs::path state_folder;
+  // The setting actions.url.
+  std::string actions_url;
+  // Who fetches called workflows.
+  uid_t fetching_user = 0;
+  // Notified with the queue, and when a task has started or been reported.
+  Notifier changed;
 };
 
 // For Docket. Only the runner that fetched a task may report it, so a name would not do.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "agent/debug/door/notices.hpp"
 #include "config/settings.hpp"
 #include "daemon/loop/log.hpp"
 
@@ -21,11 +20,11 @@ constexpr std::chrono::seconds trust_in_version{30};
 
 Intake::Intake(GiteaConnection& forge, TakenTasks& tasks, std::function<void()> on_answer)
     : forge_(forge),
-      node_(forge.node),
+      queue_(forge.queue),
       tasks_(tasks),
       on_answer_(std::move(on_answer)),
-      empty_looks_(node_.pools().size()),
-      glances_(node_.pools().size()) {}
+      empty_looks_(queue_.pools().size()),
+      glances_(queue_.pools().size()) {}
 
 void Intake::start_afresh() {
   declared_.reset();
@@ -37,7 +36,7 @@ Task<GiteaResult<void>> Intake::look_for_tasks() {
   CO_TRY(co_await glance());
   CO_TRY_ASSIGN(const bool asked, co_await sweep());
   if (asked) co_return GiteaResult<void>();
-  for (std::size_t pool = 0; pool < node_.pools().size(); ++pool) {
+  for (std::size_t pool = 0; pool < queue_.pools().size(); ++pool) {
     const auto labels = offer(pool);
     if (!labels) continue;
     CO_TRY(co_await ask(pool, *labels));
@@ -53,7 +52,7 @@ Task<GiteaResult<void>> Intake::look_for_tasks() {
 // Asks for each pool that may have a job waiting, in turns, until it is full or gets none. The
 // largest goes first, since its jobs have the fewest chances. Says whether it asked at all.
 Task<GiteaResult<bool>> Intake::sweep() {
-  std::vector<bool> drained(node_.pools().size());
+  std::vector<bool> drained(queue_.pools().size());
   bool asked = false;
   for (bool again = true; again;) {
     again = false;
@@ -77,40 +76,36 @@ Task<GiteaResult<void>> Intake::glance() {
     const auto labels = forge_.menu.labels_of(position, *room);
     if (!labels) continue;
     CO_TRY(co_await declare(*labels));
-    CO_TRY_ASSIGN(const bool took, co_await fetch(position, *labels, nullptr));
+    Reservation none;
+    CO_TRY_ASSIGN(const bool took, co_await fetch(position, *labels, none));
     if (!took) glances_[position].reset();
   }
   co_return GiteaResult<void>();
 }
 
 bool Intake::is_glance_due(std::size_t position) {
-  const Pool& pool = node_.pools()[position];
+  const Pool& pool = queue_.pools()[position];
   Glance& glance = glances_[position];
-  const auto jobs = node_.jobs();
-  if (node_.capacity(pool) > 0 || !node_.can_serve(pool)) {
+  const auto jobs = queue_.jobs();
+  if (queue_.capacity(pool) > 0 || !queue_.can_serve(pool)) {
     glance.reset();
     return false;
   }
-  // A debug session that nobody has come to gives way only to a job that the node knows of.
-  const bool would_park = std::ranges::any_of(jobs, [](const auto& job) {
-    return path_exists(debug::would_park_file(job->journal().parent_path()));
-  });
-  glance.note_no_room(jobs.empty() ? "" : jobs.back()->id(), would_park || node_.waiting_jobs() > 0,
-                      Clock::now());
+  glance.note_no_room(jobs.empty() ? "" : jobs.back()->id(), queue_.is_crowded(), Clock::now());
   const auto waits = [&](const auto& job) {
     return &job->pool() == &pool && job->state() == NodeJob::State::waiting;
   };
-  return glance.is_due(node_.settings().gitea.glance_interval, Clock::now()) &&
+  return glance.is_due(forge_.settings.glance_interval, Clock::now()) &&
          std::ranges::none_of(jobs, waits) && !tasks_.has_one_on_its_way_to(pool);
 }
 
 // Nothing if no task at all may be fetched.
 std::optional<Backlog> Intake::backlog() const {
   const int idle = tasks_.idle();
-  if (node_.stopping() || idle >= most_idle_tasks) return std::nullopt;
+  if (queue_.stopping() || idle >= most_idle_tasks) return std::nullopt;
   // The cpu pool's offer also brings jobs that name no pool, which need a GPU.
-  const auto usual = route(node_.pools(), {});
-  const bool is_stuck = usual && !node_.can_serve(**usual);
+  const auto usual = route(queue_.pools(), {});
+  const bool is_stuck = usual && !queue_.can_serve(**usual);
   return idle >= longest_backlog || is_stuck ? Backlog::full : Backlog::open;
 }
 
@@ -137,15 +132,18 @@ Task<GiteaResult<void>> Intake::declare(const Labels& labels) {
 // Says whether it got a task. No call gives one back, so room is held from before the fetch.
 Task<GiteaResult<bool>> Intake::ask(std::size_t position, const Labels& labels) {
   CO_TRY(co_await declare(labels));
-  auto reservation = node_.reserve(node_.pools()[position]);
+  auto reservation = queue_.reserve(queue_.pools()[position]);
   if (!reservation) co_return false;
-  co_return co_await fetch(position, labels, std::move(reservation));
+  auto took = co_await fetch(position, labels, reservation);
+  reservation.give_back_quietly();
+  co_return took;
 }
 
+// A task takes the reservation along.
 Task<GiteaResult<bool>> Intake::fetch(std::size_t position, const Labels& labels,
-                                      std::unique_ptr<Reservation> reservation) {
-  if (node_.stopping()) co_return false;
-  const Pool& pool = node_.pools()[position];
+                                      Reservation& reservation) {
+  if (queue_.stopping()) co_return false;
+  const Pool& pool = queue_.pools()[position];
   const auto known = known_version(position, labels);
   auto reply = co_await forge_.client.fetch_task(known.value_or(0), tasks_.request_key().text());
   if (!reply && reply.error().reply_lost) {

@@ -47,10 +47,10 @@ class Intake {
   Task<GiteaResult<void>> declare(const Labels& labels);
   Task<GiteaResult<bool>> ask(std::size_t position, const Labels& labels);
   Task<GiteaResult<bool>> fetch(std::size_t position, const Labels& labels,
-                                std::unique_ptr<Reservation> reservation);
+                                Reservation& reservation);
 
   GiteaConnection& forge_;
-  Node& node_;
+  JobQueue& queue_;
   TakenTasks& tasks_;
   std::function<void()> on_answer_;
   std::optional<Labels> declared_;

@@ -8,7 +8,7 @@
 
 namespace gpu_runner {
 
-MergedJournal::MergedJournal(Node& node, Docket docket) : docket_(std::move(docket)) {
+MergedJournal::MergedJournal(JobQueue& queue, Docket docket) : docket_(std::move(docket)) {
   const auto progress = docket_.load_progress();
   if (!progress) {
     log_warning("lines of a task's log may be missing or come twice: {}", progress.error().message);
@@ -17,7 +17,7 @@ MergedJournal::MergedJournal(Node& node, Docket docket) : docket_(std::move(dock
   for (const Value& part : (*progress)["parts"].array()) {
     const std::string& key = part["key"].string();
     keys_.insert(key);
-    chosen_.push_back({key, part["text"].string(), node.recall(docket_.folder() / key)});
+    chosen_.push_back({key, part["text"].string(), queue.recall(docket_.folder() / key)});
   }
 }
 

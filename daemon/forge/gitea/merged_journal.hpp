@@ -10,7 +10,7 @@
 
 #include "daemon/forge/docket.hpp"
 #include "daemon/forge/gitea/log_feed.hpp"
-#include "daemon/node/node.hpp"
+#include "daemon/queue/queue.hpp"
 
 namespace gpu_runner {
 
@@ -20,7 +20,7 @@ namespace gpu_runner {
 class MergedJournal final : public LogFeed {
  public:
   // Begins with the parts that the docket lists.
-  MergedJournal(Node& node, Docket docket);
+  MergedJournal(JobQueue& queue, Docket docket);
 
   // A receipt names a part, and one that is known already is ignored.
   void add_job(const fs::path& receipt, std::shared_ptr<NodeJob> job);

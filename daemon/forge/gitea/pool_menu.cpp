@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "daemon/node/scheduler/labels.hpp"
+#include "daemon/queue/pool.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

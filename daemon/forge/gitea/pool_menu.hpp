@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/node/scheduler/pool.hpp"
+#include "daemon/queue/pool.hpp"
 
 namespace gpu_runner {
 

@@ -5,7 +5,6 @@
 #include "config/settings.hpp"
 #include "daemon/forge/gitea/log_sender.hpp"
 #include "daemon/loop/log.hpp"
-#include "daemon/node/drains.hpp"
 #include "protocol/http/backoff.hpp"
 
 namespace gpu_runner {
@@ -41,7 +40,7 @@ class Reporter {
   Reporter(GiteaConnection& forge, TaskRun& run)
       : forge_(forge),
         run_(run),
-        tick_(std::min(forge.node.settings().gitea.poll_interval, longest_tick)),
+        tick_(std::min(forge.settings.poll_interval, longest_tick)),
         sender_(forge.client, run.id(), log_,
                 run.is_resumed() ? LogSender::Start::resumed : LogSender::Start::fresh) {}
 
@@ -136,7 +135,7 @@ class Reporter {
 
   // Only for a task that has ended.
   bool out_of_patience() {
-    if (!forge_.node.drains().has_run_out() || !forge_.node.jobs().empty()) return false;
+    if (!forge_.queue.stops_its_jobs() || !forge_.queue.jobs().empty()) return false;
     if (!stopping_since_) stopping_since_ = Clock::now();
     const auto waited = Clock::now() - *stopping_since_;
     return waited > (failing_ ? patience_with_failure : patience_with_backlog);

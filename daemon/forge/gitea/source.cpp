@@ -5,7 +5,7 @@
 #include "config/settings.hpp"
 #include "daemon/forge/gitea/intake.hpp"
 #include "daemon/loop/log.hpp"
-#include "daemon/node/drains.hpp"
+#include "daemon/workflow/fetching_user.hpp"
 #include "protocol/http/backoff.hpp"
 
 namespace gpu_runner {
@@ -20,32 +20,32 @@ class GiteaSource : public Source {
  public:
   GiteaSource(Executor executor, GiteaConnection forge)
       : forge_(std::move(forge)),
-        node_(forge_.node),
+        queue_(forge_.queue),
         tasks_(std::move(executor), forge_),
         intake_(forge_, tasks_, [this] { note_online(); }) {}
 
   Task<> run() override {
-    co_await node_.drains().counted(tasks_.resume());
-    const Milliseconds interval = node_.settings().gitea.poll_interval;
+    co_await queue_.counted(tasks_.resume());
+    const Milliseconds interval = forge_.settings.poll_interval;
     // The spread keeps two sources from always wanting the same GPUs at the same moment.
     const Milliseconds varying = interval / 5;
     Backoff spread(varying, varying);
     Backoff failing(seconds(1), seconds(30));
-    while (!node_.stopping()) {
+    while (!queue_.stopping()) {
       looking_ = true;
-      const auto looked = co_await node_.drains().counted(intake_.look_for_tasks());
+      const auto looked = co_await queue_.counted(intake_.look_for_tasks());
       looking_ = false;
       if (looked) {
         failing.reset();
         const Milliseconds rest = interval - varying + spread.next();
-        if (!node_.stopping()) co_await node_.changed().wait_for(rest);
+        if (!queue_.stopping()) co_await forge_.changed.wait_for(rest);
       } else {
         note_failure(looked.error());
         co_await pause(state_ == "refused" ? pause_when_refused : failing.next());
       }
     }
     while (!tasks_.empty()) {
-      co_await node_.changed().wait();
+      co_await forge_.changed.wait();
     }
   }
 
@@ -64,8 +64,8 @@ class GiteaSource : public Source {
   // Only stopping cuts it short.
   Task<> pause(Milliseconds duration) {
     const auto end = Clock::now() + duration;
-    while (!node_.stopping() && Clock::now() < end) {
-      co_await node_.changed().wait_for(std::chrono::ceil<Milliseconds>(end - Clock::now()));
+    while (!queue_.stopping() && Clock::now() < end) {
+      co_await forge_.changed.wait_for(std::chrono::ceil<Milliseconds>(end - Clock::now()));
     }
   }
 
@@ -92,7 +92,7 @@ class GiteaSource : public Source {
   }
 
   GiteaConnection forge_;
-  Node& node_;
+  JobQueue& queue_;
   TakenTasks tasks_;
   Intake intake_;
   bool looking_ = false;
@@ -118,17 +118,20 @@ Result<> forget_gitea_tasks(const fs::path& state_folder, const Registration& re
   return Docket::remove_all(state_folder, docket_owner(registration));
 }
 
-Result<std::unique_ptr<Source>> open_gitea_source(const Executor& executor, Node& node,
+Result<std::unique_ptr<Source>> open_gitea_source(const Executor& executor, JobQueue& queue,
+                                                  const Settings& settings,
+                                                  const fs::path& state_folder,
                                                   Registration registration) {
   TRY_ASSIGN(const HttpClient http, HttpClient::make(registration.ca_pem));
   GiteaClient client(
       http, registration.url,
       {registration.credentials["uuid"].string(), registration.credentials["token"].string()});
-  PoolMenu menu(node.pools(), registration.labels,
-                [&node](const Pool& pool) { return node.capacity(pool) > 0; });
+  PoolMenu menu(queue.pools(), registration.labels,
+                [&queue](const Pool& pool) { return queue.capacity(pool) > 0; });
   return std::make_unique<GiteaSource>(
-      executor,
-      GiteaConnection{node, std::move(registration), http, std::move(client), std::move(menu)});
+      executor, GiteaConnection{queue, std::move(registration), http, std::move(client),
+                                std::move(menu), settings.gitea, state_folder, settings.actions.url,
+                                fetching_user(settings.sandbox), queue.subscribe()});
 }
 
 }  // namespace gpu_runner

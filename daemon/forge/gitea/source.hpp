@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "config/settings.hpp"
 #include "daemon/forge/registration.hpp"
 #include "daemon/forge/source.hpp"
 #include "protocol/http/client.hpp"
@@ -19,7 +20,9 @@ Task<Result<Object>> register_with_gitea(HttpClient http, Registration registrat
                                           const Registration& registration);
 
 [[nodiscard]] Result<std::unique_ptr<Source>> open_gitea_source(const Executor& executor,
-                                                                Node& node,
+                                                                JobQueue& queue,
+                                                                const Settings& settings,
+                                                                const fs::path& state_folder,
                                                                 Registration registration);
 
 }  // namespace gpu_runner

@@ -5,7 +5,6 @@
 
 #include "daemon/forge/gitea/reporter.hpp"
 #include "daemon/loop/log.hpp"
-#include "daemon/node/drains.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -18,7 +17,7 @@ Task<> run_task(std::shared_ptr<TaskRun> task) {
 
 // The forge is asked first, so that no job starts for a task that has been cancelled meanwhile.
 Task<> TakenTasks::resume() {
-  auto dockets = Docket::list(forge_.node.state_folder(), docket_owner(forge_.registration));
+  auto dockets = Docket::list(forge_.state_folder, docket_owner(forge_.registration));
   bool forge_answers = true;
   for (Docket& docket : dockets) {
     // Asking with it again would cost the running job its token.
@@ -31,7 +30,7 @@ Task<> TakenTasks::resume() {
   }
 }
 
-void TakenTasks::take(Value task, const Pool& pool, std::unique_ptr<Reservation> reservation) {
+void TakenTasks::take(Value task, const Pool& pool, Reservation reservation) {
   const auto run = std::make_shared<TaskRun>(forge_, std::move(task), request_key_.text(), pool,
                                              std::move(reservation));
   request_key_.renew();
@@ -57,7 +56,7 @@ bool TakenTasks::are_all_stored() const {
 void TakenTasks::start(const std::shared_ptr<TaskRun>& task) {
   tasks_.emplace(task->id(), task);
   spawn(executor_, "a task", run_task(task));
-  spawn(executor_, "a task's report", forge_.node.drains().counted(see_through(task)));
+  spawn(executor_, "a task's report", forge_.queue.counted(see_through(task)));
 }
 
 Task<> TakenTasks::see_through(std::shared_ptr<TaskRun> task) {
@@ -79,7 +78,7 @@ Task<> TakenTasks::see_through(std::shared_ptr<TaskRun> task) {
   }
   tasks_.erase(task->id());
   // The result may have made further jobs ready.
-  forge_.node.changed().notify();
+  forge_.changed.notify();
 }
 
 }  // namespace gpu_runner

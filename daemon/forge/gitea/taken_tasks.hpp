@@ -17,14 +17,14 @@ class TakenTasks {
   TakenTasks(Executor executor, GiteaConnection& forge)
       : executor_(std::move(executor)),
         forge_(forge),
-        request_key_(forge.node.state_folder(), docket_owner(forge.registration)) {}
+        request_key_(forge.state_folder, docket_owner(forge.registration)) {}
 
   // Goes on with those that an earlier daemon left, oldest first.
   Task<> resume();
   // For the next fetch.
   [[nodiscard]] RequestKey& request_key() { return request_key_; }
   // As for TaskRun. Renews the request key.
-  void take(Value task, const Pool& pool, std::unique_ptr<Reservation> reservation);
+  void take(Value task, const Pool& pool, Reservation reservation);
 
   [[nodiscard]] bool empty() const { return tasks_.empty(); }
   [[nodiscard]] bool contains(std::int64_t id) const { return tasks_.contains(id); }

@@ -33,7 +33,7 @@ RunRequest request_for(GiteaTask task, const JobDefinition& job, const GiteaConn
   const Value github = task.base.contexts["github"];
   task.base.name = job.name.present() ? display_text(job.name) : job.key;
   task.base.origin.ca_pem = forge.registration.ca_pem;
-  if (const std::string& url = forge.node.settings().actions.url; !url.empty()) {
+  if (const std::string& url = forge.actions_url; !url.empty()) {
     task.base.origin.actions_url = url.substr(0, url.find_last_not_of('/') + 1);
   }
   return {.base = std::move(task.base),

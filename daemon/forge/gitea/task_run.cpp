@@ -20,7 +20,7 @@ constexpr const char* node_restarted = "the node restarted before this task was 
 }  // namespace
 
 TaskRun::TaskRun(GiteaConnection& forge, Value task, std::string request_key, const Pool& pool,
-                 std::unique_ptr<Reservation> reservation)
+                 Reservation reservation)
     : forge_(forge),
       task_(std::move(task)),
       request_key_(std::move(request_key)),
@@ -38,7 +38,7 @@ TaskRun::TaskRun(GiteaConnection& forge, Docket docket)
       taken_(std::chrono::microseconds(docket.content()["taken"].integer())),
       docket_(std::move(docket)),
       is_resumed_(true) {
-  const auto& pools = forge_.node.pools();
+  const auto& pools = forge_.queue.pools();
   const auto pool = std::ranges::find(pools, docket_->content()["pool"].string(), &Pool::name);
   if (pool != pools.end()) pool_ = &*pool;
 }
@@ -48,8 +48,8 @@ Result<> TaskRun::store() {
                        {"request_key", request_key_},
                        {"pool", pool_->name},
                        {"taken", std::to_string(taken_.time_since_epoch().count())}};
-  TRY_ASSIGN(docket_, Docket::create(forge_.node.state_folder(), docket_owner(forge_.registration),
-                                     content));
+  TRY_ASSIGN(docket_,
+             Docket::create(forge_.state_folder, docket_owner(forge_.registration), content));
   return {};
 }
 
@@ -57,7 +57,7 @@ Task<Result<>> TaskRun::store_when_there_is_room() {
   while (!docket_) {
     const auto stored = store();
     if (stored) break;
-    if (is_cancelled_ || forge_.node.stopping() || now() - taken_ > patience_with_disk) {
+    if (is_cancelled_ || forge_.queue.stopping() || now() - taken_ > patience_with_disk) {
       co_return fail("the node cannot store this task: {}; make room there, and run the job again",
                      stored.error().message);
     }
@@ -74,9 +74,8 @@ Task<> TaskRun::run() {
     report = fail("gpu-runner failed unexpectedly: {}", error.what());
   }
   workflow_.reset();
-  reservation_.reset();
+  reservation_.give_back();
   co_await end_remaining_jobs();
-  forge_.node.changed().notify();
   ending_ = ending_of(report);
   ended_.notify();
 }
@@ -96,21 +95,20 @@ Task<Result<RunReport>> TaskRun::run_task() {
     return forge_.menu.choose(labels, jobs_.empty() ? pool_ : nullptr);
   };
   if (payload.workflow.jobs.front().call) {
-    merged_ = std::make_shared<MergedJournal>(forge_.node, *docket_);
+    merged_ = std::make_shared<MergedJournal>(forge_.queue, *docket_);
     journal_ = merged_;
   }
   if (is_resumed_) recall_jobs();
   const std::string token = payload.request.base.contexts["github"]["token"].string();
   fetcher_ = std::make_unique<GiteaWorkflowFetcher>(forge_, *docket_, token,
                                                     [this] { return is_cancelled_; });
-  workflow_.emplace(forge_.node, *fetcher_, static_cast<RunObserver&>(*this), placement());
+  workflow_.emplace(forge_.queue, *fetcher_, static_cast<RunObserver&>(*this), placement());
   if (is_cancelled_) workflow_->stop(StopReason::cancelled);
   co_return co_await workflow_->run(std::move(payload.workflow), std::move(payload.request));
 }
 
 Placement TaskRun::placement() {
   return {.reservation = std::move(reservation_),
-          .reserved_pool = pool_ != nullptr ? pool_->name : "",
           .runner_name = forge_.registration.name,
           .receipt_for = [this](const std::string& path) { return docket_->receipt(path); },
           .refusal = docket_->is_from_earlier_boot() ? node_restarted : ""};
@@ -128,8 +126,8 @@ bool TaskRun::is_running() const {
 
 void TaskRun::job_submitted(const JobReport& report, std::shared_ptr<NodeJob> job) {
   add_job(docket_->receipt(report.path), job);
-  // The reservation may have been given back, which the node tells nobody.
-  forge_.node.changed().notify();
+  // The task may no longer count as idle, which lets more be fetched.
+  forge_.changed.notify();
 }
 
 void TaskRun::job_not_run(const JobReport& report) {
@@ -143,7 +141,7 @@ void TaskRun::job_not_run(const JobReport& report) {
 void TaskRun::recall_jobs() {
   std::map<std::int64_t, std::pair<fs::path, std::shared_ptr<NodeJob>>> by_age;
   for (const fs::path& receipt : docket_->receipts()) {
-    if (const auto job = forge_.node.recall(receipt)) {
+    if (const auto job = forge_.queue.recall(receipt)) {
       by_age[parse_integer(job->id()).value_or(0)] = {receipt, job};
     }
   }

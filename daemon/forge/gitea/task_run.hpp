@@ -19,7 +19,7 @@ class TaskRun : private RunObserver {
  public:
   // `reservation` is for `pool`, under whose labels the task was fetched.
   TaskRun(GiteaConnection& forge, Value task, std::string request_key, const Pool& pool,
-          std::unique_ptr<Reservation> reservation);
+          Reservation reservation);
   // A task that an earlier daemon took.
   TaskRun(GiteaConnection& forge, Docket docket);
 
@@ -32,7 +32,7 @@ class TaskRun : private RunObserver {
   [[nodiscard]] bool is_resumed() const { return is_resumed_; }
   // Nothing while it cannot be written, and so long no job starts.
   [[nodiscard]] const std::optional<Docket>& docket() const { return docket_; }
-  // Whether one of its jobs holds a lease.
+  // Whether one of its jobs runs.
   [[nodiscard]] bool is_running() const;
   // Whether it was fetched for this pool and has not yet given the node a job.
   [[nodiscard]] bool is_on_its_way_to(const Pool& pool) const {
@@ -64,7 +64,7 @@ class TaskRun : private RunObserver {
   Timestamp taken_ = now();
   // Null if the settings no longer have it.
   const Pool* pool_ = nullptr;
-  std::unique_ptr<Reservation> reservation_;
+  Reservation reservation_;
   std::optional<Docket> docket_;
   bool is_resumed_ = false;
 

@@ -4,7 +4,7 @@
 #include <cctype>
 
 #include "config/credentials.hpp"
-#include "daemon/node/scheduler/labels.hpp"
+#include "daemon/queue/pool.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "daemon/forge/registration.hpp"
-#include "daemon/node/scheduler/pool.hpp"
+#include "daemon/queue/pool.hpp"
 #include "protocol/github/admin/tenant.hpp"
 #include "protocol/github/auth/identity.hpp"
 

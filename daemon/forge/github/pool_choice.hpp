@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "daemon/node/scheduler/labels.hpp"
+#include "daemon/queue/pool.hpp"
 
 namespace gpu_runner {
 

@@ -4,7 +4,6 @@
 
 #include "config/settings.hpp"
 #include "daemon/loop/interrupt.hpp"
-#include "daemon/node/drains.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -32,23 +31,23 @@ Task<GitHubResult<>> attempt(Task<GitHubResult<>> step, Notifier& changed, StopC
 
 }  // namespace
 
-Station::Station(const Executor& its_executor, Node& its_node, Registration its_registration,
-                 std::string its_owner, HttpClient http)
+Station::Station(const Executor& its_executor, JobQueue& its_queue, GitHubSettings its_settings,
+                 fs::path its_state_folder, Registration its_registration, std::string its_owner,
+                 HttpClient http)
     : executor(its_executor),
-      node(its_node),
+      queue(its_queue),
+      settings(std::move(its_settings)),
+      state_folder(std::move(its_state_folder)),
       registration(std::move(its_registration)),
       owner(std::move(its_owner)),
-      caller(std::move(http), settings().protocol_version),
+      caller(std::move(http), settings.protocol_version),
       health(registration.url),
-      ledger(executor, node.state_folder(), registration),
-      pool_choice(node.pools(), registration.labels) {}
-
-const GitHubSettings& Station::settings() const {
-  return node.settings().github;
-}
+      ledger(executor, state_folder, registration),
+      pool_choice(queue.pools(), registration.labels),
+      changed(queue.subscribe()) {}
 
 bool Station::is_shutting_down() const {
-  return node.drains().has_run_out() && !leaving;
+  return queue.stops_its_jobs() && !leaving;
 }
 
 Result<GitHubCaller> Station::caller_for(const StoredRunner& runner) const {
@@ -58,7 +57,7 @@ Result<GitHubCaller> Station::caller_for(const StoredRunner& runner) const {
     if (to_lower(name).ends_with("_proxy")) environment[to_lower(name)] = value.string();
   }
   TRY_ASSIGN(HttpClient http, HttpClient::make(registration.ca_pem, std::move(environment)));
-  return GitHubCaller(std::move(http), settings().protocol_version);
+  return GitHubCaller(std::move(http), settings.protocol_version);
 }
 
 Task<GitHubResult<>> Station::interruptible(Task<GitHubResult<>> step, StopCheck interrupted) {
@@ -68,7 +67,7 @@ Task<GitHubResult<>> Station::interruptible(Task<GitHubResult<>> step, StopCheck
 Task<GitHubResult<>> Station::bounded(Task<GitHubResult<>> step) {
   const auto overdue = [this, deadline = SteadyClock::time_point::max()]() mutable {
     const auto time = SteadyClock::now();
-    if (node.stopping()) deadline = std::min(deadline, time + patience_at_shutdown);
+    if (queue.stopping()) deadline = std::min(deadline, time + patience_at_shutdown);
     return time > deadline;
   };
   const GitHubError late{.message = "GitHub did not answer before the shutdown",

@@ -3,23 +3,22 @@
 
 #include <chrono>
 
+#include "config/settings.hpp"
 #include "daemon/forge/github/account.hpp"
 #include "daemon/forge/github/health.hpp"
 #include "daemon/forge/github/ledger.hpp"
 #include "daemon/forge/github/pool_choice.hpp"
-#include "daemon/node/node.hpp"
+#include "daemon/queue/queue.hpp"
 
 namespace gpu_runner {
-
-struct GitHubSettings;
 
 using SteadyClock = std::chrono::steady_clock;
 
 struct Station {
-  Station(const Executor& its_executor, Node& its_node, Registration its_registration,
-          std::string its_owner, HttpClient http);
+  Station(const Executor& its_executor, JobQueue& its_queue, GitHubSettings its_settings,
+          fs::path its_state_folder, Registration its_registration, std::string its_owner,
+          HttpClient http);
 
-  [[nodiscard]] const GitHubSettings& settings() const;
   // The official runner obeys the proxy variables in its .env.
   [[nodiscard]] Result<GitHubCaller> caller_for(const StoredRunner& runner) const;
   // The node stops its jobs, and no daemon may follow to report what this one has not.
@@ -37,7 +36,9 @@ struct Station {
   Task<> leave();
 
   Executor executor;
-  Node& node;
+  JobQueue& queue;
+  const GitHubSettings settings;
+  const fs::path state_folder;
   Registration registration;
   // Of its dockets.
   std::string owner;
@@ -45,7 +46,7 @@ struct Station {
   Health health;
   Ledger ledger;
   PoolChoice pool_choice;
-  // Notified with the node's, and whenever a part has changed what another may wait for.
+  // Notified with the queue, and whenever a part has changed what another may wait for.
   Notifier changed;
   bool leaving = false;
   // How many tasks before_leaving() runs.

@@ -25,7 +25,6 @@ Custody::Custody(Watch& watch, const std::vector<Gpu>& gpus) : watch_(watch), wa
 }
 
 Task<Result<>> Custody::check(StopCheck give_up) {
-  if (gpus_.empty()) co_return Result<>();
   set_leased(true);
   ward_.reload();
   for (const std::size_t gpu : gpus_) {
@@ -51,7 +50,7 @@ void Custody::begin() {
     const auto kept = ward_.records.keep_baseline(gpu.id, state.debt->baseline);
     if (!kept) log_warning("{}", kept.error().message);
   }
-  if (!gpus_.empty()) watch_.wake();
+  watch_.wake();
 }
 
 void Custody::take_over() {
@@ -63,7 +62,7 @@ void Custody::take_over() {
     state.record->faults = ward_.records.faults(gpu.id);
     if (const auto baseline = ward_.records.baseline(gpu.id)) state.debt = {*baseline};
   }
-  if (!gpus_.empty()) watch_.wake();
+  watch_.wake();
 }
 
 bool Custody::has_dead_gpu() const {
@@ -84,7 +83,6 @@ std::vector<GpuRecord> Custody::records() const {
 
 Task<std::vector<GpuRecord>> Custody::end() {
   std::vector<GpuRecord> records;
-  if (gpus_.empty()) co_return records;
   const StopCheck give_up = when_hurried(watch_);
   co_await watch_.look(cards_, give_up);
   for (const std::size_t gpu : gpus_) {

@@ -5,7 +5,7 @@
 
 namespace gpu_runner::health {
 
-// For a lease whose locks are held. Without GPUs it does nothing.
+// For a lease whose locks are held.
 class Custody {
  public:
   Custody(Watch& watch, const std::vector<Gpu>& gpus);

@@ -25,15 +25,15 @@ Claim Budget::claim(const Pool& pool, const GpuKind* kind) const {
 
 bool Budget::has_cpus_near(std::size_t gpu) const {
   return std::ranges::any_of(cores_, [&](const CoreState& core) {
-    return core.lease == 0 && core.numa == homes_[gpu].numa;
+    return core.slot == 0 && core.numa == homes_[gpu].numa;
   });
 }
 
-Allotment Budget::take(std::uint64_t lease, const Pool& pool, const GpuKind* kind,
+Allotment Budget::take(std::uint64_t slot, const Pool& pool, const GpuKind* kind,
                        const Positions& gpus) {
   const Claim wanted = claim(pool, kind);
   Allotment allotment{.shared = wanted.cpus == 0};
-  auto cores = allotment.shared ? nearest_cores(gpus) : take_cores(lease, wanted.cpus, gpus);
+  auto cores = allotment.shared ? nearest_cores(gpus) : take_cores(slot, wanted.cpus, gpus);
   if (allotment.shared && kind != nullptr) {
     cores.resize((cores.size() * gpus.size() + kind->one_in - 1) / kind->one_in);
   }
@@ -44,34 +44,34 @@ Allotment Budget::take(std::uint64_t lease, const Pool& pool, const GpuKind* kin
     allotment.cpus.resize(pool.cpus);
   }
   std::ranges::sort(allotment.cpus);
-  allotment.numa_nodes = take_memory(lease, wanted.memory_bytes, cores, gpus);
+  allotment.numa_nodes = take_memory(slot, wanted.memory_bytes, cores, gpus);
   allotment.memory_bytes = wanted.memory_bytes > 0 ? wanted.memory_bytes : total_.memory_bytes;
   if (pool.memory_bytes > 0) allotment.memory_bytes = pool.memory_bytes;
   return allotment;
 }
 
-void Budget::take_over(std::uint64_t lease, const Claim& claim, const std::vector<int>& cpus) {
+void Budget::take_over(std::uint64_t slot, const Claim& claim, const std::vector<int>& cpus) {
   std::vector<CoreState*> taken;
   for (CoreState& core : cores_) {
-    if (core.lease != 0 || std::ranges::find_first_of(core.cpus, cpus) == core.cpus.end()) continue;
-    core.lease = lease;
+    if (core.slot != 0 || std::ranges::find_first_of(core.cpus, cpus) == core.cpus.end()) continue;
+    core.slot = slot;
     free_.cpus -= core.cpus.size();
     taken.push_back(&core);
   }
-  std::ignore = take_memory(lease, std::min(claim.memory_bytes, free_.memory_bytes), taken, {});
+  std::ignore = take_memory(slot, std::min(claim.memory_bytes, free_.memory_bytes), taken, {});
 }
 
-void Budget::give_back(std::uint64_t lease) {
+void Budget::give_back(std::uint64_t slot) {
   for (CoreState& core : cores_) {
-    if (core.lease != lease) continue;
-    core.lease = 0;
+    if (core.slot != slot) continue;
+    core.slot = 0;
     free_.cpus += core.cpus.size();
   }
   for (Bank& bank : banks_) {
-    const auto leased = bank.leased_bytes.extract(lease);
-    if (!leased) continue;
-    bank.free_bytes += leased.mapped();
-    free_.memory_bytes += leased.mapped();
+    const auto taken = bank.taken_bytes.extract(slot);
+    if (!taken) continue;
+    bank.free_bytes += taken.mapped();
+    free_.memory_bytes += taken.mapped();
   }
 }
 
@@ -86,7 +86,7 @@ std::vector<Budget::CoreState*> Budget::nearest_cores(const Positions& gpus) {
       distance = std::min(distance, std::abs(home.numa - cores_[at].numa));
       at_home = at_home || (at >= home.first && at < home.end);
     }
-    ranked.emplace_back(cores_[at].lease != 0, distance != 0, !at_home, distance,
+    ranked.emplace_back(cores_[at].slot != 0, distance != 0, !at_home, distance,
                         gpus.empty() ? cores_.size() - at : at, &cores_[at]);
   }
   std::ranges::sort(ranked);
@@ -96,7 +96,7 @@ std::vector<Budget::CoreState*> Budget::nearest_cores(const Positions& gpus) {
   return cores;
 }
 
-std::vector<Budget::CoreState*> Budget::take_cores(std::uint64_t lease, std::size_t cpus,
+std::vector<Budget::CoreState*> Budget::take_cores(std::uint64_t slot, std::size_t cpus,
                                                    const Positions& gpus) {
   const auto nearest = nearest_cores(gpus);
   std::vector<CoreState*> taken;
@@ -104,8 +104,8 @@ std::vector<Budget::CoreState*> Budget::take_cores(std::uint64_t lease, std::siz
   // Where cores differ in width, a CPU too many would be missing for the last job.
   for (const std::size_t most : {cpus, cpus + widest_core_}) {
     for (CoreState* core : nearest) {
-      if (core->lease != 0 || got >= cpus || got + core->cpus.size() > most) continue;
-      core->lease = lease;
+      if (core->slot != 0 || got >= cpus || got + core->cpus.size() > most) continue;
+      core->slot = slot;
       got += core->cpus.size();
       taken.push_back(core);
     }
@@ -116,7 +116,7 @@ std::vector<Budget::CoreState*> Budget::take_cores(std::uint64_t lease, std::siz
 
 // Gives the NUMA nodes that the job may use: those of its cores and GPUs, and as many more as
 // `bytes` needs.
-std::vector<int> Budget::take_memory(std::uint64_t lease, std::uint64_t bytes,
+std::vector<int> Budget::take_memory(std::uint64_t slot, std::uint64_t bytes,
                                      const std::vector<CoreState*>& cores, const Positions& gpus) {
   const bool unbound = bytes == 0;
   free_.memory_bytes -= bytes;
@@ -128,12 +128,12 @@ std::vector<int> Budget::take_memory(std::uint64_t lease, std::uint64_t bytes,
       const std::uint64_t part = std::min(bytes, bank.free_bytes);
       bytes -= part;
       bank.free_bytes -= part;
-      if (part > 0) bank.leased_bytes[lease] = part;
+      if (part > 0) bank.taken_bytes[slot] = part;
       // NCCL puts its buffers on the node that a GPU hangs on, wherever the job's cores are.
       const bool has_gpu =
           std::ranges::any_of(gpus, [&](std::size_t gpu) { return homes_[gpu].numa == bank.numa; });
       // A node outside the budget may be the memory of a GPU whose driver does not say so.
-      const bool outside = bank.free_bytes == 0 && bank.leased_bytes.empty();
+      const bool outside = bank.free_bytes == 0 && bank.taken_bytes.empty();
       const bool usable = bank.gpus.empty()
                               ? near || has_gpu || part > 0 || unbound || outside
                               : std::ranges::find_first_of(gpus, bank.gpus) != gpus.end();

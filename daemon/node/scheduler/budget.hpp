@@ -1,4 +1,4 @@
-// The node's one budget of CPUs and memory, from which each lease gets those nearest to its GPUs.
+// The node's one budget of CPUs and memory, from which each slot gets those nearest to its GPUs.
 #pragma once
 
 #include <cstddef>
@@ -42,25 +42,25 @@ class Budget {
   [[nodiscard]] bool has_cpus_near(std::size_t gpu) const;
 
   // The claim must fit into free().
-  [[nodiscard]] Allotment take(std::uint64_t lease, const Pool& pool, const GpuKind* kind,
+  [[nodiscard]] Allotment take(std::uint64_t slot, const Pool& pool, const GpuKind* kind,
                                const Positions& gpus);
   // For a job that runs already on these CPUs of its own. It gets as much as is left of its claim.
-  void take_over(std::uint64_t lease, const Claim& claim, const std::vector<int>& cpus);
-  void give_back(std::uint64_t lease);
+  void take_over(std::uint64_t slot, const Claim& claim, const std::vector<int>& cpus);
+  void give_back(std::uint64_t slot);
 
  private:
   struct CoreState {
     Core cpus;
     int numa = 0;
-    // The lease that has it, or 0.
-    std::uint64_t lease = 0;
+    // The slot that has it, or 0.
+    std::uint64_t slot = 0;
   };
   struct Bank {
     int numa = 0;
     // The GPUs whose own memory it may be. Only their jobs may use it.
     Positions gpus;
     std::uint64_t free_bytes = 0;
-    std::map<std::uint64_t, std::uint64_t> leased_bytes;
+    std::map<std::uint64_t, std::uint64_t> taken_bytes;
   };
   // A GPU's even part of cores_. Runners that know nothing of each other keep apart by it.
   struct Home {
@@ -74,9 +74,9 @@ class Budget {
   void add_homes(const Machine& machine);
   void find_gpu_memory(const Machine& machine);
   [[nodiscard]] std::vector<CoreState*> nearest_cores(const Positions& gpus);
-  [[nodiscard]] std::vector<CoreState*> take_cores(std::uint64_t lease, std::size_t cpus,
+  [[nodiscard]] std::vector<CoreState*> take_cores(std::uint64_t slot, std::size_t cpus,
                                                    const Positions& gpus);
-  [[nodiscard]] std::vector<int> take_memory(std::uint64_t lease, std::uint64_t bytes,
+  [[nodiscard]] std::vector<int> take_memory(std::uint64_t slot, std::uint64_t bytes,
                                              const std::vector<CoreState*>& cores,
                                              const Positions& gpus);
 

@@ -59,4 +59,8 @@ std::vector<const GpuKind*> kinds_for(const Pool& pool, const std::vector<GpuKin
   return whole.empty() ? parts : whole;
 }
 
+bool takes_model(const Pool& pool, const std::string& model) {
+  return pool.model.empty() || pool.model == model || pool.model == model_family(model);
+}
+
 }  // namespace gpu_runner

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "daemon/node/scheduler/placement.hpp"
-#include "daemon/node/scheduler/pool.hpp"
+#include "daemon/queue/pool.hpp"
 
 namespace gpu_runner {
 
@@ -30,5 +30,8 @@ struct GpuKind {
 // parts of cards only where whole ones cannot serve it, and never several MIG instances.
 [[nodiscard]] std::vector<const GpuKind*> kinds_for(const Pool& pool,
                                                     const std::vector<GpuKind>& kinds);
+
+// Whether the pool may use a GPU of this model. "mi300" takes both MI300X and MI300A.
+[[nodiscard]] bool takes_model(const Pool& pool, const std::string& model);
 
 }  // namespace gpu_runner

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "daemon/gpu/discovery/owned.hpp"
 #include "daemon/gpu/model.hpp"
+#include "daemon/node/scheduler/budget.hpp"
 #include "daemon/node/scheduler/kinds.hpp"
-#include "daemon/node/scheduler/labels.hpp"
+#include "daemon/queue/pool.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -52,6 +54,10 @@ void add_profile(std::vector<Pool>& pools, const GpuKind& kind, int size, const 
                    .labels = labels,
                    .gpus = size,
                    .model = kind_name(kind.model, kind.profile)});
+}
+
+Labels vendor_labels(Vendor vendor) {
+  return vendor == Vendor::amd ? Labels{"amd", "rocm"} : Labels{"nvidia", "cuda"};
 }
 
 // A pool that may give a job either vendor's GPUs answers to neither.
@@ -154,6 +160,44 @@ Result<> check_gpus_are_given(const PoolSettings& pool, const std::vector<Pool>&
       pool.name);
 }
 
+// As GitHub spells it.
+#if defined(__aarch64__)
+constexpr const char* architecture = "arm64";
+#elif defined(__x86_64__)
+constexpr const char* architecture = "x64";
+#else
+#error "gpu-runner knows the labels of x86-64 and 64-bit Arm only"
+#endif
+
+Result<> check_gpus(const Pool& pool, const Kinds& kinds) {
+  if (pool.gpus == 0 || !kinds_for(pool, kinds).empty()) return {};
+  std::vector<std::string> present;
+  for (const GpuKind& kind : kinds) {
+    present.push_back(fmt::format("{} {}", kind.gpus.size(), kind_name(kind.model, kind.profile)));
+  }
+  const auto model = pool.model.empty() ? "one model" : fmt::format("model '{}'", pool.model);
+  return bad_input(
+      "pool '{}' asks for {} GPU{} of {}, but this machine has {}; change or remove the pool",
+      pool.name, pool.gpus, pool.gpus == 1 ? "" : "s", model,
+      present.empty() ? "no GPUs" : join(present, " and "));
+}
+
+Result<> check_budget(const Pool& pool, const Claim& total) {
+  if (total.cpus > 0 && std::cmp_greater(pool.cpus, total.cpus)) {
+    return bad_input(
+        "pool '{}' asks for {} CPUs, but this machine has {} for jobs; lower its cpus, or "
+        "node.host_cpus",
+        pool.name, pool.cpus, total.cpus);
+  }
+  if (total.memory_bytes > 0 && pool.memory_bytes > total.memory_bytes) {
+    return bad_input(
+        "pool '{}' asks for {} of memory, but this machine has {} for jobs; lower its memory, or "
+        "node.host_memory",
+        pool.name, describe_size(pool.memory_bytes), describe_size(total.memory_bytes));
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<std::vector<PoolSettings>> pools_in_force(const Settings& settings, const Machine& machine) {
@@ -165,6 +209,31 @@ Result<std::vector<PoolSettings>> pools_in_force(const Settings& settings, const
   for (PoolSettings& pool : pools) {
     TRY(check_gpus_are_given(pool, defaults));
     add_labels(pool.labels, common_labels_for(pool.gpus, settings.pool_defaults.labels));
+  }
+  return pools;
+}
+
+Result<std::vector<Pool>> make_pools(const Settings& settings, const Machine& machine) {
+  TRY_ASSIGN(const auto in_force, pools_in_force(settings, machine));
+  const Kinds kinds = kinds_of(machine);
+  const Budget budget(machine, {settings.node.host_cpus, settings.node.host_memory});
+  std::vector<Pool> pools;
+  for (const PoolSettings& each : in_force) {
+    Pool pool{.name = each.name,
+              .labels = {each.name},
+              .gpus = each.gpus,
+              .model = to_lower(each.model),
+              .cpus = each.cpus,
+              .memory_bytes = each.memory,
+              .runners = each.runners};
+    add_labels(pool.labels, each.labels);
+    add_labels(pool.labels, {"self-hosted", "linux", architecture});
+    add_labels(pool.labels, common_labels_for(pool.gpus, settings.node.labels));
+    if (!may_lack_gpus(machine)) TRY(check_gpus(pool, kinds));
+    TRY(check_budget(pool, budget.total()));
+    // Pools of one size keep their order, which decides between them.
+    const auto after = std::ranges::upper_bound(pools, pool.gpus, {}, &Pool::gpus);
+    pools.insert(after, std::move(pool));
   }
   return pools;
 }

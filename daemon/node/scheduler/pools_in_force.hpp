@@ -5,6 +5,7 @@
 
 #include "config/settings.hpp"
 #include "daemon/gpu/machine.hpp"
+#include "daemon/queue/pool.hpp"
 #include "support/error.hpp"
 
 namespace gpu_runner {
@@ -13,5 +14,9 @@ namespace gpu_runner {
 // same result again. make_pools() checks whether the machine can serve them.
 [[nodiscard]] Result<std::vector<PoolSettings>> pools_in_force(const Settings& settings,
                                                                const Machine& machine);
+
+// The pools in force, smallest first. One that the machine could never serve is an error.
+[[nodiscard]] Result<std::vector<Pool>> make_pools(const Settings& settings,
+                                                   const Machine& machine);
 
 }  // namespace gpu_runner

@@ -42,9 +42,7 @@ Scheduler::Scheduler(const Machine& machine, int cpu_jobs, HostShare host)
 
 int Scheduler::capacity(const Pool& pool) const {
   if (!one_at_a_time_) return room_for(pool);
-  const auto is_taken = [](const GpuState& state) { return state.lease != 0; };
-  const bool busy = !cpu_leases_.empty() || std::ranges::any_of(states_, is_taken);
-  return busy ? 0 : std::min(room_for(pool), 1);
+  return slots_.empty() ? std::min(room_for(pool), 1) : 0;
 }
 
 int Scheduler::room_for(const Pool& pool) const {
@@ -57,7 +55,7 @@ int Scheduler::room_for(const Pool& pool) const {
   return jobs;
 }
 
-std::optional<Lease> Scheduler::acquire(const Pool& pool) {
+std::optional<Allocation> Scheduler::acquire(const Pool& pool) {
   if (capacity(pool) == 0) return std::nullopt;
   GpuChoice best;
   const GpuKind* best_kind = nullptr;
@@ -73,36 +71,45 @@ std::optional<Lease> Scheduler::acquire(const Pool& pool) {
     best = std::move(choice);
     best_kind = kind;
   }
-  Lease lease{.id = ++last_lease_, .gpus = std::move(best.gpus)};
-  lease.allotment = budget_.take(lease.id, pool, best_kind, lease.gpus);
-  if (pool.gpus == 0) cpu_leases_.insert(lease.id);
-  for (const auto gpu : lease.gpus) {
-    states_[gpu].lease = lease.id;
-  }
-  return lease;
+  Allocation made = enter(pool, std::move(best.gpus));
+  made.slot.allotment = budget_.take(made.slot.id, pool, best_kind, made.gpus.positions);
+  return made;
 }
 
-Lease Scheduler::take_over(const Pool& pool, Positions gpus, const std::vector<int>& cpus) {
+Allocation Scheduler::take_over(const Pool& pool, Positions gpus, const std::vector<int>& cpus) {
   std::erase_if(gpus, [&](std::size_t gpu) { return is_leased(gpu); });
-  Lease lease{.id = ++last_lease_, .gpus = std::move(gpus)};
   const auto kind = std::ranges::find_if(layout_->kinds, [&](const GpuKind& each) {
-    return std::ranges::find_first_of(each.gpus, lease.gpus) != each.gpus.end();
+    return std::ranges::find_first_of(each.gpus, gpus) != each.gpus.end();
   });
-  budget_.take_over(lease.id, budget_.claim(pool, kind == layout_->kinds.end() ? nullptr : &*kind),
-                    cpus);
-  if (pool.gpus == 0) cpu_leases_.insert(lease.id);
-  for (const auto gpu : lease.gpus) {
-    states_[gpu].lease = lease.id;
-  }
-  return lease;
+  Allocation made = enter(pool, std::move(gpus));
+  budget_.take_over(made.slot.id,
+                    budget_.claim(pool, kind == layout_->kinds.end() ? nullptr : &*kind), cpus);
+  return made;
 }
 
-void Scheduler::release(const Lease& lease) {
-  cpu_leases_.erase(lease.id);
-  budget_.give_back(lease.id);
-  for (auto& state : states_) {
-    if (state.lease == lease.id) state.lease = 0;
+Allocation Scheduler::enter(const Pool& pool, Positions gpus) {
+  Allocation made{.slot = {++last_id_}, .gpus = {++last_id_, std::move(gpus)}};
+  slots_[made.slot.id] = pool.gpus == 0;
+  for (const auto gpu : made.gpus.positions) {
+    states_[gpu].lease = made.gpus.id;
   }
+  return made;
+}
+
+void Scheduler::release(const AllocatedSlot& slot) {
+  slots_.erase(slot.id);
+  budget_.give_back(slot.id);
+}
+
+void Scheduler::release(const AllocatedGpus& gpus) {
+  for (auto& state : states_) {
+    if (state.lease == gpus.id) state.lease = 0;
+  }
+}
+
+void Scheduler::release(const Allocation& allocation) {
+  release(allocation.gpus);
+  release(allocation.slot);
 }
 
 bool Scheduler::can_serve(const Pool& pool) const {
@@ -150,9 +157,9 @@ void Scheduler::recall_lent_gpus() {
   }
 }
 
-std::vector<Gpu> Scheduler::gpus_of(const Lease& lease) const {
-  std::vector<Gpu> gpus(lease.gpus.size());
-  std::ranges::transform(lease.gpus, gpus.begin(),
+std::vector<Gpu> Scheduler::gpus_of(const AllocatedGpus& allocated) const {
+  std::vector<Gpu> gpus(allocated.positions.size());
+  std::ranges::transform(allocated.positions, gpus.begin(),
                          [&](std::size_t gpu) { return layout_->gpus[gpu]; });
   return gpus;
 }
@@ -166,7 +173,8 @@ Positions Scheduler::free_gpus(const GpuKind& kind) const {
 }
 
 int Scheduler::free_places() const {
-  return cpu_job_limit_ - static_cast<int>(cpu_leases_.size());
+  const auto is_without_gpus = [](const auto& slot) { return slot.second; };
+  return cpu_job_limit_ - static_cast<int>(std::ranges::count_if(slots_, is_without_gpus));
 }
 
 // GPUs whose CPUs a build has taken are the second choice, if others are as well connected.

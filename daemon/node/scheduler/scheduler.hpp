@@ -4,20 +4,32 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
-#include <set>
 #include <vector>
 
 #include "daemon/node/scheduler/budget.hpp"
 
 namespace gpu_runner {
 
-struct Lease {
+// A job's CPUs and memory, and its place among the jobs that may run at once.
+struct AllocatedSlot {
   std::uint64_t id = 0;
-  // Ascending positions in Machine::gpus, all of one kind. Empty for a job without GPUs.
-  std::vector<std::size_t> gpus;
   Allotment allotment;
+};
+
+struct AllocatedGpus {
+  std::uint64_t id = 0;
+  // Ascending in Machine::gpus, and all of one kind. Empty for a job without GPUs.
+  Positions positions;
+};
+
+// What a job starts with. The two are chosen together, to be near each other, but each can be
+// released without the other.
+struct Allocation {
+  AllocatedSlot slot;
+  AllocatedGpus gpus;
 };
 
 class Scheduler {
@@ -30,13 +42,16 @@ class Scheduler {
 
   // How many times in a row acquire(pool) would succeed now.
   [[nodiscard]] int capacity(const Pool& pool) const;
-  [[nodiscard]] std::optional<Lease> acquire(const Pool& pool);
+  [[nodiscard]] std::optional<Allocation> acquire(const Pool& pool);
   // For a job that runs already, whether or not there is room for it. The allotment stays empty.
-  [[nodiscard]] Lease take_over(const Pool& pool, Positions gpus, const std::vector<int>& cpus);
-  // Releasing a lease a second time does nothing.
-  void release(const Lease& lease);
+  [[nodiscard]] Allocation take_over(const Pool& pool, Positions gpus,
+                                     const std::vector<int>& cpus);
+  // A second release does nothing.
+  void release(const AllocatedSlot& slot);
+  void release(const AllocatedGpus& gpus);
+  void release(const Allocation& allocation);
 
-  // Whether there would be room if all leases had ended and all lent GPUs were back.
+  // Whether there would be room if all jobs had ended and all lent GPUs were back.
   [[nodiscard]] bool can_serve(const Pool& pool) const;
   // Whether a job of `pool` would take something that one of `waiting` is short of.
   [[nodiscard]] bool hinders(const Pool& pool, const Pool& waiting) const;
@@ -47,11 +62,11 @@ class Scheduler {
   [[nodiscard]] bool is_leased(std::size_t gpu) const;
   void recall_lent_gpus();
 
-  [[nodiscard]] std::vector<Gpu> gpus_of(const Lease& lease) const;
+  [[nodiscard]] std::vector<Gpu> gpus_of(const AllocatedGpus& allocated) const;
 
  private:
   struct GpuState {
-    // The lease's id, or 0.
+    // The id of the AllocatedGpus, or 0.
     std::uint64_t lease = 0;
     Availability availability = Availability::available;
   };
@@ -62,6 +77,7 @@ class Scheduler {
     Placer placer;
   };
 
+  [[nodiscard]] Allocation enter(const Pool& pool, Positions gpus);
   [[nodiscard]] int room_for(const Pool& pool) const;
   [[nodiscard]] Positions free_gpus(const GpuKind& kind) const;
   [[nodiscard]] int free_places() const;
@@ -73,8 +89,9 @@ class Scheduler {
   Budget budget_;
   int cpu_job_limit_;
   bool one_at_a_time_ = false;
-  std::set<std::uint64_t> cpu_leases_;
-  std::uint64_t last_lease_ = 0;
+  // Those in use, and whether each is for a job without GPUs.
+  std::map<std::uint64_t, bool> slots_;
+  std::uint64_t last_id_ = 0;
 };
 
 }  // namespace gpu_runner

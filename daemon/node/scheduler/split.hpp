@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "daemon/node/scheduler/pool.hpp"
+#include "daemon/queue/pool.hpp"
 
 namespace gpu_runner {
 

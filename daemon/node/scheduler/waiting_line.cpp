@@ -28,8 +28,8 @@ class WaitingLine::Plan {
       }
       return false;
     }
-    if (auto lease = scheduler_.acquire(pool)) {
-      running_.push_back({std::move(*lease), end_of(waiter, now_)});
+    if (auto allocation = scheduler_.acquire(pool)) {
+      running_.push_back({std::move(*allocation), end_of(waiter, now_)});
     }
     return true;
   }
@@ -53,7 +53,7 @@ class WaitingLine::Plan {
     Time start = now_;
     for (const Running& job : running_) {
       if (future.capacity(pool) > 0) break;
-      future.release(job.lease);
+      future.release(job.allocation);
       start = std::max(start, job.end);
     }
     return start;
@@ -68,7 +68,7 @@ class WaitingLine::Plan {
     Scheduler future = scheduler_;
     if (goal.start == now_ || !future.acquire(pool)) return false;
     for (const Running& job : running_) {
-      if (job.end > now_ && job.end <= goal.start) future.release(job.lease);
+      if (job.end > now_ && job.end <= goal.start) future.release(job.allocation);
     }
     return future.capacity(*goal.pool) > 0;
   }
@@ -116,7 +116,7 @@ int WaitingLine::capacity(const Pool& pool, Time now) const {
   return jobs;
 }
 
-std::optional<Lease> WaitingLine::acquire(Ticket ticket, Time now) {
+std::optional<Allocation> WaitingLine::acquire(Ticket ticket, Time now) {
   const Waiter& waiter = waiting_.at(ticket);
   if (scheduler_.capacity(*waiter.pool) == 0) return std::nullopt;
   Plan plan(*this, now);
@@ -124,25 +124,30 @@ std::optional<Lease> WaitingLine::acquire(Ticket ticket, Time now) {
     plan.admit(ahead->second);
   }
   if (!plan.admit(waiter)) return std::nullopt;
-  auto lease = scheduler_.acquire(*waiter.pool);
-  if (lease) running_.push_back({*lease, Plan::end_of(waiter, now)});
-  return lease;
+  auto allocation = scheduler_.acquire(*waiter.pool);
+  if (allocation) running_.push_back({*allocation, Plan::end_of(waiter, now)});
+  return allocation;
 }
 
-Lease WaitingLine::take_over(const Pool& pool, Positions gpus, const std::vector<int>& cpus) {
+Allocation WaitingLine::take_over(const Pool& pool, Positions gpus, const std::vector<int>& cpus) {
   running_.push_back({scheduler_.take_over(pool, std::move(gpus), cpus)});
-  return running_.back().lease;
+  return running_.back().allocation;
 }
 
-void WaitingLine::expect_end(std::uint64_t lease, Time end) {
+void WaitingLine::expect_end(std::uint64_t slot, Time end) {
   for (Running& job : running_) {
-    if (job.lease.id == lease) job.end = end;
+    if (job.allocation.slot.id == slot) job.end = end;
   }
 }
 
-void WaitingLine::release(const Lease& lease) {
-  scheduler_.release(lease);
-  std::erase_if(running_, [&](const Running& job) { return job.lease.id == lease.id; });
+void WaitingLine::release(const AllocatedSlot& slot) {
+  scheduler_.release(slot);
+  std::erase_if(running_, [&](const Running& job) { return job.allocation.slot.id == slot.id; });
+}
+
+void WaitingLine::release(const Allocation& allocation) {
+  release(allocation.gpus);
+  release(allocation.slot);
 }
 
 }  // namespace gpu_runner

@@ -21,7 +21,7 @@ class WaitingLine {
 
   explicit WaitingLine(Scheduler scheduler) : scheduler_(std::move(scheduler)) {}
 
-  // For the GPUs' availability. Leases go through the line.
+  // For the GPUs' availability. Allocations go through the line.
   [[nodiscard]] Scheduler& scheduler() { return scheduler_; }
 
   // `pool` must last until leave().
@@ -38,12 +38,15 @@ class WaitingLine {
   [[nodiscard]] int capacity(const Pool& pool, Time now) const;
 
   // Nothing unless the ticket is ready(). It keeps its place until leave().
-  [[nodiscard]] std::optional<Lease> acquire(Ticket ticket, Time now);
+  [[nodiscard]] std::optional<Allocation> acquire(Ticket ticket, Time now);
   // As Scheduler::take_over().
-  [[nodiscard]] Lease take_over(const Pool& pool, Positions gpus, const std::vector<int>& cpus);
-  // For a lease that was taken before its job was known.
-  void expect_end(std::uint64_t lease, Time end);
-  void release(const Lease& lease);
+  [[nodiscard]] Allocation take_over(const Pool& pool, Positions gpus,
+                                     const std::vector<int>& cpus);
+  // For a slot that was taken before its job was known.
+  void expect_end(std::uint64_t slot, Time end);
+  void release(const AllocatedSlot& slot);
+  void release(const AllocatedGpus& gpus) { scheduler_.release(gpus); }
+  void release(const Allocation& allocation);
 
  private:
   class Plan;
@@ -53,7 +56,7 @@ class WaitingLine {
     std::optional<RunTime> run_time;
   };
   struct Running {
-    Lease lease;
+    Allocation allocation;
     // In the past if it is unknown, as it is again once the job is overdue.
     Time end = Time::min();
   };

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "daemon/node/scheduler/labels.hpp"
+#include "daemon/queue/pool.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

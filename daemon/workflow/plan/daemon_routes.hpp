@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/node/scheduler/labels.hpp"
+#include "daemon/queue/pool.hpp"
 #include "daemon/workflow/plan/plan.hpp"
 
 namespace gpu_runner {

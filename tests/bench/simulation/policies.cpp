@@ -27,17 +27,17 @@ class SharedNode final : public Policy {
     const WaitingLine::Time time(now);
     std::vector<std::size_t> started;
     for (const auto ticket : line_.ready(time)) {
-      auto lease = line_.acquire(ticket, time);
-      if (!lease) continue;
+      auto allocation = line_.acquire(ticket, time);
+      if (!allocation) continue;
       line_.leave(ticket);
       started.push_back(waiting_.extract(ticket).mapped());
-      leases_[started.back()] = std::move(*lease);
+      allocations_[started.back()] = std::move(*allocation);
     }
     return started;
   }
 
   void end(std::size_t id, const Job& job) override {
-    line_.release(leases_.extract(id).mapped());
+    line_.release(allocations_.extract(id).mapped());
     auto& history = histories_[job.name];
     if (!job.fails || history.is_outlasted_by(job.run)) history.add(job.run);
   }
@@ -47,7 +47,7 @@ class SharedNode final : public Policy {
   std::map<int, gpu_runner::Pool> pools_;
   std::map<std::size_t, gpu_runner::RunHistory> histories_;
   std::map<WaitingLine::Ticket, std::size_t> waiting_;
-  std::map<std::size_t, gpu_runner::Lease> leases_;
+  std::map<std::size_t, gpu_runner::Allocation> allocations_;
 };
 
 // Starts the oldest job for which take() succeeds, again and again.

@@ -43,10 +43,10 @@ AcquiredJob::AcquiredJob(Station& station, const Pool& pool, std::shared_ptr<Run
       subject_(fmt::format("job {} of {}", address_.job_id, station.registration.url)) {}
 
 AcquiredJob::AcquiredJob(Station& station, const Pool& pool, std::shared_ptr<RunnerAuth> auth,
-                         Assignment assignment, std::unique_ptr<Reservation> reservation)
+                         Assignment assignment, Reservation reservation)
     : AcquiredJob(station, pool, std::move(auth), std::move(assignment)) {
   reservation_ = std::move(reservation);
-  auto docket = store_assignment(station.node.state_folder(), station.owner, assignment_);
+  auto docket = store_assignment(station.state_folder, station.owner, assignment_);
   if (!docket) log_warning("{} cannot outlive this daemon: {}", subject_, docket.error().message);
   notebook_ = std::make_shared<Notebook>(
       station.executor, docket ? std::optional(std::move(*docket)) : std::nullopt, subject_);
@@ -58,7 +58,7 @@ AcquiredJob::AcquiredJob(Station& station, const Pool& pool, std::shared_ptr<Run
   log_info("{} was left by an earlier daemon, and goes on", subject_);
   is_adopted_ = true;
   is_from_earlier_boot_ = left.docket.is_from_earlier_boot();
-  job_ = station.node.recall(left.docket.receipt());
+  job_ = station.queue.recall(left.docket.receipt());
   notebook_ = std::make_shared<Notebook>(station.executor, std::move(left.docket), subject_);
   notebook_->load();
   if (job_ && kill_time()) job_->stop(StopReason::cancelled);
@@ -69,7 +69,7 @@ Task<> AcquiredJob::run() {
       open_job_services(auth_->caller(), address_, access_to_pool(auth_), auth_->identity().name);
   if (!services) {
     log_error("{} can neither be run nor completed: {}", subject_, services.error().message);
-    give_back_room();
+    reservation_.give_back();
     co_return co_await notebook_->remove_docket();
   }
   services_ = *services;
@@ -82,7 +82,8 @@ Task<> AcquiredJob::run() {
   lease.release();
   bool settled = lease.is_disowned();
   if (completion && !settled) {
-    settled = co_await complete_at_github(station_.node, *services_.control, *completion, subject_);
+    settled =
+        co_await complete_at_github(station_.queue, *services_.control, *completion, subject_);
   }
   if (settled) co_await notebook_->remove_docket();
   co_await notebook_->flush();
@@ -109,7 +110,7 @@ Task<std::optional<Completion>> AcquiredJob::run_guarded(JobLease& lease, TaskGr
   if (reporter_) reporter_->abandon();
   if (job_) job_->stop(StopReason::killed);
   if (job_) co_await watch(lease);
-  give_back_room();
+  reservation_.give_back();
   Completion completion{.annotations = {reason}};
   co_return completion;
 }
@@ -175,8 +176,8 @@ Task<Result<>> AcquiredJob::submit(JobMessage message) {
   }
   if (kill_time()) co_return fail("The job was cancelled before it started.");
   if (!located) co_return fail("Cannot reach the job's services: {}", located.error().message);
-  CO_TRY_ASSIGN(job_, station_.node.submit(std::move(job), pool_, std::move(reservation_),
-                                           auth_->identity().name));
+  CO_TRY_ASSIGN(job_, station_.queue.submit(std::move(job), pool_, std::move(reservation_),
+                                            auth_->identity().name));
   co_return Result<>();
 }
 
@@ -221,13 +222,12 @@ Task<Completion> AcquiredJob::report_ending(const JobLease& lease) {
 
 Task<Completion> AcquiredJob::refuse(const JobLease& lease, std::string cause) {
   log_warning("{} does not run: {}", subject_, cause);
-  give_back_room();
+  reservation_.give_back();
   notebook_->set(refusal_note, cause);
   co_await notebook_->flush();
   const Outcome result = kill_time() ? Outcome::cancelled : Outcome::failure;
   const Patience waiting = patience(lease);
-  co_return co_await report_refusal(*reporter_, station_.node.state_folder(), cause, result,
-                                    waiting);
+  co_return co_await report_refusal(*reporter_, station_.state_folder, cause, result, waiting);
 }
 
 Patience AcquiredJob::patience(const JobLease& lease) const {
@@ -240,12 +240,6 @@ std::optional<Timestamp> AcquiredJob::kill_time() const {
   const Value& noted = notebook_->get(kill_time_note);
   if (noted.is_null()) return std::nullopt;
   return Timestamp(seconds(noted.integer()));
-}
-
-// The node tells nobody of a reservation that is given back.
-void AcquiredJob::give_back_room() {
-  reservation_.reset();
-  station_.node.changed().notify();
 }
 
 }  // namespace gpu_runner

@@ -21,7 +21,7 @@ class AcquiredJob {
  public:
   // Stores the docket. Without a reservation it waits for GPUs, with the lease renewed meanwhile.
   AcquiredJob(Station& station, const Pool& pool, std::shared_ptr<RunnerAuth> auth,
-              Assignment assignment, std::unique_ptr<Reservation> reservation);
+              Assignment assignment, Reservation reservation);
   AcquiredJob(Station& station, const Pool& pool, std::shared_ptr<RunnerAuth> auth, LeftJob left);
 
   // Ends when the job's processes are gone and GitHub has its result, or can no longer be told.
@@ -57,7 +57,6 @@ class AcquiredJob {
   [[nodiscard]] Patience patience(const JobLease& lease) const;
   [[nodiscard]] std::optional<Timestamp> kill_time() const;
   [[nodiscard]] bool is_called_off() const { return kill_time() || station_.is_shutting_down(); }
-  void give_back_room();
 
   Station& station_;
   const Pool& pool_;
@@ -65,7 +64,7 @@ class AcquiredJob {
   Assignment assignment_;
   JobAddress address_;
   std::string subject_;
-  std::unique_ptr<Reservation> reservation_;
+  Reservation reservation_;
   std::shared_ptr<Notebook> notebook_;
   bool is_adopted_ = false;
   bool is_from_earlier_boot_ = false;

@@ -2,7 +2,6 @@
 
 #include "daemon/forge/github/job/insister.hpp"
 #include "daemon/loop/log.hpp"
-#include "daemon/node/drains.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -16,10 +15,10 @@ bool may_mean_completed(const GitHubError& error) {
 
 }  // namespace
 
-Task<bool> complete_at_github(Node& node, JobControl& control, Completion completion,
+Task<bool> complete_at_github(JobQueue& queue, JobControl& control, Completion completion,
                               std::string subject) {
-  Insister calls(subject, [&node](Milliseconds failing_for) {
-    return failing_for > (node.drains().has_run_out() ? patience_when_stopping : longest_outage);
+  Insister calls(subject, [&queue](Milliseconds failing_for) {
+    return failing_for > (queue.stops_its_jobs() ? patience_when_stopping : longest_outage);
   });
   const auto attempt = [&] { return control.complete(completion); };
   auto completed = co_await calls.insist("complete it", attempt);

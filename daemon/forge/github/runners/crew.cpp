@@ -6,7 +6,6 @@
 #include "daemon/forge/github/account.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/loop/tick.hpp"
-#include "daemon/node/drains.hpp"
 #include "support/crypto.hpp"
 
 namespace gpu_runner {
@@ -33,8 +32,8 @@ Crew::Crew(Station& station, ScaleSetAdmin& admin, const Pool& pool)
       admin_(admin),
       pool_(pool),
       part_(fmt::format("the runners of pool '{}'", pool.name)),
-      demand_(SteadyClock::now(), station.settings().glance_interval),
-      setbacks_(station.settings().retry_refused),
+      demand_(SteadyClock::now(), station.settings.glance_interval),
+      setbacks_(station.settings.retry_refused),
       tasks_(station.executor) {}
 
 void Crew::adopt(LeftJob left) {
@@ -50,7 +49,7 @@ void Crew::adopt(LeftJob left) {
 }
 
 Task<> Crew::run() {
-  while (!station_.node.stopping()) {
+  while (!station_.queue.stopping()) {
     balance();
     co_await station_.changed.wait_for(until_tick(500ms));
   }
@@ -85,8 +84,8 @@ void Crew::balance() {
   if (trouble_ == Condition::offline && members_.empty() && demand_.shortfall(now) == 0) {
     clear_trouble();
   }
-  const bool wanted = turn_ || station_.node.capacity(pool_) > 0;
-  const bool open = is_hiring(now) && station_.node.can_serve(pool_) && !is_backed_up();
+  const bool wanted = turn_ || station_.queue.capacity(pool_) > 0;
+  const bool open = is_hiring(now) && station_.queue.can_serve(pool_) && !is_backed_up();
   const int capacity = open ? demand_.capacity(wanted, now) : demand_.served(now);
   if (std::exchange(capacity_, capacity) != capacity) station_.changed.notify();
 }
@@ -98,8 +97,8 @@ bool Crew::is_backed_up() {
   });
   gets_others_jobs_ = gets_others_jobs_ || backlog > 0;
   if (!gets_others_jobs_) return false;
-  const auto usual = route(station_.node.pools(), {});
-  return backlog >= longest_backlog || (usual && !station_.node.can_serve(**usual));
+  const auto usual = route(station_.queue.pools(), {});
+  return backlog >= longest_backlog || (usual && !station_.queue.can_serve(**usual));
 }
 
 void Crew::count_jobs_taken() {
@@ -118,13 +117,13 @@ void Crew::clear_trouble() {
 }
 
 bool Crew::is_hiring(SteadyClock::time_point now) const {
-  return set_ && now >= resume_at_ && !station_.node.stopping();
+  return set_ && now >= resume_at_ && !station_.queue.stopping();
 }
 
 void Crew::hire(SteadyClock::time_point now) {
   while (is_hiring(now) && demand_.shortfall(now) > 0) {
     if (!turn_) {
-      turn_ = station_.node.queue_up(pool_);
+      turn_ = station_.queue.queue_up(pool_);
       queued_at_ = now;
     }
     auto reservation = turn_->reserve();
@@ -139,13 +138,9 @@ void Crew::hire(SteadyClock::time_point now) {
     const auto member = members_.emplace(members_.end());
     member->name = name;
     member->started = now;
-    tasks_.start("a runner",
-                 station_.node.drains().counted(employ(member, *set_, std::move(reservation))));
+    tasks_.start("a runner", station_.queue.counted(employ(member, *set_, std::move(reservation))));
   }
-  if (turn_ && (!is_hiring(now) || now >= keep_turn_until_)) {
-    turn_.reset();
-    station_.node.changed().notify();
-  }
+  if (turn_ && (!is_hiring(now) || now >= keep_turn_until_)) turn_.reset();
 }
 
 void Crew::recall_idle(SteadyClock::time_point now) {
@@ -178,8 +173,7 @@ Task<> Crew::recall(Member& member) {
   station_.changed.notify();
 }
 
-Task<> Crew::employ(Members::iterator member, std::int64_t set,
-                    std::unique_ptr<Reservation> reservation) {
+Task<> Crew::employ(Members::iterator member, std::int64_t set, Reservation reservation) {
   station_.ledger.set(Ledger::Kind::runner, member->name);
   const auto enlisted = co_await station_.bounded(enlist(*member, set, std::move(reservation)));
   if (enlisted) co_return co_await work(member);
@@ -203,14 +197,12 @@ Task<> Crew::dismiss(Members::iterator member) {
     note_failure(*member->runner->failure());
   demand_.runner_ended(name, SteadyClock::now());
   members_.erase(member);
-  // Its GPUs are free, for other forges too.
-  station_.node.changed().notify();
+  station_.changed.notify();
   if (!gone) gone = (co_await station_.bounded(admin_.remove_runner_named(name))).has_value();
   if (gone) station_.ledger.erase(Ledger::Kind::runner, name);
 }
 
-Task<GitHubResult<>> Crew::enlist(Member& member, std::int64_t set,
-                                  std::unique_ptr<Reservation> reservation) {
+Task<GitHubResult<>> Crew::enlist(Member& member, std::int64_t set, Reservation reservation) {
   CO_TRY_ASSIGN(Identity identity, co_await admin_.add_runner(set, member.name));
   member.runner.emplace(station_, station_.caller, std::move(identity), pool_,
                         RunnerPlan{.duty = Duty::in_set, .reservation = std::move(reservation)});

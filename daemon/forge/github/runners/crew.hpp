@@ -52,10 +52,8 @@ class Crew {
   [[nodiscard]] bool is_hiring(SteadyClock::time_point now) const;
   void hire(SteadyClock::time_point now);
   void recall_idle(SteadyClock::time_point now);
-  Task<> employ(Members::iterator member, std::int64_t set,
-                std::unique_ptr<Reservation> reservation);
-  Task<GitHubResult<>> enlist(Member& member, std::int64_t set,
-                              std::unique_ptr<Reservation> reservation);
+  Task<> employ(Members::iterator member, std::int64_t set, Reservation reservation);
+  Task<GitHubResult<>> enlist(Member& member, std::int64_t set, Reservation reservation);
   Task<> work(Members::iterator member);
   Task<> dismiss(Members::iterator member);
   Task<> recall(Member& member);
@@ -72,7 +70,7 @@ class Crew {
   TaskGroup tasks_;
   Members members_;
   std::optional<std::int64_t> set_;
-  std::unique_ptr<Turn> turn_;
+  std::unique_ptr<PlaceInLine> turn_;
   SteadyClock::time_point queued_at_;
   SteadyClock::time_point keep_turn_until_;
   SteadyClock::time_point no_surplus_at_;

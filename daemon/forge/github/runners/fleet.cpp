@@ -16,7 +16,7 @@ Fleet::Fleet(Station& station, Site site, OwnerCredential credential, std::int64
     : station_(station),
       group_(group),
       admin_(station.caller, std::move(site), std::move(credential), Retry{.attempts = 3}) {
-  for (const Pool& pool : station.node.pools()) {
+  for (const Pool& pool : station.queue.pools()) {
     sets_.emplace_back(station, admin_, group, pool);
   }
 }
@@ -34,7 +34,7 @@ Task<> Fleet::run(const Strays& strays) {
     tasks.start("the scale set " + set.name(), station_.before_leaving(set.run()));
     tasks.start("the runners of " + set.name(), set.crew().run());
   }
-  const StopCheck stopping = [this] { return station_.node.stopping(); };
+  const StopCheck stopping = [this] { return station_.queue.stopping(); };
   while (!stopping()) {
     const bool had_strays = !strays.empty();
     const StopCheck is_due = [&] { return stopping() || (had_strays && strays.empty()); };

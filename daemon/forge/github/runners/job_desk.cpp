@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "daemon/loop/log.hpp"
-#include "daemon/node/drains.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -22,7 +21,7 @@ constexpr auto time_when_stopping = 15s;
 }  // namespace
 
 JobDesk::JobDesk(Station& station, Listener& listener, const Pool& pool, Object variables,
-                 std::unique_ptr<Reservation> reservation)
+                 Reservation reservation)
     : station_(station),
       listener_(listener),
       pool_(pool),
@@ -32,7 +31,7 @@ JobDesk::JobDesk(Station& station, Listener& listener, const Pool& pool, Object 
 Task<> JobDesk::take(RunnerMessage message) {
   // No call gives a job back, so room is held from before the claim. Without any, the job is taken
   // all the same and waits here: GitHub cancels one that is passed over too often.
-  std::unique_ptr<Reservation> spare = reservation_ ? nullptr : station_.node.reserve(pool_);
+  Reservation spare = reservation_ ? Reservation() : station_.queue.reserve(pool_);
   const bool is_offer = message.kind == RunnerMessage::Kind::job_offer;
   Assignment assignment{.message = *message.body,
                         .envelope_type = message.type,
@@ -52,16 +51,15 @@ Task<> JobDesk::take(RunnerMessage message) {
   const Pool& pool = other != nullptr ? *other : pool_;
   if (other != nullptr) {
     assignment.other_pool = pool.name;
-    reservation.reset();
-    reservation = station_.node.reserve(pool);
-    station_.node.changed().notify();
+    reservation.give_back();
+    reservation = station_.queue.reserve(pool);
   }
   start(std::make_shared<AcquiredJob>(station_, pool, listener_.auth(), std::move(assignment),
                                       std::move(reservation)));
 }
 
 void JobDesk::adopt(LeftJob left) {
-  const auto& pools = station_.node.pools();
+  const auto& pools = station_.queue.pools();
   const auto other = std::ranges::find(pools, left.assignment.other_pool, &Pool::name);
   const Pool& pool = other == pools.end() ? pool_ : *other;
   start(std::make_shared<AcquiredJob>(station_, pool, listener_.auth(), std::move(left)));
@@ -76,7 +74,7 @@ Task<GitHubResult<Value>> JobDesk::acquire(const RunnerMessage& offer) {
   bool maybe_done = false;
   // A job that may be this runner's already is worth the rest of a drain.
   const StopCheck stopping = [&] {
-    if (!maybe_done) return station_.node.stopping();
+    if (!maybe_done) return station_.queue.stopping();
     return station_.leaving || station_.is_shutting_down();
   };
   Backoff backoff(250ms, 10s);
@@ -112,8 +110,7 @@ void JobDesk::note_miss(const GitHubError& error) {
 void JobDesk::start(std::shared_ptr<AcquiredJob> job) {
   jobs_.push_back(std::move(job));
   took_job_ = true;
-  spawn(station_.executor, "a job from GitHub",
-        station_.node.drains().counted(see_through(jobs_.back())));
+  spawn(station_.executor, "a job from GitHub", station_.queue.counted(see_through(jobs_.back())));
   station_.changed.notify();
 }
 

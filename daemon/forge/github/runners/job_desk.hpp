@@ -13,15 +13,15 @@ namespace gpu_runner {
 // It must last until it is not busy().
 class JobDesk {
  public:
-  // `reservation` is for the first job, and may be null.
+  // `reservation` is for the first job, and may be empty.
   JobDesk(Station& station, Listener& listener, const Pool& pool, Object variables,
-          std::unique_ptr<Reservation> reservation);
+          Reservation reservation);
 
   // For a message of the kind job_offer or job. Its job, once acquired, is always handed over.
   Task<> take(RunnerMessage message);
   void adopt(LeftJob left);
   Task<> cancel(Value order);
-  void drop_reservation() { reservation_.reset(); }
+  void drop_reservation() { reservation_.give_back(); }
 
   [[nodiscard]] bool busy() const { return !jobs_.empty(); }
   [[nodiscard]] bool took_job() const { return took_job_; }
@@ -40,7 +40,7 @@ class JobDesk {
   Listener& listener_;
   const Pool& pool_;
   Object variables_;
-  std::unique_ptr<Reservation> reservation_;
+  Reservation reservation_;
   // The next job may come while the last one is still being cleared up.
   std::list<std::shared_ptr<AcquiredJob>> jobs_;
   bool took_job_ = false;

@@ -2,7 +2,6 @@
 
 #include "config/settings.hpp"
 #include "daemon/loop/log.hpp"
-#include "daemon/node/drains.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -24,12 +23,12 @@ Runner::Runner(Station& station, GitHubCaller caller, Identity identity, const P
     : station_(station),
       pool_(pool),
       duty_(plan.duty),
-      listener_(std::move(caller), std::move(identity), station.settings().protocol_version),
+      listener_(std::move(caller), std::move(identity), station.settings.protocol_version),
       session_(station.ledger, listener_,
                duty_ == Duty::in_set ? RunnerSession::TakeOver::with_a_job
                                      : RunnerSession::TakeOver::always),
       desk_(station, listener_, pool, std::move(plan.variables), std::move(plan.reservation)),
-      setbacks_(station.settings().retry_refused) {
+      setbacks_(station.settings.retry_refused) {
   report(Condition::connecting);
 }
 
@@ -54,7 +53,7 @@ Task<> Runner::attend() {
       listener_.auth()->set_identity(*std::exchange(next_identity_, std::nullopt));
     } else if (!should_listen()) {
       co_await disconnect();
-      if (!is_done()) co_await station_.node.changed().wait_for(1s);
+      if (!is_done()) co_await station_.changed.wait_for(1s);
     } else if (!session_.is_open()) {
       step = co_await station_.bounded(connect());
     } else {
@@ -75,7 +74,7 @@ void Runner::retire() {
 }
 
 bool Runner::takes_jobs() const {
-  if (station_.node.stopping()) return false;
+  if (station_.queue.stopping()) return false;
   if (duty_ == Duty::in_set && desk_.lost_job()) return false;
   return !retired_ && (duty_ == Duty::lasting || !took_job());
 }
@@ -87,14 +86,14 @@ bool Runner::is_done() const {
 
 bool Runner::should_listen() {
   const auto time = SteadyClock::now();
-  if (duty_ != Duty::lasting || desk_.busy() || station_.node.capacity(pool_) > 0)
+  if (duty_ != Duty::lasting || desk_.busy() || station_.queue.capacity(pool_) > 0)
     last_room_ = time;
   return time - last_room_ < time_without_room && (desk_.busy() || !is_barred());
 }
 
 // A runner of a scale set has had its GPUs from the start, for a job that is assigned already.
 bool Runner::is_barred() const {
-  return duty_ != Duty::in_set && !station_.node.can_serve(pool_);
+  return duty_ != Duty::in_set && !station_.queue.can_serve(pool_);
 }
 
 Task<GitHubResult<>> Runner::connect() {
@@ -165,7 +164,7 @@ Task<> Runner::handle(RunnerMessage message) {
   } else if (message.kind == Kind::job_offer && is_barred()) {
     log_info("{}, and leaves the job to another node", about);
   } else {
-    co_await station_.node.drains().counted(desk_.take(std::move(message)));
+    co_await station_.queue.counted(desk_.take(std::move(message)));
   }
 }
 

@@ -20,7 +20,7 @@ enum class Duty {
 struct RunnerPlan {
   Duty duty = Duty::lasting;
   Object variables;
-  std::unique_ptr<Reservation> reservation;
+  Reservation reservation;
 };
 
 class Runner {

@@ -36,12 +36,12 @@ SetKeeper::SetKeeper(Station& station, ScaleSetAdmin& admin, std::int64_t group,
               .labels = labels_on_github(pool, station.registration)},
       part_(fmt::format("scale set '{}'", wanted_.name)),
       crew_(station, admin, pool),
-      setbacks_(station.settings().retry_refused) {
+      setbacks_(station.settings.retry_refused) {
   station_.health.report(part_, Condition::connecting);
 }
 
 Task<> SetKeeper::run() {
-  while (!station_.node.stopping()) {
+  while (!station_.queue.stopping()) {
     GitHubResult<> step;
     if (connected_) {
       step = co_await listen();
@@ -122,7 +122,7 @@ Task<GitHubResult<>> SetKeeper::close_earlier_session() {
 }
 
 Task<GitHubResult<>> SetKeeper::listen() {
-  const StopCheck stopping = [this] { return station_.node.stopping(); };
+  const StopCheck stopping = [this] { return station_.queue.stopping(); };
   const auto early = last_poll_ + shortest_set_poll - SteadyClock::now();
   co_await station_.pause(std::chrono::ceil<Milliseconds>(early), stopping);
   last_poll_ = SteadyClock::now();
@@ -192,7 +192,7 @@ Task<> SetKeeper::recover(GitHubError error) {
   if (reaction.condition != Condition::online) {
     station_.health.report(part_, reaction.condition, describe_setback(error));
   }
-  const StopCheck stopping = [this] { return station_.node.stopping(); };
+  const StopCheck stopping = [this] { return station_.queue.stopping(); };
   co_await station_.pause(reaction.pause, stopping);
 }
 

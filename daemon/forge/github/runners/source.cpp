@@ -9,7 +9,6 @@
 #include "daemon/forge/github/runners/fleet.hpp"
 #include "daemon/forge/github/runners/runner.hpp"
 #include "daemon/loop/task_group.hpp"
-#include "daemon/node/scheduler/scheduler.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -19,9 +18,11 @@ constexpr const char* jit_owner = "a just-in-time runner";
 
 class GitHubSource final : public Source {
  public:
-  GitHubSource(const Executor& executor, Node& node, Registration registration, std::string owner,
+  GitHubSource(const Executor& executor, JobQueue& queue, const Settings& settings,
+               const fs::path& state_folder, Registration registration, std::string owner,
                HttpClient http)
-      : station_(executor, node, std::move(registration), std::move(owner), std::move(http)),
+      : station_(executor, queue, settings.github, state_folder, std::move(registration),
+                 std::move(owner), std::move(http)),
         strays_(station_) {}
 
   Result<> add_scale_sets(const Account& account) {
@@ -31,8 +32,8 @@ class GitHubSource final : public Source {
   }
 
   Result<> add_runner(const StoredRunner& stored, Duty duty) {
-    const Pool& pool = pools_.emplace_back(pool_for(stored, station_.node.pools()));
-    if (Scheduler(station_.node.machine(), 0).capacity(pool) == 0) {
+    const Pool& pool = pools_.emplace_back(pool_for(stored, station_.queue.pools()));
+    if (!station_.queue.is_large_enough(pool)) {
       station_.health.report(
           fmt::format("runner '{}'", stored.identity.name), Condition::refused,
           fmt::format("its jobs need {} GPUs of one model, which this node does not own; see "
@@ -43,12 +44,12 @@ class GitHubSource final : public Source {
     TRY_ASSIGN(GitHubCaller caller, station_.caller_for(stored));
     runners_.emplace_back(station_, std::move(caller), stored.identity, pool,
                           RunnerPlan{duty, stored.variables});
-    stops_node_ = duty == Duty::one_job;
     return {};
   }
 
+  void when_a_runner_ends(std::function<void()> call) { on_runner_ended_ = std::move(call); }
+
   Task<> run() override {
-    Node& node = station_.node;
     TaskGroup parts(station_.executor);
     if (!std::exchange(has_adopted_, true)) adopt_left_jobs();
     parts.start("runners that are gone", strays_.run());
@@ -56,9 +57,8 @@ class GitHubSource final : public Source {
     for (Runner& runner : runners_) {
       parts.start("a runner", serve(runner));
     }
-    while (!node.stopping()) {
-      co_await node.changed().wait();
-      station_.changed.notify();
+    while (!station_.queue.stopping()) {
+      co_await station_.changed.wait();
     }
     co_await parts.join();
     co_await station_.ledger.flush();
@@ -78,7 +78,7 @@ class GitHubSource final : public Source {
 
  private:
   void adopt_left_jobs() {
-    for (LeftJob& left : list_left_jobs(station_.node.state_folder(), station_.owner)) {
+    for (LeftJob& left : list_left_jobs(station_.state_folder, station_.owner)) {
       const StoredRunner& taker = left.assignment.runner;
       const auto runner = std::ranges::find_if(
           runners_, [&](const Runner& each) { return each.identity().id == taker.identity.id; });
@@ -95,7 +95,7 @@ class GitHubSource final : public Source {
 
   Task<> serve(Runner& runner) {
     co_await runner.run();
-    if (stops_node_ && !station_.node.stopping()) station_.node.wind_down();
+    if (on_runner_ended_) on_runner_ended_();
   }
 
   Station station_;
@@ -104,7 +104,7 @@ class GitHubSource final : public Source {
   std::list<Runner> runners_;
   Strays strays_;
   bool has_adopted_ = false;
-  bool stops_node_ = false;
+  std::function<void()> on_runner_ended_;
 };
 
 Result<const Pool*> choose_pool(const std::vector<Pool>& pools, const std::string& name) {
@@ -114,13 +114,15 @@ Result<const Pool*> choose_pool(const std::vector<Pool>& pools, const std::strin
 
 }  // namespace
 
-Result<std::unique_ptr<Source>> open_github_source(const Executor& executor, Node& node,
+Result<std::unique_ptr<Source>> open_github_source(const Executor& executor, JobQueue& queue,
+                                                   const Settings& settings,
+                                                   const fs::path& state_folder,
                                                    Registration registration) {
   TRY_ASSIGN(const Account account, read_account(registration));
   TRY_ASSIGN(const HttpClient http, HttpClient::make(registration.ca_pem));
   const std::string owner = docket_owner(registration);
-  auto source =
-      std::make_unique<GitHubSource>(executor, node, std::move(registration), owner, http);
+  auto source = std::make_unique<GitHubSource>(executor, queue, settings, state_folder,
+                                               std::move(registration), owner, http);
   if (account.owner) TRY(source->add_scale_sets(account));
   for (const StoredRunner& runner : account.runners) {
     TRY(source->add_runner(runner, Duty::lasting));
@@ -128,24 +130,28 @@ Result<std::unique_ptr<Source>> open_github_source(const Executor& executor, Nod
   return source;
 }
 
-Result<std::unique_ptr<Source>> open_jit_source(const Executor& executor, Node& node,
+Result<std::unique_ptr<Source>> open_jit_source(const Executor& executor, JobQueue& queue,
+                                                const Settings& settings,
+                                                const fs::path& state_folder,
                                                 std::string_view config, const std::string& pool,
-                                                const std::string& ca_pem) {
+                                                const std::string& ca_pem,
+                                                std::function<void()> on_done) {
   const auto identity = read_jit_config(config);
   if (!identity) {
     return bad_input(
         "cannot read the just-in-time configuration: {}; pass GitHub's encoded_jit_config whole",
         identity.error().message);
   }
-  TRY_ASSIGN(const Pool* chosen, choose_pool(node.pools(), pool));
+  TRY_ASSIGN(const Pool* chosen, choose_pool(queue.pools(), pool));
   TRY_ASSIGN(const HttpClient http, HttpClient::make(ca_pem));
   Registration registration{.forge = "github",
                             .url = identity->github_url.empty() ? "GitHub" : identity->github_url,
                             .name = identity->name,
                             .ca_pem = ca_pem};
-  auto source =
-      std::make_unique<GitHubSource>(executor, node, std::move(registration), jit_owner, http);
+  auto source = std::make_unique<GitHubSource>(executor, queue, settings, state_folder,
+                                               std::move(registration), jit_owner, http);
   TRY(source->add_runner({*identity, chosen->name, chosen->gpus}, Duty::one_job));
+  source->when_a_runner_ends(std::move(on_done));
   return source;
 }
 

@@ -11,7 +11,7 @@ void Strays::adopt(LeftJob left) {
   auto runner = std::ranges::find_if(
       runners_, [&](const Runner& each) { return each.identity().id == stored.identity.id; });
   if (runner == runners_.end()) {
-    const Pool& pool = pools_.emplace_back(pool_for(stored, station_.node.pools()));
+    const Pool& pool = pools_.emplace_back(pool_for(stored, station_.queue.pools()));
     runner = runners_.emplace(runners_.end(), station_,
                               station_.caller_for(stored).value_or(station_.caller),
                               stored.identity, pool, RunnerPlan{.duty = Duty::in_set});

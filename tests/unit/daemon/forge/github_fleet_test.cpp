@@ -6,6 +6,7 @@
 #include "daemon/forge/github/runners/demand.hpp"
 #include "daemon/forge/github/setup/official_runner.hpp"
 #include "daemon/gpu/discovery/owned.hpp"
+#include "daemon/node/scheduler/pools_in_force.hpp"
 #include "daemon/node/scheduler/split.hpp"
 #include "protocol/value/json.hpp"
 

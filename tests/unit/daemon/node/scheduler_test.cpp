@@ -6,6 +6,7 @@
 #include <random>
 
 #include "config/settings.hpp"
+#include "daemon/node/scheduler/pools_in_force.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -54,7 +55,7 @@ std::string routed(const std::vector<Pool>& pools, const Words& labels) {
 }
 
 Positions take(Scheduler& scheduler, int gpus) {
-  return scheduler.acquire({.gpus = gpus}).value_or(Lease()).gpus;
+  return scheduler.acquire({.gpus = gpus}).value_or(Allocation()).gpus.positions;
 }
 
 TEST(Pools, DefaultsDoubleUpToTheCount) {
@@ -183,8 +184,8 @@ class Trial {
     const auto choice = below(10);
     if (choice < 5) {
       acquire(pools_[below(pools_.size())]);
-    } else if (choice < 8 && !leases_.empty()) {
-      release(below(leases_.size()));
+    } else if (choice < 8 && !allocations_.empty()) {
+      release(below(allocations_.size()));
     } else if (choice == 8 && !ended_.empty()) {
       scheduler_.release(ended_[below(ended_.size())]);
     } else {
@@ -193,7 +194,7 @@ class Trial {
   }
 
   void expect_nothing_lost() {
-    while (!leases_.empty()) {
+    while (!allocations_.empty()) {
       release(0);
     }
     for (std::size_t gpu = 0; gpu < machine_.gpus.size(); ++gpu) {
@@ -232,22 +233,23 @@ class Trial {
   }
 
   void acquire(const Pool& pool) {
-    const auto running = std::ranges::count(leases_, Positions(), &Lease::gpus);
+    const auto running = std::ranges::count_if(
+        allocations_, [](const Allocation& each) { return each.gpus.positions.empty(); });
     const bool fits = pool.gpus == 0 ? running < cpu_jobs : most_free(pool, false) >= pool.gpus;
     const bool fits_on_one_node = most_free(pool, true) >= pool.gpus;
     const int capacity = scheduler_.capacity(pool);
-    const auto lease = scheduler_.acquire(pool);
-    ASSERT_EQ(lease.has_value(), fits);
+    const auto allocation = scheduler_.acquire(pool);
+    ASSERT_EQ(allocation.has_value(), fits);
     ASSERT_EQ(capacity > 0, fits);
-    if (!lease) return;
+    if (!allocation) return;
     EXPECT_EQ(scheduler_.capacity(pool), capacity - 1);
-    ASSERT_EQ(lease->gpus.size(), pool.gpus);
-    leases_.push_back(*lease);
-    for (const auto at : lease->gpus) {
+    ASSERT_EQ(allocation->gpus.positions.size(), pool.gpus);
+    allocations_.push_back(*allocation);
+    for (const auto at : allocation->gpus.positions) {
       EXPECT_TRUE(leased_.insert(at).second) << "GPU " << at << " is in two leases";
       EXPECT_FALSE(away_.contains(at));
     }
-    const auto gpus = scheduler_.gpus_of(*lease);
+    const auto gpus = scheduler_.gpus_of(allocation->gpus);
     for (const auto& gpu : gpus) {
       EXPECT_TRUE(takes_model(pool, gpu.model));
       EXPECT_EQ(gpu.model, gpus[0].model);
@@ -256,11 +258,11 @@ class Trial {
   }
 
   void release(std::size_t which) {
-    std::swap(leases_[which], leases_.back());
-    ended_.push_back(leases_.back());
-    leases_.pop_back();
+    std::swap(allocations_[which], allocations_.back());
+    ended_.push_back(allocations_.back());
+    allocations_.pop_back();
     scheduler_.release(ended_.back());
-    for (const auto at : ended_.back().gpus) {
+    for (const auto at : ended_.back().gpus.positions) {
       leased_.erase(at);
     }
   }
@@ -275,8 +277,8 @@ class Trial {
   Machine machine_ = random_machine();
   std::vector<Pool> pools_ = make_pools({}, machine_).value();
   Scheduler scheduler_{machine_, cpu_jobs};
-  std::vector<Lease> leases_;
-  std::vector<Lease> ended_;
+  std::vector<Allocation> allocations_;
+  std::vector<Allocation> ended_;
   std::set<std::size_t> leased_;
   std::set<std::size_t> away_;
 };

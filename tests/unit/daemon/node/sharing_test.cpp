@@ -31,11 +31,11 @@ TEST(Budget, AJobGetsWholeCoresAndMemoryNearItsGpus) {
   Machine machine = two_sockets(5);
   machine.numa_nodes.push_back({2, {}, 96 * gibibyte});
   Scheduler scheduler(machine, 0, {.cpus = 4, .memory_bytes = 8 * gibibyte});
-  const Allotment pair = scheduler.acquire({.gpus = 2})->allotment;
+  const Allotment pair = scheduler.acquire({.gpus = 2})->slot.allotment;
   EXPECT_THAT(pair.cpus, ElementsAre(1, 2, 101, 102));
   EXPECT_NEAR(static_cast<double>(pair.memory_bytes), 32 * gibibyte, 8);
   EXPECT_THAT(pair.numa_nodes, ElementsAre(0, 2));
-  const Allotment four = scheduler.acquire({.gpus = 4})->allotment;
+  const Allotment four = scheduler.acquire({.gpus = 4})->slot.allotment;
   EXPECT_THAT(four.cpus, ElementsAre(6, 7, 8, 9, 106, 107, 108, 109));
   EXPECT_THAT(four.numa_nodes, ElementsAre(1, 2));
 }
@@ -48,8 +48,9 @@ TEST(Budget, AJobMayUseTheNodeOfItsGpuWhenItsCoresAreElsewhere) {
   }
   Scheduler scheduler(machine, 0, {.cpus = 0});
   for (int job = 0; job < 4; ++job) {
-    const Lease lease = scheduler.acquire({.gpus = 1}).value();
-    EXPECT_THAT(lease.allotment.numa_nodes, testing::Contains(machine.gpus[lease.gpus[0]].numa));
+    const Allocation allocation = scheduler.acquire({.gpus = 1}).value();
+    EXPECT_THAT(allocation.slot.allotment.numa_nodes,
+                testing::Contains(machine.gpus[allocation.gpus.positions[0]].numa));
   }
 }
 
@@ -68,9 +69,9 @@ Machine with_gpu_memory_nodes() {
 
 TEST(Budget, AGpusOwnMemoryIsForItsJobAlone) {
   Scheduler scheduler(with_gpu_memory_nodes(), 0);
-  EXPECT_THAT(scheduler.acquire({})->allotment.numa_nodes, ElementsAre(0, 1, 5));
-  EXPECT_THAT(scheduler.acquire({.gpus = 1})->allotment.numa_nodes, ElementsAre(0, 2, 5));
-  EXPECT_THAT(scheduler.acquire({.gpus = 1})->allotment.numa_nodes, ElementsAre(1, 3, 5));
+  EXPECT_THAT(scheduler.acquire({})->slot.allotment.numa_nodes, ElementsAre(0, 1, 5));
+  EXPECT_THAT(scheduler.acquire({.gpus = 1})->slot.allotment.numa_nodes, ElementsAre(0, 2, 5));
+  EXPECT_THAT(scheduler.acquire({.gpus = 1})->slot.allotment.numa_nodes, ElementsAre(1, 3, 5));
 }
 
 TEST(Budget, NodesThatNoCardNamesAreForMigInstancesWhereThereAreSome) {
@@ -78,18 +79,18 @@ TEST(Budget, NodesThatNoCardNamesAreForMigInstancesWhereThereAreSome) {
   machine.gpus.resize(1);
   machine.gpus[0].partition = 0;
   Scheduler scheduler(machine, 0);
-  EXPECT_THAT(scheduler.acquire({})->allotment.numa_nodes, ElementsAre(0, 1));
-  EXPECT_THAT(scheduler.acquire({.gpus = 1})->allotment.numa_nodes, ElementsAre(0, 2, 3, 5));
+  EXPECT_THAT(scheduler.acquire({})->slot.allotment.numa_nodes, ElementsAre(0, 1));
+  EXPECT_THAT(scheduler.acquire({.gpus = 1})->slot.allotment.numa_nodes, ElementsAre(0, 2, 3, 5));
 }
 
 TEST(Budget, ABuildOnHalfTheNodeLeavesTheOtherHalf) {
   Scheduler scheduler(two_sockets(4), 0);
-  const Lease build = scheduler.acquire({.cpus = 7}).value();
-  EXPECT_THAT(build.allotment.cpus, ElementsAre(4, 5, 6, 7, 105, 106, 107));
+  const Allocation build = scheduler.acquire({.cpus = 7}).value();
+  EXPECT_THAT(build.slot.allotment.cpus, ElementsAre(4, 5, 6, 7, 105, 106, 107));
   EXPECT_EQ(scheduler.capacity({.gpus = 1}), 4);
-  EXPECT_THAT(scheduler.acquire({.gpus = 4})->allotment.numa_nodes, ElementsAre(0));
+  EXPECT_THAT(scheduler.acquire({.gpus = 4})->slot.allotment.numa_nodes, ElementsAre(0));
   EXPECT_FALSE(scheduler.acquire({.gpus = 1}));
-  EXPECT_TRUE(scheduler.acquire({})->allotment.shared);
+  EXPECT_TRUE(scheduler.acquire({})->slot.allotment.shared);
   scheduler.release(build);
   EXPECT_EQ(scheduler.capacity({.gpus = 1}), 4);
   EXPECT_EQ(scheduler.capacity({.memory_bytes = 40 * gibibyte}), 1);
@@ -97,33 +98,48 @@ TEST(Budget, ABuildOnHalfTheNodeLeavesTheOtherHalf) {
 
 TEST(Budget, WithFewerCoresThanGpusJobsShareThem) {
   Scheduler scheduler(two_sockets(1), 0);
-  EXPECT_THAT(scheduler.acquire({})->allotment.cpus, ElementsAre(0, 1, 100, 101));
+  EXPECT_THAT(scheduler.acquire({})->slot.allotment.cpus, ElementsAre(0, 1, 100, 101));
   for (int gpu = 0; gpu < 8; ++gpu) {
-    const Lease lease = scheduler.acquire({.gpus = 1}).value();
-    EXPECT_THAT(lease.allotment.cpus, ElementsAre(gpu / 4, 100 + (gpu / 4)));
+    const Allocation allocation = scheduler.acquire({.gpus = 1}).value();
+    EXPECT_THAT(allocation.slot.allotment.cpus, ElementsAre(gpu / 4, 100 + (gpu / 4)));
   }
 }
 
 TEST(Budget, AnAdoptedJobKeepsItsGpusAndCoresFromOthers) {
   const Pool half{.gpus = 4};
-  const Lease before = Scheduler(two_sockets(4), 0).acquire(half).value();
+  const Allocation before = Scheduler(two_sockets(4), 0).acquire(half).value();
   Scheduler scheduler(two_sockets(4), 0);
-  const Lease adopted = scheduler.take_over(half, before.gpus, before.allotment.cpus);
-  const Lease other = scheduler.acquire(half).value();
-  EXPECT_THAT(other.gpus, Each(Not(AnyOfArray(before.gpus))));
-  EXPECT_THAT(other.allotment.cpus, Each(Not(AnyOfArray(before.allotment.cpus))));
+  const Allocation adopted =
+      scheduler.take_over(half, before.gpus.positions, before.slot.allotment.cpus);
+  const Allocation other = scheduler.acquire(half).value();
+  EXPECT_THAT(other.gpus.positions, Each(Not(AnyOfArray(before.gpus.positions))));
+  EXPECT_THAT(other.slot.allotment.cpus, Each(Not(AnyOfArray(before.slot.allotment.cpus))));
   EXPECT_EQ(scheduler.capacity({.gpus = 1}), 0);
   scheduler.release(adopted);
-  EXPECT_EQ(scheduler.acquire(half)->allotment.cpus, before.allotment.cpus);
+  EXPECT_EQ(scheduler.acquire(half)->slot.allotment.cpus, before.slot.allotment.cpus);
 }
 
 TEST(Budget, AdoptsAJobForWhichTheNewSettingsHaveNoRoom) {
   Scheduler scheduler(two_sockets(4), 0);
   const int room = scheduler.capacity({.memory_bytes = 10 * gibibyte});
-  const Lease adopted = scheduler.take_over({.memory_bytes = 1000 * gibibyte}, {}, {0, 999});
+  const Allocation adopted = scheduler.take_over({.memory_bytes = 1000 * gibibyte}, {}, {0, 999});
   EXPECT_EQ(scheduler.capacity({.memory_bytes = 10 * gibibyte}), 0);
   scheduler.release(adopted);
   EXPECT_EQ(scheduler.capacity({.memory_bytes = 10 * gibibyte}), room);
+}
+
+TEST(Budget, GpusAndTheSlotAreReleasedApart) {
+  Scheduler scheduler(two_sockets(4), 0);
+  const Allocation whole = scheduler.acquire({.gpus = 8}).value();
+  scheduler.release(whole.gpus);
+  EXPECT_FALSE(scheduler.is_leased(0));
+  EXPECT_EQ(scheduler.capacity({.cpus = 2}), 0);
+  scheduler.release(whole.slot);
+
+  const Allocation next = scheduler.acquire({.gpus = 8}).value();
+  scheduler.release(next.slot);
+  EXPECT_TRUE(scheduler.is_leased(0));
+  EXPECT_GT(scheduler.capacity({.cpus = 2}), 0);
 }
 
 class Line : public testing::Test {
@@ -133,10 +149,10 @@ class Line : public testing::Test {
     return line.join(pools[gpus], run ? std::optional(RunTime{*run, *run}) : std::nullopt);
   }
 
-  Lease start(WaitingLine::Ticket ticket) {
-    Lease lease = line.acquire(ticket, now).value();
+  Allocation start(WaitingLine::Ticket ticket) {
+    Allocation allocation = line.acquire(ticket, now).value();
     line.leave(ticket);
-    return lease;
+    return allocation;
   }
 
   std::map<int, Pool> pools;
@@ -145,7 +161,7 @@ class Line : public testing::Test {
 };
 
 TEST_F(Line, OnlyAJobThatEndsInTimeGoesAheadOfALargeOne) {
-  const Lease first = start(join(1, 30min));
+  const Allocation first = start(join(1, 30min));
   const auto whole = join(8);
   const auto unknown = join(1);
   join(1, 40min);
@@ -178,7 +194,7 @@ TEST_F(Line, TheNodeDrainsForALentGpuButNotForOneThatIsGone) {
 }
 
 TEST_F(Line, GpuJobsDoNotStarveALargeBuild) {
-  const Lease first = start(join(6));
+  const Allocation first = start(join(6));
   const Pool half{.cpus = 8};
   const auto build = line.join(half, std::nullopt);
   const auto small = join(1);

@@ -5,12 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "daemon/gpu/machine.hpp"
 #include "support/error.hpp"
 
 namespace gpu_runner {
-
-struct Settings;
 
 struct Pool {
   std::string name;
@@ -26,16 +23,25 @@ struct Pool {
   int runners = -1;
 };
 
-// The pools in force, smallest first. One that the machine could never serve is an error.
-[[nodiscard]] Result<std::vector<Pool>> make_pools(const Settings& settings,
-                                                   const Machine& machine);
-
-// Whether the pool may use a GPU of this model. "mi300" takes both MI300X and MI300A.
-[[nodiscard]] bool takes_model(const Pool& pool, const std::string& model);
-
 // The smallest pool that has all the labels, in any letter case. Labels that fit pools both with
 // and without GPUs choose one with. The error lists what is on offer.
 [[nodiscard]] Result<const Pool*> route(const std::vector<Pool>& pools,
                                         const std::vector<std::string>& labels);
+
+using Labels = std::vector<std::string>;
+
+// Adds those that are not there yet, in any letter case.
+void add_labels(Labels& labels, const Labels& more);
+
+[[nodiscard]] bool has_labels(const Pool& pool, const Labels& labels);
+
+// Whether it names a GPU, its vendor or its model: "NVIDIA", "cuda-12", "ubuntu-gpu".
+[[nodiscard]] bool speaks_of_gpus(const std::string& label);
+
+// Of labels that were given for every pool, those that a pool with this many GPUs answers to.
+[[nodiscard]] Labels common_labels_for(int gpus, Labels labels);
+
+// Copies of the pools, in their order, that also answer to a registration's labels.
+[[nodiscard]] std::vector<Pool> with_common_labels(std::vector<Pool> pools, const Labels& labels);
 
 }  // namespace gpu_runner

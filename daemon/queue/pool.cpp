@@ -1,10 +1,11 @@
-#include "daemon/node/scheduler/labels.hpp"
+#include "daemon/queue/pool.hpp"
 
 #include <fnmatch.h>
 
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <utility>
 
 #include "support/text.hpp"
 
@@ -26,7 +27,32 @@ constexpr auto short_models =
 constexpr auto contrary_words =
     std::to_array<const char*>({"no", "non", "without", "nogpu", "nongpu", "cpu", "epyc"});
 
+Failure no_route(const std::vector<Pool>& pools, const std::vector<std::string>& labels) {
+  std::vector<std::string> offered;
+  for (const auto& pool : pools) {
+    add_labels(offered, pool.labels);
+  }
+  const auto unknown = std::ranges::find_if(
+      labels, [&](const std::string& label) { return !includes_ignoring_case(offered, label); });
+  const auto cause = unknown == labels.end()
+                         ? fmt::format("no one pool has all of the labels {}", join(labels, ", "))
+                         : fmt::format("no pool has the label '{}'", *unknown);
+  const auto hint = unknown == labels.end() ? "" : did_you_mean(*unknown, offered);
+  return bad_input("{}; this node offers {}{}", cause, join(offered, ", "), hint);
+}
+
 }  // namespace
+
+Result<const Pool*> route(const std::vector<Pool>& pools, const std::vector<std::string>& labels) {
+  const auto rank = [](const Pool& pool) { return std::pair(pool.gpus == 0, pool.gpus); };
+  const Pool* smallest = nullptr;
+  for (const auto& pool : pools) {
+    if (!has_labels(pool, labels)) continue;
+    if (smallest == nullptr || rank(pool) < rank(*smallest)) smallest = &pool;
+  }
+  if (smallest == nullptr) return no_route(pools, labels);
+  return smallest;
+}
 
 bool speaks_of_gpus(const std::string& label) {
   std::string text = to_lower(label);
@@ -49,10 +75,6 @@ void add_labels(Labels& labels, const Labels& more) {
 bool has_labels(const Pool& pool, const Labels& labels) {
   return std::ranges::all_of(
       labels, [&](const std::string& label) { return includes_ignoring_case(pool.labels, label); });
-}
-
-Labels vendor_labels(Vendor vendor) {
-  return vendor == Vendor::amd ? Labels{"amd", "rocm"} : Labels{"nvidia", "cuda"};
 }
 
 Labels common_labels_for(int gpus, Labels labels) {

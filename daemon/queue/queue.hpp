@@ -1,0 +1,147 @@
+// The node as a source of jobs sees it: whether there is room, and where to hand a Job in.
+// Everything here runs on the event loop.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "daemon/loop/async.hpp"
+#include "daemon/queue/pool.hpp"
+#include "protocol/journal/journal.hpp"
+
+namespace gpu_runner {
+
+// Only the node looks inside these.
+struct Gpu;
+struct Room;
+
+enum class StopReason {
+  cancelled,  // always() and post steps still run
+  shutdown,   // the runner is going down: the job fails and its remaining steps are skipped
+  killed,     // at once
+};
+
+// A job from the moment that the node accepts it. Its folder is kept while someone holds this.
+class NodeJob {
+ public:
+  enum class State { waiting, running, ended };
+
+  virtual ~NodeJob() = default;
+
+  // What `status`, `logs` and `cancel` call it.
+  [[nodiscard]] virtual const std::string& id() const = 0;
+  [[nodiscard]] virtual const std::string& name() const = 0;
+  [[nodiscard]] virtual const Pool& pool() const = 0;
+  [[nodiscard]] virtual State state() const = 0;
+  // Exists from the start. Once the job has ended it is whole and holds a JobEnded.
+  [[nodiscard]] virtual fs::path journal() const = 0;
+  // The journal's last record; valid once the job has ended.
+  [[nodiscard]] virtual const JobEnded& ending() const = 0;
+  // Empty while it waits; still there after its end.
+  [[nodiscard]] virtual const std::vector<Gpu>& gpus() const = 0;
+  // Notified when state() changes. A job has ended when all its processes are gone.
+  [[nodiscard]] virtual Notifier& changed() = 0;
+
+  virtual void stop(StopReason reason) = 0;
+};
+
+// Room for one job of a pool, held back from everyone else until it is used or given back. It may
+// be empty, and may outlive the node.
+class Reservation {
+ public:
+  Reservation() = default;
+  Reservation(const Pool& pool, std::shared_ptr<Room> room, Notifier sources)
+      : pool_(&pool), room_(std::move(room)), sources_(std::move(sources)) {}
+  Reservation(Reservation&&) = default;
+  Reservation& operator=(Reservation&& other) noexcept;
+  ~Reservation() { give_back(); }
+
+  explicit operator bool() const { return room_ != nullptr; }
+
+  // Wakes the sources, as one of them may have been refused this room.
+  void give_back();
+  // For a poll that has brought no job: sources that poll would otherwise keep waking each other.
+  void give_back_quietly() { room_.reset(); }
+  // For the node. Room for another pool is given back, as the job might wait for those very GPUs.
+  [[nodiscard]] std::shared_ptr<Room> use_for(const Pool& pool);
+
+ private:
+  const Pool* pool_ = nullptr;
+  std::shared_ptr<Room> room_;
+  Notifier sources_;
+};
+
+// For a job that still waits on its forge. While this lasts, nothing that comes later starts if it
+// would delay that job. Its end wakes the sources.
+class PlaceInLine {
+ public:
+  virtual ~PlaceInLine() = default;
+
+  // Empty until its turn has come.
+  [[nodiscard]] virtual Reservation reserve() = 0;
+};
+
+class JobQueue {
+ public:
+  virtual ~JobQueue() = default;
+
+  [[nodiscard]] virtual const std::vector<Pool>& pools() const = 0;
+
+  // How many jobs of this pool could start now. Zero while the node is stopping or paused.
+  [[nodiscard]] virtual int capacity(const Pool& pool) = 0;
+  // Whether the node has the healthy GPUs for such a job, if need be when others have ended.
+  [[nodiscard]] virtual bool can_serve(const Pool& pool) = 0;
+  // Whether it would have room if it were idle and every GPU were well.
+  [[nodiscard]] virtual bool is_large_enough(const Pool& pool) const = 0;
+  // Whether a job waits for room, or a debug session would give its room to one that did.
+  [[nodiscard]] virtual bool is_crowded() const = 0;
+
+  // Empty if there is no room now.
+  [[nodiscard]] virtual Reservation reserve(const Pool& pool) = 0;
+  // It must not outlive the node.
+  [[nodiscard]] virtual std::unique_ptr<PlaceInLine> queue_up(const Pool& pool) = 0;
+
+  // The job starts at once on a reservation for its pool, and otherwise when its turn comes.
+  // `pool` must outlive it. `runner_name` becomes runner.name; empty for the node's own name.
+  // No receipt starts twice: if recall() knows it, that job is returned and the rest is ignored.
+  // One that only waited under an earlier daemon keeps its id and its journal.
+  [[nodiscard]] virtual Result<std::shared_ptr<NodeJob>> submit(Job job, const Pool& pool,
+                                                                Reservation reservation = {},
+                                                                std::string runner_name = {}) = 0;
+  // The job that was started under this receipt, running or ended; null if none was. Its folder is
+  // kept for as long as the receipt exists.
+  [[nodiscard]] virtual std::shared_ptr<NodeJob> recall(const fs::path& receipt) = 0;
+  // The jobs that are waiting, running or handing their GPUs over, oldest first.
+  [[nodiscard]] virtual std::vector<std::shared_ptr<NodeJob>> jobs() const = 0;
+
+  // Sources take nothing new from now on, report what they have, and end.
+  [[nodiscard]] virtual bool stopping() const = 0;
+  // The time for jobs to finish is over too. Until then, sources are as patient with a failing
+  // forge as ever.
+  [[nodiscard]] virtual bool stops_its_jobs() const = 0;
+
+  // A notifier for the caller's own use, which is also notified when room may have come free and
+  // when the node starts to stop.
+  [[nodiscard]] Notifier subscribe() { return changed_.follower(); }
+
+  // For a source's work that may bring a job, or that reports one. `drain --wait` outwaits it.
+  template <typename T>
+  [[nodiscard]] Task<T> counted(Task<T> work) const {
+    return holding(work_, std::move(work));
+  }
+
+ protected:
+  Notifier changed_;
+  // Shared, because the event loop may destroy a coroutine after the node.
+  std::shared_ptr<const bool> work_ = std::make_shared<const bool>();
+
+ private:
+  template <typename T>
+  static Task<T> holding([[maybe_unused]] std::shared_ptr<const bool> token, Task<T> work) {
+    co_return co_await std::move(work);
+  }
+};
+
+}  // namespace gpu_runner
