@@ -70,7 +70,7 @@ Value refusal(const Error& error) {
 Task<Value> answer(Value request, Node& node, const Sources& sources) {
   const std::string& command = request["command"].string();
   if (command == "status") {
-    co_await node.health().refresh();
+    co_await node.poller().refresh();
     co_return status(node, sources);
   }
   if (command == "drains") {
@@ -79,7 +79,7 @@ Task<Value> answer(Value request, Node& node, const Sources& sources) {
   }
   if (command == "cancel") co_return cancel(node, request["job"].string());
   if (command == "quarantine" || command == "release" || command == "reset") {
-    const auto done = co_await health::carry_out(node.health(), request);
+    const auto done = co_await health::carry_out(node.poller(), request);
     co_return done ? *done : refusal(done.error());
   }
   co_return refusal({"the running daemon does not know this command; restart it"});

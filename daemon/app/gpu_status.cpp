@@ -42,12 +42,12 @@ Array describe_gpus(Node& node) {
       holders[gpu.id] = job->id();
     }
   }
-  const health::Ward& ward = node.health().ward();
+  const health::GpuHealth& health = node.poller().health();
   Array gpus;
   for (const auto& gpu : node.machine().gpus) {
-    const health::GpuState& state = ward.gpu_states[gpus.size()];
-    const health::Condition condition = ward.condition(gpus.size());
-    const auto& quarantine = ward.card_states[state.card].quarantine;
+    const health::GpuState& state = health.gpu_states[gpus.size()];
+    const health::Condition condition = health.condition(gpus.size());
+    const auto& quarantine = health.card_states[state.card].quarantine;
     const bool leased = holders.contains(gpu.id) || node.is_held_elsewhere(gpu) ||
                         (state.leased && condition.kind == Kind::fit);
     Object entry{{"id", gpu.id},
@@ -55,7 +55,7 @@ Array describe_gpus(Node& node) {
                  {"model", gpu.model},
                  {"pci", gpu.pci},
                  {"numa", gpu.numa}};
-    const Value drain = describe_drain(node.drains().all(), ward.cards[state.card].id);
+    const Value drain = describe_drain(node.drains().all(), health.cards[state.card].id);
     entry.merge(describe_state(condition, leased, drain));
     entry.merge({{"job", holders[gpu.id]},
                  {"drained", drain},

@@ -12,14 +12,14 @@
 
 namespace gpu_runner {
 
-class Docket {
+class PendingJob {
  public:
   // `owner` is any text that names the registration for good.
-  [[nodiscard]] static Result<Docket> create(const fs::path& state_folder, std::string_view owner,
-                                             Value content);
+  [[nodiscard]] static Result<PendingJob> create(const fs::path& state_folder,
+                                                 std::string_view owner, Value content);
   // Oldest first. One that is damaged or of a newer format is logged, and left as it is.
-  [[nodiscard]] static std::vector<Docket> list(const fs::path& state_folder,
-                                                std::string_view owner);
+  [[nodiscard]] static std::vector<PendingJob> list(const fs::path& state_folder,
+                                                    std::string_view owner);
   // For a registration that is given up.
   [[nodiscard]] static Result<> remove_all(const fs::path& state_folder, std::string_view owner);
 
@@ -27,7 +27,7 @@ class Docket {
   // Nothing may be started for such a one: a loss of power may have taken its receipts.
   [[nodiscard]] bool is_from_earlier_boot() const { return is_from_earlier_boot_; }
 
-  // For Job::receipt. `name` is any text that tells the docket's jobs apart.
+  // For Job::receipt. `name` is any text that tells the pending job's jobs apart.
   [[nodiscard]] std::string receipt(std::string_view name = {}) const;
   // Those that the node has written.
   [[nodiscard]] std::vector<fs::path> receipts() const;
@@ -41,7 +41,7 @@ class Docket {
   [[nodiscard]] Result<> remove() const;
 
  private:
-  Docket(fs::path folder, Value content, bool is_from_earlier_boot);
+  PendingJob(fs::path folder, Value content, bool is_from_earlier_boot);
 
   fs::path folder_;
   Value content_;

@@ -43,12 +43,12 @@ void GpuLease::lock_again(const GpuLocks& locks) {
   }
 }
 
-Allocator::Allocator(const Settings& settings, health::Watch& watch, const Drains& drains,
+Allocator::Allocator(const Settings& settings, health::HealthPoller& poller, const Drains& drains,
                      Notifier sources, std::function<void()> on_release)
     : settings_(settings),
-      watch_(watch),
-      machine_(watch.ward().machine),
-      locks_(watch.ward().locks),
+      poller_(poller),
+      machine_(poller.health().machine),
+      locks_(poller.health().locks),
       drains_(drains),
       sources_(std::move(sources)),
       foreign_(machine_.gpus.size()),
@@ -112,7 +112,7 @@ Room Allocator::hold(const Allocation& allocation, const Pool& pool, std::vector
                                    giving_back(allocation.slot))};
   if (allocation.gpus.positions.empty()) return room;
   room.lease = std::make_unique<GpuLease>(line().scheduler().gpus_of(allocation.gpus),
-                                          std::move(locks), watch_, giving_back(allocation.gpus));
+                                          std::move(locks), poller_, giving_back(allocation.gpus));
   return room;
 }
 
@@ -128,7 +128,7 @@ void Allocator::update_availability() {
   for (std::size_t gpu = 0; gpu < foreign_.size(); ++gpu) {
     const bool drained = drains_.covers(machine_.gpus[gpu]);
     line().scheduler().set_availability(
-        gpu, drained ? Availability::unavailable : watch_.availability(gpu, foreign_[gpu]));
+        gpu, drained ? Availability::unavailable : poller_.availability(gpu, foreign_[gpu]));
   }
 }
 

@@ -42,10 +42,10 @@ class Slot {
 // had the GPUs, await health.hand_over() first.
 class GpuLease {
  public:
-  GpuLease(std::vector<Gpu> its_gpus, std::vector<Fd> locks, health::Watch& watch,
+  GpuLease(std::vector<Gpu> its_gpus, std::vector<Fd> locks, health::HealthPoller& poller,
            std::function<void()> give_back)
       : gpus(std::move(its_gpus)),
-        health(watch, gpus),
+        health(poller, gpus),
         locks_(std::move(locks)),
         give_back_(std::move(give_back)) {}
   GpuLease(const GpuLease&) = delete;
@@ -57,7 +57,7 @@ class GpuLease {
   void lock_again(const GpuLocks& locks);
 
   const std::vector<Gpu> gpus;
-  gpu_runner::health::Custody health;
+  health::LeaseHealth health;
 
  private:
   std::vector<Fd> locks_;
@@ -77,8 +77,8 @@ class Allocator {
 
   // `sources` is notified when a reservation is given back. `on_release` is called for any slot or
   // lease.
-  Allocator(const Settings& settings, health::Watch& watch, const Drains& drains, Notifier sources,
-            std::function<void()> on_release);
+  Allocator(const Settings& settings, health::HealthPoller& poller, const Drains& drains,
+            Notifier sources, std::function<void()> on_release);
 
   void stop_calling_back() {
     shared_->on_release = [] {};
@@ -114,7 +114,7 @@ class Allocator {
   };
 
   const Settings& settings_;
-  health::Watch& watch_;
+  health::HealthPoller& poller_;
   const Machine& machine_;
   const GpuLocks& locks_;
   const Drains& drains_;

@@ -38,15 +38,15 @@ std::string describe(const std::vector<Gpu>& gpus) {
 }
 
 // An error if so many GPUs are out of service that a job of this pool would wait for a person.
-Result<> check_in_service(health::Watch& watch, const Pool& pool) {
+Result<> check_in_service(health::HealthPoller& poller, const Pool& pool) {
   if (pool.gpus == 0) return {};
-  const health::Ward& ward = watch.ward();
-  const auto is_out = [&](std::size_t gpu) { return watch.is_out_of_service(gpu); };
-  const auto kinds = kinds_of(ward.machine);
-  std::string example = join(ward.machine.warnings, "; ");
+  const health::GpuHealth& health = poller.health();
+  const auto is_out = [&](std::size_t gpu) { return poller.is_out_of_service(gpu); };
+  const auto kinds = kinds_of(health.machine);
+  std::string example = join(health.machine.warnings, "; ");
   for (const GpuKind* kind : kinds_for(pool, kinds)) {
     if (std::ssize(kind->gpus) - std::ranges::count_if(kind->gpus, is_out) >= pool.gpus) return {};
-    example = ward.describe_condition(*std::ranges::find_if(kind->gpus, is_out));
+    example = health.describe_condition(*std::ranges::find_if(kind->gpus, is_out));
   }
   if (example.empty()) return {};
   return fail("too few GPUs are in service for pool {}; {}", pool.name, example);
@@ -55,7 +55,7 @@ Result<> check_in_service(health::Watch& watch, const Pool& pool) {
 }  // namespace
 
 Result<std::shared_ptr<LocalJob>> LocalJob::create(JobFolder folder, AgentSpec spec,
-                                                   const Pool& pool, health::Watch& health,
+                                                   const Pool& pool, health::HealthPoller& poller,
                                                    SpareAgent& spare) {
   TRY_ASSIGN(auto lock, folder.try_lock());
   if (!lock) return fail("the folder of the new job {} is in use", folder.id());
@@ -68,16 +68,16 @@ Result<std::shared_ptr<LocalJob>> LocalJob::create(JobFolder folder, AgentSpec s
   if (!record.receipt.empty()) TRY(write_receipt(record.receipt, folder));
   spec.job_folder = folder.path();
   auto job = std::make_shared<LocalJob>(std::move(folder), std::move(*lock), std::move(record),
-                                        pool, health);
+                                        pool, poller);
   job->spec_ = std::move(spec);
   job->spare_ = &spare;
   return job;
 }
 
 std::shared_ptr<LocalJob> LocalJob::adopt(Orphan orphan, const Pool& pool, Room room,
-                                          health::Watch& health) {
+                                          health::HealthPoller& poller) {
   auto job = std::make_shared<LocalJob>(orphan.folder, std::move(orphan.lock), orphan.record, pool,
-                                        health);
+                                        poller);
   job->state_ = State::running;
   job->exit_.emplace();
   if (orphan.agent) job->agent_ = std::move(*orphan.agent);
@@ -95,13 +95,13 @@ std::shared_ptr<LocalJob> LocalJob::adopt(Orphan orphan, const Pool& pool, Room 
 }
 
 LocalJob::LocalJob(JobFolder folder, Fd lock, JobRecord record, const Pool& pool,
-                   health::Watch& health)
+                   health::HealthPoller& poller)
     : folder_(std::move(folder)),
       lock_(std::move(lock)),
       id_(folder_.id()),
       record_(std::move(record)),
       pool_(pool),
-      health_(health) {}
+      poller_(poller) {}
 
 void LocalJob::stop(StopReason reason) {
   if (state_ == State::ended) return;
@@ -128,7 +128,7 @@ void LocalJob::start(Room room) {
 Task<> LocalJob::run_to_end(BlockingQueue& closings) {
   if (wants_room() && pool_.gpus > 0) note(fmt::format("Waiting for room in pool {}", pool_.name));
   co_await wait_for_fit_gpus();
-  TaskGroup guards(health_.executor());
+  TaskGroup guards(poller_.executor());
   if (exit_) {
     if (!gpus_.empty()) guards.start("guarding job " + id_, stop_if_a_gpu_dies());
     has_processes_ = true;
@@ -175,7 +175,7 @@ Task<> LocalJob::wait_for_fit_gpus() {
       if (!stop_reason_) note(fit.error().message + "; waiting for another");
       give_back_room();
       changed_.notify();
-    } else if (const auto servable = check_in_service(health_, pool_); !servable) {
+    } else if (const auto servable = check_in_service(poller_, pool_); !servable) {
       agent_ = Failure(servable.error());
     } else {
       co_await changed_.wait_for(std::chrono::seconds(1));
@@ -192,8 +192,8 @@ void LocalJob::give_back_room() {
 void LocalJob::begin() {
   if (lease_) gpus_ = lease_->gpus;
   history::note_started(folder_, gpus_);
-  add_lease(spec_, health_.ward().machine, pool_, *slot_, gpus_);
-  add_pool_limits(spec_, health_.ward().machine, slot_->settings.limits);
+  add_lease(spec_, poller_.health().machine, pool_, *slot_, gpus_);
+  add_pool_limits(spec_, poller_.health().machine, slot_->settings.limits);
   if (lease_) lease_->health.begin();
   record_.start = {.boot = boot_id(),
                    .time = now(),
@@ -221,11 +221,11 @@ void LocalJob::keep_time(const JobStart& start) {
 // their own words.
 Task<> LocalJob::stop_if_a_gpu_dies() {
   while (state_ == State::running && lease_ && !lease_->health.has_dead_gpu()) {
-    co_await changed_.wait_for(health_.settings().interval);
+    co_await changed_.wait_for(poller_.settings().interval);
   }
-  const StopCheck grace_is_over = health::after(health_.settings().fault_grace);
+  const StopCheck grace_is_over = health::after(poller_.settings().fault_grace);
   while (state_ == State::running && !grace_is_over()) {
-    co_await changed_.wait_for(health_.settings().interval);
+    co_await changed_.wait_for(poller_.settings().interval);
   }
   if (state_ != State::running || stop_reason_) co_return;
   log_job(LogLevel::warning, folder_, "job {} is stopped, as one of its GPUs is dead", id_);
@@ -235,7 +235,7 @@ Task<> LocalJob::stop_if_a_gpu_dies() {
 
 void LocalJob::expect_death(health::Clock::time_point killed) {
   constexpr Milliseconds least_patience(5000);
-  const auto patience = std::max(health_.settings().handover_timeout, least_patience);
+  const auto patience = std::max(poller_.settings().handover_timeout, least_patience);
   stuck_from_ = std::min(stuck_from_, killed + patience);
 }
 
@@ -244,7 +244,7 @@ Task<> LocalJob::follow_processes() {
   expect_death(health::Clock::now());
   co_await empty_cgroup(cgroup_);
   // An agent that was taken over had the only copies of the locks.
-  if (lease_) lease_->lock_again(health_.ward().locks);
+  if (lease_) lease_->lock_again(poller_.health().locks);
   if (!lock_) lock_ = folder_.try_lock().value_or(std::nullopt).value_or(Fd());
   has_processes_ = false;
   changed_.notify();

@@ -16,12 +16,13 @@ class LocalJob final : public NodeJob {
   // Locks the folder, and writes the record, the receipt and, if there is none, the empty journal.
   [[nodiscard]] static Result<std::shared_ptr<LocalJob>> create(JobFolder folder, AgentSpec spec,
                                                                 const Pool& pool,
-                                                                health::Watch& health,
+                                                                health::HealthPoller& poller,
                                                                 SpareAgent& spare);
   // `room` is empty for a job from before the machine's last start.
   [[nodiscard]] static std::shared_ptr<LocalJob> adopt(Orphan orphan, const Pool& pool, Room room,
-                                                       health::Watch& health);
-  LocalJob(JobFolder folder, Fd lock, JobRecord record, const Pool& pool, health::Watch& health);
+                                                       health::HealthPoller& poller);
+  LocalJob(JobFolder folder, Fd lock, JobRecord record, const Pool& pool,
+           health::HealthPoller& poller);
 
   const std::string& id() const override { return id_; }
   const std::string& name() const override { return record_.name; }
@@ -78,7 +79,7 @@ class LocalJob final : public NodeJob {
   std::string id_;
   JobRecord record_;
   const Pool& pool_;
-  health::Watch& health_;
+  health::HealthPoller& poller_;
   Milliseconds cancel_timeout_{0};
   // Dropped once the agent has it, with the job's secrets.
   AgentSpec spec_;

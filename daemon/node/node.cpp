@@ -61,7 +61,7 @@ class LocalNode final : public Node {
  public:
   LocalNode(const Executor& executor, Settings settings, Machine machine, std::vector<Pool> pools,
             AgentSpec common_spec, std::unique_ptr<SpareAgent> spare)
-      : chores_(executor),
+      : tasks_(executor),
         settings_(std::move(settings)),
         machine_(std::move(machine)),
         pools_(std::move(pools)),
@@ -70,14 +70,14 @@ class LocalNode final : public Node {
         numbers_(state_folder()),
         disk_(state_folder(), settings_),
         drains_(state_folder(), [this] { on_health_changed(); }),
-        health_(executor, machine_, settings_, state_folder(), [this] { on_health_changed(); }),
-        allocator_(settings_, health_, drains_, changed_, [this] { on_room_released(); }),
-        roster_(allocator_) {
-    chores_.start("the dispatcher", dispatch());
-    chores_.start("clearing up", clear_up_earlier_jobs());
+        poller_(executor, machine_, settings_, state_folder(), [this] { on_health_changed(); }),
+        allocator_(settings_, poller_, drains_, changed_, [this] { on_room_released(); }),
+        active_(allocator_) {
+    tasks_.start("the dispatcher", dispatch());
+    tasks_.start("clearing up", clear_up_earlier_jobs());
   }
 
-  // Slots and leases that go with the roster must not call back into it.
+  // Slots and leases that go with the active jobs must not call back into it.
   ~LocalNode() override { allocator_.stop_calling_back(); }
 
   void run_one_at_a_time(const std::string& obstacle) {
@@ -92,7 +92,7 @@ class LocalNode final : public Node {
   const Machine& machine() const override { return machine_; }
   const std::vector<Pool>& pools() const override { return pools_; }
   const fs::path& state_folder() const override { return common_spec_.state_folder; }
-  health::Watch& health() override { return health_; }
+  health::HealthPoller& poller() override { return poller_; }
   bool stopping() const override { return stopping_; }
   bool stops_its_jobs() const override { return stop_reason_.has_value(); }
   Drains& drains() override { return drains_; }
@@ -118,7 +118,7 @@ class LocalNode final : public Node {
 
   // A debug session that nobody has come to gives way only to a job that the node knows of.
   bool is_crowded() const override {
-    return std::ranges::any_of(roster_.jobs(), [](const auto& job) {
+    return std::ranges::any_of(active_.jobs(), [](const auto& job) {
       return job->wants_room() || path_exists(debug::would_park_file(job->folder().path()));
     });
   }
@@ -143,11 +143,11 @@ class LocalNode final : public Node {
     TRY_ASSIGN(JobFolder folder, earlier ? *earlier : numbers_.create_folder());
     AgentSpec spec = spec_for(std::move(job), std::move(runner_name));
     TRY_ASSIGN(auto accepted,
-               LocalJob::create(std::move(folder), std::move(spec), pool, health_, *spare_));
+               LocalJob::create(std::move(folder), std::move(spec), pool, poller_, *spare_));
 
     if (stop_reason_) accepted->stop(*stop_reason_);
-    roster_.add(accepted, std::move(run_times), reservation.use_for(pool));
-    chores_.start("job " + accepted->id(), follow(accepted));
+    active_.add(accepted, std::move(run_times), reservation.use_for(pool));
+    tasks_.start("job " + accepted->id(), follow(accepted));
     return accepted;
   }
 
@@ -166,7 +166,7 @@ class LocalNode final : public Node {
   }
 
   std::vector<std::shared_ptr<NodeJob>> jobs() const override {
-    return {roster_.jobs().begin(), roster_.jobs().end()};
+    return {active_.jobs().begin(), active_.jobs().end()};
   }
 
   void wind_down() override {
@@ -177,8 +177,8 @@ class LocalNode final : public Node {
   void stop(StopReason reason) override {
     stopping_ = true;
     stop_reason_ = reason;
-    health_.hurry();
-    for (const auto& job : roster_.jobs()) {
+    poller_.hurry();
+    for (const auto& job : active_.jobs()) {
       job->stop(reason);
     }
     changed_.notify();
@@ -187,8 +187,8 @@ class LocalNode final : public Node {
   Task<> finish() override {
     finishing_ = true;
     room_changed_.notify();
-    co_await chores_.join();
-    co_await health_.finish();
+    co_await tasks_.join();
+    co_await poller_.finish();
   }
 
  private:
@@ -206,15 +206,15 @@ class LocalNode final : public Node {
   std::shared_ptr<LocalJob> adopt(Orphan orphan) {
     const Pool& pool = pool_of(orphan.record);
     Room room = orphan.is_from_earlier_boot() ? Room() : allocator_.take_over(pool, orphan);
-    auto job = LocalJob::adopt(std::move(orphan), pool, std::move(room), health_);
-    roster_.add_adopted(job);
-    chores_.start("job " + job->id(), follow(job));
+    auto job = LocalJob::adopt(std::move(orphan), pool, std::move(room), poller_);
+    active_.add_adopted(job);
+    tasks_.start("job " + job->id(), follow(job));
     return job;
   }
 
   // Null if the job has only waited, under an earlier daemon.
   Result<std::shared_ptr<NodeJob>> find_started(const JobFolder& folder) {
-    if (auto job = roster_.find(folder.id())) return job;
+    if (auto job = active_.find(folder.id())) return job;
     const auto record = folder.read_record();
     if (!record && record.error().kind == ErrorKind::bad_input) return Failure(record.error());
     const JobRecord known = record.value_or(JobRecord());
@@ -238,13 +238,13 @@ class LocalNode final : public Node {
   }
 
   void on_room_released() {
-    if (roster_.waiting() > 0) room_changed_.notify();
+    if (active_.waiting() > 0) room_changed_.notify();
   }
 
   void tend_debug_sessions() {
     const bool parks = settings_.debug.park_for.count() > 0;
     if (parks && !allocator_.line().empty()) debug::say_that_jobs_wait(state_folder());
-    for (const auto& job : roster_.jobs()) {
+    for (const auto& job : active_.jobs()) {
       job->advise_debug_session();
     }
   }
@@ -252,7 +252,7 @@ class LocalNode final : public Node {
   // The allocator would keep what the busiest moment took. Reports outlast their jobs, so this is
   // repeated, ever more seldom.
   void return_free_memory() {
-    idle_turns_ = roster_.jobs().empty() ? idle_turns_ + 1 : 0;
+    idle_turns_ = active_.jobs().empty() ? idle_turns_ + 1 : 0;
     if (idle_turns_ > 1 && std::has_single_bit(idle_turns_)) ::malloc_trim(0);
   }
 
@@ -260,26 +260,26 @@ class LocalNode final : public Node {
   Task<> dispatch() {
     using namespace std::chrono_literals;
     int foreign = 0;
-    while (!finishing_ || !roster_.jobs().empty()) {
+    while (!finishing_ || !active_.jobs().empty()) {
       drains_.look();
       const int before = std::exchange(foreign, allocator_.find_foreign_leases());
       const bool has_room_again = disk_.look();
-      if (roster_.start_waiting_jobs() || foreign != before || has_room_again) changed_.notify();
-      if (!disk_.shortage().empty()) chores_.start("eviction", disk_.tidy());
-      if (!guarding_memory_ && guard_memory(roster_.jobs())) {
-        chores_.start("guarding memory", keep_guarding_memory());
+      if (active_.start_waiting_jobs() || foreign != before || has_room_again) changed_.notify();
+      if (!disk_.shortage().empty()) tasks_.start("eviction", disk_.tidy());
+      if (!guarding_memory_ && guard_memory(active_.jobs())) {
+        tasks_.start("guarding memory", keep_guarding_memory());
       }
       tend_debug_sessions();
       return_free_memory();
       co_await room_changed_.wait_for(
-          until_tick(foreign > 0 || roster_.waiting() > 0 ? 200ms : 2000ms));
+          until_tick(foreign > 0 || active_.waiting() > 0 ? 200ms : 2000ms));
     }
   }
 
   // Apart from dispatch(), whose turns are too seldom and too costly for it.
   Task<> keep_guarding_memory() {
     guarding_memory_ = true;
-    while (const auto pause = guard_memory(roster_.jobs())) {
+    while (const auto pause = guard_memory(active_.jobs())) {
       co_await changed_.wait_for(*pause);
     }
     guarding_memory_ = false;
@@ -290,8 +290,8 @@ class LocalNode final : public Node {
   Task<> follow(std::shared_ptr<LocalJob> job) {
     room_changed_.notify();
     co_await job->run_to_end(closings_);
-    const std::function<void()> record_run_time = roster_.remove(job);
-    if (job->has_started()) roster_.start_waiting_jobs();
+    const std::function<void()> record_run_time = active_.remove(job);
+    if (job->has_started()) active_.start_waiting_jobs();
     room_changed_.notify();
     changed_.notify();
     if (job->has_started()) {
@@ -338,7 +338,7 @@ class LocalNode final : public Node {
   }
 
   // What finish() waits for.
-  TaskGroup chores_;
+  TaskGroup tasks_;
   Settings settings_;
   Machine machine_;
   std::vector<Pool> pools_;
@@ -346,12 +346,12 @@ class LocalNode final : public Node {
   AgentSpec common_spec_;
   std::unique_ptr<SpareAgent> spare_;
   JobNumbers numbers_;
-  DiskSteward disk_;
+  DiskBudget disk_;
   Drains drains_;
   Notifier room_changed_;
-  health::Watch health_;
+  health::HealthPoller poller_;
   Allocator allocator_;
-  Roster roster_;
+  ActiveJobs active_;
   BlockingQueue closings_{
       [this](const BlockingQueue::Work& batch) { history::remember_many(state_folder(), batch); }};
   int jobs_to_forget_ = 0;

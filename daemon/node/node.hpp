@@ -12,7 +12,7 @@
 namespace gpu_runner {
 
 namespace health {
-class Watch;
+class HealthPoller;
 }
 class Drains;
 
@@ -21,7 +21,7 @@ class Node : public JobQueue {
   [[nodiscard]] virtual const Settings& settings() const = 0;
   [[nodiscard]] virtual const Machine& machine() const = 0;
   [[nodiscard]] virtual const fs::path& state_folder() const = 0;
-  [[nodiscard]] virtual health::Watch& health() = 0;
+  [[nodiscard]] virtual health::HealthPoller& poller() = 0;
   [[nodiscard]] virtual Drains& drains() = 0;
 
   // Whether another process has leased this one of machine().gpus.

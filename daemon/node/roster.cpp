@@ -6,17 +6,17 @@
 
 namespace gpu_runner {
 
-std::shared_ptr<LocalJob> Roster::find(const std::string& id) const {
+std::shared_ptr<LocalJob> ActiveJobs::find(const std::string& id) const {
   const auto found = std::ranges::find(jobs_, id, &LocalJob::id);
   return found == jobs_.end() ? nullptr : *found;
 }
 
-int Roster::waiting() const {
+int ActiveJobs::waiting() const {
   return static_cast<int>(std::ranges::count_if(jobs_, &LocalJob::wants_room));
 }
 
-void Roster::add(std::shared_ptr<LocalJob> job, RunTimes run_times,
-                 const std::shared_ptr<Room>& reserved) {
+void ActiveJobs::add(std::shared_ptr<LocalJob> job, RunTimes run_times,
+                     const std::shared_ptr<Room>& reserved) {
   Booking booking{.record = std::move(run_times)};
   if (job->wants_room()) {
     booking.run_time = booking.record.estimate();
@@ -28,11 +28,11 @@ void Roster::add(std::shared_ptr<LocalJob> job, RunTimes run_times,
   jobs_.push_back(std::move(job));
 }
 
-void Roster::add_adopted(std::shared_ptr<LocalJob> job) {
+void ActiveJobs::add_adopted(std::shared_ptr<LocalJob> job) {
   jobs_.push_back(std::move(job));
 }
 
-bool Roster::start_waiting_jobs() {
+bool ActiveJobs::start_waiting_jobs() {
   for (auto& [job, booking] : bookings_) {
     if (!job->wants_room()) {
       allocator_.line().leave(booking.ticket);
@@ -55,7 +55,7 @@ bool Roster::start_waiting_jobs() {
   return started;
 }
 
-std::function<void()> Roster::remove(const std::shared_ptr<LocalJob>& job) {
+std::function<void()> ActiveJobs::remove(const std::shared_ptr<LocalJob>& job) {
   jobs_.erase(std::ranges::find(jobs_, job));
   const auto entry = bookings_.extract(job.get());
   if (!entry) return [] {};
@@ -70,7 +70,7 @@ std::function<void()> Roster::remove(const std::shared_ptr<LocalJob>& job) {
   };
 }
 
-void Roster::start(LocalJob& job, Booking& booking, Room room) {
+void ActiveJobs::start(LocalJob& job, Booking& booking, Room room) {
   const auto started = std::chrono::steady_clock::now();
   booking.started = started;
   allocator_.line().leave(booking.ticket);

@@ -10,9 +10,9 @@
 
 namespace gpu_runner {
 
-class Roster {
+class ActiveJobs {
  public:
-  explicit Roster(Allocator& allocator) : allocator_(allocator) {}
+  explicit ActiveJobs(Allocator& allocator) : allocator_(allocator) {}
 
   // Oldest first.
   [[nodiscard]] const std::list<std::shared_ptr<LocalJob>>& jobs() const { return jobs_; }

@@ -128,8 +128,8 @@ class Doctor {
   void show(const Registration& registration, const CallCheck& check) {
     constexpr std::pair<std::string_view, Style> verdicts[] = {
         {"ok", Style::green}, {"differs", Style::red}, {"skipped", Style::dim}};
-    const auto& [word, style] = verdicts[static_cast<std::size_t>(check.verdict)];
-    healthy_ = healthy_ && check.verdict != CallCheck::Verdict::differs;
+    const auto& [word, style] = verdicts[static_cast<std::size_t>(check.kind)];
+    healthy_ = healthy_ && check.kind != CallCheck::Kind::differs;
     terminal_.print_result(word, style,
                            check.call + (check.detail.empty() ? "" : ": " + check.detail));
     checks_.emplace_back(Object{{"url", registration.url},

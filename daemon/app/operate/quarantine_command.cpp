@@ -12,7 +12,8 @@ namespace {
 
 Task<> act_alone(Executor executor, const Invocation& invocation, const Machine& machine,
                  const Value& order, Result<Value>& reply) {
-  health::Watch watch(executor, machine, invocation.settings, invocation.state_folder, [] {});
+  health::HealthPoller watch(executor, machine, invocation.settings, invocation.state_folder,
+                             [] {});
   reply = co_await health::carry_out(watch, order);
   co_await watch.finish();
 }

@@ -25,7 +25,7 @@ bool is_held(const JobFolder& folder) {
   return lock && !*lock;
 }
 
-bool has_dockets(const fs::path& state_folder) {
+bool has_pending_jobs(const fs::path& state_folder) {
   const fs::path parent = state_folder / "dockets";
   return std::ranges::any_of(list_folder(parent), [&](const std::string& owner) {
     return !list_folder(parent / owner).empty();
@@ -35,7 +35,8 @@ bool has_dockets(const fs::path& state_folder) {
 // Empty if nothing is left to do with the forges.
 std::string work_with_forges(const fs::path& state_folder) {
   if (!is_daemon_running(state_folder)) {
-    return has_dockets(state_folder) ? "a daemon to be started, which reports the last jobs" : "";
+    return has_pending_jobs(state_folder) ? "a daemon to be started, which reports the last jobs"
+                                          : "";
   }
   const auto reply = ask_about_drains(state_folder);
   if (!reply) return "the daemon to answer";

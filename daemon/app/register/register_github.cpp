@@ -186,8 +186,8 @@ Task<Result<std::string>> leave_github(const Invocation& invocation,
     }
     outcome = account->owner ? "Its scale sets are deleted." : "Its runners are deleted.";
   }
-  co_await drop_ledger(invocation.state_folder, registration);
-  CO_TRY(Docket::remove_all(invocation.state_folder, docket_owner(registration)));
+  co_await forget_created_objects(invocation.state_folder, registration);
+  CO_TRY(PendingJob::remove_all(invocation.state_folder, pending_job_owner(registration)));
   co_return outcome;
 }
 

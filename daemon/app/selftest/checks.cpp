@@ -131,7 +131,7 @@ class Round {
     for (const auto limit = deadline(); !node_.jobs().empty() && Clock::now() < limit;) {
       co_await node_.changed().wait_for(20ms);
     }
-    co_await node_.health().refresh();
+    co_await node_.poller().refresh();
   }
 
   // Empty for one that is free.
@@ -139,7 +139,7 @@ class Round {
     const Gpu& gpu = node_.machine().gpus[position];
     if (node_.is_held_elsewhere(gpu)) return gpu.pci + " is leased";
     if (node_.drains().covers(gpu)) return gpu.pci + " is drained";
-    const health::Condition condition = node_.health().ward().condition(position);
+    const health::Condition condition = node_.poller().health().condition(position);
     if (condition.kind == health::Condition::Kind::fit) return "";
     return fmt::format("{} is {} ({})", gpu.pci, to_string(condition.kind), condition.detail);
   }
@@ -310,10 +310,10 @@ class Round {
 
   [[nodiscard]] Result<std::string> judge_handover(const ProbeJob& job,
                                                    std::chrono::duration<double> time) const {
-    const health::Ward& ward = node_.health().ward();
+    const health::GpuHealth& health = node_.poller().health();
     std::string trouble = job.is_gone() ? "" : "the job had not ended";
     for (const Gpu& gpu : job.gpus()) {
-      const health::Condition condition = ward.condition(ward.position_of(gpu));
+      const health::Condition condition = health.condition(health.position_of(gpu));
       if (condition.kind != health::Condition::Kind::fit) trouble = condition.detail;
     }
     const std::string gpus = addresses_of(job.gpus());
@@ -330,7 +330,7 @@ class Round {
   Clock::time_point end_ = Clock::now() + round_limit;
 };
 
-Check check_driver(const Machine& machine, const health::Ward& ward) {
+Check check_driver(const Machine& machine, const health::GpuHealth& health) {
   if (machine.simulated) return {"driver", skipped, "the machine is simulated"};
   if (!machine.warnings.empty()) return {"driver", failed, join(machine.warnings, ". ")};
   if (machine.gpus.empty()) {
@@ -338,12 +338,12 @@ Check check_driver(const Machine& machine, const health::Ward& ward) {
   }
   std::map<std::string, int> counts;
   for (std::size_t gpu = 0; gpu < machine.gpus.size(); ++gpu) {
-    const health::Condition condition = ward.condition(gpu);
+    const health::Condition condition = health.condition(gpu);
     const std::string& pci = machine.gpus[gpu].pci;
     if (condition.kind == health::Condition::Kind::unreachable) {
       return {"driver", failed, pci + ": " + condition.detail};
     }
-    const std::string& sickness = ward.card_states[ward.gpu_states[gpu].card].sickness;
+    const std::string& sickness = health.card_states[health.gpu_states[gpu].card].sickness;
     if (!sickness.empty()) {
       return {"driver", failed,
               fmt::format("{}: {}; see dmesg, and reset or replace the card", pci, sickness)};
@@ -388,11 +388,11 @@ Task<> run_checks(Node& node, const Plan& plan) {
   const Machine& machine = node.machine();
   Round on_host(node, plan, "");
   // Until each card has answered or missed its deadline: one that hangs would pass for well.
-  std::vector<std::size_t> cards(node.health().ward().cards.size());
+  std::vector<std::size_t> cards(node.poller().health().cards.size());
   std::iota(cards.begin(), cards.end(), 0);
   const StopCheck overdue = health::after(driver_limit + 2s);
-  co_await node.health().look(std::move(cards), overdue);
-  plan.report(check_driver(machine, node.health().ward()));
+  co_await node.poller().look(std::move(cards), overdue);
+  plan.report(check_driver(machine, node.poller().health()));
   if (machine.simulated || machine.gpus.empty()) {
     plan.report({"cpu", skipped, "there is no real GPU"});
     co_return on_host.skip_gpu_checks("there is no real GPU");

@@ -58,11 +58,11 @@ Result<SourceGroup::List> open_sources(const Executor& executor, Node& node,
 }  // namespace
 
 Daemon::Daemon(const Executor& executor, Node& node, const ServeOptions& options,
-               Handover& handover)
+               ReloadState& carried)
     : executor_(executor),
       node_(node),
       options_(options),
-      handover_(handover),
+      carried_(carried),
       sources_(executor, node),
       web_(executor, node, sources_.list()),
       shutdown_(executor, node),
@@ -71,18 +71,18 @@ Daemon::Daemon(const Executor& executor, Node& node, const ServeOptions& options
 
 Result<> Daemon::start() {
   TRY_ASSIGN(auto sources, open_forges());
-  if (!handover_.listener) {
-    TRY_ASSIGN(handover_.listener, listen_for_control(node_.state_folder()));
+  if (!carried_.listener) {
+    TRY_ASSIGN(carried_.listener, listen_for_control(node_.state_folder()));
   }
   TRY(web_.start());
   introduce(node_);
-  node_.health().stand_guard();
+  node_.poller().poll_idle_cards();
   if (sources.empty()) {
     log_warning("this node is registered with no forge; run 'gpu-runner register', then reload");
   }
   sources_.start(std::move(sources));
   spawn(executor_, "the control socket",
-        serve_control(executor_, handover_.listener.get(), node_, sources_.list(),
+        serve_control(executor_, carried_.listener.get(), node_, sources_.list(),
                       std::bind_front(&Daemon::reload, this)));
   heartbeat_.announce_ready();
   conclude_reload();
@@ -142,30 +142,30 @@ Task<> Daemon::leave() {
 }
 
 void Daemon::conclude_reload() {
-  const Fd client = std::move(handover_.client);
-  if (handover_.fallback) confirm_reload(client);
-  if (!handover_.refusal.empty()) refuse_reload(client, {handover_.refusal, ErrorKind::bad_input});
-  handover_.fallback.reset();
-  handover_.refusal.clear();
+  const Fd client = std::move(carried_.client);
+  if (carried_.fallback) confirm_reload(client);
+  if (!carried_.refusal.empty()) refuse_reload(client, {carried_.refusal, ErrorKind::bad_input});
+  carried_.fallback.reset();
+  carried_.refusal.clear();
 }
 
 Result<SettingsText> Daemon::prepare_reload() const {
   if (!options_.jit_config.empty()) return fail("a just-in-time runner serves one job as it is");
   if (node_.stopping() || leaving_) return fail("the daemon is stopping or already reloading");
-  return read_next_settings(handover_, node_.settings());
+  return read_next_settings(carried_, node_.settings());
 }
 
 void Daemon::reload(Fd client) {
   auto next = prepare_reload();
   if (!next) return refuse_reload(client, next.error());
   leaving_ = true;
-  handover_.client = std::move(client);
-  handover_.fallback = std::exchange(handover_.settings, std::move(*next));
+  carried_.client = std::move(client);
+  carried_.fallback = std::exchange(carried_.settings, std::move(*next));
   heartbeat_.announce_reloading();
-  departure_.start("reloading", hand_over());
+  departure_.start("reloading", execute_anew());
 }
 
-Task<> Daemon::hand_over() {
+Task<> Daemon::execute_anew() {
   log_info("reloading; {} jobs go on", node_.jobs().size());
   node_.wind_down();
   co_await sources_.leave();
@@ -175,7 +175,7 @@ Task<> Daemon::hand_over() {
   for (const int signal : late_signals_) {
     std::raise(signal);
   }
-  log_error("{}", execute_successor(handover_).value().message);
+  log_error("{}", execute_successor(carried_).value().message);
   std::_Exit(EXIT_FAILURE);
 }
 

@@ -15,7 +15,7 @@ namespace gpu_runner::service {
 
 class Daemon {
  public:
-  Daemon(const Executor& executor, Node& node, const ServeOptions& options, Handover& handover);
+  Daemon(const Executor& executor, Node& node, const ServeOptions& options, ReloadState& carried);
 
   // Once this has succeeded, await run().
   [[nodiscard]] Result<> start();
@@ -29,12 +29,12 @@ class Daemon {
   void conclude_reload();
   [[nodiscard]] Result<SettingsText> prepare_reload() const;
   void reload(Fd client);
-  Task<> hand_over();
+  Task<> execute_anew();
 
   Executor executor_;
   Node& node_;
   const ServeOptions& options_;
-  Handover& handover_;
+  ReloadState& carried_;
   SourceGroup sources_;
   web::Server web_;
   Shutdown shutdown_;

@@ -30,16 +30,16 @@ SettingsText decode_settings(const Value& encoded) {
   return {encoded["file"].string(), encoded["text"].string()};
 }
 
-Value encode(const Handover& handover) {
-  return Object{{"lock", handover.lock.get()},
-                {"listener", handover.listener.get()},
-                {"client", handover.client.get()},
-                {"state_folder", handover.state_folder.string()},
-                {"machine", handover.machine.string()},
-                {"ca_file", handover.ca_file},
-                {"settings", encode(handover.settings)},
-                {"fallback", handover.fallback ? encode(*handover.fallback) : Value()},
-                {"refusal", handover.refusal}};
+Value encode(const ReloadState& carried) {
+  return Object{{"lock", carried.lock.get()},
+                {"listener", carried.listener.get()},
+                {"client", carried.client.get()},
+                {"state_folder", carried.state_folder.string()},
+                {"machine", carried.machine.string()},
+                {"ca_file", carried.ca_file},
+                {"settings", encode(carried.settings)},
+                {"fallback", carried.fallback ? encode(*carried.fallback) : Value()},
+                {"refusal", carried.refusal}};
 }
 
 Fd inherit(const Value& number) {
@@ -59,10 +59,10 @@ Result<std::vector<std::string>> original_words(const char* file) {
   return words;
 }
 
-Result<> execute(const Handover& handover) {
+Result<> execute(const ReloadState& carried) {
   const Fd file(::memfd_create("handover", MFD_CLOEXEC));
   if (!file) return fail_errno("cannot make a memory file");
-  TRY(write_all(file.get(), to_json(encode(handover))));
+  TRY(write_all(file.get(), to_json(encode(carried))));
   ::lseek(file.get(), 0, SEEK_SET);
 
   TRY_ASSIGN(auto arguments, original_words("/proc/self/cmdline"));
@@ -73,10 +73,10 @@ Result<> execute(const Handover& handover) {
 
   // Asio's sockets would stay open.
   ::close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
-  for (const Fd* kept : {&file, &handover.lock, &handover.listener, &handover.client}) {
+  for (const Fd* kept : {&file, &carried.lock, &carried.listener, &carried.client}) {
     ::fcntl(kept->get(), F_SETFD, 0);
   }
-  // This very build, also after an upgrade has replaced the file, so the handover needs no version.
+  // This very build, also after an upgrade has replaced the file, so this state needs no version.
   ::execve("/proc/self/exe", pointers_to(arguments).data(), pointers_to(environment).data());
   return fail_errno("cannot execute the daemon anew");
 }
@@ -91,31 +91,31 @@ Task<> reap(Fd child) {
 
 }  // namespace
 
-Failure execute_successor(const Handover& handover) {
-  return Failure(execute(handover).error());
+Failure execute_successor(const ReloadState& carried) {
+  return Failure(execute(carried).error());
 }
 
 bool is_successor() {
   return !environment_variable(variable).empty();
 }
 
-Result<Handover> take_handover() {
+Result<ReloadState> take_reload_state() {
   ::prctl(PR_SET_NAME, "gpu-runner");
   const Fd file = inherit(environment_variable(variable));
   ::unsetenv(variable);
   if (!file) return bad_input("{} is for the daemon's own use; unset it", variable);
   TRY_ASSIGN(const std::string text, read_all(file.get(), 16 * mib));
   TRY_ASSIGN(const Value encoded, parse_json(text));
-  Handover handover{.lock = inherit(encoded["lock"]),
-                    .listener = inherit(encoded["listener"]),
-                    .client = inherit(encoded["client"]),
-                    .state_folder = encoded["state_folder"].string(),
-                    .machine = encoded["machine"].string(),
-                    .ca_file = encoded["ca_file"].string(),
-                    .settings = decode_settings(encoded["settings"]),
-                    .refusal = encoded["refusal"].string()};
-  if (!encoded["fallback"].is_null()) handover.fallback = decode_settings(encoded["fallback"]);
-  return handover;
+  ReloadState carried{.lock = inherit(encoded["lock"]),
+                      .listener = inherit(encoded["listener"]),
+                      .client = inherit(encoded["client"]),
+                      .state_folder = encoded["state_folder"].string(),
+                      .machine = encoded["machine"].string(),
+                      .ca_file = encoded["ca_file"].string(),
+                      .settings = decode_settings(encoded["settings"]),
+                      .refusal = encoded["refusal"].string()};
+  if (!encoded["fallback"].is_null()) carried.fallback = decode_settings(encoded["fallback"]);
+  return carried;
 }
 
 void reap_inherited_children(const Executor& executor) {

@@ -9,7 +9,7 @@
 
 namespace gpu_runner::service {
 
-struct Handover {
+struct ReloadState {
   // The daemon's lock and its control socket, so that neither is ever away.
   Fd lock;
   Fd listener;
@@ -27,11 +27,11 @@ struct Handover {
 };
 
 // Never returns unless it fails. No destructor runs: to the jobs, this is the same as a crash.
-[[nodiscard]] Failure execute_successor(const Handover& handover);
+[[nodiscard]] Failure execute_successor(const ReloadState& carried);
 
 // Whether this process is such a successor.
 [[nodiscard]] bool is_successor();
-[[nodiscard]] Result<Handover> take_handover();
+[[nodiscard]] Result<ReloadState> take_reload_state();
 
 // The children of the daemon before are this one's. Call it before starting any other.
 void reap_inherited_children(const Executor& executor);

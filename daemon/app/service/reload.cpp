@@ -18,7 +18,7 @@
 namespace gpu_runner::service {
 namespace {
 
-Result<> check_forges(const Handover& present) {
+Result<> check_forges(const ReloadState& present) {
   if (!present.ca_file.empty()) TRY(read_ca_file(present.ca_file));
   TRY_ASSIGN(const auto registrations, load_registrations(present.state_folder));
   for (const Registration& registration : registrations) {
@@ -40,7 +40,7 @@ Result<> check_named_files(const Settings& settings) {
 
 }  // namespace
 
-Result<SettingsText> read_next_settings(const Handover& present, const Settings& settings) {
+Result<SettingsText> read_next_settings(const ReloadState& present, const Settings& settings) {
   TRY(check_forges(present));
   SettingsText next = present.settings;
   const bool came_from_pipe = !next.file.empty() && settings.file.empty();
@@ -65,15 +65,15 @@ void confirm_reload(const Fd& client) {
   if (client) std::ignore = send_message(client, Object{{"reloaded", true}});
 }
 
-void give_up(Handover& handover, const Error& cause) {
-  if (handover.fallback) {
-    handover.settings = *std::exchange(handover.fallback, std::nullopt);
-    handover.refusal = cause.message;
-    log_error("{}", execute_successor(handover).value().message);
+void give_up(ReloadState& carried, const Error& cause) {
+  if (carried.fallback) {
+    carried.settings = *std::exchange(carried.fallback, std::nullopt);
+    carried.refusal = cause.message;
+    log_error("{}", execute_successor(carried).value().message);
   }
-  if (handover.client) {
+  if (carried.client) {
     const std::string message = "the daemon has ended, and its jobs go on: " + cause.message;
-    std::ignore = send_message(handover.client, Object{{"error", message}});
+    std::ignore = send_message(carried.client, Object{{"error", message}});
   }
   std::_Exit(report_error(cause));
 }

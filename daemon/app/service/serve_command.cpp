@@ -21,7 +21,7 @@
 namespace gpu_runner {
 namespace {
 
-using service::Handover;
+using service::ReloadState;
 
 Result<Fd> lock_as_daemon(const fs::path& state_folder) {
   TRY(open_state_folder(state_folder));
@@ -33,33 +33,34 @@ Result<Fd> lock_as_daemon(const fs::path& state_folder) {
       state_folder.string());
 }
 
-Result<std::unique_ptr<Node>> open_served_node(const Executor& executor, const Handover& handover) {
-  TRY_ASSIGN(Settings settings, interpret_settings(handover.settings));
+Result<std::unique_ptr<Node>> open_served_node(const Executor& executor,
+                                               const ReloadState& carried) {
+  TRY_ASSIGN(Settings settings, interpret_settings(carried.settings));
   TRY_ASSIGN(NodeNetwork network, read_network(settings.network));
   set_node_network(std::move(network));
   TRY(service::keep_credentials_for_agents(settings));
   // Before any thread starts. open_node() says what is wrong with the settings.
-  if (const auto spec = make_common_spec(settings, handover.state_folder)) {
+  if (const auto spec = make_common_spec(settings, carried.state_folder)) {
     const auto shared = engine::check_sharing(*spec, engine::Proof::remembered);
     if (!shared) log_warning("{}", shared.error().message);
   }
-  return open_node(executor, std::move(settings), handover.state_folder, handover.machine);
+  return open_node(executor, std::move(settings), carried.state_folder, carried.machine);
 }
 
-Task<Result<>> serve(Handover& handover, const ServeOptions& options) {
+Task<Result<>> serve(ReloadState& carried, const ServeOptions& options) {
   const Executor executor = co_await boost::asio::this_coro::executor;
   service::reap_inherited_children(executor);
-  const auto node = open_served_node(executor, handover);
-  if (!node) service::give_up(handover, node.error());
+  const auto node = open_served_node(executor, carried);
+  if (!node) service::give_up(carried, node.error());
   (*node)->adopt_jobs();
-  service::Daemon daemon(executor, **node, options, handover);
-  if (const auto started = daemon.start(); !started) service::give_up(handover, started.error());
+  service::Daemon daemon(executor, **node, options, carried);
+  if (const auto started = daemon.start(); !started) service::give_up(carried, started.error());
   co_return co_await daemon.run();
 }
 
-Result<int> serve_to_end(Handover& handover, const ServeOptions& options) {
+Result<int> serve_to_end(ReloadState& carried, const ServeOptions& options) {
   start_service_log();
-  TRY(run_to_result(serve(handover, options)));
+  TRY(run_to_result(serve(carried, options)));
   return EXIT_SUCCESS;
 }
 
@@ -67,17 +68,17 @@ Result<int> serve_to_end(Handover& handover, const ServeOptions& options) {
 
 Result<int> serve_command(const Invocation& invocation, const ServeOptions& options) {
   service::hold_signals();
-  Handover handover{.state_folder = invocation.state_folder,
-                    .machine = invocation.machine,
-                    .ca_file = options.ca_file,
-                    .settings = invocation.settings_text};
-  TRY_ASSIGN(handover.lock, lock_as_daemon(invocation.state_folder));
-  return serve_to_end(handover, options);
+  ReloadState carried{.state_folder = invocation.state_folder,
+                      .machine = invocation.machine,
+                      .ca_file = options.ca_file,
+                      .settings = invocation.settings_text};
+  TRY_ASSIGN(carried.lock, lock_as_daemon(invocation.state_folder));
+  return serve_to_end(carried, options);
 }
 
 Result<int> serve_as_successor() {
-  TRY_ASSIGN(Handover handover, service::take_handover());
-  return serve_to_end(handover, {.ca_file = handover.ca_file});
+  TRY_ASSIGN(ReloadState carried, service::take_reload_state());
+  return serve_to_end(carried, {.ca_file = carried.ca_file});
 }
 
 Result<int> reload_command(const Invocation& invocation) {

@@ -23,7 +23,7 @@ Array with_readings(Node& node, const Array& described) {
   Array gpus;
   for (const Value& entry : described) {
     const std::uint64_t memory = node.machine().gpus.at(gpus.size()).memory_bytes;
-    const health::GpuReading& reading = node.health().ward().gpu_states.at(gpus.size()).reading;
+    const health::GpuReading& reading = node.poller().health().gpu_states.at(gpus.size()).reading;
     Object gpu = entry.object();
     gpu.merge({{"memory_bytes", memory > 0 ? Value(memory) : Value()},
                {"used_memory_bytes", or_null(reading.used_memory)},

@@ -23,7 +23,7 @@ std::string file_name_for(const WorkflowLocation& location) {
 
 // With a task's token the API serves only that task's repository; git also serves public ones.
 Task<Result<WorkflowText>> GiteaWorkflowFetcher::fetch(WorkflowLocation location) {
-  const fs::path file = docket_.folder() / file_name_for(location);
+  const fs::path file = pending_.folder() / file_name_for(location);
   if (const auto kept = load_document(file, kept_format)) {
     co_return WorkflowText{(*kept)["text"].string(), (*kept)["commit"].string()};
   }

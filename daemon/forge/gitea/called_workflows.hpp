@@ -11,14 +11,14 @@
 namespace gpu_runner {
 
 // A call that names no server means the forge itself, and only the forge gets the task's token.
-// Each file is kept with the docket: the next daemon must see the same text, though the ref has
-// moved or the forge is away.
+// Each file is kept with the pending job: the next daemon must see the same text, though the ref
+// has moved or the forge is away.
 class GiteaWorkflowFetcher : public WorkflowFetcher {
  public:
-  GiteaWorkflowFetcher(const GiteaConnection& forge, const Docket& docket, std::string token,
+  GiteaWorkflowFetcher(const GiteaConnection& forge, const PendingJob& pending, std::string token,
                        std::function<bool()> is_stopped)
       : forge_(forge),
-        docket_(docket),
+        pending_(pending),
         token_(std::move(token)),
         is_stopped_(std::move(is_stopped)) {}
 
@@ -29,7 +29,7 @@ class GiteaWorkflowFetcher : public WorkflowFetcher {
   Task<Result<WorkflowText>> read_through_git(const WorkflowLocation& location) const;
 
   const GiteaConnection& forge_;
-  const Docket& docket_;
+  const PendingJob& pending_;
   std::string token_;
   std::function<bool()> is_stopped_;
 };

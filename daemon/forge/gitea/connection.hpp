@@ -16,7 +16,7 @@ struct GiteaConnection {
   Registration registration;
   HttpClient http;
   GiteaClient client;
-  PoolMenu menu;
+  PoolOffers offers;
   GiteaSettings settings;
   fs::path state_folder;
   // The setting actions.url.
@@ -27,8 +27,8 @@ struct GiteaConnection {
   Notifier changed;
 };
 
-// For Docket. Only the runner that fetched a task may report it, so a name would not do.
-[[nodiscard]] inline std::string docket_owner(const Registration& registration) {
+// For PendingJob. Only the runner that fetched a task may report it, so a name would not do.
+[[nodiscard]] inline std::string pending_job_owner(const Registration& registration) {
   return registration.url + " " + registration.credentials["uuid"].string();
 }
 

@@ -10,7 +10,7 @@ namespace gpu_runner {
 // Gitea shows no queue, and takes no job back. A node that asked only where it has room would
 // never see a large job while small ones keep coming. So a pool that has been passed over for a
 // while takes one job, which then has a place in the node's line.
-class Glance {
+class StarvationTimer {
  public:
   using Time = std::chrono::steady_clock::time_point;
 

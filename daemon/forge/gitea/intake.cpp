@@ -18,22 +18,22 @@ constexpr std::chrono::seconds trust_in_version{30};
 
 }  // namespace
 
-Intake::Intake(GiteaConnection& forge, TakenTasks& tasks, std::function<void()> on_answer)
+TaskPoller::TaskPoller(GiteaConnection& forge, TakenTasks& tasks, std::function<void()> on_answer)
     : forge_(forge),
       queue_(forge.queue),
       tasks_(tasks),
       on_answer_(std::move(on_answer)),
       empty_looks_(queue_.pools().size()),
-      glances_(queue_.pools().size()) {}
+      starvation_(queue_.pools().size()) {}
 
-void Intake::start_afresh() {
+void TaskPoller::start_afresh() {
   declared_.reset();
   std::ranges::fill(empty_looks_, EmptyLook{});
 }
 
 // While the forge's version stands still, this is one call that the forge answers at once.
-Task<GiteaResult<void>> Intake::look_for_tasks() {
-  CO_TRY(co_await glance());
+Task<GiteaResult<void>> TaskPoller::look_for_tasks() {
+  CO_TRY(co_await serve_starved_pools());
   CO_TRY_ASSIGN(const bool asked, co_await sweep());
   if (asked) co_return GiteaResult<void>();
   for (std::size_t pool = 0; pool < queue_.pools().size(); ++pool) {
@@ -51,7 +51,7 @@ Task<GiteaResult<void>> Intake::look_for_tasks() {
 
 // Asks for each pool that may have a job waiting, in turns, until it is full or gets none. The
 // largest goes first, since its jobs have the fewest chances. Says whether it asked at all.
-Task<GiteaResult<bool>> Intake::sweep() {
+Task<GiteaResult<bool>> TaskPoller::sweep() {
   std::vector<bool> drained(queue_.pools().size());
   bool asked = false;
   for (bool again = true; again;) {
@@ -69,38 +69,38 @@ Task<GiteaResult<bool>> Intake::sweep() {
 }
 
 // Takes one job for each pool that has been passed over for too long, and has none waiting here.
-Task<GiteaResult<void>> Intake::glance() {
-  for (std::size_t position = glances_.size(); position-- > 0;) {
+Task<GiteaResult<void>> TaskPoller::serve_starved_pools() {
+  for (std::size_t position = starvation_.size(); position-- > 0;) {
     const auto room = backlog();
-    if (!room || !is_glance_due(position)) continue;
-    const auto labels = forge_.menu.labels_of(position, *room);
+    if (!room || !is_starved(position)) continue;
+    const auto labels = forge_.offers.labels_of(position, *room);
     if (!labels) continue;
     CO_TRY(co_await declare(*labels));
     Reservation none;
     CO_TRY_ASSIGN(const bool took, co_await fetch(position, *labels, none));
-    if (!took) glances_[position].reset();
+    if (!took) starvation_[position].reset();
   }
   co_return GiteaResult<void>();
 }
 
-bool Intake::is_glance_due(std::size_t position) {
+bool TaskPoller::is_starved(std::size_t position) {
   const Pool& pool = queue_.pools()[position];
-  Glance& glance = glances_[position];
+  StarvationTimer& timer = starvation_[position];
   const auto jobs = queue_.jobs();
   if (queue_.capacity(pool) > 0 || !queue_.can_serve(pool)) {
-    glance.reset();
+    timer.reset();
     return false;
   }
-  glance.note_no_room(jobs.empty() ? "" : jobs.back()->id(), queue_.is_crowded(), Clock::now());
+  timer.note_no_room(jobs.empty() ? "" : jobs.back()->id(), queue_.is_crowded(), Clock::now());
   const auto waits = [&](const auto& job) {
     return &job->pool() == &pool && job->state() == NodeJob::State::waiting;
   };
-  return glance.is_due(forge_.settings.glance_interval, Clock::now()) &&
+  return timer.is_due(forge_.settings.glance_interval, Clock::now()) &&
          std::ranges::none_of(jobs, waits) && !tasks_.has_one_on_its_way_to(pool);
 }
 
 // Nothing if no task at all may be fetched.
-std::optional<Backlog> Intake::backlog() const {
+std::optional<Backlog> TaskPoller::backlog() const {
   const int idle = tasks_.idle();
   if (queue_.stopping() || idle >= most_idle_tasks) return std::nullopt;
   // The cpu pool's offer also brings jobs that name no pool, which need a GPU.
@@ -109,19 +109,20 @@ std::optional<Backlog> Intake::backlog() const {
   return idle >= longest_backlog || is_stuck ? Backlog::full : Backlog::open;
 }
 
-std::optional<Intake::Labels> Intake::offer(std::size_t pool) const {
+std::optional<TaskPoller::Labels> TaskPoller::offer(std::size_t pool) const {
   const auto room = backlog();
-  return room ? forge_.menu.offer(pool, *room) : std::nullopt;
+  return room ? forge_.offers.offer(pool, *room) : std::nullopt;
 }
 
 // The version at which the forge last had nothing for these labels.
-std::optional<std::int64_t> Intake::known_version(std::size_t pool, const Labels& labels) const {
+std::optional<std::int64_t> TaskPoller::known_version(std::size_t pool,
+                                                      const Labels& labels) const {
   const EmptyLook& look = empty_looks_[pool];
   if (look.labels != labels || look.expiry < Clock::now()) return std::nullopt;
   return look.version;
 }
 
-Task<GiteaResult<void>> Intake::declare(const Labels& labels) {
+Task<GiteaResult<void>> TaskPoller::declare(const Labels& labels) {
   if (declared_ == labels) co_return GiteaResult<void>();
   CO_TRY(co_await forge_.client.declare(labels));
   declared_ = labels;
@@ -130,7 +131,7 @@ Task<GiteaResult<void>> Intake::declare(const Labels& labels) {
 }
 
 // Says whether it got a task. No call gives one back, so room is held from before the fetch.
-Task<GiteaResult<bool>> Intake::ask(std::size_t position, const Labels& labels) {
+Task<GiteaResult<bool>> TaskPoller::ask(std::size_t position, const Labels& labels) {
   CO_TRY(co_await declare(labels));
   auto reservation = queue_.reserve(queue_.pools()[position]);
   if (!reservation) co_return false;
@@ -140,8 +141,8 @@ Task<GiteaResult<bool>> Intake::ask(std::size_t position, const Labels& labels) 
 }
 
 // A task takes the reservation along.
-Task<GiteaResult<bool>> Intake::fetch(std::size_t position, const Labels& labels,
-                                      Reservation& reservation) {
+Task<GiteaResult<bool>> TaskPoller::fetch(std::size_t position, const Labels& labels,
+                                          Reservation& reservation) {
   if (queue_.stopping()) co_return false;
   const Pool& pool = queue_.pools()[position];
   const auto known = known_version(position, labels);

@@ -16,10 +16,10 @@ namespace gpu_runner {
 
 // It alone calls Declare and FetchTask for a registration, so that each fetch is made under the
 // labels that were declared for it.
-class Intake {
+class TaskPoller {
  public:
   // `on_answer` is called whenever the forge has shown that it takes this runner's calls.
-  Intake(GiteaConnection& forge, TakenTasks& tasks, std::function<void()> on_answer);
+  TaskPoller(GiteaConnection& forge, TakenTasks& tasks, std::function<void()> on_answer);
 
   // One round, and only one at a time.
   Task<GiteaResult<void>> look_for_tasks();
@@ -38,8 +38,8 @@ class Intake {
   };
 
   Task<GiteaResult<bool>> sweep();
-  Task<GiteaResult<void>> glance();
-  [[nodiscard]] bool is_glance_due(std::size_t position);
+  Task<GiteaResult<void>> serve_starved_pools();
+  [[nodiscard]] bool is_starved(std::size_t position);
   [[nodiscard]] std::optional<Backlog> backlog() const;
   [[nodiscard]] std::optional<Labels> offer(std::size_t pool) const;
   [[nodiscard]] std::optional<std::int64_t> known_version(std::size_t pool,
@@ -57,7 +57,7 @@ class Intake {
   std::int64_t version_ = 0;
   // One of each for each pool.
   std::vector<EmptyLook> empty_looks_;
-  std::vector<Glance> glances_;
+  std::vector<StarvationTimer> starvation_;
 };
 
 }  // namespace gpu_runner

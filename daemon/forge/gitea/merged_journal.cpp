@@ -8,8 +8,8 @@
 
 namespace gpu_runner {
 
-MergedJournal::MergedJournal(JobQueue& queue, Docket docket) : docket_(std::move(docket)) {
-  const auto progress = docket_.load_progress();
+MergedJournal::MergedJournal(JobQueue& queue, PendingJob pending) : pending_(std::move(pending)) {
+  const auto progress = pending_.load_progress();
   if (!progress) {
     log_warning("lines of a task's log may be missing or come twice: {}", progress.error().message);
     return;
@@ -17,7 +17,7 @@ MergedJournal::MergedJournal(JobQueue& queue, Docket docket) : docket_(std::move
   for (const Value& part : (*progress)["parts"].array()) {
     const std::string& key = part["key"].string();
     keys_.insert(key);
-    chosen_.push_back({key, part["text"].string(), queue.recall(docket_.folder() / key)});
+    chosen_.push_back({key, part["text"].string(), queue.recall(pending_.folder() / key)});
   }
 }
 
@@ -66,7 +66,7 @@ void MergedJournal::save_order() {
   for (const Part& part : chosen_) {
     parts.emplace_back(Object{{"key", part.key}, {"text", part.text}});
   }
-  const auto saved = docket_.save_progress(Object{{"parts", std::move(parts)}});
+  const auto saved = pending_.save_progress(Object{{"parts", std::move(parts)}});
   if (!saved && is_order_saved_) log_warning("{}", saved.error().message);
   is_order_saved_ = saved.has_value();
 }

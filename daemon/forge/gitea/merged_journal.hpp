@@ -16,11 +16,11 @@ namespace gpu_runner {
 
 // Each job's lines stay together under a heading: one job is followed live, and those that ran
 // beside it come afterwards. Nothing is copied. Only the order of the parts is a matter of timing,
-// and that is saved as the docket's progress before a part gives its first line.
+// and that is saved as the pending job's progress before a part gives its first line.
 class MergedJournal final : public LogFeed {
  public:
-  // Begins with the parts that the docket lists.
-  MergedJournal(JobQueue& queue, Docket docket);
+  // Begins with the parts that the pending job lists.
+  MergedJournal(JobQueue& queue, PendingJob pending);
 
   // A receipt names a part, and one that is known already is ignored.
   void add_job(const fs::path& receipt, std::shared_ptr<NodeJob> job);
@@ -46,7 +46,7 @@ class MergedJournal final : public LogFeed {
   [[nodiscard]] std::optional<JournalRecord> continue_part(const Part& part);
   [[nodiscard]] JournalRecord own_line(std::string_view text);
 
-  Docket docket_;
+  PendingJob pending_;
   std::set<std::string> keys_;
   std::deque<Part> waiting_;
   std::vector<Part> chosen_;

@@ -13,13 +13,13 @@ namespace gpu_runner {
 // Whether more jobs may be taken that would have to wait on the node.
 enum class Backlog { open, full };
 
-class PoolMenu {
+class PoolOffers {
  public:
   using HasRoom = std::function<bool(const Pool&)>;
 
   // `pools`, smallest first, must outlive it. `extra_labels` are the registration's.
-  PoolMenu(const std::vector<Pool>& pools, const std::vector<std::string>& extra_labels,
-           HasRoom has_room);
+  PoolOffers(const std::vector<Pool>& pools, const std::vector<std::string>& extra_labels,
+             HasRoom has_room);
 
   // What to declare for the pool at `position`, or nothing if it has no room. Gitea hands out any
   // job whose labels are all declared, so pools are offered one at a time: their union would admit

@@ -54,12 +54,12 @@ class Reporter {
         log_.steps().final_states(log_.acknowledged(), ending.steps, ending.result, now());
     state.outputs = outputs_to_send(ending);
     bool outputs_stored = true;
-    if (!state.outputs.empty()) outputs_stored = co_await insist(state);
+    if (!state.outputs.empty()) outputs_stored = co_await with_retries(state);
     if (outputs_stored || !out_of_patience()) {
       state.outputs = {};
       state.result = outputs_stored ? ending.result : Outcome::failure;
       state.stopped = now();
-      const bool heard = co_await insist(state);
+      const bool heard = co_await with_retries(state);
       has_result_ = has_result_ || heard;
     }
     if (gone_ || (has_result_ && sender_.is_done())) co_return true;
@@ -118,7 +118,7 @@ class Reporter {
   }
 
   // Whether the forge took the state in the end.
-  Task<bool> insist(const TaskState& state) {
+  Task<bool> with_retries(const TaskState& state) {
     while (!gone_) {
       const auto heard = co_await send_state(state);
       if (heard) co_return true;

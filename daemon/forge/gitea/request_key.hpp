@@ -11,13 +11,13 @@ namespace gpu_runner {
 
 class RequestKey {
  public:
-  // `owner` is as for Docket.
+  // `owner` is as for PendingJob.
   RequestKey(const fs::path& state_folder, std::string_view owner);
   // For a registration that is given up.
   [[nodiscard]] static Result<> remove(const fs::path& state_folder, std::string_view owner);
 
   [[nodiscard]] const std::string& text() const { return text_; }
-  // Once a fetch has been answered, and its task has a docket.
+  // Once a fetch has been answered, and its task has a pending job.
   void renew();
 
  private:

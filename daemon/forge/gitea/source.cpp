@@ -22,7 +22,7 @@ class GiteaSource : public Source {
       : forge_(std::move(forge)),
         queue_(forge_.queue),
         tasks_(std::move(executor), forge_),
-        intake_(forge_, tasks_, [this] { note_online(); }) {}
+        poller_(forge_, tasks_, [this] { note_online(); }) {}
 
   Task<> run() override {
     co_await queue_.counted(tasks_.resume());
@@ -33,7 +33,7 @@ class GiteaSource : public Source {
     Backoff failing(seconds(1), seconds(30));
     while (!queue_.stopping()) {
       looking_ = true;
-      const auto looked = co_await queue_.counted(intake_.look_for_tasks());
+      const auto looked = co_await queue_.counted(poller_.look_for_tasks());
       looking_ = false;
       if (looked) {
         failing.reset();
@@ -49,7 +49,7 @@ class GiteaSource : public Source {
     }
   }
 
-  // Gitea never hands a task out again, so one that has no docket yet would be lost.
+  // Gitea never hands a task out again, so one that has no pending job yet would be lost.
   Task<> leave() override {
     while (looking_ || !tasks_.are_all_stored()) {
       co_await sleep_for(Milliseconds(5));
@@ -78,7 +78,7 @@ class GiteaSource : public Source {
 
   void note_failure(const GiteaError& error) {
     // The next try starts with Declare, so no GPU is held while the forge does not answer.
-    intake_.start_afresh();
+    poller_.start_afresh();
     const bool refused = error.kind == GiteaError::Kind::unregistered;
     const std::string detail =
         refused ? "the forge does not know this runner; unregister it and register again"
@@ -94,7 +94,7 @@ class GiteaSource : public Source {
   GiteaConnection forge_;
   JobQueue& queue_;
   TakenTasks tasks_;
-  Intake intake_;
+  TaskPoller poller_;
   bool looking_ = false;
   std::string state_ = "connecting";
   std::string detail_;
@@ -114,8 +114,8 @@ Task<Result<Object>> register_with_gitea(HttpClient http, Registration registrat
 }
 
 Result<> forget_gitea_tasks(const fs::path& state_folder, const Registration& registration) {
-  TRY(RequestKey::remove(state_folder, docket_owner(registration)));
-  return Docket::remove_all(state_folder, docket_owner(registration));
+  TRY(RequestKey::remove(state_folder, pending_job_owner(registration)));
+  return PendingJob::remove_all(state_folder, pending_job_owner(registration));
 }
 
 Result<std::unique_ptr<Source>> open_gitea_source(const Executor& executor, JobQueue& queue,
@@ -126,12 +126,13 @@ Result<std::unique_ptr<Source>> open_gitea_source(const Executor& executor, JobQ
   GiteaClient client(
       http, registration.url,
       {registration.credentials["uuid"].string(), registration.credentials["token"].string()});
-  PoolMenu menu(queue.pools(), registration.labels,
-                [&queue](const Pool& pool) { return queue.capacity(pool) > 0; });
+  PoolOffers offers(queue.pools(), registration.labels,
+                    [&queue](const Pool& pool) { return queue.capacity(pool) > 0; });
   return std::make_unique<GiteaSource>(
-      executor, GiteaConnection{queue, std::move(registration), http, std::move(client),
-                                std::move(menu), settings.gitea, state_folder, settings.actions.url,
-                                fetching_user(settings.sandbox), queue.subscribe()});
+      executor,
+      GiteaConnection{queue, std::move(registration), http, std::move(client), std::move(offers),
+                      settings.gitea, state_folder, settings.actions.url,
+                      fetching_user(settings.sandbox), queue.subscribe()});
 }
 
 }  // namespace gpu_runner

@@ -17,12 +17,12 @@ Task<> run_task(std::shared_ptr<TaskRun> task) {
 
 // The forge is asked first, so that no job starts for a task that has been cancelled meanwhile.
 Task<> TakenTasks::resume() {
-  auto dockets = Docket::list(forge_.state_folder, docket_owner(forge_.registration));
+  auto all_pending = PendingJob::list(forge_.state_folder, pending_job_owner(forge_.registration));
   bool forge_answers = true;
-  for (Docket& docket : dockets) {
+  for (PendingJob& pending : all_pending) {
     // Asking with it again would cost the running job its token.
-    if (docket.content()["request_key"].string() == request_key_.text()) request_key_.renew();
-    const auto task = std::make_shared<TaskRun>(forge_, std::move(docket));
+    if (pending.content()["request_key"].string() == request_key_.text()) request_key_.renew();
+    const auto task = std::make_shared<TaskRun>(forge_, std::move(pending));
     if (contains(task->id())) continue;
     log_info("going on with task {} from {}", task->id(), forge_.registration.url);
     if (forge_answers) forge_answers = co_await hear_of_cancel(forge_, *task);
@@ -50,7 +50,7 @@ bool TakenTasks::has_one_on_its_way_to(const Pool& pool) const {
 
 bool TakenTasks::are_all_stored() const {
   return std::ranges::all_of(tasks_,
-                             [](const auto& task) { return task.second->docket().has_value(); });
+                             [](const auto& task) { return task.second->pending().has_value(); });
 }
 
 void TakenTasks::start(const std::shared_ptr<TaskRun>& task) {
@@ -72,8 +72,8 @@ Task<> TakenTasks::see_through(std::shared_ptr<TaskRun> task) {
   }
   log_info("task {} from {} ended: {}", task->id(), forge_.registration.url,
            to_string(task->ending()->result));
-  if (reported && task->docket()) {
-    const auto removed = task->docket()->remove();
+  if (reported && task->pending()) {
+    const auto removed = task->pending()->remove();
     if (!removed) log_warning("{}", removed.error().message);
   }
   tasks_.erase(task->id());

@@ -17,7 +17,7 @@ class TakenTasks {
   TakenTasks(Executor executor, GiteaConnection& forge)
       : executor_(std::move(executor)),
         forge_(forge),
-        request_key_(forge.state_folder, docket_owner(forge.registration)) {}
+        request_key_(forge.state_folder, pending_job_owner(forge.registration)) {}
 
   // Goes on with those that an earlier daemon left, oldest first.
   Task<> resume();

@@ -31,15 +31,15 @@ TaskRun::TaskRun(GiteaConnection& forge, Value task, std::string request_key, co
   if (!stored) log_warning("task {} waits until it can be stored: {}", id_, stored.error().message);
 }
 
-TaskRun::TaskRun(GiteaConnection& forge, Docket docket)
+TaskRun::TaskRun(GiteaConnection& forge, PendingJob pending)
     : forge_(forge),
-      task_(docket.content()["task"]),
+      task_(pending.content()["task"]),
       id_(task_["id"].integer()),
-      taken_(std::chrono::microseconds(docket.content()["taken"].integer())),
-      docket_(std::move(docket)),
+      taken_(std::chrono::microseconds(pending.content()["taken"].integer())),
+      pending_(std::move(pending)),
       is_resumed_(true) {
   const auto& pools = forge_.queue.pools();
-  const auto pool = std::ranges::find(pools, docket_->content()["pool"].string(), &Pool::name);
+  const auto pool = std::ranges::find(pools, pending_->content()["pool"].string(), &Pool::name);
   if (pool != pools.end()) pool_ = &*pool;
 }
 
@@ -48,13 +48,13 @@ Result<> TaskRun::store() {
                        {"request_key", request_key_},
                        {"pool", pool_->name},
                        {"taken", std::to_string(taken_.time_since_epoch().count())}};
-  TRY_ASSIGN(docket_,
-             Docket::create(forge_.state_folder, docket_owner(forge_.registration), content));
+  TRY_ASSIGN(pending_, PendingJob::create(forge_.state_folder,
+                                          pending_job_owner(forge_.registration), content));
   return {};
 }
 
 Task<Result<>> TaskRun::store_when_there_is_room() {
-  while (!docket_) {
+  while (!pending_) {
     const auto stored = store();
     if (stored) break;
     if (is_cancelled_ || forge_.queue.stopping() || now() - taken_ > patience_with_disk) {
@@ -92,15 +92,15 @@ Task<Result<RunReport>> TaskRun::run_task() {
         id_, identified.error().message);
   }
   payload.request.route = [this](const std::vector<std::string>& labels) {
-    return forge_.menu.choose(labels, jobs_.empty() ? pool_ : nullptr);
+    return forge_.offers.choose(labels, jobs_.empty() ? pool_ : nullptr);
   };
   if (payload.workflow.jobs.front().call) {
-    merged_ = std::make_shared<MergedJournal>(forge_.queue, *docket_);
+    merged_ = std::make_shared<MergedJournal>(forge_.queue, *pending_);
     journal_ = merged_;
   }
   if (is_resumed_) recall_jobs();
   const std::string token = payload.request.base.contexts["github"]["token"].string();
-  fetcher_ = std::make_unique<GiteaWorkflowFetcher>(forge_, *docket_, token,
+  fetcher_ = std::make_unique<GiteaWorkflowFetcher>(forge_, *pending_, token,
                                                     [this] { return is_cancelled_; });
   workflow_.emplace(forge_.queue, *fetcher_, static_cast<RunObserver&>(*this), placement());
   if (is_cancelled_) workflow_->stop(StopReason::cancelled);
@@ -110,8 +110,8 @@ Task<Result<RunReport>> TaskRun::run_task() {
 Placement TaskRun::placement() {
   return {.reservation = std::move(reservation_),
           .runner_name = forge_.registration.name,
-          .receipt_for = [this](const std::string& path) { return docket_->receipt(path); },
-          .refusal = docket_->is_from_earlier_boot() ? node_restarted : ""};
+          .receipt_for = [this](const std::string& path) { return pending_->receipt(path); },
+          .refusal = pending_->is_from_earlier_boot() ? node_restarted : ""};
 }
 
 void TaskRun::cancel() {
@@ -125,14 +125,14 @@ bool TaskRun::is_running() const {
 }
 
 void TaskRun::job_submitted(const JobReport& report, std::shared_ptr<NodeJob> job) {
-  add_job(docket_->receipt(report.path), job);
+  add_job(pending_->receipt(report.path), job);
   // The task may no longer count as idle, which lets more be fetched.
   forge_.changed.notify();
 }
 
 void TaskRun::job_not_run(const JobReport& report) {
   if (!merged_) return;
-  merged_->add_note(docket_->receipt(report.path),
+  merged_->add_note(pending_->receipt(report.path),
                     fmt::format("{}: {}{}{}", report.name, to_string(report.result),
                                 report.reason.empty() ? "" : ": ", report.reason));
 }
@@ -140,7 +140,7 @@ void TaskRun::job_not_run(const JobReport& report) {
 // The run need not come to each of them again, as when it has been cancelled meanwhile.
 void TaskRun::recall_jobs() {
   std::map<std::int64_t, std::pair<fs::path, std::shared_ptr<NodeJob>>> by_age;
-  for (const fs::path& receipt : docket_->receipts()) {
+  for (const fs::path& receipt : pending_->receipts()) {
     if (const auto job = forge_.queue.recall(receipt)) {
       by_age[parse_integer(job->id()).value_or(0)] = {receipt, job};
     }
@@ -190,7 +190,7 @@ TaskEnding TaskRun::ending_of(const Result<RunReport>& report) const {
     ending = {.result = Outcome::failure, .steps = steps_};
   // The journal says so too, but maybe in place of rows that were sent before the power went.
   if (ending.result == Outcome::failure && ending.reason.empty() &&
-      docket_->is_from_earlier_boot()) {
+      pending_->is_from_earlier_boot()) {
     ending.reason = node_restarted;
   }
   if (!log_problem_.empty()) {

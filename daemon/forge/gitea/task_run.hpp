@@ -1,5 +1,5 @@
 // Runs one fetched task as a workflow of one job, and comes to an ending whatever is wrong with it.
-// The next daemon runs it again from its docket, and the receipts there give it the same jobs.
+// The next daemon runs it again from its pending job, and the receipts there give it the same jobs.
 #pragma once
 
 #include <memory>
@@ -21,7 +21,7 @@ class TaskRun : private RunObserver {
   TaskRun(GiteaConnection& forge, Value task, std::string request_key, const Pool& pool,
           Reservation reservation);
   // A task that an earlier daemon took.
-  TaskRun(GiteaConnection& forge, Docket docket);
+  TaskRun(GiteaConnection& forge, PendingJob pending);
 
   Task<> run();
   // May be called at any time, and again.
@@ -31,7 +31,7 @@ class TaskRun : private RunObserver {
   [[nodiscard]] Timestamp taken() const { return taken_; }
   [[nodiscard]] bool is_resumed() const { return is_resumed_; }
   // Nothing while it cannot be written, and so long no job starts.
-  [[nodiscard]] const std::optional<Docket>& docket() const { return docket_; }
+  [[nodiscard]] const std::optional<PendingJob>& pending() const { return pending_; }
   // Whether one of its jobs runs.
   [[nodiscard]] bool is_running() const;
   // Whether it was fetched for this pool and has not yet given the node a job.
@@ -65,7 +65,7 @@ class TaskRun : private RunObserver {
   // Null if the settings no longer have it.
   const Pool* pool_ = nullptr;
   Reservation reservation_;
-  std::optional<Docket> docket_;
+  std::optional<PendingJob> pending_;
   bool is_resumed_ = false;
 
   std::unique_ptr<WorkflowFetcher> fetcher_;

@@ -10,22 +10,22 @@
 namespace gpu_runner {
 
 // From best to worst.
-enum class Condition { online, connecting, offline, refused };
+enum class ConnectionState { online, connecting, offline, refused };
 
-[[nodiscard]] std::string_view to_string(Condition condition);
+[[nodiscard]] std::string_view to_string(ConnectionState state);
 
 // The worst of its parts, which are runners and scale sets.
-class Health {
+class ConnectionStatus {
  public:
   struct Report {
-    Condition condition = Condition::connecting;
+    ConnectionState state = ConnectionState::connecting;
     std::string detail;
   };
 
-  explicit Health(std::string url) : url_(std::move(url)) {}
+  explicit ConnectionStatus(std::string url) : url_(std::move(url)) {}
 
   // Logs a change, and every refusal.
-  void report(const std::string& part, Condition condition, const std::string& detail = "");
+  void report(const std::string& part, ConnectionState state, const std::string& detail = "");
   void forget(const std::string& part) { parts_.erase(part); }
   [[nodiscard]] Report overall() const;
 
@@ -35,14 +35,15 @@ class Health {
 };
 
 struct Reaction {
-  Condition condition = Condition::online;
+  ConnectionState state = ConnectionState::online;
   Milliseconds pause{0};
 };
 
 // One part's run of failures. A short one is normal, and leaves the part online.
-class Setbacks {
+class FailureStreak {
  public:
-  explicit Setbacks(Milliseconds pause_when_refused) : pause_when_refused_(pause_when_refused) {}
+  explicit FailureStreak(Milliseconds pause_when_refused)
+      : pause_when_refused_(pause_when_refused) {}
 
   [[nodiscard]] Reaction note(const GitHubError& error);
   void clear();
@@ -54,6 +55,6 @@ class Setbacks {
 };
 
 // What the operator is told about a failure of a runner or a scale set.
-[[nodiscard]] std::string describe_setback(const GitHubError& error);
+[[nodiscard]] std::string describe_trouble(const GitHubError& error);
 
 }  // namespace gpu_runner

@@ -15,7 +15,7 @@ constexpr const char* kind_names[] = {"scale_sets", "sessions", "runners"};
 
 Result<> store(const fs::path& file, const std::string& text) {
   TRY(refuse_if_newer(file, format_version));
-  // A busy node writes its ledger nearly all the time, so a kill often interrupts that.
+  // A busy node writes this file nearly all the time, so a kill often interrupts that.
   remove_drafts_of(file);
   if (text.empty()) return remove_tree(file);
   TRY(make_folders(file.parent_path(), 0700));
@@ -24,7 +24,8 @@ Result<> store(const fs::path& file, const std::string& text) {
 
 }  // namespace
 
-Ledger::Ledger(Executor executor, const fs::path& state_folder, const Registration& registration)
+CreatedObjects::CreatedObjects(Executor executor, const fs::path& state_folder,
+                               const Registration& registration)
     : executor_(std::move(executor)),
       file_(state_folder / "ledgers" /
             (sha256_hex(registration.url + "\n" + registration.name).substr(0, 16) + ".json")),
@@ -34,31 +35,31 @@ Ledger::Ledger(Executor executor, const fs::path& state_folder, const Registrati
   }
 }
 
-const Ledger::Entries& Ledger::entries(Kind kind) const {
+const CreatedObjects::Entries& CreatedObjects::entries(Kind kind) const {
   return entries_[static_cast<std::size_t>(kind)];
 }
 
-void Ledger::set(Kind kind, const std::string& name, const std::string& value) {
+void CreatedObjects::set(Kind kind, const std::string& name, const std::string& value) {
   entries_[static_cast<std::size_t>(kind)][name] = value;
   note_change();
 }
 
-void Ledger::erase(Kind kind, const std::string& name) {
+void CreatedObjects::erase(Kind kind, const std::string& name) {
   if (entries_[static_cast<std::size_t>(kind)].erase(name) > 0) note_change();
 }
 
-void Ledger::clear() {
+void CreatedObjects::clear() {
   std::ranges::fill(entries_, Entries());
   note_change();
 }
 
-Task<> Ledger::flush() {
+Task<> CreatedObjects::flush() {
   while (writing_) {
     co_await written_.wait();
   }
 }
 
-Result<> Ledger::load() {
+Result<> CreatedObjects::load() {
   if (!path_exists(file_)) return {};
   TRY(refuse_if_newer(file_, format_version));
   TRY_ASSIGN(const std::string content, read_file(file_));
@@ -75,7 +76,7 @@ Result<> Ledger::load() {
 }
 
 // Empty if there is nothing to remember.
-std::string Ledger::text() const {
+std::string CreatedObjects::text() const {
   Object stored{{"format", format_version}};
   for (std::size_t kind = 0; kind < entries_.size(); ++kind) {
     Object group(KeyCase::exact);
@@ -87,12 +88,12 @@ std::string Ledger::text() const {
   return stored.size() == 1 ? "" : to_json(stored, JsonLayout::indented) + "\n";
 }
 
-void Ledger::note_change() {
+void CreatedObjects::note_change() {
   changed_ = true;
   if (!std::exchange(writing_, true)) spawn(executor_, "the ledger", write());
 }
 
-Task<> Ledger::write() {
+Task<> CreatedObjects::write() {
   while (std::exchange(changed_, false)) {
     const std::string content = text();
     Result<> stored;

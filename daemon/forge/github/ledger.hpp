@@ -11,7 +11,7 @@
 namespace gpu_runner {
 
 // Changes are written in the background. Await flush() before it goes.
-class Ledger {
+class CreatedObjects {
  public:
   enum class Kind {
     scale_set,  // by name; the value is its group's id
@@ -21,7 +21,7 @@ class Ledger {
   using Entries = std::map<std::string, std::string>;
 
   // A file that cannot be read counts as empty, with a warning.
-  Ledger(Executor executor, const fs::path& state_folder, const Registration& registration);
+  CreatedObjects(Executor executor, const fs::path& state_folder, const Registration& registration);
 
   [[nodiscard]] const Entries& entries(Kind kind) const;
   void set(Kind kind, const std::string& name, const std::string& value = "");

@@ -31,9 +31,9 @@ Task<GitHubResult<>> attempt(Task<GitHubResult<>> step, Notifier& changed, StopC
 
 }  // namespace
 
-Station::Station(const Executor& its_executor, JobQueue& its_queue, GitHubSettings its_settings,
-                 fs::path its_state_folder, Registration its_registration, std::string its_owner,
-                 HttpClient http)
+GitHubContext::GitHubContext(const Executor& its_executor, JobQueue& its_queue,
+                             GitHubSettings its_settings, fs::path its_state_folder,
+                             Registration its_registration, std::string its_owner, HttpClient http)
     : executor(its_executor),
       queue(its_queue),
       settings(std::move(its_settings)),
@@ -41,16 +41,16 @@ Station::Station(const Executor& its_executor, JobQueue& its_queue, GitHubSettin
       registration(std::move(its_registration)),
       owner(std::move(its_owner)),
       caller(std::move(http), settings.protocol_version),
-      health(registration.url),
-      ledger(executor, state_folder, registration),
+      status(registration.url),
+      created(executor, state_folder, registration),
       pool_choice(queue.pools(), registration.labels),
       changed(queue.subscribe()) {}
 
-bool Station::is_shutting_down() const {
+bool GitHubContext::is_shutting_down() const {
   return queue.stops_its_jobs() && !leaving;
 }
 
-Result<GitHubCaller> Station::caller_for(const StoredRunner& runner) const {
+Result<GitHubCaller> GitHubContext::caller_for(const StoredRunner& runner) const {
   if (runner.variables.empty()) return caller;
   Environment environment = current_environment();
   for (const auto& [name, value] : runner.variables) {
@@ -60,11 +60,12 @@ Result<GitHubCaller> Station::caller_for(const StoredRunner& runner) const {
   return GitHubCaller(std::move(http), settings.protocol_version);
 }
 
-Task<GitHubResult<>> Station::interruptible(Task<GitHubResult<>> step, StopCheck interrupted) {
+Task<GitHubResult<>> GitHubContext::interruptible(Task<GitHubResult<>> step,
+                                                  StopCheck interrupted) {
   return attempt(std::move(step), changed, std::move(interrupted), {});
 }
 
-Task<GitHubResult<>> Station::bounded(Task<GitHubResult<>> step) {
+Task<GitHubResult<>> GitHubContext::bounded(Task<GitHubResult<>> step) {
   const auto overdue = [this, deadline = SteadyClock::time_point::max()]() mutable {
     const auto time = SteadyClock::now();
     if (queue.stopping()) deadline = std::min(deadline, time + patience_at_shutdown);
@@ -75,32 +76,32 @@ Task<GitHubResult<>> Station::bounded(Task<GitHubResult<>> step) {
   return attempt(std::move(step), changed, overdue, tl::unexpected(late));
 }
 
-Task<> Station::pause(Milliseconds duration, StopCheck cut_short) {
+Task<> GitHubContext::pause(Milliseconds duration, StopCheck cut_short) {
   const auto end = SteadyClock::now() + duration;
   while (!cut_short() && SteadyClock::now() < end) {
     co_await changed.wait_for(std::chrono::ceil<Milliseconds>(end - SteadyClock::now()));
   }
 }
 
-Task<> Station::before_leaving(Task<> task) {
+Task<> GitHubContext::before_leaving(Task<> task) {
   std::exception_ptr thrown;
-  ++errands;
+  ++tasks_before_leaving;
   try {
     co_await std::move(task);
   } catch (const std::exception&) {
     thrown = std::current_exception();
   }
-  --errands;
+  --tasks_before_leaving;
   changed.notify();
   if (thrown) std::rethrow_exception(thrown);
 }
 
-Task<> Station::leave() {
+Task<> GitHubContext::leave() {
   changed.notify();
-  while (errands > 0) {
+  while (tasks_before_leaving > 0) {
     co_await changed.wait();
   }
-  co_await ledger.flush();
+  co_await created.flush();
 }
 
 }  // namespace gpu_runner

@@ -14,10 +14,10 @@ namespace gpu_runner {
 
 using SteadyClock = std::chrono::steady_clock;
 
-struct Station {
-  Station(const Executor& its_executor, JobQueue& its_queue, GitHubSettings its_settings,
-          fs::path its_state_folder, Registration its_registration, std::string its_owner,
-          HttpClient http);
+struct GitHubContext {
+  GitHubContext(const Executor& its_executor, JobQueue& its_queue, GitHubSettings its_settings,
+                fs::path its_state_folder, Registration its_registration, std::string its_owner,
+                HttpClient http);
 
   // The official runner obeys the proxy variables in its .env.
   [[nodiscard]] Result<GitHubCaller> caller_for(const StoredRunner& runner) const;
@@ -40,17 +40,17 @@ struct Station {
   const GitHubSettings settings;
   const fs::path state_folder;
   Registration registration;
-  // Of its dockets.
+  // Of its pending jobs.
   std::string owner;
   GitHubCaller caller;
-  Health health;
-  Ledger ledger;
+  ConnectionStatus status;
+  CreatedObjects created;
   PoolChoice pool_choice;
   // Notified with the queue, and whenever a part has changed what another may wait for.
   Notifier changed;
   bool leaving = false;
   // How many tasks before_leaving() runs.
-  int errands = 0;
+  int tasks_before_leaving = 0;
 };
 
 }  // namespace gpu_runner

@@ -6,12 +6,12 @@
 namespace gpu_runner::health {
 
 // For a lease whose locks are held.
-class Custody {
+class LeaseHealth {
  public:
-  Custody(Watch& watch, const std::vector<Gpu>& gpus);
+  LeaseHealth(HealthPoller& poller, const std::vector<Gpu>& gpus);
 
   // Asks the driver and the probe. After an error, the GPUs that it names are no longer fit and
-  // this custody is over, as it is when `give_up` said so.
+  // this is over, as it is when `give_up` said so.
   Task<Result<>> check(StopCheck give_up);
   // Records what happens on the GPUs from now on.
   void begin();
@@ -33,11 +33,11 @@ class Custody {
   Task<> wait_until_clean(const StopCheck& give_up);
   Task<> probe_all(const StopCheck& give_up);
   Task<> probe(std::size_t gpu, const StopCheck& give_up);
-  [[nodiscard]] bool is_owed() const;
+  [[nodiscard]] bool awaits_cleanup() const;
   void set_leased(bool leased);
 
-  Watch& watch_;
-  Ward& ward_;
+  HealthPoller& poller_;
+  GpuHealth& health_;
   std::vector<std::size_t> gpus_;
   std::vector<std::size_t> cards_;
 };

@@ -49,7 +49,7 @@ bool is_far_above(std::int64_t idle_level, const Gpu& gpu, const GpuReading& rea
 
 bool GpuState::is_clean() const {
   return reading.processes.empty() &&
-         (!debt || memory_above(reading, debt->baseline) <= memory_slack);
+         (!cleanup || memory_above(reading, cleanup->baseline) <= memory_slack);
 }
 
 bool GpuState::has_living_process() const {
@@ -65,7 +65,7 @@ std::string GpuState::describe_leftovers() const {
                                          : fmt::format("{} (pid {})", process.name, process.id));
   }
   if (!names.empty()) return join(names, ", ");
-  return describe_size(memory_above(reading, debt ? debt->baseline : 0)) + " of memory";
+  return describe_size(memory_above(reading, cleanup ? cleanup->baseline : 0)) + " of memory";
 }
 
 }  // namespace gpu_runner::health

@@ -29,7 +29,7 @@ struct GpuRecord {
 };
 
 // A job has had the GPU, and it has not been seen clean since.
-struct Debt {
+struct PendingCleanup {
   std::int64_t baseline = 0;
   std::chrono::steady_clock::time_point since;
 };
@@ -40,12 +40,12 @@ struct Debt {
 [[nodiscard]] bool is_far_above(std::int64_t idle_level, const Gpu& gpu, const GpuReading& reading);
 
 struct GpuState {
-  // A position in Ward::cards.
+  // A position in GpuHealth::cards.
   std::size_t card = 0;
   GpuReading reading;
   // Set while a job of ours runs on it.
   std::shared_ptr<GpuRecord> record;
-  std::optional<Debt> debt;
+  std::optional<PendingCleanup> cleanup;
   // The least memory that it has used since the boot with no process on it.
   std::optional<std::int64_t> idle_level;
   // The reading has no process, and far more memory in use than that.

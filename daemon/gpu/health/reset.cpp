@@ -28,10 +28,10 @@ enum class Persistence { off, on };
 
 class Reset {
  public:
-  Reset(Watch& watch, std::size_t card, Asker asker)
-      : watch_(watch), ward_(watch.ward()), card_(card), asker_(asker) {
-    for (std::size_t other = 0; other < ward_.cards.size(); ++other) {
-      if (is_hit(ward_.cards[other].gpus.front(), target())) hit_.push_back(other);
+  Reset(HealthPoller& poller, std::size_t card, Asker asker)
+      : poller_(poller), health_(poller.health()), card_(card), asker_(asker) {
+    for (std::size_t other = 0; other < health_.cards.size(); ++other) {
+      if (is_hit(health_.cards[other].gpus.front(), target())) hit_.push_back(other);
     }
   }
 
@@ -47,23 +47,23 @@ class Reset {
   }
 
  private:
-  [[nodiscard]] const Gpu& target() const { return ward_.cards[card_].gpus.front(); }
+  [[nodiscard]] const Gpu& target() const { return health_.cards[card_].gpus.front(); }
 
   [[nodiscard]] bool is_wanted() const {
-    const auto& quarantine = ward_.card_states[card_].quarantine;
-    return !watch_.is_hurried() &&
+    const auto& quarantine = health_.card_states[card_].quarantine;
+    return !poller_.is_hurried() &&
            (asker_ == Asker::person || (quarantine && quarantine->remedy == Remedy::reset));
   }
 
   void set_draining(bool draining) {
     for (const std::size_t card : hit_) {
-      ward_.card_states[card].draining = draining;
+      health_.card_states[card].draining = draining;
     }
-    watch_.publish();
+    poller_.publish();
   }
 
   Task<Result<>> attempt() {
-    for (const Gpu& gpu : ward_.machine.other_gpus) {
+    for (const Gpu& gpu : health_.machine.other_gpus) {
       if (is_hit(gpu, target()))
         co_return fail("it would hit {}, which is not in node.gpus", gpu.id);
     }
@@ -71,32 +71,32 @@ class Reset {
       const auto locked = lock_all();
       if (locked) break;
       if (asker_ == Asker::person) co_return locked;
-      co_await sleep_for(std::min(watch_.settings().interval, Milliseconds(1000)));
+      co_await sleep_for(std::min(poller_.settings().interval, Milliseconds(1000)));
     }
     const StopCheck unwanted = [this] { return !is_wanted(); };
-    co_await watch_.look(hit_, unwanted);
+    co_await poller_.look(hit_, unwanted);
     if (!is_wanted()) co_return fail("the runner is stopping");
     CO_TRY(check_unused());
     const auto reset = co_await run_tool();
     CO_TRY(reset);
-    co_await watch_.look(hit_, unwanted);
+    co_await poller_.look(hit_, unwanted);
     // Behind NVSwitches, it first has to join the fabric again.
-    while (watch_.may_recover_soon(card_) && is_wanted()) {
-      co_await sleep_for(std::min(watch_.settings().interval, Milliseconds(1000)));
-      co_await watch_.look(hit_, unwanted);
+    while (poller_.may_recover_soon(card_) && is_wanted()) {
+      co_await sleep_for(std::min(poller_.settings().interval, Milliseconds(1000)));
+      co_await poller_.look(hit_, unwanted);
     }
     const auto well = co_await examine(unwanted);
     CO_TRY(well);
     if (!is_wanted()) co_return fail("the runner stopped before it could check the card");
-    if (!ward_.card_states[card_].quarantine) co_return Result<>();
-    co_return ward_.release(card_, "it was reset, and is well");
+    if (!health_.card_states[card_].quarantine) co_return Result<>();
+    co_return health_.release(card_, "it was reset, and is well");
   }
 
   // The locks wait for our own jobs and their hand-over, and keep other runners away.
   Result<> lock_all() {
     for (const std::size_t card : hit_) {
-      for (const Gpu& gpu : ward_.cards[card].gpus) {
-        auto lock = ward_.locks.try_lock(gpu).value_or(std::nullopt);
+      for (const Gpu& gpu : health_.cards[card].gpus) {
+        auto lock = health_.locks.try_lock(gpu).value_or(std::nullopt);
         if (!lock) {
           unlock();
           return fail("a job has GPU {0}; run 'gpu-runner drain --wait {0}' first", gpu.pci);
@@ -116,12 +116,13 @@ class Reset {
 
   [[nodiscard]] Result<> check_unused() const {
     for (const std::size_t card : hit_) {
-      for (const std::size_t gpu : ward_.card_states[card].gpus) {
-        const GpuState& state = ward_.gpu_states[gpu];
+      for (const std::size_t gpu : health_.card_states[card].gpus) {
+        const GpuState& state = health_.gpu_states[gpu];
         const bool used =
             card == card_ ? state.has_living_process() : !state.reading.processes.empty();
         if (used) {
-          return fail("GPU {} is used by {}", ward_.cards[card].pci(), state.describe_leftovers());
+          return fail("GPU {} is used by {}", health_.cards[card].pci(),
+                      state.describe_leftovers());
         }
       }
     }
@@ -132,13 +133,13 @@ class Reset {
   Task<Result<>> run_tool() {
     log_gpu(LogLevel::info, "resetting GPU {}", target().pci);
     const bool nvidia = target().vendor == Vendor::nvidia;
-    const bool persistent = nvidia && !ward_.card_states[card_].persistence_off;
-    co_await watch_.monitor().pause();
+    const bool persistent = nvidia && !health_.card_states[card_].persistence_off;
+    co_await poller_.monitor().pause();
     if (persistent) co_await set_persistence(Persistence::off);
-    Command command = reset_command(ward_.cards[card_]);
+    Command command = reset_command(health_.cards[card_]);
     const auto done = co_await run_to_end(std::move(command));
     if (persistent) co_await set_persistence(Persistence::on);
-    watch_.monitor().resume();
+    poller_.monitor().resume();
     if (done || !nvidia) co_return done;
     co_return fail(
         "{}; if the card is in use, stop what keeps the driver open, such as DCGM, dcgm-exporter "
@@ -148,7 +149,7 @@ class Reset {
 
   // Persistence mode counts as a user of the card. A sick card may refuse this and still be reset.
   Task<> set_persistence(Persistence mode) {
-    Command command = reset_command(ward_.cards[card_]);
+    Command command = reset_command(health_.cards[card_]);
     command.arguments = {"nvidia-smi", "-pm", mode == Persistence::on ? "1" : "0", "-i",
                          target().pci};
     const auto set = co_await run_to_end(std::move(command));
@@ -158,32 +159,32 @@ class Reset {
   }
 
   Task<Result<>> examine(const StopCheck& give_up) {
-    const CardState& state = ward_.card_states[card_];
+    const CardState& state = health_.card_states[card_];
     if (!state.sickness.empty()) co_return fail("afterwards: {}", state.sickness);
     // An error that the probe found is the probe's to judge anew.
     if (!state.driver_error.empty() && state.driver_error != state.runtime_error) {
       co_return fail("afterwards: {}", state.driver_error);
     }
     for (const std::size_t gpu : state.gpus) {
-      const auto probed = co_await watch_.probe(gpu, Remedy::person, give_up);
+      const auto probed = co_await poller_.probe(gpu, Remedy::person, give_up);
       if (!probed) co_return fail("afterwards: {}", probed.error().message);
     }
     co_return Result<>();
   }
 
   Task<> leave_to_operator(std::string cause) {
-    auto& quarantine = ward_.card_states[card_].quarantine;
+    auto& quarantine = health_.card_states[card_].quarantine;
     if (!quarantine) co_return;
     quarantine->reason += "; a reset did not help: " + cause;
     quarantine->remedy = Remedy::person;
-    const auto stored = ward_.records.quarantine(ward_.cards[card_].id, *quarantine);
+    const auto stored = health_.records.quarantine(health_.cards[card_].id, *quarantine);
     if (!stored) log_error("{}", stored.error().message);
     log_gpu(LogLevel::error, "GPU {} was not mended by a reset: {}", target().pci, cause);
-    co_await tell_operator(watch_.settings(), "reset_failed", ward_.cards[card_], cause);
+    co_await tell_operator(poller_.settings(), "reset_failed", health_.cards[card_], cause);
   }
 
-  Watch& watch_;
-  Ward& ward_;
+  HealthPoller& poller_;
+  GpuHealth& health_;
   std::size_t card_;
   Asker asker_;
   std::vector<std::size_t> hit_;
@@ -192,13 +193,13 @@ class Reset {
 
 }  // namespace
 
-Task<> reset_card(Watch& watch, std::size_t card) {
-  Reset reset(watch, card, Asker::node);
+Task<> reset_card(HealthPoller& poller, std::size_t card) {
+  Reset reset(poller, card, Asker::node);
   std::ignore = co_await reset.run();
 }
 
-Task<Result<>> reset_on_order(Watch& watch, std::size_t card) {
-  Reset reset(watch, card, Asker::person);
+Task<Result<>> reset_on_order(HealthPoller& poller, std::size_t card) {
+  Reset reset(poller, card, Asker::person);
   co_return co_await reset.run();
 }
 

@@ -6,9 +6,9 @@
 namespace gpu_runner::health {
 
 // Releases the card if it is well afterwards. Otherwise it is left to the operator.
-Task<> reset_card(Watch& watch, std::size_t card);
+Task<> reset_card(HealthPoller& poller, std::size_t card);
 
 // For any card, quarantined or not. It fails instead of waiting for a job.
-Task<Result<>> reset_on_order(Watch& watch, std::size_t card);
+Task<Result<>> reset_on_order(HealthPoller& poller, std::size_t card);
 
 }  // namespace gpu_runner::health

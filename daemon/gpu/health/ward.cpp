@@ -36,8 +36,8 @@ std::string_view to_string(Condition::Kind kind) {
   return names[static_cast<std::size_t>(kind)];
 }
 
-Ward::Ward(const Machine& its_machine, const HealthSettings& settings, const fs::path& state_folder,
-           Observer observer)
+GpuHealth::GpuHealth(const Machine& its_machine, const HealthSettings& settings,
+                     const fs::path& state_folder, Observer observer)
     : machine(its_machine),
       cards(cards_of(machine.gpus)),
       records(state_folder),
@@ -55,7 +55,7 @@ Ward::Ward(const Machine& its_machine, const HealthSettings& settings, const fs:
   if (!cards.empty()) reload();
 }
 
-void Ward::take(std::size_t card, CardReading reading) {
+void GpuHealth::take(std::size_t card, CardReading reading) {
   CardState& state = card_states[card];
   add_new_memory_errors(reading, state);
   state.sickness.clear();
@@ -86,7 +86,7 @@ void Ward::take(std::size_t card, CardReading reading) {
   }
 }
 
-void Ward::quarantine(std::size_t card, const std::string& reason, Remedy remedy) {
+void GpuHealth::quarantine(std::size_t card, const std::string& reason, Remedy remedy) {
   CardState& state = card_states[card];
   if (state.quarantine) return;
   state.quarantine = {reason, to_rfc3339(now()), remedy};
@@ -99,7 +99,7 @@ void Ward::quarantine(std::size_t card, const std::string& reason, Remedy remedy
   observer_("quarantined", cards[card], reason);
 }
 
-Result<> Ward::release(std::size_t card, const std::string& reason) {
+Result<> GpuHealth::release(std::size_t card, const std::string& reason) {
   TRY(records.release(cards[card].id));
   card_states[card].quarantine.reset();
   card_states[card].unstored = false;
@@ -108,20 +108,20 @@ Result<> Ward::release(std::size_t card, const std::string& reason) {
   return {};
 }
 
-Result<> Ward::accept_as_idle(std::size_t gpu) {
+Result<> GpuHealth::accept_as_idle(std::size_t gpu) {
   GpuState& state = gpu_states[gpu];
   TRY(records.keep_idle_level(machine.gpus[gpu].id, state.reading.used_memory.value_or(0)));
   compare_with_idle_level(gpu);
   return {};
 }
 
-void Ward::set_stuck(std::size_t gpu, bool stuck) {
+void GpuHealth::set_stuck(std::size_t gpu, bool stuck) {
   gpu_states[gpu].stuck = stuck;
   const Card& card = cards[gpu_states[gpu].card];
   observer_(stuck ? "unreachable" : "reachable", card, stuck ? stuck_process : "");
 }
 
-void Ward::reload() {
+void GpuHealth::reload() {
   auto stored = records.quarantines();
   for (std::size_t card = 0; card < cards.size(); ++card) {
     CardState& state = card_states[card];
@@ -136,7 +136,7 @@ void Ward::reload() {
   }
 }
 
-Condition Ward::condition(std::size_t gpu) const {
+Condition GpuHealth::condition(std::size_t gpu) const {
   using Kind = Condition::Kind;
   const GpuState& state = gpu_states[gpu];
   const CardState& card = card_states[state.card];
@@ -144,33 +144,33 @@ Condition Ward::condition(std::size_t gpu) const {
   if (!card.driver_error.empty()) return {Kind::unreachable, card.driver_error};
   if (state.stuck) return {Kind::unreachable, stuck_process};
   if (card.draining) return {Kind::draining, "it or a GPU of its hive is to be reset"};
-  if (!state.record && !state.debt && state.used_unseen) {
+  if (!state.record && !state.cleanup && state.used_unseen) {
     return {
         Kind::held,
         fmt::format("{} of its memory is in use, with no process to be seen; if that is normal "
                     "for it, run 'gpu-runner gpus release {}'",
                     describe_size(state.reading.used_memory.value_or(0)), cards[state.card].pci())};
   }
-  if (state.record || (!state.debt && state.is_clean())) return {Kind::fit, card.notice};
-  if (state.debt && !state.has_living_process()) {
+  if (state.record || (!state.cleanup && state.is_clean())) return {Kind::fit, card.notice};
+  if (state.cleanup && !state.has_living_process()) {
     return {Kind::clearing, "the last job left " + state.describe_leftovers()};
   }
   return {Kind::held, "used by " + state.describe_leftovers()};
 }
 
-std::string Ward::describe_condition(std::size_t gpu) const {
+std::string GpuHealth::describe_condition(std::size_t gpu) const {
   const Condition present = condition(gpu);
   return fmt::format("GPU {} is {}: {}", machine.gpus[gpu].pci, to_string(present.kind),
                      present.detail);
 }
 
-std::size_t Ward::position_of(const Gpu& gpu) const {
+std::size_t GpuHealth::position_of(const Gpu& gpu) const {
   return static_cast<std::size_t>(std::ranges::find(machine.gpus, gpu.id, &Gpu::id) -
                                   machine.gpus.begin());
 }
 
 // It ends by itself, or with the reboot that it takes, so it is not stored.
-void Ward::take_driver_error(std::size_t card, const std::string& error) {
+void GpuHealth::take_driver_error(std::size_t card, const std::string& error) {
   CardState& state = card_states[card];
   const std::string before = std::exchange(state.driver_error, error);
   if (before == error) return;
@@ -184,7 +184,7 @@ void Ward::take_driver_error(std::size_t card, const std::string& error) {
   observer_("unreachable", cards[card], error);
 }
 
-void Ward::take_fault(std::size_t card, const Fault& fault) {
+void GpuHealth::take_fault(std::size_t card, const Fault& fault) {
   CardState& state = card_states[card];
   for (const std::size_t gpu : state.gpus) {
     const int instance = machine.gpus[gpu].gpu_instance;
@@ -197,7 +197,7 @@ void Ward::take_fault(std::size_t card, const Fault& fault) {
 }
 
 // The driver tells of an Xid once, so a later daemon can learn of it only from here.
-void Ward::record_fault(std::size_t gpu, const Fault& fault) {
+void GpuHealth::record_fault(std::size_t gpu, const Fault& fault) {
   GpuRecord& record = *gpu_states[gpu].record;
   const std::size_t known = record.faults.size();
   record.add(fault);
@@ -207,7 +207,7 @@ void Ward::record_fault(std::size_t gpu, const Fault& fault) {
 }
 
 // The driver hides the processes of other pid namespaces, and memory can outlast its process.
-void Ward::compare_with_idle_level(std::size_t gpu) {
+void GpuHealth::compare_with_idle_level(std::size_t gpu) {
   GpuState& state = gpu_states[gpu];
   const Gpu& facts = machine.gpus[gpu];
   state.used_unseen = false;
@@ -223,32 +223,32 @@ void Ward::compare_with_idle_level(std::size_t gpu) {
   state.used_unseen = is_far_above(level, facts, state.reading);
 }
 
-void Ward::settle(std::size_t gpu) {
+void GpuHealth::settle(std::size_t gpu) {
   GpuState& state = gpu_states[gpu];
-  if (!state.debt) return;
+  if (!state.cleanup) return;
   const auto time = std::chrono::steady_clock::now();
   if (state.record) {
-    state.record->add(state.reading, state.debt->baseline);
+    state.record->add(state.reading, state.cleanup->baseline);
   } else if (!state.leased && locks.is_locked(machine.gpus[gpu])) {
     // Another runner has it now, and the stored baseline with it.
-    state.debt.reset();
+    state.cleanup.reset();
   } else if (state.is_clean()) {
-    forget_debt(gpu);
+    forget_cleanup(gpu);
   } else if (state.has_living_process()) {
     // All of the job's processes have ended, so this is someone else's, and no fault of the card.
-    state.debt->since = time;
-  } else if (time - state.debt->since >= settings_.handover_timeout) {
+    state.cleanup->since = time;
+  } else if (time - state.cleanup->since >= settings_.handover_timeout) {
     quarantine(
         state.card,
         fmt::format("{} after a job it still held {}",
                     describe_duration(settings_.handover_timeout), state.describe_leftovers()),
         Remedy::reset);
-    forget_debt(gpu);
+    forget_cleanup(gpu);
   }
 }
 
-void Ward::forget_debt(std::size_t gpu) {
-  gpu_states[gpu].debt.reset();
+void GpuHealth::forget_cleanup(std::size_t gpu) {
+  gpu_states[gpu].cleanup.reset();
   records.forget_baseline(machine.gpus[gpu].id);
 }
 

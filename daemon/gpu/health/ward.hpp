@@ -49,14 +49,14 @@ struct CardState {
   bool draining = false;
 };
 
-class Ward {
+class GpuHealth {
  public:
   // Told of "quarantined", "released", "unreachable" and "reachable".
   using Observer =
       std::function<void(std::string_view event, const Card& card, const std::string& reason)>;
 
-  Ward(const Machine& machine, const HealthSettings& settings, const fs::path& state_folder,
-       Observer observer);
+  GpuHealth(const Machine& machine, const HealthSettings& settings, const fs::path& state_folder,
+            Observer observer);
 
   void take(std::size_t card, CardReading reading);
   void quarantine(std::size_t card, const std::string& reason, Remedy remedy);
@@ -86,7 +86,7 @@ class Ward {
   void record_fault(std::size_t gpu, const Fault& fault);
   void compare_with_idle_level(std::size_t gpu);
   void settle(std::size_t gpu);
-  void forget_debt(std::size_t gpu);
+  void forget_cleanup(std::size_t gpu);
 
   const HealthSettings& settings_;
   Observer observer_;

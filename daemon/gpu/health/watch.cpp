@@ -22,69 +22,70 @@ constexpr auto time_between_resets = 1h;
 
 }  // namespace
 
-Watch::Watch(const Executor& executor, const Machine& machine, const Settings& settings,
-             const fs::path& state_folder, std::function<void()> on_change)
+HealthPoller::HealthPoller(const Executor& executor, const Machine& machine,
+                           const Settings& settings, const fs::path& state_folder,
+                           std::function<void()> on_change)
     : executor_(executor),
       settings_(settings.health),
       driver_timeout_(settings.node.driver_timeout),
       on_change_(std::move(on_change)),
-      chores_(executor),
-      ward_(machine, settings_, state_folder,
-            [this](std::string_view event, const Card& card, const std::string& reason) {
-              chores_.start("health.hook",
-                            tell_operator(settings_, std::string(event), card, reason));
-            }),
-      monitor_(executor, ward_.cards, driver_timeout_,
+      tasks_(executor),
+      health_(machine, settings_, state_folder,
+              [this](std::string_view event, const Card& card, const std::string& reason) {
+                tasks_.start("health.hook",
+                             tell_operator(settings_, std::string(event), card, reason));
+              }),
+      monitor_(executor, health_.cards, driver_timeout_,
                [this](std::size_t card, CardReading reading) {
-                 ward_.take(card, std::move(reading));
+                 health_.take(card, std::move(reading));
                  read_.notify();
                  publish();
                }),
-      last_asked_(ward_.cards.size(), Clock::time_point::min()),
-      reset_allowed_(ward_.cards.size(), Clock::time_point::min()) {
+      last_asked_(health_.cards.size(), Clock::time_point::min()),
+      reset_allowed_(health_.cards.size(), Clock::time_point::min()) {
   for (std::size_t gpu = 0; gpu < machine.gpus.size(); ++gpu) {
-    published_.push_back(ward_.condition(gpu).kind);
+    published_.push_back(health_.condition(gpu).kind);
   }
-  if (!ward_.cards.empty()) chores_.start("watching the GPUs", patrol());
+  if (!health_.cards.empty()) tasks_.start("watching the GPUs", poll());
 }
 
-void Watch::stand_guard() {
-  guarding_ = true;
+void HealthPoller::poll_idle_cards() {
+  polls_idle_cards_ = true;
   wake_.notify();
 }
 
-Task<> Watch::finish() {
+Task<> HealthPoller::finish() {
   hurry();
   finished_ = true;
   wake_.notify();
-  co_await chores_.join();
+  co_await tasks_.join();
 }
 
-Availability Watch::availability(std::size_t gpu, bool foreign) const {
+Availability HealthPoller::availability(std::size_t gpu, bool foreign) const {
   const Kind kind = published_[gpu];
   if (kind == Kind::fit && !foreign) return Availability::available;
   // If a job's last processes counted as strangers, the GPUs that were drained for a large job
   // would go to small ones just before it could start.
-  const bool by_a_job = foreign || ward_.gpu_states[gpu].read_during_lease;
+  const bool by_a_job = foreign || health_.gpu_states[gpu].read_during_lease;
   const bool comes_back =
       kind == Kind::fit || kind == Kind::clearing || (kind == Kind::held && by_a_job);
   return comes_back ? Availability::lent : Availability::unavailable;
 }
 
-bool Watch::is_out_of_service(std::size_t gpu) const {
-  const std::size_t card = ward_.gpu_states[gpu].card;
+bool HealthPoller::is_out_of_service(std::size_t gpu) const {
+  const std::size_t card = health_.gpu_states[gpu].card;
   if (resetting_ == card || awaits_reset(card)) return false;
   return published_[gpu] == Kind::quarantined ||
          (published_[gpu] == Kind::unreachable && !may_recover_soon(card));
 }
 
-bool Watch::may_recover_soon(std::size_t card) const {
-  const auto& since = ward_.card_states[card].passing_since;
+bool HealthPoller::may_recover_soon(std::size_t card) const {
+  const auto& since = health_.card_states[card].passing_since;
   return since && Clock::now() - *since < driver_timeout_;
 }
 
-Task<> Watch::look(std::vector<std::size_t> cards, StopCheck give_up) {
-  if (ward_.machine.simulated) co_return;
+Task<> HealthPoller::look(std::vector<std::size_t> cards, StopCheck give_up) {
+  if (health_.machine.simulated) co_return;
   std::map<std::size_t, std::int64_t> requests;
   for (const std::size_t card : cards) {
     if (!requests.contains(card)) requests[card] = monitor_.ask(card, Depth::full);
@@ -99,73 +100,73 @@ Task<> Watch::look(std::vector<std::size_t> cards, StopCheck give_up) {
   }
 }
 
-Task<> Watch::refresh() {
-  if (ward_.cards.empty()) co_return;
-  ward_.reload();
+Task<> HealthPoller::refresh() {
+  if (health_.cards.empty()) co_return;
+  health_.reload();
   publish();
-  std::vector<std::size_t> cards(ward_.cards.size());
+  std::vector<std::size_t> cards(health_.cards.size());
   std::iota(cards.begin(), cards.end(), 0);
   const StopCheck impatient = after(2s);
   co_await look(std::move(cards), impatient);
 }
 
-Task<Result<>> Watch::probe(std::size_t gpu, Remedy remedy, StopCheck give_up) {
+Task<Result<>> HealthPoller::probe(std::size_t gpu, Remedy remedy, StopCheck give_up) {
   if (settings_.probe.empty()) co_return Result<>();
   const auto probed = co_await run_probe(gpu, give_up);
   if (probed || give_up()) co_return probed;
-  const std::size_t card = ward_.gpu_states[gpu].card;
+  const std::size_t card = health_.gpu_states[gpu].card;
   if (!blames_runtime(probed)) {
-    ward_.quarantine(card, probed.error().message, remedy);
-  } else if (std::string& error = ward_.card_states[card].runtime_error; error.empty()) {
+    health_.quarantine(card, probed.error().message, remedy);
+  } else if (std::string& error = health_.card_states[card].runtime_error; error.empty()) {
     error = probed.error().message;
-    chores_.start("waiting for the GPU's runtime", wait_for_runtime(gpu));
+    tasks_.start("waiting for the GPU's runtime", wait_for_runtime(gpu));
   }
   co_return probed;
 }
 
 // Only the probe can tell that the error has ended. What else it finds, the next job's finds too.
-Task<> Watch::wait_for_runtime(std::size_t gpu) {
-  const std::size_t card = ward_.gpu_states[gpu].card;
+Task<> HealthPoller::wait_for_runtime(std::size_t gpu) {
+  const std::size_t card = health_.gpu_states[gpu].card;
   const StopCheck stopping = [this] { return hurried_; };
   while (!hurried_) {
     const StopCheck is_due = after(idle_period * settings_.interval);
     while (!hurried_ && !is_due()) {
       co_await wake_.wait_for(unfit_period * settings_.interval);
     }
-    if (hurried_ || resetting_ || !ward_.gpu_states[gpu].is_clean()) continue;
-    const auto lock = ward_.locks.try_lock(ward_.machine.gpus[gpu]).value_or(std::nullopt);
+    if (hurried_ || resetting_ || !health_.gpu_states[gpu].is_clean()) continue;
+    const auto lock = health_.locks.try_lock(health_.machine.gpus[gpu]).value_or(std::nullopt);
     if (!lock) continue;
     const auto probed = co_await run_probe(gpu, stopping);
     if (blames_runtime(probed)) continue;
-    ward_.card_states[card].runtime_error.clear();
+    health_.card_states[card].runtime_error.clear();
     co_return;
   }
 }
 
-Task<Result<>> Watch::run_probe(std::size_t gpu, StopCheck give_up) {
-  Command command = probe_command(settings_, ward_.machine.gpus[gpu]);
+Task<Result<>> HealthPoller::run_probe(std::size_t gpu, StopCheck give_up) {
+  Command command = probe_command(settings_, health_.machine.gpus[gpu]);
   co_return co_await run_to_success(std::move(command), settings_.program_timeout,
                                     std::move(give_up));
 }
 
-// As a chore, so that a daemon that is stopping lets the reset finish.
-Task<Result<>> Watch::reset_now(std::size_t card) {
+// As a task of its own, so that a daemon that is stopping lets the reset finish.
+Task<Result<>> HealthPoller::reset_now(std::size_t card) {
   if (resetting_) {
-    co_return fail("GPU {} is being reset; try again after that", ward_.cards[*resetting_].pci());
+    co_return fail("GPU {} is being reset; try again after that", health_.cards[*resetting_].pci());
   }
   resetting_ = card;
   const auto outcome = std::make_shared<std::optional<Result<>>>();
-  chores_.start("resetting a GPU", reset_for_operator(card, outcome));
+  tasks_.start("resetting a GPU", reset_for_operator(card, outcome));
   while (!outcome->has_value()) {
     co_await sleep_for(20ms);
   }
   co_return **outcome;
 }
 
-void Watch::publish() {
+void HealthPoller::publish() {
   bool changed = false;
   for (std::size_t gpu = 0; gpu < published_.size(); ++gpu) {
-    const Kind kind = ward_.condition(gpu).kind;
+    const Kind kind = health_.condition(gpu).kind;
     changed = std::exchange(published_[gpu], kind) != kind || changed;
   }
   if (!changed) return;
@@ -173,16 +174,16 @@ void Watch::publish() {
   on_change_();
 }
 
-Task<> Watch::patrol() {
+Task<> HealthPoller::poll() {
   while (!finished_) {
-    ward_.reload();
+    health_.reload();
     publish();
     monitor_.tick();
     Milliseconds pause = unfit_period * settings_.interval;
-    for (std::size_t card = 0; card < ward_.cards.size(); ++card) {
+    for (std::size_t card = 0; card < health_.cards.size(); ++card) {
       if (!resetting_ && !hurried_ && awaits_reset(card)) {
         resetting_ = card;
-        chores_.start("resetting a GPU", reset(card));
+        tasks_.start("resetting a GPU", reset(card));
       }
       const auto period = period_of(card);
       if (!period) continue;
@@ -195,12 +196,12 @@ Task<> Watch::patrol() {
   }
 }
 
-std::optional<Milliseconds> Watch::period_of(std::size_t card) const {
-  if (ward_.machine.simulated) return std::nullopt;
+std::optional<Milliseconds> HealthPoller::period_of(std::size_t card) const {
+  if (health_.machine.simulated) return std::nullopt;
   std::optional<Milliseconds> period;
-  if (guarding_) period = idle_period * settings_.interval;
-  for (const std::size_t gpu : ward_.card_states[card].gpus) {
-    if (ward_.gpu_states[gpu].record || published_[gpu] == Kind::clearing) {
+  if (polls_idle_cards_) period = idle_period * settings_.interval;
+  for (const std::size_t gpu : health_.card_states[card].gpus) {
+    if (health_.gpu_states[gpu].record || published_[gpu] == Kind::clearing) {
       return settings_.interval;
     }
     if (published_[gpu] == Kind::held || published_[gpu] == Kind::unreachable) {
@@ -210,21 +211,21 @@ std::optional<Milliseconds> Watch::period_of(std::size_t card) const {
   return period;
 }
 
-bool Watch::awaits_reset(std::size_t card) const {
-  const auto& quarantine = ward_.card_states[card].quarantine;
-  return guarding_ && settings_.reset && !ward_.machine.simulated && quarantine &&
+bool HealthPoller::awaits_reset(std::size_t card) const {
+  const auto& quarantine = health_.card_states[card].quarantine;
+  return polls_idle_cards_ && settings_.reset && !health_.machine.simulated && quarantine &&
          quarantine->remedy == Remedy::reset && Clock::now() >= reset_allowed_[card];
 }
 
-Task<> Watch::reset(std::size_t card) {
+Task<> HealthPoller::reset(std::size_t card) {
   co_await reset_card(*this, card);
   reset_allowed_[card] = Clock::now() + time_between_resets;
   resetting_.reset();
   wake_.notify();
 }
 
-Task<> Watch::reset_for_operator(std::size_t card,
-                                 std::shared_ptr<std::optional<Result<>>> outcome) {
+Task<> HealthPoller::reset_for_operator(std::size_t card,
+                                        std::shared_ptr<std::optional<Result<>>> outcome) {
   *outcome = co_await reset_on_order(*this, card);
   resetting_.reset();
   wake_.notify();

@@ -1,4 +1,4 @@
-// Keeps watch over the node's GPUs: decides when each card is read, and tells who needs to know.
+// Polls the node's GPUs: decides when each card is read, and tells who needs to know.
 #pragma once
 
 #include "daemon/gpu/health/ward.hpp"
@@ -8,17 +8,17 @@
 namespace gpu_runner::health {
 
 // On the event loop. GPUs and cards go by position. Simulated ones are never read.
-class Watch {
+class HealthPoller {
  public:
   // `on_change` is called when a GPU's kind of condition has changed.
-  Watch(const Executor& executor, const Machine& machine, const Settings& settings,
-        const fs::path& state_folder, std::function<void()> on_change);
+  HealthPoller(const Executor& executor, const Machine& machine, const Settings& settings,
+               const fs::path& state_folder, std::function<void()> on_change);
 
   // For the daemon: idle cards are read too, and sick ones reset where the settings allow it.
-  void stand_guard();
+  void poll_idle_cards();
   // From now on, nobody waits long for a driver or a hand-over.
   void hurry() { hurried_ = true; }
-  // Await it before the watch is destroyed.
+  // Await it before the poller is destroyed.
   Task<> finish();
 
   // Whether the GPU may go into a lease, as far as is known. `foreign`: another runner has it.
@@ -40,17 +40,17 @@ class Watch {
   Task<Result<>> reset_now(std::size_t card);
   // For when a job has started, whose GPUs are read more often.
   void wake() { wake_.notify(); }
-  // Call it after changing the ward.
+  // Call it after changing health().
   void publish();
 
   [[nodiscard]] bool is_hurried() const { return hurried_; }
   [[nodiscard]] const HealthSettings& settings() const { return settings_; }
-  [[nodiscard]] Ward& ward() { return ward_; }
+  [[nodiscard]] GpuHealth& health() { return health_; }
   [[nodiscard]] Monitor& monitor() { return monitor_; }
   [[nodiscard]] const Executor& executor() const { return executor_; }
 
  private:
-  Task<> patrol();
+  Task<> poll();
   Task<Result<>> run_probe(std::size_t gpu, StopCheck give_up);
   Task<> wait_for_runtime(std::size_t gpu);
   // Nothing for a card that nobody needs read.
@@ -63,8 +63,8 @@ class Watch {
   const HealthSettings& settings_;
   Milliseconds driver_timeout_;
   std::function<void()> on_change_;
-  TaskGroup chores_;
-  Ward ward_;
+  TaskGroup tasks_;
+  GpuHealth health_;
   Monitor monitor_;
   std::vector<Condition::Kind> published_;
   std::vector<Clock::time_point> last_asked_;
@@ -73,7 +73,7 @@ class Watch {
   std::optional<std::size_t> resetting_;
   Notifier read_;
   Notifier wake_;
-  bool guarding_ = false;
+  bool polls_idle_cards_ = false;
   bool hurried_ = false;
   bool finished_ = false;
 };

@@ -32,12 +32,12 @@ bool collect_and_log(const fs::path& state_folder, const DiskSpace& space) {
 
 }  // namespace
 
-DiskSteward::DiskSteward(fs::path state_folder, const Settings& settings)
+DiskBudget::DiskBudget(fs::path state_folder, const Settings& settings)
     : state_folder_(std::move(state_folder)), settings_(settings) {
   look();
 }
 
-bool DiskSteward::look() {
+bool DiskBudget::look() {
   const DiskSpace space = measure_space(state_folder_, settings_);
   const bool was_low = !shortage_.empty();
   shortage_ = space.is_low() ? describe_shortage(state_folder_, space) : "";
@@ -51,7 +51,7 @@ bool DiskSteward::look() {
   return was_low;
 }
 
-Task<> DiskSteward::tidy() {
+Task<> DiskBudget::tidy() {
   if (tidying_ || !(take_turn() || hurried_)) co_return;
   tidying_ = true;
   bool has_evicted = false;
@@ -67,7 +67,7 @@ Task<> DiskSteward::tidy() {
 }
 
 // The time of the last collection is that of a file, because each `run` is a process of its own.
-bool DiskSteward::take_turn() const {
+bool DiskBudget::take_turn() const {
   const bool low = !shortage_.empty();
   const fs::path stamp = state_folder_ / "gc.lock";
   const auto time = fs::file_time_type::clock::now();

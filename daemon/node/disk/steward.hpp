@@ -8,9 +8,9 @@
 
 namespace gpu_runner {
 
-class DiskSteward {
+class DiskBudget {
  public:
-  DiskSteward(fs::path state_folder, const Settings& settings);
+  DiskBudget(fs::path state_folder, const Settings& settings);
 
   // As of the last look(); empty while there is room.
   [[nodiscard]] const std::string& shortage() const { return shortage_; }

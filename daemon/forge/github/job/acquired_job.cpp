@@ -33,34 +33,34 @@ PoolAccess access_to_pool(const std::shared_ptr<RunnerAuth>& auth) {
 
 }  // namespace
 
-AcquiredJob::AcquiredJob(Station& station, const Pool& pool, std::shared_ptr<RunnerAuth> auth,
+AcquiredJob::AcquiredJob(GitHubContext& github, const Pool& pool, std::shared_ptr<RunnerAuth> auth,
                          Assignment assignment)
-    : station_(station),
+    : github_(github),
       pool_(pool),
       auth_(std::move(auth)),
       assignment_(std::move(assignment)),
       address_(assignment_.address()),
-      subject_(fmt::format("job {} of {}", address_.job_id, station.registration.url)) {}
+      subject_(fmt::format("job {} of {}", address_.job_id, github.registration.url)) {}
 
-AcquiredJob::AcquiredJob(Station& station, const Pool& pool, std::shared_ptr<RunnerAuth> auth,
+AcquiredJob::AcquiredJob(GitHubContext& github, const Pool& pool, std::shared_ptr<RunnerAuth> auth,
                          Assignment assignment, Reservation reservation)
-    : AcquiredJob(station, pool, std::move(auth), std::move(assignment)) {
+    : AcquiredJob(github, pool, std::move(auth), std::move(assignment)) {
   reservation_ = std::move(reservation);
-  auto docket = store_assignment(station.state_folder, station.owner, assignment_);
-  if (!docket) log_warning("{} cannot outlive this daemon: {}", subject_, docket.error().message);
-  notebook_ = std::make_shared<Notebook>(
-      station.executor, docket ? std::optional(std::move(*docket)) : std::nullopt, subject_);
+  auto pending = store_assignment(github.state_folder, github.owner, assignment_);
+  if (!pending) log_warning("{} cannot outlive this daemon: {}", subject_, pending.error().message);
+  saved_ = std::make_shared<ReportProgress>(
+      github.executor, pending ? std::optional(std::move(*pending)) : std::nullopt, subject_);
 }
 
-AcquiredJob::AcquiredJob(Station& station, const Pool& pool, std::shared_ptr<RunnerAuth> auth,
+AcquiredJob::AcquiredJob(GitHubContext& github, const Pool& pool, std::shared_ptr<RunnerAuth> auth,
                          LeftJob left)
-    : AcquiredJob(station, pool, std::move(auth), std::move(left.assignment)) {
+    : AcquiredJob(github, pool, std::move(auth), std::move(left.assignment)) {
   log_info("{} was left by an earlier daemon, and goes on", subject_);
   is_adopted_ = true;
-  is_from_earlier_boot_ = left.docket.is_from_earlier_boot();
-  job_ = station.queue.recall(left.docket.receipt());
-  notebook_ = std::make_shared<Notebook>(station.executor, std::move(left.docket), subject_);
-  notebook_->load();
+  is_from_earlier_boot_ = left.pending.is_from_earlier_boot();
+  job_ = github.queue.recall(left.pending.receipt());
+  saved_ = std::make_shared<ReportProgress>(github.executor, std::move(left.pending), subject_);
+  saved_->load();
   if (job_ && kill_time()) job_->stop(StopReason::cancelled);
 }
 
@@ -70,23 +70,22 @@ Task<> AcquiredJob::run() {
   if (!services) {
     log_error("{} can neither be run nor completed: {}", subject_, services.error().message);
     reservation_.give_back();
-    co_return co_await notebook_->remove_docket();
+    co_return co_await saved_->remove_pending_job();
   }
   services_ = *services;
   for (const auto& sink : services_.sinks) {
     if (is_adopted_) sink->take_over(assignment_.taken);
   }
-  JobLease lease(services_.control, subject_);
-  TaskGroup background(station_.executor);
-  const std::optional<Completion> completion = co_await run_guarded(lease, background);
-  lease.release();
-  bool settled = lease.is_disowned();
+  JobLock lock(services_.control, subject_);
+  TaskGroup background(github_.executor);
+  const std::optional<Completion> completion = co_await run_guarded(lock, background);
+  lock.release();
+  bool settled = lock.is_disowned();
   if (completion && !settled) {
-    settled =
-        co_await complete_at_github(station_.queue, *services_.control, *completion, subject_);
+    settled = co_await complete_at_github(github_.queue, *services_.control, *completion, subject_);
   }
-  if (settled) co_await notebook_->remove_docket();
-  co_await notebook_->flush();
+  if (settled) co_await saved_->remove_pending_job();
+  co_await saved_->flush();
   co_await background.join();
 }
 
@@ -94,42 +93,41 @@ Task<> AcquiredJob::run() {
 Task<> AcquiredJob::cancel(Milliseconds timeout) {
   if (kill_time()) co_return;
   const Timestamp time = now() + std::max<Milliseconds>(timeout, seconds(60)) - seconds(15);
-  notebook_->set(kill_time_note, std::chrono::floor<seconds>(time.time_since_epoch()).count());
+  saved_->set(kill_time_note, std::chrono::floor<seconds>(time.time_since_epoch()).count());
   if (job_) job_->stop(StopReason::cancelled);
-  co_await notebook_->flush();
+  co_await saved_->flush();
 }
 
-Task<std::optional<Completion>> AcquiredJob::run_guarded(JobLease& lease, TaskGroup& background) {
+Task<std::optional<Completion>> AcquiredJob::run_guarded(JobLock& lock, TaskGroup& background) {
   Annotation reason;
   try {
-    co_return co_await run_and_report(lease, background);
+    co_return co_await run_and_report(lock, background);
   } catch (const std::exception& error) {
     reason.message = fmt::format("gpu-runner failed unexpectedly: {}", error.what());
   }
   log_error("{}: {}", subject_, reason.message);
   if (reporter_) reporter_->abandon();
   if (job_) job_->stop(StopReason::killed);
-  if (job_) co_await watch(lease);
+  if (job_) co_await watch(lock);
   reservation_.give_back();
   Completion completion{.annotations = {reason}};
   co_return completion;
 }
 
-Task<std::optional<Completion>> AcquiredJob::run_and_report(JobLease& lease,
-                                                            TaskGroup& background) {
+Task<std::optional<Completion>> AcquiredJob::run_and_report(JobLock& lock, TaskGroup& background) {
   auto message = read_job_message(std::exchange(assignment_.message, {}));
-  const JobLease::Purpose purpose = purpose_of_renewal();
+  const JobLock::Purpose purpose = purpose_of_renewal();
   const StopCheck should_stop = [this] { return is_called_off(); };
-  const Result<> confirmed = co_await lease.confirm(purpose, should_stop);
-  if (purpose == JobLease::Purpose::late_start && lease.is_away() && !kill_time()) {
+  const Result<> confirmed = co_await lock.confirm(purpose, should_stop);
+  if (purpose == JobLock::Purpose::late_start && lock.is_away() && !kill_time()) {
     co_return std::nullopt;
   }
-  background.start(subject_, lease.keep());
+  background.start(subject_, lock.keep());
   JobProgress progress(message ? message->traits : std::map<std::string, StepTraits>(),
                        address_.job_id, assignment_.taken);
-  reporter_ = std::make_shared<GitHubReporter>(station_.executor, auth_->caller(), address_,
-                                               services_, std::move(progress), notebook_, subject_);
-  if (lease.is_disowned()) reporter_->abandon();
+  reporter_ = std::make_shared<GitHubReporter>(github_.executor, auth_->caller(), address_,
+                                               services_, std::move(progress), saved_, subject_);
+  if (lock.is_disowned()) reporter_->abandon();
   // Nothing says which lines were shown before.
   if (is_from_earlier_boot_) reporter_->omit_live_lines();
   if (!job_) {
@@ -137,21 +135,21 @@ Task<std::optional<Completion>> AcquiredJob::run_and_report(JobLease& lease,
     if (started) started = confirmed;
     if (started && !message) started = Failure(message.error());
     if (started) started = co_await submit(std::move(*message));
-    if (!started) co_return co_await refuse(lease, started.error().message);
+    if (!started) co_return co_await refuse(lock, started.error().message);
   }
   follow();
-  co_await watch(lease);
-  co_return co_await report_ending(lease);
+  co_await watch(lock);
+  co_return co_await report_ending(lock);
 }
 
 Result<> AcquiredJob::may_start() const {
   if (is_from_earlier_boot_) return fail("The node restarted while it had this job. Run it again.");
-  const Value& refusal = notebook_->get(refusal_note);
+  const Value& refusal = saved_->get(refusal_note);
   return refusal.is_string() ? fail("{}", refusal.string()) : Result<>();
 }
 
-JobLease::Purpose AcquiredJob::purpose_of_renewal() const {
-  using Purpose = JobLease::Purpose;
+JobLock::Purpose AcquiredJob::purpose_of_renewal() const {
+  using Purpose = JobLock::Purpose;
   if (is_adopted_) return job_ || !may_start() ? Purpose::report : Purpose::late_start;
   return address_.protocol == JobProtocol::pool ? Purpose::claim : Purpose::start;
 }
@@ -162,22 +160,22 @@ Task<Result<>> AcquiredJob::submit(JobMessage message) {
   }
   reporter_->start();
   Job& job = message.job;
-  job.receipt = notebook_->receipt();
+  job.receipt = saved_->receipt();
   job.host_variables = assignment_.runner.variables;
-  job.origin.ca_pem = station_.registration.ca_pem;
+  job.origin.ca_pem = github_.registration.ca_pem;
   job.origin.action_resolver.user_agent = auth_->caller().user_agent();
-  Insister calls(subject_, [this](Milliseconds failing_for) {
+  Retrier calls(subject_, [this](Milliseconds failing_for) {
     return is_called_off() || failing_for > patience_before_the_start;
   });
   const auto attempt = [&] { return services_.control->locate(job.origin.action_resolver); };
-  const auto located = co_await calls.insist("find its services", attempt);
+  const auto located = co_await calls.with_retries("find its services", attempt);
   if (message.may_ask_for_id_token) {
     co_await reporter_->wait_until_announced(patience_for_id_tokens);
   }
   if (kill_time()) co_return fail("The job was cancelled before it started.");
   if (!located) co_return fail("Cannot reach the job's services: {}", located.error().message);
-  CO_TRY_ASSIGN(job_, station_.queue.submit(std::move(job), pool_, std::move(reservation_),
-                                            auth_->identity().name));
+  CO_TRY_ASSIGN(job_, github_.queue.submit(std::move(job), pool_, std::move(reservation_),
+                                           auth_->identity().name));
   co_return Result<>();
 }
 
@@ -191,28 +189,27 @@ void AcquiredJob::follow() {
   }
 }
 
-Task<> AcquiredJob::watch(const JobLease& lease) {
+Task<> AcquiredJob::watch(const JobLock& lock) {
   bool killed = false;
   while (job_->state() != NodeJob::State::ended) {
     const bool overdue = now() >= kill_time().value_or(Timestamp::max());
-    if ((overdue || lease.is_lost()) && !std::exchange(killed, true)) {
+    if ((overdue || lock.is_lost()) && !std::exchange(killed, true)) {
       job_->stop(StopReason::killed);
     }
-    if (lease.is_disowned() && reporter_) reporter_->abandon();
+    if (lock.is_disowned() && reporter_) reporter_->abandon();
     co_await job_->changed().wait_for(watch_interval);
   }
 }
 
-Task<Completion> AcquiredJob::report_ending(const JobLease& lease) {
+Task<Completion> AcquiredJob::report_ending(const JobLock& lock) {
   const JobEnded& ending = job_->ending();
   // On GitHub nobody has cancelled such a job, so it must not look as if somebody had.
   if (ending.result == Outcome::cancelled && !kill_time() &&
-      (station_.is_shutting_down() || lease.is_lost())) {
-    notebook_->set(broken_off_note, true);
+      (github_.is_shutting_down() || lock.is_lost())) {
+    saved_->set(broken_off_note, true);
   }
-  const bool failed =
-      notebook_->get(broken_off_note).boolean() || ending.result == Outcome::skipped;
-  const Patience waiting = patience(lease);
+  const bool failed = saved_->get(broken_off_note).boolean() || ending.result == Outcome::skipped;
+  const Patience waiting = patience(lock);
   Completion completion =
       co_await reporter_->finish(failed ? Outcome::failure : ending.result, waiting);
   completion.outputs = ending.outputs;
@@ -220,24 +217,24 @@ Task<Completion> AcquiredJob::report_ending(const JobLease& lease) {
   co_return completion;
 }
 
-Task<Completion> AcquiredJob::refuse(const JobLease& lease, std::string cause) {
+Task<Completion> AcquiredJob::refuse(const JobLock& lock, std::string cause) {
   log_warning("{} does not run: {}", subject_, cause);
   reservation_.give_back();
-  notebook_->set(refusal_note, cause);
-  co_await notebook_->flush();
+  saved_->set(refusal_note, cause);
+  co_await saved_->flush();
   const Outcome result = kill_time() ? Outcome::cancelled : Outcome::failure;
-  const Patience waiting = patience(lease);
-  co_return co_await report_refusal(*reporter_, station_.state_folder, cause, result, waiting);
+  const Patience waiting = patience(lock);
+  co_return co_await report_refusal(*reporter_, github_.state_folder, cause, result, waiting);
 }
 
-Patience AcquiredJob::patience(const JobLease& lease) const {
-  return {.is_hurried = [this, &lease] { return station_.is_shutting_down() || lease.is_lost(); },
-          .is_away = [&lease] { return lease.is_away(); }};
+Patience AcquiredJob::patience(const JobLock& lock) const {
+  return {.is_hurried = [this, &lock] { return github_.is_shutting_down() || lock.is_lost(); },
+          .is_away = [&lock] { return lock.is_away(); }};
 }
 
 // Set once GitHub has cancelled the job.
 std::optional<Timestamp> AcquiredJob::kill_time() const {
-  const Value& noted = notebook_->get(kill_time_note);
+  const Value& noted = saved_->get(kill_time_note);
   if (noted.is_null()) return std::nullopt;
   return Timestamp(seconds(noted.integer()));
 }

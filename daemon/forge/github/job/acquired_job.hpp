@@ -1,5 +1,5 @@
 // The life of one job that GitHub has handed over: it is run, reported and always completed. A
-// daemon may end at any point of it; the next one goes through it again from the job's docket.
+// daemon may end at any point of it; the next one goes through it again from the job's PendingJob.
 #pragma once
 
 #include <memory>
@@ -19,10 +19,12 @@ namespace gpu_runner {
 // Nothing happens until run().
 class AcquiredJob {
  public:
-  // Stores the docket. Without a reservation it waits for GPUs, with the lease renewed meanwhile.
-  AcquiredJob(Station& station, const Pool& pool, std::shared_ptr<RunnerAuth> auth,
+  // Stores the pending job. Without a reservation it waits for GPUs, with the lock renewed
+  // meanwhile.
+  AcquiredJob(GitHubContext& github, const Pool& pool, std::shared_ptr<RunnerAuth> auth,
               Assignment assignment, Reservation reservation);
-  AcquiredJob(Station& station, const Pool& pool, std::shared_ptr<RunnerAuth> auth, LeftJob left);
+  AcquiredJob(GitHubContext& github, const Pool& pool, std::shared_ptr<RunnerAuth> auth,
+              LeftJob left);
 
   // Ends when the job's processes are gone and GitHub has its result, or can no longer be told.
   // Whatever is wrong with the message becomes the reason of a failed job. While the node is
@@ -40,32 +42,32 @@ class AcquiredJob {
   }
 
  private:
-  AcquiredJob(Station& station, const Pool& pool, std::shared_ptr<RunnerAuth> auth,
+  AcquiredJob(GitHubContext& github, const Pool& pool, std::shared_ptr<RunnerAuth> auth,
               Assignment assignment);
 
   // These give nothing if the job is left to the next daemon.
-  Task<std::optional<Completion>> run_guarded(JobLease& lease, TaskGroup& background);
-  Task<std::optional<Completion>> run_and_report(JobLease& lease, TaskGroup& background);
+  Task<std::optional<Completion>> run_guarded(JobLock& lock, TaskGroup& background);
+  Task<std::optional<Completion>> run_and_report(JobLock& lock, TaskGroup& background);
 
   [[nodiscard]] Result<> may_start() const;
-  [[nodiscard]] JobLease::Purpose purpose_of_renewal() const;
+  [[nodiscard]] JobLock::Purpose purpose_of_renewal() const;
   Task<Result<>> submit(JobMessage message);
   void follow();
-  Task<> watch(const JobLease& lease);
-  Task<Completion> report_ending(const JobLease& lease);
-  Task<Completion> refuse(const JobLease& lease, std::string cause);
-  [[nodiscard]] Patience patience(const JobLease& lease) const;
+  Task<> watch(const JobLock& lock);
+  Task<Completion> report_ending(const JobLock& lock);
+  Task<Completion> refuse(const JobLock& lock, std::string cause);
+  [[nodiscard]] Patience patience(const JobLock& lock) const;
   [[nodiscard]] std::optional<Timestamp> kill_time() const;
-  [[nodiscard]] bool is_called_off() const { return kill_time() || station_.is_shutting_down(); }
+  [[nodiscard]] bool is_called_off() const { return kill_time() || github_.is_shutting_down(); }
 
-  Station& station_;
+  GitHubContext& github_;
   const Pool& pool_;
   std::shared_ptr<RunnerAuth> auth_;
   Assignment assignment_;
   JobAddress address_;
   std::string subject_;
   Reservation reservation_;
-  std::shared_ptr<Notebook> notebook_;
+  std::shared_ptr<ReportProgress> saved_;
   bool is_adopted_ = false;
   bool is_from_earlier_boot_ = false;
   JobServices services_;

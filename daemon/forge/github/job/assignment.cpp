@@ -26,30 +26,30 @@ JobAddress Assignment::address() const {
   return found;
 }
 
-std::string docket_owner(const Registration& registration) {
+std::string pending_job_owner(const Registration& registration) {
   return registration.url + "\n" + registration.name;
 }
 
-Result<Docket> store_assignment(const fs::path& state_folder, std::string_view owner,
-                                const Assignment& assignment) {
+Result<PendingJob> store_assignment(const fs::path& state_folder, std::string_view owner,
+                                    const Assignment& assignment) {
   const auto taken = std::chrono::floor<Milliseconds>(assignment.taken.time_since_epoch());
-  return Docket::create(state_folder, owner,
-                        Object{{"message", assignment.message},
-                               {"envelope_type", assignment.envelope_type},
-                               {"offer", assignment.offer},
-                               {"taken", taken.count()},
-                               {"runner", encode_runner(assignment.runner)},
-                               {"other_pool", assignment.other_pool}});
+  return PendingJob::create(state_folder, owner,
+                            Object{{"message", assignment.message},
+                                   {"envelope_type", assignment.envelope_type},
+                                   {"offer", assignment.offer},
+                                   {"taken", taken.count()},
+                                   {"runner", encode_runner(assignment.runner)},
+                                   {"other_pool", assignment.other_pool}});
 }
 
 std::vector<LeftJob> list_left_jobs(const fs::path& state_folder, std::string_view owner) {
   std::vector<LeftJob> jobs;
-  for (Docket& docket : Docket::list(state_folder, owner)) {
-    if (auto assignment = read_assignment(docket.content())) {
-      jobs.push_back({std::move(*assignment), std::move(docket)});
+  for (PendingJob& pending : PendingJob::list(state_folder, owner)) {
+    if (auto assignment = read_assignment(pending.content())) {
+      jobs.push_back({std::move(*assignment), std::move(pending)});
     } else {
       log_error("a job cannot be reported: its docket {} is damaged ({}); run the job again",
-                docket.folder().string(), assignment.error().message);
+                pending.folder().string(), assignment.error().message);
     }
   }
   return jobs;

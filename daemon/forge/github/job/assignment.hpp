@@ -1,4 +1,5 @@
-// What GitHub has handed a runner for one job, and the docket that keeps it for the next daemon.
+// What GitHub has handed a runner for one job, and the pending job that keeps it for the next
+// daemon.
 #pragma once
 
 #include <string>
@@ -29,15 +30,16 @@ struct Assignment {
 // One that an earlier daemon took and did not complete.
 struct LeftJob {
   Assignment assignment;
-  Docket docket;
+  PendingJob pending;
 };
 
-// Whose dockets a registration's are.
-[[nodiscard]] std::string docket_owner(const Registration& registration);
+// Whose pending jobs a registration's are.
+[[nodiscard]] std::string pending_job_owner(const Registration& registration);
 
-[[nodiscard]] Result<Docket> store_assignment(const fs::path& state_folder, std::string_view owner,
-                                              const Assignment& assignment);
-// Oldest first. A docket that cannot be used is logged, and left as it is.
+[[nodiscard]] Result<PendingJob> store_assignment(const fs::path& state_folder,
+                                                  std::string_view owner,
+                                                  const Assignment& assignment);
+// Oldest first. A pending job that cannot be used is logged, and left as it is.
 [[nodiscard]] std::vector<LeftJob> list_left_jobs(const fs::path& state_folder,
                                                   std::string_view owner);
 

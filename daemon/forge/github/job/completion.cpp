@@ -17,18 +17,18 @@ bool may_mean_completed(const GitHubError& error) {
 
 Task<bool> complete_at_github(JobQueue& queue, JobControl& control, Completion completion,
                               std::string subject) {
-  Insister calls(subject, [&queue](Milliseconds failing_for) {
+  Retrier calls(subject, [&queue](Milliseconds failing_for) {
     return failing_for > (queue.stops_its_jobs() ? patience_when_stopping : longest_outage);
   });
   const auto attempt = [&] { return control.complete(completion); };
-  auto completed = co_await calls.insist("complete it", attempt);
+  auto completed = co_await calls.with_retries("complete it", attempt);
   // Steps and annotations hold text that the job chose, which must not cost it its result.
   if (!completed && completed.error().kind == Kind::rejected && !completion.steps.empty()) {
     const bool maybe_done = completed.error().maybe_done;
     log_warning("{}: completing it without its steps: {}", subject, completed.error().message);
     completion.steps.clear();
     completion.annotations.clear();
-    completed = co_await calls.insist("complete it", attempt);
+    completed = co_await calls.with_retries("complete it", attempt);
     if (!completed && maybe_done) completed.error().maybe_done = true;
   }
   if (completed || may_mean_completed(completed.error())) co_return true;

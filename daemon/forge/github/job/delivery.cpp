@@ -13,17 +13,17 @@ constexpr int most_restarts_of_a_log = 20;
 }  // namespace
 
 Delivery::Delivery(std::shared_ptr<ReportSink> sink, std::string name, const JobProgress& progress,
-                   Notifier& changed, Notebook& notebook, const std::string& subject,
-                   const Insister::GiveUp& give_up)
+                   Notifier& changed, ReportProgress& saved, const std::string& subject,
+                   const Retrier::GiveUp& give_up)
     : sink_(std::move(sink)),
       name_(std::move(name)),
       progress_(progress),
       changed_(changed),
-      notebook_(notebook),
+      saved_(saved),
       subject_(subject),
       state_calls_(subject, give_up) {
   while (lanes_.size() < lane_count) {
-    lanes_.push_back({Insister(subject, give_up)});
+    lanes_.push_back({Retrier(subject, give_up)});
   }
 }
 
@@ -58,7 +58,7 @@ Task<> Delivery::send_states() {
       co_await changed_.wait();
       continue;
     }
-    const auto sent = co_await state_calls_.insist("report the steps", attempt);
+    const auto sent = co_await state_calls_.with_retries("report the steps", attempt);
     if (!sent) log_warning("{}: cannot report the steps: {}", subject_, sent.error().message);
     sent_revisions_ = revisions;
     changed_.notify();
@@ -102,7 +102,7 @@ Task<bool> Delivery::send_one_thing(Lane& lane) {
 bool Delivery::has_block(int number, const LogExtent& extent) {
   const auto [place, is_new] = logs_.try_emplace(number, OpenLog{LogCursor(number)});
   OpenLog& log = place->second;
-  if (is_new) log.done = notebook_.get(note_of("log", number)).boolean();
+  if (is_new) log.done = saved_.get(note_of("log", number)).boolean();
   return !log.done && !log.taken && log.cursor.has_block(extent, sink_->block_size());
 }
 
@@ -124,14 +124,14 @@ Task<> Delivery::send_block(Lane& lane, int number, std::string step_id, LogExte
   const auto block = co_await log.cursor.read_block(*lane.journal, extent, sink_->block_size());
   if (!block) co_return give_up(block.error().message);
   const auto attempt = [&] { return log.upload->append(*block); };
-  const auto fate = co_await lane.calls.insist("upload a log", attempt);
+  const auto fate = co_await lane.calls.with_retries("upload a log", attempt);
   if (!fate) co_return give_up(fate.error().message);
   const std::string note = note_of("log", number);
   if (*fate == BlockFate::stored) {
-    notebook_.set(note, block->is_last ? Value(true) : Value(log.upload->resumable_size()));
+    saved_.set(note, block->is_last ? Value(true) : Value(log.upload->resumable_size()));
     co_return;
   }
-  notebook_.set(note, 0);
+  saved_.set(note, 0);
   if (++log.restarts > most_restarts_of_a_log) co_return give_up("its upload keeps being cut");
   log.cursor = LogCursor(number);
   log.upload.reset();
@@ -140,7 +140,7 @@ Task<> Delivery::send_block(Lane& lane, int number, std::string step_id, LogExte
 
 // A log's note is true once it is whole, and until then the size from which it can go on.
 Task<> Delivery::open_upload(Lane& lane, int number, std::string step_id, LogExtent extent) {
-  const std::int64_t noted = notebook_.get(note_of("log", number)).integer();
+  const std::int64_t noted = saved_.get(note_of("log", number)).integer();
   const auto held = static_cast<std::uint64_t>(std::max<std::int64_t>(noted, 0));
   LogCursor cursor(number);
   const bool goes_on = co_await cursor.skip(*lane.journal, extent, held);
@@ -151,12 +151,12 @@ Task<> Delivery::open_upload(Lane& lane, int number, std::string step_id, LogExt
 
 Task<> Delivery::send_summary(Lane& lane, const TrackedStep& step) {
   const std::string note = note_of("summary", step.status.number);
-  if (notebook_.get(note).boolean()) co_return;
+  if (saved_.get(note).boolean()) co_return;
   const std::string markdown = read_summary(*lane.journal, step);
   if (markdown.empty()) co_return;
   const auto attempt = [&] { return sink_->store_summary(step.status.id, markdown); };
-  const auto stored = co_await lane.calls.insist("upload a summary", attempt);
-  if (stored) co_return notebook_.set(note, true);
+  const auto stored = co_await lane.calls.with_retries("upload a summary", attempt);
+  if (stored) co_return saved_.set(note, true);
   log_error("{}: GitHub does not get the summary of step {}: {}", subject_, step.status.number,
             stored.error().message);
 }

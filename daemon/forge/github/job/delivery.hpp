@@ -17,10 +17,10 @@ class Delivery {
   static constexpr std::size_t lane_count = 4;
 
   // `changed` is notified when the progress has changed. `name` tells the job's sinks apart in the
-  // notebook. All that it refers to outlives it.
+  // saved progress. All that it refers to outlives it.
   Delivery(std::shared_ptr<ReportSink> sink, std::string name, const JobProgress& progress,
-           Notifier& changed, Notebook& notebook, const std::string& subject,
-           const Insister::GiveUp& give_up);
+           Notifier& changed, ReportProgress& saved, const std::string& subject,
+           const Retrier::GiveUp& give_up);
 
   // Before the progress has its first line.
   Result<> follow(const fs::path& journal);
@@ -45,7 +45,7 @@ class Delivery {
   };
 
   struct Lane {
-    Insister calls;
+    Retrier calls;
     std::optional<JournalReader> journal;
   };
 
@@ -61,9 +61,9 @@ class Delivery {
   std::string name_;
   const JobProgress& progress_;
   Notifier& changed_;
-  Notebook& notebook_;
+  ReportProgress& saved_;
   std::string subject_;
-  Insister state_calls_;
+  Retrier state_calls_;
   std::vector<Lane> lanes_;
   bool abandoned_ = false;
   // By step number; the job's log is 0.

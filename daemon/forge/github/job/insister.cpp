@@ -12,12 +12,12 @@ constexpr int tries_when_forbidden = 3;
 
 }  // namespace
 
-void Insister::note_success() {
+void Retrier::note_success() {
   backoff_.reset();
   failing_since_.reset();
 }
 
-Task<bool> Insister::pause_after(const char* action, const GitHubError& error, int tries) {
+Task<bool> Retrier::pause_after(const char* action, const GitHubError& error, int tries) {
   const bool may_pass =
       error.kind == GitHubError::Kind::unavailable ||
       (error.kind == GitHubError::Kind::forbidden && tries < tries_when_forbidden);

@@ -18,18 +18,18 @@ constexpr Milliseconds longest_outage = std::chrono::hours(24);
 
 // For one sequence of calls. Only a success resets its clock, so once its patience is spent each
 // further call gets one try.
-class Insister {
+class Retrier {
  public:
   // Is told for how long calls have been failing, also during pauses.
   using GiveUp = std::function<bool(Milliseconds failing_for)>;
 
   // `subject` starts its lines in the daemon's log.
-  Insister(std::string subject, GiveUp give_up)
+  Retrier(std::string subject, GiveUp give_up)
       : subject_(std::move(subject)), give_up_(std::move(give_up)) {}
 
   // `attempt` returns a Task of a GitHubResult. An error has `maybe_done` if any try had it.
   template <typename Attempt>
-  auto insist(const char* action, const Attempt& attempt) -> decltype(attempt()) {
+  auto with_retries(const char* action, const Attempt& attempt) -> decltype(attempt()) {
     bool maybe_done = false;
     for (int tries = 1;; ++tries) {
       auto result = co_await attempt();

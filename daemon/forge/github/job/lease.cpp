@@ -24,15 +24,15 @@ Milliseconds pause_until_renewal(std::optional<Timestamp> end) {
   return std::clamp<Milliseconds>(third, Milliseconds(500), usual_pause);
 }
 
-Milliseconds patience_for(JobLease::Purpose purpose) {
-  if (purpose == JobLease::Purpose::claim) return length_of_a_lease;
-  return purpose == JobLease::Purpose::late_start ? longest_outage : patience_at_the_start;
+Milliseconds patience_for(JobLock::Purpose purpose) {
+  if (purpose == JobLock::Purpose::claim) return length_of_a_lease;
+  return purpose == JobLock::Purpose::late_start ? longest_outage : patience_at_the_start;
 }
 
 }  // namespace
 
-Task<Result<>> JobLease::confirm(Purpose purpose, StopCheck should_stop) {
-  const Insister::GiveUp give_up = [&](Milliseconds failing_for) {
+Task<Result<>> JobLock::confirm(Purpose purpose, StopCheck should_stop) {
+  const Retrier::GiveUp give_up = [&](Milliseconds failing_for) {
     return failing_for > (should_stop() ? patience_when_stopping : patience_for(purpose));
   };
   const auto renewed = co_await renew(give_up);
@@ -45,8 +45,8 @@ Task<Result<>> JobLease::confirm(Purpose purpose, StopCheck should_stop) {
 }
 
 // An outage does not end the job: only GitHub knows whether its leases run out meanwhile.
-Task<> JobLease::keep() {
-  const Insister::GiveUp give_up = [&](Milliseconds) { return released_ || has_lapsed(); };
+Task<> JobLock::keep() {
+  const Retrier::GiveUp give_up = [&](Milliseconds) { return released_ || has_lapsed(); };
   while (!released_ && !is_lost()) {
     co_await releasing_.wait_for(pause_);
     if (released_) break;
@@ -59,18 +59,18 @@ Task<> JobLease::keep() {
   }
 }
 
-void JobLease::release() {
+void JobLock::release() {
   released_ = true;
   releasing_.notify();
 }
 
-Task<GitHubResult<>> JobLease::renew(const Insister::GiveUp& give_up) {
-  Insister calls(subject_, [&](Milliseconds failing_for) {
+Task<GitHubResult<>> JobLock::renew(const Retrier::GiveUp& give_up) {
+  Retrier calls(subject_, [&](Milliseconds failing_for) {
     away_ = true;
     return give_up(failing_for);
   });
   const auto attempt = [this] { return control_->renew(); };
-  const auto end = co_await calls.insist("renew its lease", attempt);
+  const auto end = co_await calls.with_retries("renew its lease", attempt);
   away_ = !end && end.error().kind == GitHubError::Kind::unavailable;
   if (!end) {
     const bool is_gone = end.error().kind == GitHubError::Kind::not_found ||
@@ -87,7 +87,7 @@ Task<GitHubResult<>> JobLease::renew(const Insister::GiveUp& give_up) {
   co_return GitHubResult<>();
 }
 
-bool JobLease::has_lapsed() const {
+bool JobLock::has_lapsed() const {
   if (away_) return time_since(renewed_) > longest_outage;
   return refused_since_ && time_since(*refused_since_) > length_of_a_lease;
 }

@@ -1,4 +1,4 @@
-// Keeps GitHub's lease on a job alive, and notices when it is lost.
+// Keeps GitHub's lock on a job alive, and notices when it is lost.
 #pragma once
 
 #include "daemon/forge/github/job/insister.hpp"
@@ -6,22 +6,22 @@
 
 namespace gpu_runner {
 
-class JobLease {
+class JobLock {
  public:
   // What the first renewal is for.
   enum class Purpose {
     start,  // a job of the run service is ours once acquired, and starts even without an answer
     claim,  // in a pool; without it the job is disowned, as it will go to another runner
-    late_start,  // the lease may have run out while no daemon ran, so GitHub must answer
+    late_start,  // the lock may have run out while no daemon ran, so GitHub must answer
     report,      // an earlier daemon has started or refused the job
   };
 
-  JobLease(std::shared_ptr<JobControl> control, std::string subject)
+  JobLock(std::shared_ptr<JobControl> control, std::string subject)
       : control_(std::move(control)), subject_(std::move(subject)) {}
 
   // Fails if the job must not start.
   Task<Result<>> confirm(Purpose purpose, StopCheck should_stop);
-  // Renews until release() or the loss of the lease.
+  // Renews until release() or the loss of the lock.
   Task<> keep();
   void release();
 
@@ -34,7 +34,7 @@ class JobLease {
  private:
   using Clock = std::chrono::steady_clock;
 
-  Task<GitHubResult<>> renew(const Insister::GiveUp& give_up);
+  Task<GitHubResult<>> renew(const Retrier::GiveUp& give_up);
   [[nodiscard]] bool has_lapsed() const;
 
   std::shared_ptr<JobControl> control_;

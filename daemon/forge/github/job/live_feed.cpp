@@ -19,13 +19,13 @@ constexpr const char* shown_note = "shown";
 }  // namespace
 
 LiveFeed::LiveFeed(GitHubCaller caller, const JobAddress& address, const JobServices& services,
-                   Notebook& notebook)
+                   ReportProgress& saved)
     : caller_(std::move(caller)),
       url_(address.feed_url),
       token_(address.token),
       post_(services.post_live_lines),
-      notebook_(notebook),
-      shown_before_(notebook.get(shown_note).integer()) {}
+      saved_(saved),
+      shown_before_(saved.get(shown_note).integer()) {}
 
 void LiveFeed::add(const std::string& step_id, std::int64_t number, std::int64_t place,
                    std::string_view text) {
@@ -105,8 +105,8 @@ std::vector<LiveFeed::Message> LiveFeed::take_batch() {
 Task<bool> LiveFeed::flush() {
   const std::vector<Message> batch = take_batch();
   if (batch.empty()) co_return true;
-  notebook_.set(shown_note, batch.back().last_place);
-  co_await notebook_.flush();
+  saved_.set(shown_note, batch.back().last_place);
+  co_await saved_.flush();
   for (const Message& message : batch) {
     if (abandoned_) break;
     const Value body = Object{{"count", message.lines.size()},

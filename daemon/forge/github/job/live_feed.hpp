@@ -15,7 +15,7 @@ namespace gpu_runner {
 class LiveFeed {
  public:
   LiveFeed(GitHubCaller caller, const JobAddress& address, const JobServices& services,
-           Notebook& notebook);
+           ReportProgress& saved);
 
   // `number` counts the step's lines, and `place` the job's.
   void add(const std::string& step_id, std::int64_t number, std::int64_t place,
@@ -44,7 +44,7 @@ class LiveFeed {
   std::string url_;
   std::string token_;
   std::function<Task<GitHubResult<>>(Value)> post_;
-  Notebook& notebook_;
+  ReportProgress& saved_;
   // The place up to which an earlier daemon has shown lines.
   std::int64_t shown_before_;
   std::optional<WebSocket> socket_;

@@ -1,4 +1,4 @@
-// How far a job's report has come, kept in its docket for the next daemon.
+// How far a job's report has come, kept in its pending job for the next daemon.
 #pragma once
 
 #include <memory>
@@ -12,10 +12,10 @@ namespace gpu_runner {
 
 // Notes are written in the background. One that is lost, to a crash or a full disk, makes the next
 // daemon send again what can be sent twice.
-class Notebook : public std::enable_shared_from_this<Notebook> {
+class ReportProgress : public std::enable_shared_from_this<ReportProgress> {
  public:
-  // Without a docket, the notes last as long as this does.
-  Notebook(Executor executor, std::optional<Docket> docket, std::string subject);
+  // Without a pending job, the notes last as long as this does.
+  ReportProgress(Executor executor, std::optional<PendingJob> pending, std::string subject);
 
   // Reads what an earlier daemon has noted.
   void load();
@@ -25,16 +25,16 @@ class Notebook : public std::enable_shared_from_this<Notebook> {
   // Ends when all notes so far are stored, or cannot be.
   Task<> flush();
 
-  // Empty without a docket.
-  [[nodiscard]] std::string receipt() const { return docket_ ? docket_->receipt() : ""; }
+  // Empty without a pending job.
+  [[nodiscard]] std::string receipt() const { return pending_ ? pending_->receipt() : ""; }
   // Once GitHub needs to hear no more of the job.
-  Task<> remove_docket();
+  Task<> remove_pending_job();
 
  private:
-  static Task<> write(std::shared_ptr<Notebook> self, Docket docket);
+  static Task<> write(std::shared_ptr<ReportProgress> self, PendingJob pending);
 
   Executor executor_;
-  std::optional<Docket> docket_;
+  std::optional<PendingJob> pending_;
   std::string subject_;
   Object notes_;
   bool writable_ = true;

@@ -20,19 +20,19 @@ constexpr Milliseconds patience_with_the_feed = seconds(2);
 
 GitHubReporter::GitHubReporter(Executor executor, const GitHubCaller& caller,
                                const JobAddress& address, const JobServices& services,
-                               JobProgress progress, std::shared_ptr<Notebook> notebook,
+                               JobProgress progress, std::shared_ptr<ReportProgress> saved,
                                std::string subject)
     : executor_(std::move(executor)),
       subject_(std::move(subject)),
-      notebook_(std::move(notebook)),
+      saved_(std::move(saved)),
       progress_(std::move(progress)),
-      feed_(caller, address, services, *notebook_) {
-  const Insister::GiveUp give_up = [this](Milliseconds failing_for) {
+      feed_(caller, address, services, *saved_) {
+  const Retrier::GiveUp give_up = [this](Milliseconds failing_for) {
     return is_out_of_patience(failing_for);
   };
   for (const auto& sink : services.sinks) {
     deliveries_.emplace_back(sink, fmt::format("sink {}", deliveries_.size()), progress_, changed_,
-                             *notebook_, subject_, give_up);
+                             *saved_, subject_, give_up);
   }
 }
 

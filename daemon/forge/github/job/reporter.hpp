@@ -21,7 +21,7 @@ class GitHubReporter : public std::enable_shared_from_this<GitHubReporter> {
  public:
   GitHubReporter(Executor executor, const GitHubCaller& caller, const JobAddress& address,
                  const JobServices& services, JobProgress progress,
-                 std::shared_ptr<Notebook> notebook, std::string subject);
+                 std::shared_ptr<ReportProgress> saved, std::string subject);
 
   // GitHub hears of steps only when the journal is read to its present end, so nothing that an
   // earlier daemon has said is taken back. May be called again.
@@ -49,7 +49,7 @@ class GitHubReporter : public std::enable_shared_from_this<GitHubReporter> {
 
   Executor executor_;
   std::string subject_;
-  std::shared_ptr<Notebook> notebook_;
+  std::shared_ptr<ReportProgress> saved_;
   JobProgress progress_;
   Notifier changed_;
   LiveFeed feed_;

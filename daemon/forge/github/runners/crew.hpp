@@ -13,9 +13,9 @@
 
 namespace gpu_runner {
 
-class Crew {
+class ScaleSetRunners {
  public:
-  Crew(Station& station, ScaleSetAdmin& admin, const Pool& pool);
+  ScaleSetRunners(GitHubContext& github, ScaleSetAdmin& admin, const Pool& pool);
 
   // For a job that one of its runners took under an earlier daemon.
   void adopt(LeftJob left);
@@ -28,7 +28,7 @@ class Crew {
 
   [[nodiscard]] const Pool& pool() const { return pool_; }
   [[nodiscard]] const SetStatistics& statistics() const { return demand_.statistics(); }
-  // For the set's poll. The station is notified when it changes.
+  // For the set's poll. The context is notified when it changes.
   [[nodiscard]] int capacity() const { return capacity_; }
   [[nodiscard]] bool empty() const { return members_.empty(); }
   [[nodiscard]] bool has_runner(const std::string& name) const;
@@ -39,9 +39,9 @@ class Crew {
     SteadyClock::time_point started;
     // Empty until it has its identity.
     std::optional<Runner> runner;
-    SteadyClock::time_point next_recall;
+    SteadyClock::time_point next_take_back;
     bool working = false;
-    bool recalling = false;
+    bool taking_back = false;
     bool deleted = false;
   };
   using Members = std::list<Member>;
@@ -49,30 +49,30 @@ class Crew {
   void balance();
   [[nodiscard]] bool is_backed_up();
   void count_jobs_taken();
-  [[nodiscard]] bool is_hiring(SteadyClock::time_point now) const;
-  void hire(SteadyClock::time_point now);
-  void recall_idle(SteadyClock::time_point now);
-  Task<> employ(Members::iterator member, std::int64_t set, Reservation reservation);
-  Task<GitHubResult<>> enlist(Member& member, std::int64_t set, Reservation reservation);
+  [[nodiscard]] bool may_start_runners(SteadyClock::time_point now) const;
+  void start_runners(SteadyClock::time_point now);
+  void take_back_idle(SteadyClock::time_point now);
+  Task<> register_and_run(Members::iterator member, std::int64_t set, Reservation reservation);
+  Task<GitHubResult<>> register_runner(Member& member, std::int64_t set, Reservation reservation);
   Task<> work(Members::iterator member);
-  Task<> dismiss(Members::iterator member);
-  Task<> recall(Member& member);
+  Task<> remove_member(Members::iterator member);
+  Task<> take_back(Member& member);
   void note_failure(const GitHubError& error);
   void clear_trouble();
 
-  Station& station_;
+  GitHubContext& github_;
   ScaleSetAdmin& admin_;
   const Pool& pool_;
   std::string part_;
   Demand demand_;
-  Setbacks setbacks_;
-  Condition trouble_ = Condition::online;
+  FailureStreak failures_;
+  ConnectionState trouble_ = ConnectionState::online;
   TaskGroup tasks_;
   Members members_;
   std::optional<std::int64_t> set_;
-  std::unique_ptr<PlaceInLine> turn_;
+  std::unique_ptr<PlaceInLine> place_;
   SteadyClock::time_point queued_at_;
-  SteadyClock::time_point keep_turn_until_;
+  SteadyClock::time_point keep_place_until_;
   SteadyClock::time_point no_surplus_at_;
   SteadyClock::time_point resume_at_;
   int capacity_ = 0;

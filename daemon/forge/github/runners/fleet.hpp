@@ -8,24 +8,24 @@
 
 namespace gpu_runner {
 
-class Fleet {
+class ScaleSets {
  public:
-  Fleet(Station& station, Site site, OwnerCredential credential, std::int64_t group);
+  ScaleSets(GitHubContext& github, Site site, OwnerCredential credential, std::int64_t group);
 
   // Null if the node has no such pool.
-  [[nodiscard]] Crew* crew_of(const std::string& pool);
-  // Ends when the node is stopping and all jobs are completed. `strays` are not cleared up.
-  Task<> run(const Strays& strays);
+  [[nodiscard]] ScaleSetRunners* runners_of(const std::string& pool);
+  // Ends when the node is stopping and all jobs are completed. `former` are not cleared up.
+  Task<> run(const FormerRunners& former);
 
  private:
-  // Removes from GitHub what the ledger lists and nothing here uses.
-  Task<GitHubResult<>> clear_up(const Strays& strays);
+  // Removes from GitHub what is listed as created and nothing here uses.
+  Task<GitHubResult<>> clear_up(const FormerRunners& former);
   Task<GitHubResult<>> remove_unused_sets();
 
-  Station& station_;
+  GitHubContext& github_;
   std::int64_t group_;
   ScaleSetAdmin admin_;
-  std::list<SetKeeper> sets_;
+  std::list<ScaleSetListener> sets_;
 };
 
 }  // namespace gpu_runner

@@ -20,18 +20,18 @@ constexpr auto time_when_stopping = 15s;
 
 }  // namespace
 
-JobDesk::JobDesk(Station& station, Listener& listener, const Pool& pool, Object variables,
-                 Reservation reservation)
-    : station_(station),
+JobAcquirer::JobAcquirer(GitHubContext& github, Listener& listener, const Pool& pool,
+                         Object variables, Reservation reservation)
+    : github_(github),
       listener_(listener),
       pool_(pool),
       variables_(std::move(variables)),
       reservation_(std::move(reservation)) {}
 
-Task<> JobDesk::take(RunnerMessage message) {
+Task<> JobAcquirer::take(RunnerMessage message) {
   // No call gives a job back, so room is held from before the claim. Without any, the job is taken
   // all the same and waits here: GitHub cancels one that is passed over too often.
-  Reservation spare = reservation_ ? Reservation() : station_.queue.reserve(pool_);
+  Reservation fresh = reservation_ ? Reservation() : github_.queue.reserve(pool_);
   const bool is_offer = message.kind == RunnerMessage::Kind::job_offer;
   Assignment assignment{.message = *message.body,
                         .envelope_type = message.type,
@@ -46,36 +46,36 @@ Task<> JobDesk::take(RunnerMessage message) {
   }
   if (find(assignment.message["jobId"].string()) != nullptr) co_return;
   assignment.taken = now();
-  auto reservation = std::move(spare ? spare : reservation_);
-  const Pool* other = station_.pool_choice.other_pool(assignment.address().job_id, pool_);
+  auto reservation = std::move(fresh ? fresh : reservation_);
+  const Pool* other = github_.pool_choice.other_pool(assignment.address().job_id, pool_);
   const Pool& pool = other != nullptr ? *other : pool_;
   if (other != nullptr) {
     assignment.other_pool = pool.name;
     reservation.give_back();
-    reservation = station_.queue.reserve(pool);
+    reservation = github_.queue.reserve(pool);
   }
-  start(std::make_shared<AcquiredJob>(station_, pool, listener_.auth(), std::move(assignment),
+  start(std::make_shared<AcquiredJob>(github_, pool, listener_.auth(), std::move(assignment),
                                       std::move(reservation)));
 }
 
-void JobDesk::adopt(LeftJob left) {
-  const auto& pools = station_.queue.pools();
+void JobAcquirer::adopt(LeftJob left) {
+  const auto& pools = github_.queue.pools();
   const auto other = std::ranges::find(pools, left.assignment.other_pool, &Pool::name);
   const Pool& pool = other == pools.end() ? pool_ : *other;
-  start(std::make_shared<AcquiredJob>(station_, pool, listener_.auth(), std::move(left)));
+  start(std::make_shared<AcquiredJob>(github_, pool, listener_.auth(), std::move(left)));
 }
 
-bool JobDesk::waits_for_other_pool() const {
+bool JobAcquirer::waits_for_other_pool() const {
   return std::ranges::any_of(jobs_, &AcquiredJob::waits_for_other_pool);
 }
 
-Task<GitHubResult<Value>> JobDesk::acquire(const RunnerMessage& offer) {
+Task<GitHubResult<Value>> JobAcquirer::acquire(const RunnerMessage& offer) {
   const auto start = SteadyClock::now();
   bool maybe_done = false;
   // A job that may be this runner's already is worth the rest of a drain.
   const StopCheck stopping = [&] {
-    if (!maybe_done) return station_.queue.stopping();
-    return station_.leaving || station_.is_shutting_down();
+    if (!maybe_done) return github_.queue.stopping();
+    return github_.leaving || github_.is_shutting_down();
   };
   Backoff backoff(250ms, 10s);
   for (int tries = 1;; ++tries) {
@@ -90,11 +90,11 @@ Task<GitHubResult<Value>> JobDesk::acquire(const RunnerMessage& offer) {
         (stopping() && tries >= tries_when_stopping)) {
       co_return job;
     }
-    co_await station_.pause(pause, stopping);
+    co_await github_.pause(pause, stopping);
   }
 }
 
-void JobDesk::note_miss(const GitHubError& error) {
+void JobAcquirer::note_miss(const GitHubError& error) {
   const std::string& runner = listener_.identity().name;
   if (!error.maybe_done) {
     log_warning("runner '{}' did not get the job that it was offered: {}", runner, error.message);
@@ -107,26 +107,26 @@ void JobDesk::note_miss(const GitHubError& error) {
       runner, error.message);
 }
 
-void JobDesk::start(std::shared_ptr<AcquiredJob> job) {
+void JobAcquirer::start(std::shared_ptr<AcquiredJob> job) {
   jobs_.push_back(std::move(job));
   took_job_ = true;
-  spawn(station_.executor, "a job from GitHub", station_.queue.counted(see_through(jobs_.back())));
-  station_.changed.notify();
+  spawn(github_.executor, "a job from GitHub", github_.queue.counted(see_through(jobs_.back())));
+  github_.changed.notify();
 }
 
-Task<> JobDesk::see_through(std::shared_ptr<AcquiredJob> job) {
+Task<> JobAcquirer::see_through(std::shared_ptr<AcquiredJob> job) {
   co_await job->run();
   jobs_.remove(job);
-  station_.changed.notify();
+  github_.changed.notify();
 }
 
-Task<> JobDesk::cancel(Value order) {
+Task<> JobAcquirer::cancel(Value order) {
   const auto job = find(order["jobId"].string());
   const Milliseconds timeout = parse_time_span(order["timeout"].string()).value_or(5min);
   if (job) co_await job->cancel(timeout);
 }
 
-std::shared_ptr<AcquiredJob> JobDesk::find(std::string_view id) const {
+std::shared_ptr<AcquiredJob> JobAcquirer::find(std::string_view id) const {
   for (const auto& job : jobs_) {
     if (!id.empty() && equals_ignoring_case(job->id(), id)) return job;
   }

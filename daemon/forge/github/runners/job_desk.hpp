@@ -11,11 +11,11 @@
 namespace gpu_runner {
 
 // It must last until it is not busy().
-class JobDesk {
+class JobAcquirer {
  public:
   // `reservation` is for the first job, and may be empty.
-  JobDesk(Station& station, Listener& listener, const Pool& pool, Object variables,
-          Reservation reservation);
+  JobAcquirer(GitHubContext& github, Listener& listener, const Pool& pool, Object variables,
+              Reservation reservation);
 
   // For a message of the kind job_offer or job. Its job, once acquired, is always handed over.
   Task<> take(RunnerMessage message);
@@ -36,7 +36,7 @@ class JobDesk {
   Task<> see_through(std::shared_ptr<AcquiredJob> job);
   [[nodiscard]] std::shared_ptr<AcquiredJob> find(std::string_view id) const;
 
-  Station& station_;
+  GitHubContext& github_;
   Listener& listener_;
   const Pool& pool_;
   Object variables_;

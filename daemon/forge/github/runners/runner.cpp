@@ -18,82 +18,82 @@ constexpr Milliseconds longest_pause_in_job = 15s;
 
 }  // namespace
 
-Runner::Runner(Station& station, GitHubCaller caller, Identity identity, const Pool& pool,
+Runner::Runner(GitHubContext& github, GitHubCaller caller, Identity identity, const Pool& pool,
                RunnerPlan plan)
-    : station_(station),
+    : github_(github),
       pool_(pool),
       duty_(plan.duty),
-      listener_(std::move(caller), std::move(identity), station.settings.protocol_version),
-      session_(station.ledger, listener_,
+      listener_(std::move(caller), std::move(identity), github.settings.protocol_version),
+      session_(github.created, listener_,
                duty_ == Duty::in_set ? RunnerSession::TakeOver::with_a_job
                                      : RunnerSession::TakeOver::always),
-      desk_(station, listener_, pool, std::move(plan.variables), std::move(plan.reservation)),
-      setbacks_(station.settings.retry_refused) {
-  report(Condition::connecting);
+      acquirer_(github, listener_, pool, std::move(plan.variables), std::move(plan.reservation)),
+      failures_(github.settings.retry_refused) {
+  report(ConnectionState::connecting);
 }
 
 void Runner::adopt(LeftJob left) {
   session_.inherit();
-  desk_.adopt(std::move(left));
+  acquirer_.adopt(std::move(left));
 }
 
 Task<> Runner::run() {
-  co_await station_.before_leaving(attend());
-  while (desk_.busy()) {
-    co_await station_.changed.wait();
+  co_await github_.before_leaving(attend());
+  while (acquirer_.busy()) {
+    co_await github_.changed.wait();
   }
 }
 
 Task<> Runner::attend() {
   while (!is_done()) {
     GitHubResult<> step;
-    if (next_identity_ && !desk_.busy()) {
+    if (next_identity_ && !acquirer_.busy()) {
       co_await disconnect();
       earlier_identity_ = identity();
       listener_.auth()->set_identity(*std::exchange(next_identity_, std::nullopt));
     } else if (!should_listen()) {
       co_await disconnect();
-      if (!is_done()) co_await station_.changed.wait_for(1s);
+      if (!is_done()) co_await github_.changed.wait_for(1s);
     } else if (!session_.is_open()) {
-      step = co_await station_.bounded(connect());
+      step = co_await github_.bounded(connect());
     } else {
       step = co_await listen();
     }
     if (!step) co_await recover(step.error());
   }
-  desk_.drop_reservation();
+  acquirer_.drop_reservation();
   // GitHub deletes an ephemeral runner after its job, session and all.
-  const bool is_gone = identity().ephemeral && !desk_.busy() && (took_job() || retired_);
+  const bool is_gone = identity().ephemeral && !acquirer_.busy() && (took_job() || retired_);
   if (!is_gone) co_await disconnect();
-  if (is_gone || (duty_ == Duty::in_set && !desk_.busy())) session_.forget();
+  if (is_gone || (duty_ == Duty::in_set && !acquirer_.busy())) session_.forget();
 }
 
 void Runner::retire() {
   retired_ = true;
-  station_.changed.notify();
+  github_.changed.notify();
 }
 
 bool Runner::takes_jobs() const {
-  if (station_.queue.stopping()) return false;
-  if (duty_ == Duty::in_set && desk_.lost_job()) return false;
+  if (github_.queue.stopping()) return false;
+  if (duty_ == Duty::in_set && acquirer_.lost_job()) return false;
   return !retired_ && (duty_ == Duty::lasting || !took_job());
 }
 
 // While it has a job it listens, also on a node that is stopping: the job may be cancelled.
 bool Runner::is_done() const {
-  return station_.leaving || failure_ || (!desk_.busy() && !takes_jobs());
+  return github_.leaving || failure_ || (!acquirer_.busy() && !takes_jobs());
 }
 
 bool Runner::should_listen() {
   const auto time = SteadyClock::now();
-  if (duty_ != Duty::lasting || desk_.busy() || station_.queue.capacity(pool_) > 0)
+  if (duty_ != Duty::lasting || acquirer_.busy() || github_.queue.capacity(pool_) > 0)
     last_room_ = time;
-  return time - last_room_ < time_without_room && (desk_.busy() || !is_barred());
+  return time - last_room_ < time_without_room && (acquirer_.busy() || !is_barred());
 }
 
 // A runner of a scale set has had its GPUs from the start, for a job that is assigned already.
 bool Runner::is_barred() const {
-  return duty_ != Duty::in_set && !station_.queue.can_serve(pool_);
+  return duty_ != Duty::in_set && !github_.queue.can_serve(pool_);
 }
 
 Task<GitHubResult<>> Runner::connect() {
@@ -105,42 +105,42 @@ Task<GitHubResult<>> Runner::connect() {
                 describe_duration(std::chrono::abs(offset)), offset > 0s ? "behind" : "ahead of");
   }
   // Only a poll shows whether the version is accepted by now.
-  if (!version_refused_) report(Condition::online);
+  if (!version_refused_) report(ConnectionState::online);
   co_return GitHubResult<>();
 }
 
 Task<> Runner::disconnect() {
-  if (session_.is_open()) std::ignore = co_await station_.bounded(session_.close());
+  if (session_.is_open()) std::ignore = co_await github_.bounded(session_.close());
 }
 
 Task<GitHubResult<>> Runner::listen() {
   const StopCheck leaving = [this] { return is_done() || !should_listen(); };
   const auto early = last_poll_ + shortest_round - SteadyClock::now();
-  co_await station_.pause(std::chrono::ceil<Milliseconds>(early), leaving);
+  co_await github_.pause(std::chrono::ceil<Milliseconds>(early), leaving);
   last_poll_ = SteadyClock::now();
   // A poll is left to finish when a job ends, since the next job may already be on its way in it.
   std::optional<RunnerMessage> message;
-  CO_TRY(co_await station_.interruptible(poll(message), leaving));
+  CO_TRY(co_await github_.interruptible(poll(message), leaving));
   if (!message || is_done()) co_return GitHubResult<>();
   const bool brings_job = message->kind == Kind::job || message->kind == Kind::job_offer;
   // Its message is not deleted, so that the job goes to another runner.
   if (brings_job && !takes_jobs()) co_return GitHubResult<>();
   const auto to_delete = message->pool_message_id;
-  const bool was_busy = desk_.busy();
+  const bool was_busy = acquirer_.busy();
   co_await handle(std::move(*message));
   // A job that was taken is no repetition, and the next one must not wait for the round to end.
-  if (!was_busy && desk_.busy()) last_poll_ = {};
+  if (!was_busy && acquirer_.busy()) last_poll_ = {};
   // The next poll names it as seen, so it does no harm if it stays.
-  if (to_delete) std::ignore = co_await station_.bounded(listener_.delete_message(*to_delete));
+  if (to_delete) std::ignore = co_await github_.bounded(listener_.delete_message(*to_delete));
   co_return GitHubResult<>();
 }
 
 Task<GitHubResult<>> Runner::poll(std::optional<RunnerMessage>& message) {
-  const RunnerStatus status = desk_.busy() ? RunnerStatus::busy : RunnerStatus::online;
+  const RunnerStatus status = acquirer_.busy() ? RunnerStatus::busy : RunnerStatus::online;
   CO_TRY_ASSIGN(message, co_await listener_.poll(status));
-  setbacks_.clear();
+  failures_.clear();
   version_refused_ = false;
-  report(Condition::online);
+  report(ConnectionState::online);
   co_return GitHubResult<>();
 }
 
@@ -157,14 +157,14 @@ Task<> Runner::handle(RunnerMessage message) {
   } else if (!message.body) {
     log_error("{}, but cannot read the message: {}", about, message.body.error().message);
   } else if (message.kind == Kind::cancellation) {
-    co_await desk_.cancel(*message.body);
+    co_await acquirer_.cancel(*message.body);
   } else if (message.kind == Kind::config_refresh) {
-    const auto refreshed = co_await station_.bounded(refresh_identity(*message.body));
+    const auto refreshed = co_await github_.bounded(refresh_identity(*message.body));
     if (!refreshed) log_warning("{}, but keeps its settings: {}", about, refreshed.error().message);
   } else if (message.kind == Kind::job_offer && is_barred()) {
     log_info("{}, and leaves the job to another node", about);
   } else {
-    co_await station_.queue.counted(desk_.take(std::move(message)));
+    co_await github_.queue.counted(acquirer_.take(std::move(message)));
   }
 }
 
@@ -183,28 +183,28 @@ Task<> Runner::recover(GitHubError error) {
   }
   if (cause != Cause::passing) co_await disconnect();
   version_refused_ = version_refused_ || cause == Cause::version_refused;
-  Reaction reaction = setbacks_.note(error);
-  if (reaction.condition != Condition::online) {
+  Reaction reaction = failures_.note(error);
+  if (reaction.state != ConnectionState::online) {
     if (earlier_identity_) {
       listener_.auth()->set_identity(*std::exchange(earlier_identity_, std::nullopt));
       co_return;
     }
-    report(reaction.condition, describe_setback(error));
+    report(reaction.state, describe_trouble(error));
     const bool hopeless = duty_ == Duty::in_set
                               ? cause != Cause::passing
                               : duty_ == Duty::one_job && cause == Cause::runner_gone;
     if (hopeless && !took_job()) failure_ = error;
   }
-  if (desk_.busy()) {
+  if (acquirer_.busy()) {
     reaction.pause = std::max(std::min(reaction.pause, longest_pause_in_job), error.retry_after);
   }
   const StopCheck done = [this] { return is_done(); };
-  co_await station_.pause(reaction.pause, done);
+  co_await github_.pause(reaction.pause, done);
 }
 
-void Runner::report(Condition condition, const std::string& detail) {
+void Runner::report(ConnectionState state, const std::string& detail) {
   if (duty_ == Duty::in_set) return;
-  station_.health.report(fmt::format("runner '{}'", identity().name), condition, detail);
+  github_.status.report(fmt::format("runner '{}'", identity().name), state, detail);
 }
 
 }  // namespace gpu_runner

@@ -25,7 +25,7 @@ struct RunnerPlan {
 
 class Runner {
  public:
-  Runner(Station& station, GitHubCaller caller, Identity identity, const Pool& pool,
+  Runner(GitHubContext& github, GitHubCaller caller, Identity identity, const Pool& pool,
          RunnerPlan plan);
 
   // Before run(), for a job that it took under an earlier daemon.
@@ -36,8 +36,8 @@ class Runner {
   void retire();
 
   [[nodiscard]] const Identity& identity() const { return listener_.identity(); }
-  [[nodiscard]] bool took_job() const { return desk_.took_job(); }
-  [[nodiscard]] bool waits_for_other_pool() const { return desk_.waits_for_other_pool(); }
+  [[nodiscard]] bool took_job() const { return acquirer_.took_job(); }
+  [[nodiscard]] bool waits_for_other_pool() const { return acquirer_.waits_for_other_pool(); }
   // What made it give up, if anything did.
   [[nodiscard]] const std::optional<GitHubError>& failure() const { return failure_; }
 
@@ -55,15 +55,15 @@ class Runner {
   Task<> handle(RunnerMessage message);
   Task<GitHubResult<>> refresh_identity(Value order);
   Task<> recover(GitHubError error);
-  void report(Condition condition, const std::string& detail = "");
+  void report(ConnectionState state, const std::string& detail = "");
 
-  Station& station_;
+  GitHubContext& github_;
   const Pool& pool_;
   Duty duty_;
   Listener listener_;
   RunnerSession session_;
-  JobDesk desk_;
-  Setbacks setbacks_;
+  JobAcquirer acquirer_;
+  FailureStreak failures_;
   // New settings from the server, which wait until it is idle; and those from before them.
   std::optional<Identity> next_identity_;
   std::optional<Identity> earlier_identity_;

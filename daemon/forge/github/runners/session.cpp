@@ -6,9 +6,9 @@
 
 namespace gpu_runner {
 
-RunnerSession::RunnerSession(Ledger& ledger, Listener& listener, TakeOver take_over)
-    : ledger_(ledger), listener_(listener), take_over_(take_over) {
-  const auto& sessions = ledger_.entries(Ledger::Kind::session);
+RunnerSession::RunnerSession(CreatedObjects& created, Listener& listener, TakeOver take_over)
+    : created_(created), listener_(listener), take_over_(take_over) {
+  const auto& sessions = created_.entries(CreatedObjects::Kind::session);
   const auto left = sessions.find(listener_.identity().name);
   if (left != sessions.end()) own_ = left->second;
 }
@@ -45,10 +45,10 @@ void RunnerSession::remember(std::optional<std::string> id) {
   const Identity& identity = listener_.identity();
   own_ = std::move(id);
   if (!own_) {
-    ledger_.erase(Ledger::Kind::session, identity.name);
+    created_.erase(CreatedObjects::Kind::session, identity.name);
   } else if (take_over_ == TakeOver::always || identity.broker_url.empty()) {
     // At the broker, which needs no id, inherit() is enough for a runner with a job.
-    ledger_.set(Ledger::Kind::session, identity.name, *own_);
+    created_.set(CreatedObjects::Kind::session, identity.name, *own_);
   }
 }
 

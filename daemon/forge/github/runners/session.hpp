@@ -1,4 +1,4 @@
-// A runner's session, which the ledger remembers so that the next daemon can take its place.
+// A runner's session, which is stored so that the next daemon can take its place.
 #pragma once
 
 #include <optional>
@@ -14,7 +14,7 @@ class RunnerSession {
   // An idle runner of a scale set is deleted by the next daemon, not taken over.
   enum class TakeOver { always, with_a_job };
 
-  RunnerSession(Ledger& ledger, Listener& listener, TakeOver take_over);
+  RunnerSession(CreatedObjects& created, Listener& listener, TakeOver take_over);
 
   [[nodiscard]] bool is_open() const { return !listener_.session_id().empty(); }
   // A session that is open under the runner's name can only be an earlier daemon's.
@@ -28,7 +28,7 @@ class RunnerSession {
  private:
   void remember(std::optional<std::string> id);
 
-  Ledger& ledger_;
+  CreatedObjects& created_;
   Listener& listener_;
   TakeOver take_over_;
   // A session that may still be open and is known to be ours; empty if its id never arrived.

@@ -8,15 +8,16 @@
 
 namespace gpu_runner {
 
-class SetKeeper {
+class ScaleSetListener {
  public:
-  SetKeeper(Station& station, ScaleSetAdmin& admin, std::int64_t group, const Pool& pool);
+  ScaleSetListener(GitHubContext& github, ScaleSetAdmin& admin, std::int64_t group,
+                   const Pool& pool);
 
   // Ends when the node is stopping. The set stays, for the next daemon to adopt.
   Task<> run();
 
   [[nodiscard]] const std::string& name() const { return wanted_.name; }
-  [[nodiscard]] Crew& crew() { return crew_; }
+  [[nodiscard]] ScaleSetRunners& runners() { return runners_; }
 
  private:
   Task<GitHubResult<>> connect();
@@ -32,12 +33,12 @@ class SetKeeper {
   Task<> recover(GitHubError error);
   void note_success();
 
-  Station& station_;
+  GitHubContext& github_;
   ScaleSetAdmin& admin_;
   ScaleSet wanted_;
   std::string part_;
-  Crew crew_;
-  Setbacks setbacks_;
+  ScaleSetRunners runners_;
+  FailureStreak failures_;
   std::optional<SetSession> session_;
   bool connected_ = false;
   // Whether a session may have been opened whose id never arrived.

@@ -21,28 +21,28 @@ class GitHubSource final : public Source {
   GitHubSource(const Executor& executor, JobQueue& queue, const Settings& settings,
                const fs::path& state_folder, Registration registration, std::string owner,
                HttpClient http)
-      : station_(executor, queue, settings.github, state_folder, std::move(registration),
-                 std::move(owner), std::move(http)),
-        strays_(station_) {}
+      : github_(executor, queue, settings.github, state_folder, std::move(registration),
+                std::move(owner), std::move(http)),
+        former_(github_) {}
 
   Result<> add_scale_sets(const Account& account) {
-    TRY_ASSIGN(Site site, parse_site(station_.registration.url));
-    fleet_.emplace(station_, std::move(site), *account.owner, account.group);
+    TRY_ASSIGN(Site site, parse_site(github_.registration.url));
+    scale_sets_.emplace(github_, std::move(site), *account.owner, account.group);
     return {};
   }
 
   Result<> add_runner(const StoredRunner& stored, Duty duty) {
-    const Pool& pool = pools_.emplace_back(pool_for(stored, station_.queue.pools()));
-    if (!station_.queue.is_large_enough(pool)) {
-      station_.health.report(
-          fmt::format("runner '{}'", stored.identity.name), Condition::refused,
+    const Pool& pool = pools_.emplace_back(pool_for(stored, github_.queue.pools()));
+    if (!github_.queue.is_large_enough(pool)) {
+      github_.status.report(
+          fmt::format("runner '{}'", stored.identity.name), ConnectionState::refused,
           fmt::format("its jobs need {} GPUs of one model, which this node does not own; see "
                       "node.gpus, or register again with --replace",
                       pool.gpus));
       return {};
     }
-    TRY_ASSIGN(GitHubCaller caller, station_.caller_for(stored));
-    runners_.emplace_back(station_, std::move(caller), stored.identity, pool,
+    TRY_ASSIGN(GitHubCaller caller, github_.caller_for(stored));
+    runners_.emplace_back(github_, std::move(caller), stored.identity, pool,
                           RunnerPlan{duty, stored.variables});
     return {};
   }
@@ -50,45 +50,46 @@ class GitHubSource final : public Source {
   void when_a_runner_ends(std::function<void()> call) { on_runner_ended_ = std::move(call); }
 
   Task<> run() override {
-    TaskGroup parts(station_.executor);
+    TaskGroup parts(github_.executor);
     if (!std::exchange(has_adopted_, true)) adopt_left_jobs();
-    parts.start("runners that are gone", strays_.run());
-    if (fleet_) parts.start("the scale sets", fleet_->run(strays_));
+    parts.start("runners that are gone", former_.run());
+    if (scale_sets_) parts.start("the scale sets", scale_sets_->run(former_));
     for (Runner& runner : runners_) {
       parts.start("a runner", serve(runner));
     }
-    while (!station_.queue.stopping()) {
-      co_await station_.changed.wait();
+    while (!github_.queue.stopping()) {
+      co_await github_.changed.wait();
     }
     co_await parts.join();
-    co_await station_.ledger.flush();
+    co_await github_.created.flush();
   }
 
   // No coroutine, so that nothing takes the stopping node for one that shuts down.
   Task<> leave() override {
-    station_.leaving = true;
-    return station_.leave();
+    github_.leaving = true;
+    return github_.leave();
   }
 
   [[nodiscard]] SourceStatus status() const override {
-    const Health::Report report = station_.health.overall();
-    return {"github", station_.registration.url, station_.registration.name,
-            std::string(to_string(report.condition)), report.detail};
+    const ConnectionStatus::Report report = github_.status.overall();
+    return {"github", github_.registration.url, github_.registration.name,
+            std::string(to_string(report.state)), report.detail};
   }
 
  private:
   void adopt_left_jobs() {
-    for (LeftJob& left : list_left_jobs(station_.state_folder, station_.owner)) {
+    for (LeftJob& left : list_left_jobs(github_.state_folder, github_.owner)) {
       const StoredRunner& taker = left.assignment.runner;
       const auto runner = std::ranges::find_if(
           runners_, [&](const Runner& each) { return each.identity().id == taker.identity.id; });
-      Crew* crew = fleet_ && taker.identity.ephemeral ? fleet_->crew_of(taker.pool) : nullptr;
+      ScaleSetRunners* runners =
+          scale_sets_ && taker.identity.ephemeral ? scale_sets_->runners_of(taker.pool) : nullptr;
       if (runner != runners_.end()) {
         runner->adopt(std::move(left));
-      } else if (crew != nullptr) {
-        crew->adopt(std::move(left));
+      } else if (runners != nullptr) {
+        runners->adopt(std::move(left));
       } else {
-        strays_.adopt(std::move(left));
+        former_.adopt(std::move(left));
       }
     }
   }
@@ -98,11 +99,11 @@ class GitHubSource final : public Source {
     if (on_runner_ended_) on_runner_ended_();
   }
 
-  Station station_;
-  std::optional<Fleet> fleet_;
+  GitHubContext github_;
+  std::optional<ScaleSets> scale_sets_;
   std::list<Pool> pools_;
   std::list<Runner> runners_;
-  Strays strays_;
+  FormerRunners former_;
   bool has_adopted_ = false;
   std::function<void()> on_runner_ended_;
 };
@@ -120,7 +121,7 @@ Result<std::unique_ptr<Source>> open_github_source(const Executor& executor, Job
                                                    Registration registration) {
   TRY_ASSIGN(const Account account, read_account(registration));
   TRY_ASSIGN(const HttpClient http, HttpClient::make(registration.ca_pem));
-  const std::string owner = docket_owner(registration);
+  const std::string owner = pending_job_owner(registration);
   auto source = std::make_unique<GitHubSource>(executor, queue, settings, state_folder,
                                                std::move(registration), owner, http);
   if (account.owner) TRY(source->add_scale_sets(account));

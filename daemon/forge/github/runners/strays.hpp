@@ -9,21 +9,21 @@
 
 namespace gpu_runner {
 
-class Strays {
+class FormerRunners {
  public:
-  explicit Strays(Station& station) : station_(station) {}
+  explicit FormerRunners(GitHubContext& github) : github_(github) {}
 
   void adopt(LeftJob left);
-  // Ends when all their jobs are completed. The station is notified as each runner goes.
+  // Ends when all their jobs are completed. The context is notified as each runner goes.
   Task<> run();
 
   [[nodiscard]] bool empty() const { return runners_.empty(); }
   [[nodiscard]] bool has_runner(const std::string& name) const;
 
  private:
-  Task<> employ(std::list<Runner>::iterator runner);
+  Task<> run_one(std::list<Runner>::iterator runner);
 
-  Station& station_;
+  GitHubContext& github_;
   std::list<Pool> pools_;
   std::list<Runner> runners_;
 };

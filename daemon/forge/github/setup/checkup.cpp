@@ -12,7 +12,7 @@ namespace gpu_runner {
 namespace {
 
 using namespace std::chrono_literals;
-using Verdict = CallCheck::Verdict;
+using Kind = CallCheck::Kind;
 
 Retry once() {
   return {.attempts = 1};
@@ -43,13 +43,13 @@ class Examination {
  private:
   template <typename T>
   bool note(std::string call, const GitHubResult<T>& result, std::string detail = "") const {
-    checkup_.report({std::move(call), result ? Verdict::ok : Verdict::differs,
+    checkup_.report({std::move(call), result ? Kind::ok : Kind::differs,
                      result ? std::move(detail) : explain(result.error())});
     return result.has_value();
   }
 
   void skip(std::string call, std::string reason) const {
-    checkup_.report({std::move(call), Verdict::skipped, std::move(reason)});
+    checkup_.report({std::move(call), Kind::skipped, std::move(reason)});
   }
 
   template <typename T>
@@ -71,7 +71,7 @@ class Examination {
   Task<bool> check_token(RunnerAuth& auth, std::string call) {
     const auto token = co_await auth.token(Audience::broker, "");
     if (!token || auth.clock_offset() == 0s) co_return note(std::move(call), token);
-    checkup_.report({std::move(call), Verdict::differs,
+    checkup_.report({std::move(call), Kind::differs,
                      fmt::format("this node's clock is off by {}; set it right, as with NTP",
                                  describe_duration(std::chrono::abs(auth.clock_offset())))});
     co_return true;
@@ -119,7 +119,7 @@ class Examination {
     if (note("make a scale set", set, name_)) {
       const bool kept = set->labels.size() == trial.labels.size();
       checkup_.report(
-          {"several labels", kept ? Verdict::ok : Verdict::differs,
+          {"several labels", kept ? Kind::ok : Kind::differs,
            kept ? "" : "a set keeps one label, so runs-on must be a pool's name alone"});
       note("read the scale set", co_await admin.get(set->id));
       co_await check_set_session(admin, set->id);

@@ -10,10 +10,10 @@
 namespace gpu_runner {
 
 struct CallCheck {
-  enum class Verdict { ok, differs, skipped };
+  enum class Kind { ok, differs, skipped };
 
   std::string call;
-  Verdict verdict = Verdict::ok;
+  Kind kind = Kind::ok;
   // It holds no secret.
   std::string detail;
 };

@@ -143,13 +143,13 @@ class RunnerEnroller {
   std::set<std::string> touched_;
 };
 
-Task<GitHubResult<>> remove_listed(ScaleSetAdmin& admin, const Ledger& ledger) {
-  for (const auto& runner : ledger.entries(Ledger::Kind::runner)) {
+Task<GitHubResult<>> remove_listed(ScaleSetAdmin& admin, const CreatedObjects& created) {
+  for (const auto& runner : created.entries(CreatedObjects::Kind::runner)) {
     const auto removed = co_await admin.remove_runner_named(runner.first);
     // One that still counts as busy goes when its job times out.
     if (!removed && cause_of(removed.error()) != Cause::job_running) co_return removed;
   }
-  for (const auto& set : ledger.entries(Ledger::Kind::scale_set)) {
+  for (const auto& set : created.entries(CreatedObjects::Kind::scale_set)) {
     CO_TRY(co_await admin.remove(parse_integer(set.second).value_or(0), set.first));
   }
   co_return GitHubResult<>();
@@ -191,16 +191,17 @@ Task<Result<>> remove_runners(GitHubCaller caller, Site site, OwnerCredential cr
 Task<Result<>> remove_scale_sets(GitHubCaller caller, Site site, OwnerCredential credential,
                                  fs::path state_folder, Registration registration) {
   ScaleSetAdmin admin(std::move(caller), std::move(site), std::move(credential), patiently());
-  const Ledger ledger(co_await boost::asio::this_coro::executor, state_folder, registration);
-  CO_TRY(explained(co_await remove_listed(admin, ledger)));
-  co_await drop_ledger(state_folder, registration);
+  const CreatedObjects created(co_await boost::asio::this_coro::executor, state_folder,
+                               registration);
+  CO_TRY(explained(co_await remove_listed(admin, created)));
+  co_await forget_created_objects(state_folder, registration);
   co_return Result<>();
 }
 
-Task<> drop_ledger(fs::path state_folder, Registration registration) {
-  Ledger ledger(co_await boost::asio::this_coro::executor, state_folder, registration);
-  ledger.clear();
-  co_await ledger.flush();
+Task<> forget_created_objects(fs::path state_folder, Registration registration) {
+  CreatedObjects created(co_await boost::asio::this_coro::executor, state_folder, registration);
+  created.clear();
+  co_await created.flush();
 }
 
 }  // namespace gpu_runner

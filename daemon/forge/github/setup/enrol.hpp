@@ -40,6 +40,6 @@ Task<Result<>> remove_scale_sets(GitHubCaller caller, Site site, OwnerCredential
                                  fs::path state_folder, Registration registration);
 
 // Forgets what the daemon has made for a registration.
-Task<> drop_ledger(fs::path state_folder, Registration registration);
+Task<> forget_created_objects(fs::path state_folder, Registration registration);
 
 }  // namespace gpu_runner

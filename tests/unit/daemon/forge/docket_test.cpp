@@ -10,21 +10,21 @@ namespace {
 using testing::IsEmpty;
 using testing::SizeIs;
 
-class Dockets : public testing::Test {
+class PendingJobs : public testing::Test {
  protected:
   [[nodiscard]] const fs::path& state() const { return folder_.path(); }
 
-  [[nodiscard]] Docket create(const std::string& content) const {
-    return Docket::create(state(), "forge", content).value();
+  [[nodiscard]] PendingJob create(const std::string& content) const {
+    return PendingJob::create(state(), "forge", content).value();
   }
 
-  [[nodiscard]] std::vector<Docket> list() const { return Docket::list(state(), "forge"); }
+  [[nodiscard]] std::vector<PendingJob> list() const { return PendingJob::list(state(), "forge"); }
 
  private:
   TempFolder folder_ = TempFolder::make().value();
 };
 
-TEST_F(Dockets, ComeBackToTheirOwnerInOrder) {
+TEST_F(PendingJobs, ComeBackToTheirOwnerInOrder) {
   ASSERT_TRUE(create("first").save_progress(7));
   std::ignore = create("second");
   const auto found = list();
@@ -33,24 +33,24 @@ TEST_F(Dockets, ComeBackToTheirOwnerInOrder) {
   EXPECT_EQ(found[0].load_progress()->integer(), 7);
   EXPECT_TRUE(found[1].load_progress()->is_null());
   EXPECT_FALSE(found[0].is_from_earlier_boot());
-  EXPECT_THAT(Docket::list(state(), "another forge"), IsEmpty());
+  EXPECT_THAT(PendingJob::list(state(), "another forge"), IsEmpty());
 }
 
-TEST_F(Dockets, AReceiptNamesOneJobForGood) {
-  const Docket docket = create("task");
+TEST_F(PendingJobs, AReceiptNamesOneJobForGood) {
+  const PendingJob pending = create("task");
   const JobFolder job(state() / "jobs/12");
-  ASSERT_TRUE(write_receipt(docket.receipt("build"), job));
-  EXPECT_TRUE(write_receipt(docket.receipt("build"), job));
-  EXPECT_FALSE(write_receipt(docket.receipt("build"), JobFolder(state() / "jobs/13")));
+  ASSERT_TRUE(write_receipt(pending.receipt("build"), job));
+  EXPECT_TRUE(write_receipt(pending.receipt("build"), job));
+  EXPECT_FALSE(write_receipt(pending.receipt("build"), JobFolder(state() / "jobs/13")));
   EXPECT_EQ(read_receipt(list().at(0).receipt("build"), state())->path(), job.path());
-  EXPECT_FALSE(receipt_exists(docket.receipt("test")));
+  EXPECT_FALSE(receipt_exists(pending.receipt("test")));
 
-  ASSERT_TRUE(docket.remove());
-  EXPECT_FALSE(receipt_exists(docket.receipt("build")));
+  ASSERT_TRUE(pending.remove());
+  EXPECT_FALSE(receipt_exists(pending.receipt("build")));
   EXPECT_THAT(list(), IsEmpty());
 }
 
-TEST_F(Dockets, OneThatCannotBeReadIsLeftAsItIs) {
+TEST_F(PendingJobs, OneThatCannotBeReadIsLeftAsItIs) {
   for (const std::string text : {R"({"format":2,"content":"task"})", R"({"format":1,"con)", ""}) {
     SCOPED_TRACE(text);
     const fs::path file = create("task").folder() / "docket.json";

@@ -115,15 +115,15 @@ TEST_F(DemandTest, AsksForWhatDoesNotFitOnlyNowAndThen) {
   EXPECT_EQ(demand.capacity(false, start + 36s), 2);
 }
 
-TEST(Setbacks, OverlookAShortRunButNoRefusal) {
-  Setbacks setbacks(5min);
+TEST(FailureStreak, OverlookAShortRunButNoRefusal) {
+  FailureStreak failures(5min);
   const GitHubError busy{.retry_after = 20s};
-  EXPECT_EQ(setbacks.note(busy).pause, 20s);
-  EXPECT_EQ(setbacks.note(busy).condition, Condition::online);
-  EXPECT_EQ(setbacks.note(busy).condition, Condition::offline);
-  setbacks.clear();
-  const Reaction gone = setbacks.note({.body = Object{{"error", "invalid_client"}}});
-  EXPECT_EQ(gone.condition, Condition::refused);
+  EXPECT_EQ(failures.note(busy).pause, 20s);
+  EXPECT_EQ(failures.note(busy).state, ConnectionState::online);
+  EXPECT_EQ(failures.note(busy).state, ConnectionState::offline);
+  failures.clear();
+  const Reaction gone = failures.note({.body = Object{{"error", "invalid_client"}}});
+  EXPECT_EQ(gone.state, ConnectionState::refused);
   EXPECT_EQ(gone.pause, 5min);
 }
 

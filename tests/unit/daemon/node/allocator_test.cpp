@@ -36,12 +36,12 @@ Task<> give_back_in_each_way(Executor executor) {
   const Settings settings;
   const Pool pool{.name = "gpu", .gpus = 1};
   const Pool other_pool{.name = "cpu"};
-  health::Watch watch(executor, machine, settings, state.path(), [] {});
+  health::HealthPoller poller(executor, machine, settings, state.path(), [] {});
   const Drains drains(state.path(), [] {});
   Notifier queue;
   Notifier source = queue.follower();
   Notifier other_source = queue.follower();
-  Allocator allocator(settings, watch, drains, queue, [] {});
+  Allocator allocator(settings, poller, drains, queue, [] {});
 
   Reservation held;
   std::shared_ptr<Room> used;
@@ -67,9 +67,9 @@ Task<> give_back_in_each_way(Executor executor) {
     const bool woke = co_await wakes(executor, source, each.event);
     EXPECT_EQ(woke, each.wakes) << each.name;
     EXPECT_EQ(allocator.capacity(pool), each.capacity) << each.name;
-    EXPECT_EQ(watch.ward().locks.is_locked(machine.gpus[0]), each.capacity == 0) << each.name;
+    EXPECT_EQ(poller.health().locks.is_locked(machine.gpus[0]), each.capacity == 0) << each.name;
   }
-  co_await watch.finish();
+  co_await poller.finish();
 }
 
 TEST(Queue, WakesTheSourcesWhenAReservationIsGivenBack) {
