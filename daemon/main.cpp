@@ -1,3 +1,4 @@
+// The program: the command line, or one of the processes that it starts of itself.
 #include <sys/resource.h>
 
 #include <cstdlib>
@@ -7,8 +8,8 @@
 #include "agent/store/remote_file.hpp"
 #include "daemon/app/arguments/arguments.hpp"
 #include "daemon/app/commands.hpp"
-#include "daemon/app/report_error.hpp"
-#include "daemon/app/service/handover.hpp"
+#include "daemon/app/service/reload.hpp"
+#include "daemon/app/terminal.hpp"
 #include "daemon/gpu/monitor/monitor_main.hpp"
 #include "daemon/gpu/probe/probe.hpp"
 

@@ -7,6 +7,7 @@
 
 #include "config/load.hpp"
 #include "config/settings.hpp"
+#include "daemon/node/history/history.hpp"
 #include "support/files.hpp"
 
 namespace gpu_runner {
@@ -124,5 +125,33 @@ Result<int> logs_command(const Invocation& invocation, const std::string& job, b
 Result<int> attach_command(const Invocation& invocation, const std::string& job,
                            const std::vector<std::string>& words);
 Result<int> cancel_command(const Invocation& invocation, const std::string& job);
+
+struct DrainOptions {
+  // As typed; none for the whole node.
+  std::vector<std::string> gpus;
+  std::string reason;
+  bool wait = false;
+};
+
+Result<int> drain_command(const Invocation& invocation, const DrainOptions& options);
+Result<int> resume_command(const Invocation& invocation, const std::vector<std::string>& gpus);
+
+struct HistoryOptions {
+  history::Filter filter;
+  // As typed; it becomes filter.since.
+  std::string since;
+};
+
+// Ends only by a signal, or when nobody reads its output.
+Result<int> watch_command(const Invocation& invocation);
+Result<int> history_command(const Invocation& invocation, const HistoryOptions& options);
+Result<int> web_command(const Invocation& invocation);
+
+// Reads `file`, or the default file if that is empty, in place of the invocation's settings.
+Result<int> config_check_command(const Invocation& invocation, const fs::path& file);
+Result<int> config_show_command(const Invocation& invocation);
+
+// `image` is empty for no checks in a container.
+Result<int> selftest_command(const Invocation& invocation, const std::string& image);
 
 }  // namespace gpu_runner

@@ -1,11 +1,12 @@
 #include "daemon/app/terminal.hpp"
 
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 
-#include "daemon/app/text_width.hpp"
 #include "protocol/value/json.hpp"
 #include "support/process.hpp"
 
@@ -75,6 +76,18 @@ std::size_t width_of(std::string_view cell) {
   return character_count(without_controls(cell, false));
 }
 
+bool starts_character(unsigned char byte) {
+  return (byte & 0xc0) != 0x80;
+}
+
+// Where the character after the first `count` starts.
+std::size_t offset_after(std::string_view text, std::size_t count) {
+  for (std::size_t offset = 0; offset < text.size(); ++offset) {
+    if (starts_character(text[offset]) && count-- == 0) return offset;
+  }
+  return text.size();
+}
+
 }  // namespace
 
 Terminal::Terminal(std::FILE* stream)
@@ -139,6 +152,34 @@ void print_json(const Value& document) {
 void print_warning(std::string_view text) {
   const Terminal terminal(stderr);
   terminal.print_line(terminal.styled(Style::yellow, "warning: ") + terminal.sanitized(text));
+}
+
+std::size_t character_count(std::string_view text) {
+  return std::ranges::count_if(text, starts_character);
+}
+
+std::string shortened(std::string_view text, std::size_t limit) {
+  const std::size_t count = character_count(text);
+  if (count <= limit) return std::string(text);
+  const std::size_t head = limit / 3;
+  const std::size_t tail = limit - head - 1;
+  return fmt::format("{}…{}", text.substr(0, offset_after(text, head)),
+                     text.substr(offset_after(text, count - tail)));
+}
+
+std::string name_cell(std::string_view name) {
+  constexpr std::size_t widest = 60;
+  std::string line(name);
+  std::ranges::replace_if(line, [](char c) { return c == '\n' || c == '\t' || c == '\x1b'; }, ' ');
+  return shortened(Terminal(stdout).sanitized(line), widest);
+}
+
+int report_error(const Error& error) {
+  constexpr int exit_bad_input = 2;
+  std::fflush(stdout);
+  const Terminal terminal(stderr);
+  terminal.print_line(terminal.styled(Style::red, "error: ") + terminal.sanitized(error.message));
+  return error.kind == ErrorKind::bad_input ? exit_bad_input : EXIT_FAILURE;
 }
 
 }  // namespace gpu_runner

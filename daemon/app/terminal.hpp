@@ -1,12 +1,14 @@
-// Text for people: colour where there is a terminal, tables, and untrusted text made harmless.
+// Text for people: colour, tables and columns, errors, and untrusted text made harmless.
 #pragma once
 
+#include <cstddef>
 #include <cstdio>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "protocol/value/value.hpp"
+#include "support/error.hpp"
 
 namespace gpu_runner {
 
@@ -42,5 +44,16 @@ void print_json(const Value& document);
 
 // "warning: ..." on standard error.
 void print_warning(std::string_view text);
+
+[[nodiscard]] std::size_t character_count(std::string_view text);
+
+// Cuts the middle, as a name's end tells the legs of a matrix apart.
+[[nodiscard]] std::string shortened(std::string_view text, std::size_t limit);
+
+// A name from a job, which gets neither a line nor a colour of its own, nor the table's width.
+[[nodiscard]] std::string name_cell(std::string_view name);
+
+// Prints it on standard error, and returns the exit status for its kind.
+[[nodiscard]] int report_error(const Error& error);
 
 }  // namespace gpu_runner

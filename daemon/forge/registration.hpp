@@ -1,9 +1,11 @@
-// The node's identities at its forges: one file of mode 0600 for each, in STATE/registrations.
+// The node's identities at its forges, one file of mode 0600 each, and what kind of forge a URL is.
 #pragma once
 
 #include <string>
 #include <vector>
 
+#include "protocol/http/client.hpp"
+#include "protocol/http/url.hpp"
 #include "protocol/value/value.hpp"
 #include "support/files.hpp"
 
@@ -34,5 +36,20 @@ struct Registration {
                                          const Registration& registration);
 [[nodiscard]] Result<> remove_registration(const fs::path& state_folder,
                                            const Registration& registration);
+
+// Finds out what kind of forge a URL belongs to, without sending it a secret.
+struct DetectedForge {
+  // As in Registration.
+  std::string forge;
+  // For Gitea the server's root, also when a repository's URL was given.
+  std::string url;
+};
+
+// Checks what an operator typed. The result has no last slash, unless that is its whole target.
+[[nodiscard]] Result<Url> parse_forge_url(std::string_view text);
+[[nodiscard]] std::string forge_url_text(const Url& url);
+
+// `forge` is what the operator says that it is, or empty.
+Task<Result<DetectedForge>> detect_forge(HttpClient http, Url url, std::string forge);
 
 }  // namespace gpu_runner

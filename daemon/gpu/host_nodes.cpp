@@ -1,10 +1,11 @@
 #include "daemon/gpu/host_nodes.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <limits>
 #include <set>
 
-#include "daemon/gpu/notation.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -65,6 +66,21 @@ CgroupLimits cgroup_limits(const fs::path& root) {
   return limits;
 }
 
+// The kernel's form, "0-3,8". What is not a number or a range is passed over.
+std::vector<int> parse_number_ranges(std::string_view text) {
+  constexpr int beyond_any_cpu = 1 << 16;
+  std::vector<int> numbers;
+  for (const auto& range : split(trim(text), ',')) {
+    const auto first = parse_integer(range.substr(0, range.find('-')));
+    const auto last = parse_integer(range.substr(range.find('-') + 1));
+    if (!first || !last || *last >= beyond_any_cpu) continue;
+    for (auto number = *first; number <= *last; ++number) {
+      numbers.push_back(static_cast<int>(number));
+    }
+  }
+  return numbers;
+}
+
 // Takes those of `cpus` that are in `allowed` out of it.
 std::vector<Core> take_cores(const fs::path& root, const std::vector<int>& cpus,
                              std::set<int>& allowed) {
@@ -104,6 +120,18 @@ void keep_within(std::vector<NumaNode>& nodes, const CgroupLimits& limits) {
 }
 
 }  // namespace
+
+std::string describe_ranges(const std::vector<int>& numbers) {
+  std::vector<std::string> ranges;
+  for (std::size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
+    while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) {
+      ++last;
+    }
+    ranges.push_back(first == last ? std::to_string(numbers[first])
+                                   : fmt::format("{}-{}", numbers[first], numbers[last]));
+  }
+  return join(ranges, ",");
+}
 
 std::vector<NumaNode> read_host_nodes(const fs::path& root) {
   const std::string status = text_of(root / "proc/self/status");

@@ -1,8 +1,12 @@
-// The GPUs and CPUs of a node, real or described.
+// The GPUs and CPUs of a node, real or described: their addresses, models and links.
 #pragma once
 
+#include <fmt/core.h>
+
+#include <cstddef>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace gpu_runner {
@@ -82,5 +86,48 @@ enum class Availability {
   unavailable,  // perhaps for good, so no job holds others up by waiting for it
   lent,         // to another runner's job, which will give it back
 };
+
+// What one source of GPUs reports.
+struct FoundGpus {
+  // In the order of the vendor's runtime. `id` and `index` are left to discover_machine().
+  std::vector<Gpu> gpus;
+  // Empty if the source does not know.
+  std::vector<NumaNode> numa_nodes;
+  std::vector<std::string> warnings;
+};
+
+[[nodiscard]] inline std::string pci_address(unsigned domain, unsigned bus, unsigned device,
+                                             unsigned function) {
+  return fmt::format("{:04x}:{:02x}:{:02x}.{:x}", domain, bus, device, function);
+}
+
+// "nvidia" or "amd".
+[[nodiscard]] std::string_view vendor_name(Vendor vendor);
+
+// "NVIDIA H100 80GB HBM3" gives "h100", and "GeForce RTX 4070 Ti" "rtx4070ti". Empty if the name
+// holds nothing but brands.
+[[nodiscard]] std::string model_of_name(std::string_view name);
+
+// Such as "AMD Instinct MI300X". Empty for a PCI device id outside the Instinct range.
+[[nodiscard]] std::string instinct_name(unsigned device_id);
+
+// The mode that splits an AMD card of this model into so many partitions: "dpx", "cpx".
+[[nodiscard]] std::string partition_profile(std::string_view model, std::size_t partitions);
+
+// The series that a model also answers to: "mi300" for "mi300x". Else the model itself.
+[[nodiscard]] std::string model_family(std::string_view model);
+
+// Between two cards, by PCI address. A link to an NVSwitch has no `to`.
+struct CardLink {
+  Fabric fabric = Fabric::none;
+  std::string from;
+  std::string to;
+};
+
+// Sets `fabric`, `peers` and `hive`. A hive that the source has named already stays one.
+void join_cards(std::vector<Gpu>& gpus, const std::vector<CardLink>& links);
+
+// "NVLink", "NVSwitch", "XGMI" or "PCIe".
+[[nodiscard]] std::string_view fabric_name(Fabric fabric);
 
 }  // namespace gpu_runner

@@ -3,6 +3,9 @@
 #include <fcntl.h>
 #include <poll.h>
 
+#include <algorithm>
+#include <boost/asio/bind_cancellation_slot.hpp>
+#include <boost/asio/cancellation_signal.hpp>
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
@@ -11,8 +14,10 @@
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/use_awaitable.hpp>
+#include <exception>
 #include <list>
 #include <thread>
+#include <vector>
 
 #include "daemon/loop/log.hpp"
 
@@ -184,5 +189,88 @@ StopSignals::StopSignals(const Executor& executor, std::function<void(int)> hand
 }
 
 StopSignals::~StopSignals() = default;
+
+void TaskGroup::start(std::string name, Task<> task) {
+  ++running_;
+  spawn(executor_, std::move(name), counted(std::move(task)));
+}
+
+Task<> TaskGroup::wait_for_room(std::size_t limit) {
+  while (running_ >= limit) {
+    co_await task_ended_.wait();
+  }
+}
+
+Task<> TaskGroup::counted(Task<> task) {
+  std::exception_ptr thrown;
+  try {
+    co_await std::move(task);
+  } catch (...) {
+    thrown = std::current_exception();
+  }
+  --running_;
+  task_ended_.notify();
+  if (thrown) std::rethrow_exception(thrown);
+}
+
+Task<> BlockingQueue::run(Work work) {
+  const auto entry = std::make_shared<Entry>();
+  entry->work = std::move(work);
+  entries_.push_back(entry);
+  while (!entry->done && entries_.front() != entry) {
+    co_await entry->changed.wait();
+  }
+  if (!entry->done) co_await run_batch();
+  if (entry->thrown) std::rethrow_exception(entry->thrown);
+}
+
+Task<> BlockingQueue::run_batch() {
+  // The first of a batch waits for its last.
+  constexpr std::ptrdiff_t largest = 256;
+  const std::ptrdiff_t count = std::min(largest, std::ssize(entries_));
+  const std::vector<std::shared_ptr<Entry>> batch(entries_.begin(), entries_.begin() + count);
+  const Work run_each = [&batch] {
+    for (const auto& entry : batch) {
+      try {
+        entry->work();
+      } catch (...) {
+        entry->thrown = std::current_exception();
+      }
+    }
+  };
+  const Work wrapped = [this, &run_each] { around_(run_each); };
+  co_await run_blocking(wrapped);
+  entries_.erase(entries_.begin(), entries_.begin() + count);
+  for (const auto& entry : batch) {
+    entry->done = true;
+    entry->changed.notify();
+  }
+  if (!entries_.empty()) entries_.front()->changed.notify();
+}
+
+namespace asio = boost::asio;
+
+Task<bool> run_until(Task<> task, Notifier& changed, std::function<bool()> interrupted) {
+  if (interrupted()) co_return false;
+  const Executor executor = co_await asio::this_coro::executor;
+  asio::cancellation_signal cancel;
+  std::exception_ptr thrown;
+  bool over = false;
+  const auto on_end = [&](const std::exception_ptr& error) {
+    thrown = error;
+    over = true;
+    changed.notify();
+  };
+  asio::co_spawn(executor, std::move(task), asio::bind_cancellation_slot(cancel.slot(), on_end));
+  bool cancelled = false;
+  while (!over) {
+    co_await changed.wait_for(until_tick(std::chrono::seconds(1)));
+    if (over || !(cancelled || interrupted())) continue;
+    cancelled = true;
+    cancel.emit(asio::cancellation_type::terminal);
+  }
+  if (thrown && !cancelled) std::rethrow_exception(thrown);
+  co_return !thrown;
+}
 
 }  // namespace gpu_runner

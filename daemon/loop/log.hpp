@@ -1,10 +1,12 @@
-// The daemon's own log, on standard error. Job logs go to journals instead.
+// The daemon's own log, on standard error or in systemd's journal. Jobs log into their own files.
 #pragma once
 
 #include <fmt/core.h>
 
+#include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace gpu_runner {
 
@@ -30,5 +32,13 @@ template <typename... Args>
 void log_error(fmt::format_string<Args...> format, Args&&... args) {
   write_log(LogLevel::error, fmt::format(format, std::forward<Args>(args)...));
 }
+
+// A name may come more than once.
+using LogFields = std::vector<std::pair<std::string_view, std::string>>;
+
+[[nodiscard]] bool is_logging_to_system_journal();
+
+// As the plain write_log(). The fields reach only the journal.
+void write_log(LogLevel level, std::string_view message, const LogFields& fields);
 
 }  // namespace gpu_runner

@@ -6,7 +6,7 @@
 #include <chrono>
 
 #include "daemon/loop/log.hpp"
-#include "daemon/node/orphan.hpp"
+#include "daemon/node/earlier_jobs.hpp"
 
 namespace gpu_runner {
 namespace {

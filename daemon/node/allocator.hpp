@@ -9,7 +9,7 @@
 
 #include "config/settings.hpp"
 #include "daemon/gpu/gpu_locks.hpp"
-#include "daemon/gpu/health/custody.hpp"
+#include "daemon/gpu/health/lease_health.hpp"
 #include "daemon/node/drains.hpp"
 #include "daemon/node/scheduler/waiting_line.hpp"
 #include "daemon/queue/queue.hpp"

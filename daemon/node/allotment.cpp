@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "daemon/gpu/host_nodes.hpp"
-#include "daemon/gpu/notation.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

@@ -1,8 +1,12 @@
 #include "daemon/node/local_job.hpp"
 
 #include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
 
 #include <algorithm>
+#include <string_view>
+#include <utility>
 
 #include "agent/debug/door/notices.hpp"
 #include "agent/engine/host_engine.hpp"
@@ -12,10 +16,9 @@
 #include "daemon/node/closing/cleanup.hpp"
 #include "daemon/node/closing/verdict.hpp"
 #include "daemon/node/history/facts.hpp"
-#include "daemon/node/job_log.hpp"
 #include "daemon/node/pool_limits.hpp"
 #include "daemon/node/scheduler/kinds.hpp"
-#include "daemon/state/receipt.hpp"
+#include "daemon/state/job_folder.hpp"
 #include "support/crypto.hpp"
 #include "support/disk_room.hpp"
 #include "support/host.hpp"
@@ -23,6 +26,27 @@
 
 namespace gpu_runner {
 namespace {
+
+LogFields fields_of(const JobFolder& job) {
+  const history::Facts facts = history::read_facts(job).value_or(history::Facts());
+  LogFields fields{{"GPU_RUNNER_JOB", job.id()},
+                   {"GPU_RUNNER_JOB_NAME", facts.name},
+                   {"GPU_RUNNER_REPOSITORY", facts.repository},
+                   {"GPU_RUNNER_WORKFLOW", facts.workflow},
+                   {"GPU_RUNNER_POOL", facts.pool}};
+  for (const auto& gpu : facts.gpus) {
+    fields.emplace_back("GPU_RUNNER_GPU", gpu);
+  }
+  return fields;
+}
+
+// In systemd's journal, the line carries the job's fields.
+template <typename... Args>
+void log_job(LogLevel level, const JobFolder& job, fmt::format_string<Args...> format,
+             Args&&... args) {
+  write_log(level, fmt::format(format, std::forward<Args>(args)...),
+            is_logging_to_system_journal() ? fields_of(job) : LogFields());
+}
 
 int signal_for(StopReason reason) {
   if (reason == StopReason::cancelled) return cancel_signal;
@@ -50,6 +74,32 @@ Result<> check_in_service(health::HealthPoller& poller, const Pool& pool) {
   }
   if (example.empty()) return {};
   return fail("too few GPUs are in service for pool {}; {}", pool.name, example);
+}
+
+// Reaps it, and closes its descriptor. That takes for ever if it is stuck in a driver.
+Task<AgentExit> wait_for_agent(AgentHandle& agent) {
+  co_await wait_readable(agent.process.get());
+  agent.process.reset();
+  int status = 0;
+  rusage used{};
+  // An agent that was taken over is another's child.
+  if (::wait4(agent.id, &status, WNOHANG, &used) <= 0) co_return AgentExit();
+  JobUsage usage{.peak_memory_bytes = static_cast<std::uint64_t>(used.ru_maxrss) * kib};
+  for (const timeval& time : {used.ru_utime, used.ru_stime}) {
+    usage.cpu_seconds += static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_usec) / 1e6;
+  }
+  co_return AgentExit{WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status), usage};
+}
+
+// Kills what is left there, such as containers.
+Task<> empty_cgroup(const JobCgroup& cgroup) {
+  constexpr std::chrono::seconds round(1);
+  bool empty = cgroup.folder().empty();
+  const std::function<void()> kill = [&] { empty = cgroup.kill_all(round); };
+  while (!empty) {
+    co_await run_blocking(kill);
+    if (!empty) co_await sleep_for(round);
+  }
 }
 
 }  // namespace

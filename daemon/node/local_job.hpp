@@ -3,13 +3,21 @@
 
 #include "agent/process/launch.hpp"
 #include "agent/sandbox/cgroup.hpp"
-#include "daemon/loop/blocking_queue.hpp"
+#include "agent/sandbox/usage.hpp"
+#include "daemon/loop/async.hpp"
 #include "daemon/node/allocator.hpp"
 #include "daemon/node/closing/closing.hpp"
-#include "daemon/node/job_exit.hpp"
-#include "daemon/node/orphan.hpp"
+#include "daemon/node/earlier_jobs.hpp"
+#include "protocol/async/task.hpp"
 
 namespace gpu_runner {
+
+struct AgentExit {
+  // As wait_for_child() gives it. Only the agent's parent learns it.
+  std::optional<int> status;
+  // The memory is that of the largest process.
+  JobUsage usage;
+};
 
 class LocalJob final : public NodeJob {
  public:

@@ -2,8 +2,7 @@
 
 #include <unistd.h>
 
-#include "daemon/state/newer_format.hpp"
-#include "daemon/state/stored_document.hpp"
+#include "daemon/state/state_folder.hpp"
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"
 #include "support/time.hpp"

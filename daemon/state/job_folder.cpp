@@ -1,10 +1,11 @@
 #include "daemon/state/job_folder.hpp"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 
-#include "daemon/state/stored_document.hpp"
+#include "daemon/state/state_folder.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -41,6 +42,11 @@ std::optional<JobStart> decode_start(const Value& encoded) {
     start.cpus.push_back(static_cast<int>(cpu.integer()));
   }
   return start;
+}
+
+fs::path id_in(const fs::path& receipt) {
+  std::error_code ignored;
+  return fs::read_symlink(receipt, ignored).filename();
 }
 
 }  // namespace
@@ -88,6 +94,22 @@ Result<JobFolder> JobNumbers::create_folder() {
     if (::mkdir(folder.c_str(), 0700) == 0) return JobFolder(folder);
     if (errno != EEXIST) return fail_errno("cannot create the folder {}", folder.string());
   }
+}
+
+Result<> write_receipt(const fs::path& receipt, const JobFolder& folder) {
+  const std::string id = folder.id();
+  if (id_in(receipt) == id || ::symlink(id.c_str(), receipt.c_str()) == 0) return {};
+  return fail_errno("cannot write {}", receipt.string());
+}
+
+std::optional<JobFolder> read_receipt(const fs::path& receipt, const fs::path& state_folder) {
+  const fs::path id = id_in(receipt);
+  if (id.empty()) return std::nullopt;
+  return JobFolder(state_folder / "jobs" / id);
+}
+
+bool receipt_exists(const fs::path& receipt) {
+  return !id_in(receipt).empty();
 }
 
 }  // namespace gpu_runner

@@ -1,4 +1,4 @@
-// The folder of each job, STATE/jobs/ID: its record, its journal and, while it runs, its files.
+// The folder of each job, STATE/jobs/ID, and the receipt by which a source finds it again.
 #pragma once
 
 #include <cstdint>
@@ -68,5 +68,16 @@ class JobNumbers {
   fs::path parent_;
   std::int64_t last_ = 0;
 };
+
+// A receipt ties a source's job to its folder on the node. It is a symbolic link that holds the
+// job's id, because that is made in one step and takes no block of a disk that is nearly full.
+// One that names this folder already stays.
+[[nodiscard]] Result<> write_receipt(const fs::path& receipt, const JobFolder& folder);
+
+// Nothing for an empty path too.
+[[nodiscard]] std::optional<JobFolder> read_receipt(const fs::path& receipt,
+                                                    const fs::path& state_folder);
+
+[[nodiscard]] bool receipt_exists(const fs::path& receipt);
 
 }  // namespace gpu_runner

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "protocol/value/json.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -22,6 +23,29 @@ Result<> create(const fs::path& folder, const fs::path& version_file) {
 }
 
 }  // namespace
+
+Result<> store_document(const fs::path& file, int format, Object document) {
+  document.set("format", format);
+  return replace_unsynced(file, file.string() + ".new", to_json(std::move(document)));
+}
+
+Result<Value> load_document(const fs::path& file, int newest) {
+  TRY_ASSIGN(const std::string text, read_file(file, 256 * mib));
+  // The parser's message could quote a secret.
+  Value document = parse_json(text).value_or(Value());
+  const auto format = document["format"].integer();
+  if (format < 1) return fail("{} is damaged", file.string());
+  if (format > newest) {
+    return bad_input("{} was written by a newer gpu-runner; install that one again", file.string());
+  }
+  return document;
+}
+
+Result<> refuse_if_newer(const fs::path& file, int newest) {
+  const auto stored = load_document(file, newest);
+  if (stored || stored.error().kind != ErrorKind::bad_input) return {};
+  return fail("{}", stored.error().message);
+}
 
 Result<> open_state_folder(const fs::path& folder) {
   const fs::path version_file = folder / "format";

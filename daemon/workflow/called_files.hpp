@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/workflow/engine.hpp"
+#include "daemon/workflow/workflow_run.hpp"
 
 namespace gpu_runner {
 

@@ -1,11 +1,11 @@
-// Runs the jobs of one workflow, each when those that it needs have ended.
+// Runs a workflow's jobs, each when those that it needs have ended, and the legs of each.
 #pragma once
 
 #include <cstddef>
 
 #include "daemon/workflow/called_files.hpp"
 #include "daemon/workflow/dispatcher.hpp"
-#include "daemon/workflow/tally.hpp"
+#include "daemon/workflow/report.hpp"
 
 namespace gpu_runner {
 

@@ -1,4 +1,4 @@
-// What became of a workflow's jobs.
+// What became of a workflow's jobs, and how the results of their parts add up.
 #pragma once
 
 #include <string>
@@ -36,5 +36,27 @@ struct RunReport {
   // In file order, each call before its inner jobs.
   std::vector<JobReport> jobs;
 };
+
+// Sums up the legs of a job, or the jobs of a workflow.
+struct Tally {
+  // The worst of its parts. A tolerated failure counts as a success.
+  JobResult result = JobResult::skipped;
+  Object outputs;
+  std::vector<JobReport> reports;
+
+  void count(JobResult part);
+  // A later leg's output replaces an earlier one's, unless it is empty.
+  void count_leg(const JobReport& leg);
+  void append(std::vector<JobReport> more);
+
+  // As `needs.ID` and `jobs.ID` show it.
+  [[nodiscard]] Value context() const;
+};
+
+// Of a job that has one report and no legs.
+[[nodiscard]] Tally ended_as(JobReport report);
+
+// A forge knows no unrouted job: it is a failure.
+[[nodiscard]] Outcome to_outcome(JobResult result);
 
 }  // namespace gpu_runner

@@ -9,7 +9,7 @@
 
 #include "config/load.hpp"
 #include "daemon/app/arguments/command_set.hpp"
-#include "daemon/app/doctor/config_commands.hpp"
+#include "daemon/app/commands.hpp"
 #include "daemon/app/terminal.hpp"
 #include "daemon/node/network.hpp"
 #include "daemon/state/control_socket.hpp"

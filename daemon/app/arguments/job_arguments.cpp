@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "daemon/app/arguments/command_set.hpp"
-#include "daemon/app/operate/view_commands.hpp"
+#include "daemon/app/commands.hpp"
 
 namespace gpu_runner {
 namespace {

@@ -4,8 +4,7 @@
 #include <optional>
 
 #include "daemon/app/arguments/command_set.hpp"
-#include "daemon/app/operate/drain_commands.hpp"
-#include "daemon/app/selftest/selftest_command.hpp"
+#include "daemon/app/commands.hpp"
 
 namespace gpu_runner {
 namespace {

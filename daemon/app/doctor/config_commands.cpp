@@ -1,12 +1,12 @@
-#include "daemon/app/doctor/config_commands.hpp"
-
+// `config check` and `config show`.
 #include <cstdlib>
 
 #include "config/load.hpp"
 #include "config/show.hpp"
+#include "daemon/app/commands.hpp"
 #include "daemon/app/doctor/settings.hpp"
 #include "daemon/app/terminal.hpp"
-#include "daemon/gpu/discovery/owned.hpp"
+#include "daemon/gpu/discovery/discover.hpp"
 #include "daemon/node/scheduler/pools_in_force.hpp"
 #include "support/text.hpp"
 #include "support/typed_text.hpp"

@@ -8,8 +8,7 @@
 #include "daemon/app/terminal.hpp"
 #include "daemon/forge/github/setup/checkup.hpp"
 #include "daemon/gpu/discovery/discover.hpp"
-#include "daemon/gpu/discovery/owned.hpp"
-#include "daemon/loop/interrupt.hpp"
+#include "daemon/loop/async.hpp"
 #include "support/version.hpp"
 
 namespace gpu_runner {

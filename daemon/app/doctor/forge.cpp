@@ -1,7 +1,8 @@
+// What `doctor` asks a Gitea or Forgejo.
 #include <ctime>
 
 #include "daemon/app/doctor/findings.hpp"
-#include "daemon/loop/interrupt.hpp"
+#include "daemon/loop/async.hpp"
 #include "protocol/http/client.hpp"
 
 namespace gpu_runner::doctor {

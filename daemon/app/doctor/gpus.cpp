@@ -1,3 +1,4 @@
+// What `doctor` finds of the GPUs and the pools.
 #include <unistd.h>
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// What `doctor` finds of the programs that jobs need.
 #include <unistd.h>
 
 #include <algorithm>

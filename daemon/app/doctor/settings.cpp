@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "daemon/app/web/access.hpp"
-#include "daemon/gpu/discovery/owned.hpp"
+#include "daemon/gpu/discovery/discover.hpp"
 #include "daemon/gpu/health/programs.hpp"
 #include "daemon/node/agent_spec.hpp"
 #include "daemon/node/network.hpp"

@@ -1,22 +1,160 @@
-// `gpu-runner gpus`: the node's GPUs and pools, and where a job would be placed.
+// `gpus`: lists the GPUs, and quarantines, releases or resets one.
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <map>
+#include <numeric>
+#include <string>
+#include <vector>
 
 #include "daemon/app/commands.hpp"
 #include "daemon/app/operate/gpu_states.hpp"
-#include "daemon/app/operate/topology_view.hpp"
 #include "daemon/app/terminal.hpp"
-#include "daemon/gpu/discovery/owned.hpp"
+#include "daemon/gpu/discovery/discover.hpp"
 #include "daemon/gpu/gpu_locks.hpp"
+#include "daemon/gpu/health/orders.hpp"
 #include "daemon/gpu/host_nodes.hpp"
-#include "daemon/gpu/links.hpp"
-#include "daemon/gpu/model.hpp"
+#include "daemon/gpu/machine.hpp"
+#include "daemon/node/scheduler/placement.hpp"
 #include "daemon/node/scheduler/pools_in_force.hpp"
 #include "daemon/node/scheduler/scheduler.hpp"
+#include "daemon/state/control_socket.hpp"
 #include "daemon/state/drain_records.hpp"
+#include "daemon/state/state_folder.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
+
+using Lines = std::vector<std::string>;
+
+std::string name_gpus(const Positions& gpus) {
+  const std::vector<int> numbers(gpus.begin(), gpus.end());
+  return fmt::format("GPU{} {}", gpus.size() == 1 ? "" : "s", describe_ranges(numbers));
+}
+
+std::vector<Positions> split_by(const Machine& machine, const Positions& gpus,
+                                std::string Gpu::* key) {
+  return group_by(gpus, [&](std::size_t gpu) { return machine.gpus[gpu].*key; });
+}
+
+void add_branches(Lines& lines, const std::vector<Lines>& branches) {
+  for (const Lines& branch : branches) {
+    const bool last = &branch == &branches.back();
+    lines.push_back((last ? "└─ " : "├─ ") + branch.front());
+    for (std::size_t line = 1; line < branch.size(); ++line) {
+      lines.push_back((last ? "   " : "│  ") + branch[line]);
+    }
+  }
+}
+
+// A switch that has a single card joins nothing, and is left out.
+std::vector<Lines> draw_cards(const Machine& machine, const Positions& gpus) {
+  std::vector<Lines> branches;
+  for (const Positions& below : split_by(machine, gpus, &Gpu::pci_switch)) {
+    std::vector<Lines> cards;
+    for (const Positions& card : split_by(machine, below, &Gpu::pci)) {
+      cards.push_back({fmt::format("{}  {}", machine.gpus[card.front()].pci, name_gpus(card))});
+    }
+    const std::string& address = machine.gpus[below.front()].pci_switch;
+    if (address.empty() || cards.size() == 1) {
+      branches.insert(branches.end(), cards.begin(), cards.end());
+    } else {
+      add_branches(branches.emplace_back(1, "PCIe switch " + address), cards);
+    }
+  }
+  return branches;
+}
+
+std::string describe_node(const Machine& machine, int number) {
+  if (number < 0) return "Near no NUMA node";
+  std::string text = fmt::format("NUMA node {}", number);
+  const auto node = std::ranges::find(machine.numa_nodes, number, &NumaNode::number);
+  if (node == machine.numa_nodes.end()) return text;
+  auto cpus = cpus_of({*node});
+  std::ranges::sort(cpus);
+  text += cpus.empty() ? ": no CPUs" : ": CPUs " + describe_ranges(cpus);
+  return node->memory_bytes == 0 ? text : text + ", " + describe_size(node->memory_bytes);
+}
+
+void draw_hive(Lines& lines, const Machine& machine, const Positions& hive) {
+  lines.push_back(
+      fmt::format("{} joins {}", fabric_name(machine.gpus[hive.front()].fabric), name_gpus(hive)));
+  std::vector<Lines> branches;
+  bool full_mesh = true;
+  for (const Positions& card : split_by(machine, hive, &Gpu::pci)) {
+    const auto& peers = machine.gpus[card.front()].peers;
+    Positions reached = hive;
+    std::erase_if(reached, [&](std::size_t gpu) {
+      return std::ranges::count(peers, machine.gpus[gpu].pci) == 0;
+    });
+    full_mesh = full_mesh && reached.size() + card.size() == hive.size();
+    if (!reached.empty()) branches.push_back({name_gpus(card) + " to " + name_gpus(reached)});
+  }
+  if (full_mesh) {
+    lines.back() += ", each to each";
+  } else {
+    add_branches(lines, branches);
+  }
+}
+
+// A tree of NUMA nodes, PCIe switches and cards, then a line for each hive. GPUs go by position.
+std::vector<std::string> draw_topology(const Machine& machine) {
+  Positions all(machine.gpus.size());
+  std::iota(all.begin(), all.end(), 0);
+  std::map<int, Positions> by_node;
+  for (const NumaNode& node : machine.numa_nodes) {
+    if (!node.cores.empty()) by_node[node.number] = {};
+  }
+  for (const auto gpu : all) {
+    by_node[machine.gpus[gpu].numa].push_back(gpu);
+  }
+  Lines lines;
+  for (const auto& [number, gpus] : by_node) {
+    lines.push_back(describe_node(machine, number));
+    add_branches(lines, draw_cards(machine, gpus));
+  }
+  for (const Positions& hive : split_by(machine, all, &Gpu::hive)) {
+    if (!machine.gpus[hive.front()].hive.empty()) draw_hive(lines, machine, hive);
+  }
+  return lines;
+}
+
+Task<> act_alone(Executor executor, const Invocation& invocation, const Machine& machine,
+                 const Value& order, Result<Value>& reply) {
+  health::HealthPoller watch(executor, machine, invocation.settings, invocation.state_folder,
+                             [] {});
+  reply = co_await health::carry_out(watch, order);
+  co_await watch.finish();
+}
+
+Result<Value> give_order(const Invocation& invocation, const Value& order) {
+  if (is_daemon_running(invocation.state_folder)) {
+    // The daemon limits each step of a reset to minutes.
+    const std::chrono::seconds limit(order["command"].string() == "reset" ? 3600 : 30);
+    return ask_daemon(invocation.state_folder, order, limit);
+  }
+  TRY(open_state_folder(invocation.state_folder));
+  TRY_ASSIGN(const Machine machine,
+             discover_owned_machine(invocation.machine, invocation.settings.node,
+                                    invocation.state_folder));
+  for (const auto& warning : machine.warnings) {
+    print_warning(warning);
+  }
+  Result<Value> reply;
+  run_loop([&](const Executor& executor) {
+    return act_alone(executor, invocation, machine, order, reply);
+  });
+  return reply;
+}
+
+std::string describe_outcome(const std::string& order, const Value& card) {
+  const std::string& state = card["state"].string();
+  if (state == "quarantined") return "is quarantined; a job that has it runs on";
+  std::string outcome = order == "reset" ? "was reset" : "is not in quarantine";
+  if (state != "held" && state != "unreachable") return outcome;
+  return fmt::format("{}, but is {}: {}", outcome, state, card["detail"].string());
+}
 
 using Table = std::vector<std::vector<std::string>>;
 
@@ -38,8 +176,8 @@ std::string counted(std::size_t count, std::string_view noun) {
 
 Result<std::vector<std::size_t>> place_on_idle(const Machine& machine, int count) {
   if (count < 1) return bad_input("--place needs a number of GPUs, 1 or more");
-  const auto lease = Scheduler(machine, 0).acquire(Pool{.gpus = count});
-  if (lease) return lease->gpus;
+  const auto allocation = Scheduler(machine, 0).acquire(Pool{.gpus = count});
+  if (allocation) return allocation->gpus.positions;
   const bool mixed = machine.gpus.size() >= static_cast<std::size_t>(count);
   return bad_input("cannot place {}: this machine has {}{}", counted(count, "GPU"),
                    machine.gpus.size(),
@@ -136,7 +274,7 @@ void print_pools(const Report& report, const Terminal& terminal) {
   for (const auto& pool : report.pools) {
     auto own = without(pool.labels, common);
     if (pool.gpus > 0) own = without(own, of_gpus);
-    const Allotment got = Scheduler(idle).acquire(pool).value_or(Lease()).allotment;
+    const Allotment got = Scheduler(idle).acquire(pool).value_or(Allocation()).slot.allotment;
     rows.push_back({pool.name, std::to_string(pool.gpus),
                     fmt::format("{}{}", got.cpus.size(), got.shared ? " shared" : ""),
                     memory_cell(got.memory_bytes), std::to_string(idle.capacity(pool)),
@@ -185,6 +323,22 @@ void print_report(const Report& report) {
 }
 
 }  // namespace
+
+Result<int> quarantine_command(const Invocation& invocation, const QuarantineOptions& options) {
+  const Object order{{"command", options.order}, {"gpu", options.gpu}, {"reason", options.reason}};
+  TRY_ASSIGN(const Value card, give_order(invocation, order));
+  if (invocation.json) {
+    print_json(card);
+    return EXIT_SUCCESS;
+  }
+  const std::size_t parts = card["gpus"].array().size();
+  const Terminal terminal(stdout);
+  terminal.print_line(terminal.sanitized(
+      fmt::format("GPU {}{} {}", parts > 0 ? card["pci"].string() : options.gpu,
+                  parts > 1 ? fmt::format(", with its {} partitions,", parts) : "",
+                  describe_outcome(options.order, card))));
+  return EXIT_SUCCESS;
+}
 
 Result<int> gpus_command(const Invocation& invocation, std::optional<int> place) {
   const Settings& settings = invocation.settings;

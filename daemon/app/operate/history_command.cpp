@@ -1,9 +1,9 @@
+// `history`.
 #include <ctime>
 
 #include "config/values.hpp"
-#include "daemon/app/operate/view_commands.hpp"
+#include "daemon/app/commands.hpp"
 #include "daemon/app/terminal.hpp"
-#include "daemon/app/text_width.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

@@ -1,9 +1,16 @@
-// `status` and `cancel`: the commands that ask the running daemon.
+// `status`, `web` and `cancel`, which ask the running daemon.
+#include <unistd.h>
+
+#include <cstdio>
+#include <thread>
+
 #include "daemon/app/commands.hpp"
 #include "daemon/app/operate/gpu_states.hpp"
 #include "daemon/app/terminal.hpp"
-#include "daemon/app/text_width.hpp"
+#include "daemon/app/web/server.hpp"
 #include "daemon/state/control_socket.hpp"
+#include "protocol/http/url.hpp"
+#include "support/process.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -44,6 +51,37 @@ Rows job_rows(const Array& jobs) {
 }
 
 }  // namespace
+
+Result<int> watch_command(const Invocation& invocation) {
+  if (invocation.json) return bad_input("--json prints one document, so it cannot go with --watch");
+  const bool redraws = ::isatty(STDOUT_FILENO) == 1 && environment_variable("TERM") != "dumb";
+  // The old picture then stays until the new one is whole.
+  std::setvbuf(stdout, nullptr, _IOFBF, 0);
+  const Terminal terminal(stdout);
+  for (;;) {
+    if (redraws) std::fputs("\x1b[H\x1b[J", stdout);
+    // It goes on through a restart of the daemon.
+    const auto shown = status_command(invocation);
+    if (!shown) terminal.print_line(terminal.sanitized(shown.error().message));
+    if (!redraws) terminal.print_line("");
+    if (std::fflush(stdout) != 0) return fail_errno("cannot write to standard output");
+    std::this_thread::sleep_for(std::chrono::seconds(2));
+  }
+}
+
+Result<int> web_command(const Invocation& invocation) {
+  // The link of a daemon that has died may lead to whoever has its port now.
+  TRY(ask_daemon(invocation.state_folder, Object{{"command", "status"}}));
+  TRY_ASSIGN(const web::Link link, web::read_link(invocation.state_folder));
+  // A browser sends the fragment to no server.
+  const std::string whole = fmt::format("{}/#token={}", link.url, escape_url_component(link.token));
+  if (invocation.json) {
+    print_json(Object{{"url", link.url}, {"token", link.token}, {"link", whole}});
+  } else {
+    Terminal(stdout).print_line(whole);
+  }
+  return EXIT_SUCCESS;
+}
 
 Result<int> status_command(const Invocation& invocation) {
   TRY_ASSIGN(const Value status,

@@ -8,9 +8,9 @@
 #include <climits>
 
 #include "daemon/app/terminal.hpp"
-#include "daemon/forge/detect_forge.hpp"
 #include "daemon/forge/gitea/source.hpp"
-#include "daemon/loop/interrupt.hpp"
+#include "daemon/forge/registration.hpp"
+#include "daemon/loop/async.hpp"
 #include "daemon/state/state_folder.hpp"
 #include "protocol/http/tls.hpp"
 #include "support/text.hpp"

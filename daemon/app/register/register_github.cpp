@@ -6,7 +6,7 @@
 #include "daemon/app/terminal.hpp"
 #include "daemon/forge/github/job/assignment.hpp"
 #include "daemon/forge/github/setup/enrol.hpp"
-#include "daemon/gpu/discovery/owned.hpp"
+#include "daemon/gpu/discovery/discover.hpp"
 #include "daemon/loop/async.hpp"
 #include "daemon/node/scheduler/pools_in_force.hpp"
 #include "daemon/node/scheduler/split.hpp"

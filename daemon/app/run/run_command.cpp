@@ -6,21 +6,70 @@
 #include <future>
 #include <optional>
 
+#include "agent/cache/artifacts/folder.hpp"
 #include "agent/cache/scopes.hpp"
 #include "agent/sandbox/user.hpp"
 #include "agent/store/entry.hpp"
 #include "daemon/app/log_printer.hpp"
-#include "daemon/app/run/run_artifacts.hpp"
-#include "daemon/app/run/run_summary.hpp"
+#include "daemon/app/run/run_display.hpp"
 #include "daemon/app/run/workflow_request.hpp"
-#include "daemon/node/disk/steward.hpp"
+#include "daemon/node/disk/disk_budget.hpp"
 #include "daemon/node/node.hpp"
-#include "daemon/workflow/fetching_user.hpp"
 #include "daemon/workflow/local/files.hpp"
+#include "daemon/workflow/workflow_run.hpp"
 #include "support/files.hpp"
 
 namespace gpu_runner {
 namespace {
+
+// Keeps a run's artifacts from being evicted before its later jobs have had them.
+class ArtifactsInUse {
+ public:
+  [[nodiscard]] static Result<ArtifactsInUse> of(const fs::path& stored);
+  ArtifactsInUse(ArtifactsInUse&&) = default;
+  ~ArtifactsInUse();
+
+ private:
+  ArtifactsInUse(fs::path stored, Fd lock) : stored_(std::move(stored)), lock_(std::move(lock)) {}
+
+  fs::path stored_;
+  Fd lock_;
+};
+
+Result<ArtifactsInUse> ArtifactsInUse::of(const fs::path& stored) {
+  TRY_ASSIGN(Fd lock, use_folder(stored));
+  return ArtifactsInUse(stored, std::move(lock));
+}
+
+// Most runs have no artifacts, and then no eviction would remove the lock's file.
+ArtifactsInUse::~ArtifactsInUse() {
+  std::error_code ignored;
+  if (lock_) fs::remove(use_file(stored_), ignored);
+}
+
+// Copies those in `stored` to `wanted`, unless that is empty. Gives the absolute path of the folder
+// to tell the user of, or an empty one if the run has made none.
+Result<fs::path> deliver_artifacts(const fs::path& stored, const fs::path& wanted) {
+  if (!is_folder(stored)) return fs::path();
+  const auto artifacts = actions_cache::ArtifactFolder(stored).list();
+  if (artifacts.empty()) {
+    TRY(remove_tree(stored));
+    return fs::path();
+  }
+  if (wanted.empty()) return stored;
+  // No job could write there: the service did, and it makes only files and folders.
+  constexpr auto options = fs::copy_options::recursive | fs::copy_options::overwrite_existing |
+                           fs::copy_options::skip_symlinks;
+  std::error_code error;
+  fs::create_directories(wanted, error);
+  for (const auto& artifact : artifacts) {
+    if (error) break;
+    fs::copy(stored / artifact.file_name(), wanted / artifact.file_name(), options, error);
+  }
+  if (!error) return fs::absolute(wanted, error).lexically_normal();
+  return fail("cannot copy the artifacts to {}: {}; they are in {}", wanted.string(),
+              error.message(), stored.string());
+}
 
 constexpr std::size_t short_commit_length = 10;
 

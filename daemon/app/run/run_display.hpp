@@ -1,4 +1,4 @@
-// The terminal as the forge of `run`: it follows each job's journal while the job runs.
+// The terminal as the forge of `run`: each job's journal while it runs, and the summary.
 #pragma once
 
 #include <map>
@@ -7,9 +7,9 @@
 
 #include "daemon/app/terminal.hpp"
 #include "daemon/gpu/machine.hpp"
-#include "daemon/loop/task_group.hpp"
-#include "daemon/workflow/engine.hpp"
+#include "daemon/loop/async.hpp"
 #include "daemon/workflow/plan/plan.hpp"
+#include "daemon/workflow/workflow_run.hpp"
 
 namespace gpu_runner {
 
@@ -62,5 +62,13 @@ class RunDisplay : public RunObserver {
 };
 
 [[nodiscard]] Style style_of(JobResult result);
+
+// A run whose jobs were all skipped is a success.
+[[nodiscard]] Outcome run_result(const RunReport& report);
+
+[[nodiscard]] Object run_document(const RunReport& report, const JobTraces& traces,
+                                  const Machine& machine);
+
+void print_run_table(const Terminal& terminal, const RunReport& report, const JobTraces& traces);
 
 }  // namespace gpu_runner

@@ -4,11 +4,11 @@
 
 #include "agent/cache/scopes.hpp"
 #include "daemon/workflow/frame.hpp"
+#include "daemon/workflow/legs.hpp"
 #include "daemon/workflow/local/dotenv.hpp"
 #include "daemon/workflow/local/files.hpp"
 #include "daemon/workflow/local/github_context.hpp"
 #include "daemon/workflow/local/router.hpp"
-#include "daemon/workflow/selection.hpp"
 #include "protocol/http/tls.hpp"
 #include "protocol/value/json.hpp"
 #include "protocol/workflow/inputs.hpp"

@@ -7,7 +7,7 @@
 
 #include "config/settings.hpp"
 #include "daemon/app/selftest/probe_job.hpp"
-#include "daemon/gpu/health/watch.hpp"
+#include "daemon/gpu/health/poller.hpp"
 #include "daemon/gpu/probe/probe.hpp"
 #include "daemon/node/drains.hpp"
 #include "daemon/node/scheduler/kinds.hpp"

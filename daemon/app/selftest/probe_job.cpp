@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "daemon/gpu/model.hpp"
+#include "daemon/gpu/machine.hpp"
 #include "support/text.hpp"
 
 extern "C" const char gpu_probe_start[], gpu_probe_end[];

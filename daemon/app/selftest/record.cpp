@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "daemon/state/stored_document.hpp"
+#include "daemon/state/state_folder.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::selftest {

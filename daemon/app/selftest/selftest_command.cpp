@@ -1,8 +1,8 @@
-#include "daemon/app/selftest/selftest_command.hpp"
-
+// `selftest`: proves the node on its real GPUs.
 #include <algorithm>
 #include <cstdlib>
 
+#include "daemon/app/commands.hpp"
 #include "daemon/app/selftest/checks.hpp"
 #include "daemon/app/selftest/probe_job.hpp"
 #include "daemon/app/selftest/record.hpp"

@@ -8,10 +8,10 @@
 
 #include "daemon/app/control.hpp"
 #include "daemon/app/service/reload.hpp"
-#include "daemon/app/service/signals.hpp"
+#include "daemon/app/service/shutdown.hpp"
 #include "daemon/forge/gitea/source.hpp"
 #include "daemon/forge/github/runners/source.hpp"
-#include "daemon/gpu/health/watch.hpp"
+#include "daemon/gpu/health/poller.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/node/isolation.hpp"
 #include "daemon/state/control_socket.hpp"

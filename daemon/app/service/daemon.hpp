@@ -4,8 +4,8 @@
 #include <set>
 
 #include "daemon/app/commands.hpp"
-#include "daemon/app/service/handover.hpp"
 #include "daemon/app/service/heartbeat.hpp"
+#include "daemon/app/service/reload.hpp"
 #include "daemon/app/service/shutdown.hpp"
 #include "daemon/app/service/source_group.hpp"
 #include "daemon/app/web/server.hpp"

@@ -1,15 +1,18 @@
+// `serve` and `reload`.
 #include <chrono>
 #include <cstdlib>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "agent/engine/images/proof.hpp"
+#include "config/credentials.hpp"
+#include "config/settings.hpp"
 #include "daemon/app/commands.hpp"
-#include "daemon/app/service/credentials.hpp"
 #include "daemon/app/service/daemon.hpp"
 #include "daemon/app/service/reload.hpp"
-#include "daemon/app/service/signals.hpp"
-#include "daemon/loop/interrupt.hpp"
+#include "daemon/app/service/shutdown.hpp"
+#include "daemon/loop/async.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/node/agent_spec.hpp"
 #include "daemon/node/network.hpp"
@@ -17,11 +20,39 @@
 #include "daemon/state/control_socket.hpp"
 #include "daemon/state/state_folder.hpp"
 #include "protocol/value/json.hpp"
+#include "support/error.hpp"
+#include "support/process.hpp"
 
 namespace gpu_runner {
 namespace {
 
 using service::ReloadState;
+
+Result<> keep_credential(std::string& file, const fs::path& folder) {
+  if (file.empty() || !is_within(file, credentials_folder())) return {};
+  const fs::path copy = folder / fs::path(file).filename();
+  const auto content = read_file(file, mib);
+  if (!content) {
+    return bad_input("{}; give the service 'LoadCredential={}:FILE' and restart it",
+                     content.error().message, copy.filename().string());
+  }
+  TRY(make_folders(folder, 0700));
+  TRY(replace_file(copy, *content));
+  file = copy.string();
+  return {};
+}
+
+// systemd removes the credentials' folder whenever the daemon ends. So those that agents read later
+// are copied to $RUNTIME_DIRECTORY, which is in memory too and lasts through a restart, and
+// `settings` then names the copies.
+Result<> keep_credentials_for_agents(Settings& settings) {
+  // A list, if the unit has several.
+  const std::string folders = environment_variable("RUNTIME_DIRECTORY");
+  if (folders.empty()) return {};
+  const fs::path folder = fs::path(folders.substr(0, folders.find(':'))) / "credentials";
+  TRY(keep_credential(settings.cache.s3_credentials_file, folder));
+  return keep_credential(settings.debug.relay_key, folder);
+}
 
 Result<Fd> lock_as_daemon(const fs::path& state_folder) {
   TRY(open_state_folder(state_folder));
@@ -38,7 +69,7 @@ Result<std::unique_ptr<Node>> open_served_node(const Executor& executor,
   TRY_ASSIGN(Settings settings, interpret_settings(carried.settings));
   TRY_ASSIGN(NodeNetwork network, read_network(settings.network));
   set_node_network(std::move(network));
-  TRY(service::keep_credentials_for_agents(settings));
+  TRY(keep_credentials_for_agents(settings));
   // Before any thread starts. open_node() says what is wrong with the settings.
   if (const auto spec = make_common_spec(settings, carried.state_folder)) {
     const auto shared = engine::check_sharing(*spec, engine::Proof::remembered);

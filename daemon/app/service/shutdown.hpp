@@ -1,13 +1,31 @@
-// The stages by which the daemon ends its jobs: let them finish, stop them, kill them.
+// The signals that direct the daemon, and the stages by which it ends its jobs.
 #pragma once
 
 #include <chrono>
+#include <functional>
 
-#include "daemon/loop/task_group.hpp"
+#include "daemon/loop/async.hpp"
 #include "daemon/node/node.hpp"
 
 namespace gpu_runner::service {
 
+// Keeps them pending, also across an exec, until a Signals exists. Not SIGINT, with which a person
+// ends a start that takes too long.
+void hold_signals();
+
+// Calls `handler` on the loop for each of them while it lives.
+class Signals {
+ public:
+  Signals(const Executor& executor, std::function<void(int)> handler);
+  Signals(const Signals&) = delete;
+  Signals& operator=(const Signals&) = delete;
+  ~Signals();
+
+ private:
+  StopSignals signals_;
+};
+
+// The stages by which the daemon ends its jobs: let them finish, stop them, kill them.
 class Shutdown {
  public:
   enum class Stage { none, draining, stopping, killing };

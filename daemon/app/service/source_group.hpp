@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "daemon/forge/source.hpp"
-#include "daemon/loop/task_group.hpp"
+#include "daemon/loop/async.hpp"
 #include "daemon/node/node.hpp"
 
 namespace gpu_runner::service {

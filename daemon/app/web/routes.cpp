@@ -1,16 +1,82 @@
 #include "daemon/app/web/routes.hpp"
 
 #include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <tuple>
 
-#include "daemon/app/web/gauges.hpp"
-#include "daemon/app/web/log_piece.hpp"
-#include "daemon/app/web/page.hpp"
+#include "daemon/app/web/metrics.hpp"
+#include "daemon/node/closing/closing.hpp"
 #include "daemon/node/history/facts.hpp"
+#include "daemon/state/job_folder.hpp"
+#include "protocol/journal/journal.hpp"
 #include "protocol/value/json.hpp"
+#include "protocol/value/value.hpp"
 #include "support/text.hpp"
+
+namespace gpu_runner {
+
+// The files of page/, which are built into the program.
+extern const std::string_view page_index_html, page_style_css, page_icon_svg, page_api_js,
+    page_app_js, page_dom_js, page_gpus_js, page_jobs_js, page_log_js, page_timeline_js;
+
+}  // namespace gpu_runner
 
 namespace gpu_runner::web {
 namespace {
+
+std::optional<Reply> page_file(std::string_view path) {
+  constexpr std::string_view script = "text/javascript; charset=utf-8";
+  const std::tuple<std::string_view, std::string_view, std::string_view> files[] = {
+      {"/", page_index_html, "text/html; charset=utf-8"},
+      {"/style.css", page_style_css, "text/css; charset=utf-8"},
+      {"/icon.svg", page_icon_svg, "image/svg+xml"},
+      {"/api.js", page_api_js, script},
+      {"/app.js", page_app_js, script},
+      {"/dom.js", page_dom_js, script},
+      {"/gpus.js", page_gpus_js, script},
+      {"/jobs.js", page_jobs_js, script},
+      {"/log.js", page_log_js, script},
+      {"/timeline.js", page_timeline_js, script},
+  };
+  for (const auto& [name, content, type] : files) {
+    if (name == path) return Reply{.body = std::string(content), .type = type};
+  }
+  return std::nullopt;
+}
+
+// {lines: [{step, text} or {step, heading}], offset, skipped, result}. The next piece starts at
+// `offset`. A reader that is far behind, or has no offset yet, skips to near the end. Blocks.
+Result<Value> read_log_piece(const JobFolder& folder, std::optional<std::int64_t> offset) {
+  constexpr std::uint64_t piece = 512 * kib;
+  // Read first: a job that has its result has all of its log.
+  const Value result = closing::read_ending(folder)["result"];
+  std::error_code missing;
+  const std::uint64_t size = fs::file_size(folder.journal(), missing);
+  if (missing) return fail("The log of job {} is not kept.", folder.id());
+  TRY_ASSIGN(JournalReader reader, JournalReader::open(folder.journal()));
+  if (offset) reader.seek(static_cast<std::uint64_t>(*offset));
+  const bool skipped = reader.offset() + piece < size;
+  if (skipped) {
+    reader.seek(size - piece);
+    // This may be the rest of a line, made to look like a record.
+    std::ignore = reader.next();
+  }
+  Array lines;
+  while (reader.offset() < size) {
+    const auto record = reader.next();
+    if (!record) break;
+    if (const auto* line = std::get_if<LogLine>(&record->event)) {
+      lines.emplace_back(Object{{"step", record->step}, {"text", line->text}});
+    } else if (const auto* step = std::get_if<StepStarted>(&record->event)) {
+      lines.emplace_back(Object{{"step", record->step}, {"heading", utf8_prefix(step->name, kib)}});
+    }
+  }
+  return Object{{"lines", std::move(lines)},
+                {"offset", reader.offset()},
+                {"skipped", skipped},
+                {"result", result}};
+}
 
 // Every parameter is a number from 0 up.
 std::optional<std::int64_t> parameter(std::string_view query, const std::string& name) {
@@ -51,6 +117,25 @@ history::Filter last_minutes(std::int64_t minutes) {
 }
 
 }  // namespace
+
+HttpHead head_of(const Reply& reply) {
+  // With trusted types and no policy, the browser lets no string become markup.
+  constexpr const char* policy =
+      "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+      "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+      "require-trusted-types-for 'script'; trusted-types 'none'";
+  HttpHead head{.status = reply.status,
+                .headers = {{"Content-Type", std::string(reply.type)},
+                            {"Content-Security-Policy", policy},
+                            {"X-Content-Type-Options", "nosniff"},
+                            {"Cross-Origin-Resource-Policy", "same-origin"},
+                            {"Referrer-Policy", "no-referrer"},
+                            {"Cache-Control", "no-store"},
+                            {"Connection", "close"}}};
+  if (reply.status == 401) head.headers.emplace_back("WWW-Authenticate", "Bearer");
+  if (reply.status == 405) head.headers.emplace_back("Allow", "GET, HEAD");
+  return head;
+}
 
 Reply Routes::answer(const HttpHead& request, const Value& snapshot) {
   const Clearance clearance = access_.judge(request);

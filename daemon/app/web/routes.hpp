@@ -1,11 +1,23 @@
 // What each request is answered with. Nothing here changes the node.
 #pragma once
 
+#include <string>
+#include <string_view>
+
 #include "daemon/app/web/access.hpp"
-#include "daemon/app/web/reply.hpp"
-#include "daemon/app/web/totals.hpp"
+#include "daemon/app/web/metrics.hpp"
+#include "protocol/http/stream.hpp"
 
 namespace gpu_runner::web {
+
+// An answer of the web server, and the headers that each one carries.
+struct Reply {
+  int status = 200;
+  std::string body;
+  std::string_view type = "text/plain; charset=utf-8";
+};
+
+[[nodiscard]] HttpHead head_of(const Reply& reply);
 
 class Routes {
  public:

@@ -1,15 +1,104 @@
 #include "daemon/app/web/server.hpp"
 
+#include <netdb.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
-#include "daemon/app/web/link.hpp"
-#include "daemon/app/web/listener.hpp"
-#include "daemon/app/web/snapshot.hpp"
+#include "daemon/app/control.hpp"
+#include "daemon/gpu/health/poller.hpp"
 #include "daemon/loop/log.hpp"
+#include "daemon/state/state_folder.hpp"
+#include "protocol/http/url.hpp"
+#include "protocol/value/json.hpp"
+#include "support/fd.hpp"
+#include "support/host.hpp"
+#include "support/version.hpp"
 
 namespace gpu_runner::web {
 namespace {
+
+constexpr int link_version = 1;
+
+fs::path link_file(const fs::path& state_folder) {
+  return state_folder / "web.json";
+}
+
+// The listening socket of the page.
+struct Listener {
+  // It does not block.
+  Fd socket;
+  // How a browser on this machine reaches it.
+  std::string url;
+};
+
+std::string reachable(const std::string& address) {
+  if (address == "0.0.0.0") return "127.0.0.1";
+  return address == "::" ? "::1" : address;
+}
+
+// `address` is an IP address. Port 0 takes a free one.
+Result<Listener> listen_on(const std::string& address, int port) {
+  const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (::getaddrinfo(address.c_str(), std::to_string(port).c_str(), &hints, &found) != 0) {
+    return fail("{} is no address", address);
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, ::freeaddrinfo);
+  Fd socket(::socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  const int on = 1;
+  // The port has the same place in both kinds of address.
+  sockaddr_in6 bound{};
+  socklen_t size = sizeof bound;
+  if (!socket || ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
+      ::bind(socket.get(), found->ai_addr, found->ai_addrlen) != 0 ||
+      ::listen(socket.get(), SOMAXCONN) != 0 ||
+      ::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&bound), &size) != 0) {
+    return fail_errno("cannot listen on port {} of {}", port, address);
+  }
+  const Url url{.scheme = "http", .host = reachable(address), .port = ntohs(bound.sin6_port)};
+  return Listener{std::move(socket), url.origin()};
+}
+
+std::string name_of(const Node& node) {
+  if (!node.settings().node.name.empty()) return node.settings().node.name;
+  return host_name();
+}
+
+Value or_null(const std::optional<std::int64_t>& number) {
+  return number ? Value(*number) : Value();
+}
+
+Array with_readings(Node& node, const Array& described) {
+  Array gpus;
+  for (const Value& entry : described) {
+    const std::uint64_t memory = node.machine().gpus.at(gpus.size()).memory_bytes;
+    const health::GpuReading& reading = node.poller().health().gpu_states.at(gpus.size()).reading;
+    Object gpu = entry.object();
+    gpu.merge({{"memory_bytes", memory > 0 ? Value(memory) : Value()},
+               {"used_memory_bytes", or_null(reading.used_memory)},
+               {"busy_percent", or_null(reading.busy_percent)}});
+    gpus.emplace_back(std::move(gpu));
+  }
+  return gpus;
+}
+
+// `status --json`, and the node's name, its pools and the GPUs' last readings. Asks no driver.
+Value take_snapshot(Node& node, const std::vector<std::unique_ptr<Source>>& sources) {
+  const Value status = describe_node(node, sources);
+  Array pools;
+  for (const Pool& pool : node.pools()) {
+    pools.emplace_back(pool.name);
+  }
+  Object snapshot = status.object();
+  snapshot.merge({{"name", name_of(node)},
+                  {"version", version()},
+                  {"time", to_rfc3339(now())},
+                  {"pools", std::move(pools)},
+                  {"gpus", with_readings(node, status["gpus"].array())}});
+  return snapshot;
+}
 
 using Clock = std::chrono::steady_clock;
 
@@ -37,7 +126,27 @@ void send(HttpStream& client, const HttpHead& request, const Reply& reply) {
                                          : client.write(head, reply.body);
 }
 
+// Not synced, and written over any format: it means nothing once its daemon has gone.
+Result<> write_link(const fs::path& state_folder, const Link& link) {
+  const Object stored{{"format", link_version}, {"url", link.url}, {"token", link.token}};
+  return write_file(link_file(state_folder), to_json(stored), 0600);
+}
+
+void remove_link(const fs::path& state_folder) {
+  ::unlink(link_file(state_folder).c_str());
+}
+
 }  // namespace
+
+Result<Link> read_link(const fs::path& state_folder) {
+  TRY(refuse_if_newer(link_file(state_folder), link_version));
+  const Value stored =
+      parse_json(read_file(link_file(state_folder), mib).value_or("")).value_or(Value());
+  if (stored["format"].integer() == link_version) {
+    return Link{stored["url"].string(), stored["token"].string()};
+  }
+  return fail("the daemon serves no page: web.enabled is false, or its log says why");
+}
 
 Result<> Server::start() {
   const WebSettings& settings = node_.settings().web;

@@ -4,14 +4,25 @@
 
 #include <list>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "daemon/app/web/routes.hpp"
 #include "daemon/forge/source.hpp"
-#include "daemon/loop/task_group.hpp"
+#include "daemon/loop/async.hpp"
 #include "daemon/node/node.hpp"
+#include "support/files.hpp"
 
 namespace gpu_runner::web {
+
+// Where the running daemon's page is, and its token: STATE/web.json, which no job sees.
+struct Link {
+  // Without a path.
+  std::string url;
+  std::string token;
+};
+
+[[nodiscard]] Result<Link> read_link(const fs::path& state_folder);
 
 class Server {
  public:

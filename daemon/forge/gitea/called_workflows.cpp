@@ -2,7 +2,7 @@
 
 #include "agent/store/remote_file.hpp"
 #include "daemon/loop/log.hpp"
-#include "daemon/state/stored_document.hpp"
+#include "daemon/state/state_folder.hpp"
 #include "protocol/http/backoff.hpp"
 #include "protocol/http/url.hpp"
 #include "support/crypto.hpp"

@@ -4,9 +4,9 @@
 #include <functional>
 #include <string>
 
-#include "daemon/forge/docket.hpp"
 #include "daemon/forge/gitea/connection.hpp"
-#include "daemon/workflow/engine.hpp"
+#include "daemon/forge/pending_job.hpp"
+#include "daemon/workflow/workflow_run.hpp"
 
 namespace gpu_runner {
 

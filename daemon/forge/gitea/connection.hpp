@@ -1,15 +1,52 @@
 // What the fetch loop and the tasks of one registration share.
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "config/settings.hpp"
-#include "daemon/forge/gitea/pool_menu.hpp"
 #include "daemon/forge/registration.hpp"
+#include "daemon/queue/pool.hpp"
 #include "daemon/queue/queue.hpp"
 #include "protocol/gitea/client.hpp"
 
 namespace gpu_runner {
+
+// Whether more jobs may be taken that would have to wait on the node.
+enum class Backlog { open, full };
+
+class PoolOffers {
+ public:
+  using HasRoom = std::function<bool(const Pool&)>;
+
+  // `pools`, smallest first, must outlive it. `extra_labels` are the registration's.
+  PoolOffers(const std::vector<Pool>& pools, const std::vector<std::string>& extra_labels,
+             HasRoom has_room);
+
+  // What to declare for the pool at `position`, or nothing if it has no room. Gitea hands out any
+  // job whose labels are all declared, so pools are offered one at a time: their union would admit
+  // jobs that fit none. A job that names only what other pools have too may go to one of those, and
+  // waits if it is full. With a full backlog, such labels are left out.
+  [[nodiscard]] std::optional<std::vector<std::string>> offer(std::size_t position,
+                                                              Backlog backlog) const;
+
+  // The same, whether or not it has room.
+  [[nodiscard]] std::optional<std::vector<std::string>> labels_of(std::size_t position,
+                                                                  Backlog backlog) const;
+
+  // A pool of the size that route() gives. Among those of one size `reserved` comes first, and
+  // then one that has room.
+  [[nodiscard]] Result<const Pool*> choose(const std::vector<std::string>& labels,
+                                           const Pool* reserved) const;
+
+ private:
+  const std::vector<Pool>& pools_;
+  // Copies of pools_, with the extra labels.
+  std::vector<Pool> labelled_;
+  HasRoom has_room_;
+};
 
 struct GiteaConnection {
   JobQueue& queue;

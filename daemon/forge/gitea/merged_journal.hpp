@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "daemon/forge/docket.hpp"
-#include "daemon/forge/gitea/log_feed.hpp"
+#include "daemon/forge/gitea/task_log.hpp"
+#include "daemon/forge/pending_job.hpp"
 #include "daemon/queue/queue.hpp"
 
 namespace gpu_runner {

@@ -1,16 +1,104 @@
 #include "daemon/forge/gitea/reporter.hpp"
 
 #include <algorithm>
+#include <chrono>
+#include <cstdint>
 
 #include "config/settings.hpp"
-#include "daemon/forge/gitea/log_sender.hpp"
+#include "daemon/forge/gitea/task_log.hpp"
+#include "daemon/loop/async.hpp"
 #include "daemon/loop/log.hpp"
+#include "protocol/gitea/client.hpp"
 #include "protocol/http/backoff.hpp"
 
 namespace gpu_runner {
 namespace {
 
+// Sends a task's log to Gitea, from wherever Gitea has got to.
+class LogSender {
+ public:
+  // A resumed log is one that an earlier daemon may have sent rows of.
+  enum class Start { fresh, resumed };
+
+  // The client and the log must outlive it.
+  LogSender(const GiteaClient& client, std::int64_t task, TaskLog& log, Start start)
+      : client_(client), task_(task), log_(log), knows_place_(start == Start::fresh) {}
+
+  // Sends until the log has caught up, or for about `limit`. False if a batch was not taken.
+  Task<GiteaResult<bool>> send_for(Milliseconds limit);
+  // The forge has taken a state, but not the rows. Says whether the log is now given up.
+  bool count_refusal();
+
+  // The forge has all of the log, or will take no more.
+  [[nodiscard]] bool is_done() const { return given_up_ || log_.sealed(); }
+
+ private:
+  Task<GiteaResult<void>> find_place();
+  Task<GiteaResult<bool>> send_batch(const LogBatch& batch);
+
+  const GiteaClient& client_;
+  std::int64_t task_;
+  TaskLog& log_;
+  // How many rows the forge has.
+  bool knows_place_;
+  std::int64_t most_acknowledged_ = 0;
+  int refusals_ = 0;
+  bool given_up_ = false;
+};
+
 using Clock = std::chrono::steady_clock;
+
+// A forge that takes states but never rows must still get the result.
+constexpr int most_refusals = 10;
+
+Task<GiteaResult<bool>> LogSender::send_for(Milliseconds limit) {
+  if (!knows_place_ && !given_up_) CO_TRY(co_await find_place());
+  const auto end = Clock::now() + limit;
+  while (!given_up_ && Clock::now() < end) {
+    const LogBatch& batch = log_.next_batch();
+    if (batch.rows.empty()) {
+      co_await sleep_for(Milliseconds(0));
+    } else {
+      CO_TRY_ASSIGN(const bool taken, co_await send_batch(batch));
+      if (!taken) co_return false;
+    }
+    if (!log_.behind()) break;
+  }
+  co_return true;
+}
+
+bool LogSender::count_refusal() {
+  if (++refusals_ >= most_refusals) given_up_ = true;
+  return given_up_;
+}
+
+// A batch without rows stores nothing, and is answered with the number of rows that are stored.
+Task<GiteaResult<void>> LogSender::find_place() {
+  const LogBatch empty;
+  CO_TRY_ASSIGN(const std::int64_t stored, co_await client_.update_log(task_, empty));
+  log_.resume_at(stored);
+  knows_place_ = true;
+  co_return GiteaResult<void>();
+}
+
+Task<GiteaResult<bool>> LogSender::send_batch(const LogBatch& batch) {
+  const auto stored = co_await client_.update_log(task_, batch);
+  if (!stored) {
+    given_up_ = stored.error().kind == GiteaError::Kind::log_sealed;
+    // Most likely an earlier daemon has sent these closing lines, and nothing is amiss.
+    if (given_up_ && batch.last && most_acknowledged_ == 0) co_return true;
+    if (stored.error().kind == GiteaError::Kind::rejected) log_.shrink_batches();
+    co_return tl::unexpected(stored.error());
+  }
+  const std::int64_t before = log_.acknowledged();
+  log_.acknowledge(*stored);
+  if (log_.acknowledged() > most_acknowledged_) {
+    most_acknowledged_ = log_.acknowledged();
+    refusals_ = 0;
+  }
+  co_return log_.acknowledged() > before;
+}
+
 using Kind = GiteaError::Kind;
 using std::chrono::seconds;
 

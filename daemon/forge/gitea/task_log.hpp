@@ -1,14 +1,83 @@
 // A task's log as Gitea gets it: the lines of a journal, then closing lines, in numbered batches.
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "daemon/forge/gitea/log_feed.hpp"
-#include "daemon/forge/gitea/step_tracker.hpp"
+#include "protocol/gitea/task.hpp"
+#include "protocol/journal/journal.hpp"
 
 namespace gpu_runner {
+
+// Gives the same records in the same order each time, also to the next daemon. So Gitea's count of
+// rows is all that it takes to go on with a log.
+class LogFeed {
+ public:
+  virtual ~LogFeed() = default;
+
+  // As JournalReader::next().
+  [[nodiscard]] virtual std::optional<JournalRecord> next() = 0;
+  // About how many bytes have been read.
+  [[nodiscard]] virtual std::uint64_t offset() const = 0;
+  virtual void rewind() = 0;
+};
+
+// That of a task with one job.
+class JournalFeed final : public LogFeed {
+ public:
+  explicit JournalFeed(JournalReader reader)
+      : reader_(std::move(reader)), start_(reader_.offset()) {}
+
+  [[nodiscard]] std::optional<JournalRecord> next() override { return reader_.next(); }
+  [[nodiscard]] std::uint64_t offset() const override { return reader_.offset(); }
+  void rewind() override { reader_.seek(start_); }
+
+ private:
+  JournalReader reader_;
+  std::uint64_t start_;
+};
+
+// Gitea gives each step one range of rows, and shows what lies before and after all ranges as
+// set-up and completion. So the ranges have no gaps, and the lines of a background step appear
+// under whichever step started last.
+class StepTracker {
+ public:
+  // `row` is the number of log lines before the record.
+  void take(const JournalRecord& record, std::int64_t row);
+
+  // The steps that have started. No range goes past the first `rows`.
+  [[nodiscard]] std::vector<StepState> states(std::int64_t rows) const;
+
+  // For a job of `steps` steps that has ended: every one of them has a result.
+  [[nodiscard]] std::vector<StepState> final_states(std::int64_t rows, int steps,
+                                                    Outcome job_result, Timestamp time) const;
+
+ private:
+  // One entry of `steps:`, which a `parallel` block makes several steps of the journal.
+  struct Entry {
+    Timestamp started;
+    Timestamp stopped;
+    std::int64_t first_row = 0;
+    std::optional<std::int64_t> end_row;
+    int running = 0;
+    Outcome worst = Outcome::skipped;
+  };
+
+  void start(const JournalRecord& record, int position, std::int64_t row);
+  void end(const JournalRecord& record, Outcome conclusion);
+  void close_range(std::int64_t row);
+
+  std::map<int, Entry> entries_;
+  // The position of each of the journal's steps that runs.
+  std::map<int, int> running_;
+  // The position whose range comes last.
+  std::optional<int> latest_;
+};
 
 // Holds one batch at a time, and reads the journal again if the server asks for older rows.
 class TaskLog {

@@ -5,19 +5,120 @@
 #include <map>
 #include <utility>
 
+#include "config/settings.hpp"
 #include "daemon/forge/gitea/called_workflows.hpp"
-#include "daemon/forge/gitea/task_payload.hpp"
 #include "daemon/loop/log.hpp"
+#include "daemon/workflow/request.hpp"
+#include "protocol/gitea/task.hpp"
+#include "protocol/value/json.hpp"
+#include "support/files.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
+
+// Gitea drops other outputs without a word.
+bool is_storable(const Object::Entry& output) {
+  return output.first.size() <= 255 && output.second.string().size() <= mib;
+}
+
+// Turns a fetched task into what the workflow engine runs.
+struct TaskPayload {
+  // Of exactly one job.
+  Workflow workflow;
+  // Without a router.
+  RunRequest request;
+  // How many entries the job has under `steps:`.
+  int steps = 0;
+};
+
+Result<Workflow> workflow_of(const GiteaTask& task) {
+  const std::string& file = task.base.contexts["github"]["workflow"].string();
+  auto workflow = read_workflow(file, task.workflow, Dialect::gitea_task);
+  if (!workflow) {
+    return fail("the workflow is not valid (positions are in the forge's rewritten copy):\n{}",
+                render_errors(workflow.error()));
+  }
+  if (workflow->jobs.size() != 1) {
+    return fail("the forge sent {} jobs in one task", workflow->jobs.size());
+  }
+  return std::move(*workflow);
+}
+
+int count_steps(const JobDefinition& job) {
+  if (job.steps.empty()) return 0;
+  return static_cast<int>(parse_integer(job.steps.back().key).value_or(-1) + 1);
+}
+
+RunRequest request_for(GiteaTask task, const JobDefinition& job, const GiteaConnection& forge) {
+  const Value github = task.base.contexts["github"];
+  task.base.name = job.name.present() ? display_text(job.name) : job.key;
+  task.base.origin.ca_pem = forge.registration.ca_pem;
+  if (const std::string& url = forge.actions_url; !url.empty()) {
+    task.base.origin.actions_url = url.substr(0, url.find_last_not_of('/') + 1);
+  }
+  return {.base = std::move(task.base),
+          .location = {.repository = github["repository"].string(),
+                       .path = github["workflow"].string(),
+                       .ref = github["ref"].string(),
+                       .commit = github["sha"].string()},
+          .dialect = Dialect::gitea_task,
+          .inputs = std::move(task.inputs)};
+}
+
+Result<TaskPayload> read_task_payload(const Value& fetched, const GiteaConnection& forge) {
+  TRY_ASSIGN(GiteaTask task, read_gitea_task(fetched, forge.registration.url));
+  TRY_ASSIGN(Workflow workflow, workflow_of(task));
+  const int steps = count_steps(workflow.jobs.front());
+  RunRequest request = request_for(std::move(task), workflow.jobs.front(), forge);
+  return TaskPayload{std::move(workflow), std::move(request), steps};
+}
+
+// Asks the forge for the repository's id if the event lacks it, as that of a schedule can. Without
+// an answer the job gets stores apart from the repository's other jobs.
+Task<Result<>> identify_repository(Job& job, const GiteaConnection& forge) {
+  Object github = job.contexts["github"].object();
+  if (github["repository_id"].integer() > 0) co_return Result<>();
+  HttpRequest request{.url = fmt::format("{}/api/v1/repos/{}", forge.registration.url,
+                                         github["repository"].string()),
+                      .headers = {{"Authorization", "token " + github["token"].string()}}};
+  const auto response = co_await forge.http.send(std::move(request));
+  if (!response) co_return fail("{}", response.error().message);
+  const auto id = parse_json(response->body).value_or(Value())["id"].integer();
+  if (!response->ok() || id <= 0) co_return fail("the forge answered {}", response->status);
+  github.set("repository_id", std::to_string(id));
+  job.contexts.set("github", std::move(github));
+  co_return Result<>();
+}
 
 // A disk that stays full longer must not keep a task from failing, and being run elsewhere.
 constexpr std::chrono::minutes patience_with_disk{10};
 constexpr const char* node_restarted = "the node restarted before this task was reported";
 
 }  // namespace
+
+std::vector<std::string> closing_lines(const TaskEnding& ending) {
+  std::vector<std::string> lines = split(ending.reason, '\n');
+  if (!lines.empty() && ending.result == Outcome::failure) lines.front().insert(0, "##[error]");
+  for (const auto& output : ending.outputs) {
+    if (is_storable(output)) continue;
+    lines.push_back(fmt::format("##[warning]the output '{}' is too large for the forge",
+                                utf8_prefix(output.first, 255)));
+  }
+  lines.push_back(fmt::format("Result: {}", to_string(ending.result)));
+  return lines;
+}
+
+Object outputs_to_send(const TaskEnding& ending) {
+  Object outputs;
+  for (const auto& output : ending.outputs) {
+    // Outputs are write-once, and the legs of a matrix share them.
+    if (is_storable(output) && !output.second.string().empty()) {
+      outputs.set(output.first, output.second);
+    }
+  }
+  return outputs;
+}
 
 TaskRun::TaskRun(GiteaConnection& forge, Value task, std::string request_key, const Pool& pool,
                  Reservation reservation)

@@ -1,5 +1,5 @@
 // Runs one fetched task as a workflow of one job, and comes to an ending whatever is wrong with it.
-// The next daemon runs it again from its pending job, and the receipts there give it the same jobs.
+// The next daemon runs it again as it was stored, and the receipts give it the same jobs.
 #pragma once
 
 #include <memory>
@@ -7,13 +7,27 @@
 #include <string>
 #include <vector>
 
-#include "daemon/forge/docket.hpp"
 #include "daemon/forge/gitea/connection.hpp"
 #include "daemon/forge/gitea/merged_journal.hpp"
-#include "daemon/forge/gitea/task_ending.hpp"
-#include "daemon/workflow/engine.hpp"
+#include "daemon/forge/pending_job.hpp"
+#include "daemon/workflow/workflow_run.hpp"
+#include "protocol/job/job.hpp"
 
 namespace gpu_runner {
+
+// How a task has ended, and what Gitea is told of that.
+struct TaskEnding {
+  Outcome result = Outcome::failure;
+  // What the journal does not say, such as why the job did not run. It may have several lines.
+  std::string reason;
+  Object outputs;
+  // How many entries the job has under `steps:`.
+  int steps = 0;
+};
+
+// The last lines of its log; one at least.
+[[nodiscard]] std::vector<std::string> closing_lines(const TaskEnding& ending);
+[[nodiscard]] Object outputs_to_send(const TaskEnding& ending);
 
 class TaskRun : private RunObserver {
  public:

@@ -9,9 +9,7 @@
 #include <map>
 #include <set>
 
-#include "daemon/gpu/links.hpp"
-#include "daemon/gpu/model.hpp"
-#include "daemon/gpu/pci.hpp"
+#include "daemon/gpu/machine.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

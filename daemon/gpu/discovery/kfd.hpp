@@ -1,7 +1,7 @@
 // AMD GPUs, from the topology that the kernel's KFD driver publishes.
 #pragma once
 
-#include "daemon/gpu/found_gpus.hpp"
+#include "daemon/gpu/machine.hpp"
 #include "support/files.hpp"
 
 namespace gpu_runner {

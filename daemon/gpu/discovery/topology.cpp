@@ -3,19 +3,102 @@
 #include <hwloc.h>
 
 #include <algorithm>
+#include <map>
 #include <memory>
+#include <string>
+#include <string_view>
 #include <tuple>
 
-#include "daemon/gpu/discovery/hwloc_layout.hpp"
-#include "daemon/gpu/model.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
 
-using hwloc_layout::address_of;
-using hwloc_layout::numa_of;
-using hwloc_layout::switch_of;
+std::string address_of(hwloc_obj_t pci_device) {
+  const auto& pci = pci_device->attr->pcidev;
+  return pci_address(pci.domain, pci.bus, pci.dev, pci.func);
+}
+
+// A matrix lists a GPU by a device below its PCI device. It may also list switches and CPUs.
+std::string card_of(hwloc_obj_t object) {
+  const bool is_gpu = object != nullptr && object->type == HWLOC_OBJ_OS_DEVICE &&
+                      object->parent->type == HWLOC_OBJ_PCI_DEVICE;
+  return is_gpu ? address_of(object->parent) : "";
+}
+
+bool is_nvswitch(hwloc_obj_t object) {
+  return object != nullptr && object->subtype != nullptr &&
+         std::string_view(object->subtype) == "NVSwitch";
+}
+
+void add_links(hwloc_topology_t topology, const char* name, Fabric fabric,
+               std::vector<CardLink>& links) {
+  unsigned count = 1;
+  hwloc_distances_s* found = nullptr;
+  if (hwloc_distances_get_by_name(topology, name, &count, &found, 0) != 0 || count == 0) return;
+  const auto release = [&](hwloc_distances_s* each) { hwloc_distances_release(topology, each); };
+  const std::unique_ptr<hwloc_distances_s, decltype(release)> matrix(found, release);
+  for (std::size_t row = 0; row < matrix->nbobjs; ++row) {
+    const std::string from = card_of(matrix->objs[row]);
+    for (std::size_t column = 0; column < matrix->nbobjs; ++column) {
+      if (from.empty() || matrix->values[(row * matrix->nbobjs) + column] == 0) continue;
+      auto* to = matrix->objs[column];
+      links.push_back({is_nvswitch(to) ? Fabric::nvswitch : fabric, from, card_of(to)});
+    }
+  }
+}
+
+// -1 for a device that is near no single node.
+// A device that hangs off the whole of a machine with several nodes is near none of them. Below a
+// package, later nodes are further kinds of memory.
+int numa_of(hwloc_topology_t topology, hwloc_obj_t pci_device) {
+  const auto* place = hwloc_get_non_io_ancestor_obj(topology, pci_device);
+  if (place->parent == nullptr && hwloc_bitmap_weight(place->nodeset) != 1) return -1;
+  return hwloc_bitmap_first(place->nodeset);
+}
+
+// As for Gpu::pci_switch.
+// From the top, the bridges are the host's, a root port, and then a switch's upstream port.
+std::string switch_of(hwloc_obj_t pci_device) {
+  std::vector<hwloc_obj_t> bridges;
+  for (auto* above = pci_device->parent; above->type == HWLOC_OBJ_BRIDGE; above = above->parent) {
+    if (above->attr->bridge.upstream_type == HWLOC_OBJ_BRIDGE_PCI) bridges.push_back(above);
+  }
+  if (bridges.size() < 2) return "";
+  const auto& pci = bridges[bridges.size() - 2]->attr->bridge.upstream.pci;
+  return pci_address(pci.domain, pci.bus, pci.dev, pci.func);
+}
+
+std::vector<NumaNode> read_numa_nodes(hwloc_topology_t topology) {
+  std::map<int, NumaNode> nodes;
+  hwloc_obj_t object = nullptr;
+  while ((object = hwloc_get_next_obj_by_type(topology, HWLOC_OBJ_NUMANODE, object)) != nullptr) {
+    const int number = static_cast<int>(object->os_index);
+    nodes[number] = {.number = number, .memory_bytes = object->attr->numanode.local_memory};
+  }
+  hwloc_obj_t last_core = nullptr;
+  while ((object = hwloc_get_next_obj_by_type(topology, HWLOC_OBJ_PU, object)) != nullptr) {
+    const auto node = nodes.find(hwloc_bitmap_first(object->nodeset));
+    if (node == nodes.end()) continue;
+    auto* core = hwloc_get_ancestor_obj_by_type(topology, HWLOC_OBJ_CORE, object);
+    auto& cores = node->second.cores;
+    if (core == nullptr || core != last_core || cores.empty()) cores.emplace_back();
+    cores.back().push_back(static_cast<int>(object->os_index));
+    last_core = core;
+  }
+  std::vector<NumaNode> ascending(nodes.size());
+  std::ranges::transform(nodes, ascending.begin(), [](const auto& each) { return each.second; });
+  return ascending;
+}
+
+// Only a file from an hwloc with the vendors' plug-ins has any.
+std::vector<CardLink> read_links(hwloc_topology_t topology) {
+  std::vector<CardLink> all;
+  add_links(topology, "NVLinkBandwidth", Fabric::nvlink, all);
+  add_links(topology, "XGMIBandwidth", Fabric::xgmi, all);
+  return all;
+}
+
 using Topology = std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)>;
 
 constexpr unsigned nvidia_vendor_id = 0x10de;
@@ -160,11 +243,11 @@ Result<FoundGpus> read_hwloc_xml(const fs::path& file) {
     return bad_input("{} is not an hwloc XML file; make one with: lstopo --whole-io machine.xml",
                      file.string());
   }
-  FoundGpus found{.numa_nodes = hwloc_layout::numa_nodes(topology.get())};
+  FoundGpus found{.numa_nodes = read_numa_nodes(topology.get())};
   for (auto* device : pci_devices(topology)) {
     if (is_gpu(device)) add_gpus(topology, device, found.gpus);
   }
-  join_cards(found.gpus, hwloc_layout::links(topology.get()));
+  join_cards(found.gpus, read_links(topology.get()));
   std::ranges::sort(found.gpus, {}, [](const Gpu& gpu) {
     return std::tie(gpu.vendor, gpu.index, gpu.pci, gpu.partition);
   });

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "daemon/gpu/found_gpus.hpp"
+#include "daemon/gpu/machine.hpp"
 #include "support/files.hpp"
 
 namespace gpu_runner {

@@ -1,6 +1,6 @@
 #include "daemon/gpu/health/orders.hpp"
 
-#include "daemon/gpu/find_card.hpp"
+#include "daemon/gpu/card.hpp"
 
 namespace gpu_runner::health {
 namespace {

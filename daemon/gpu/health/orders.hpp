@@ -2,7 +2,7 @@
 // them out.
 #pragma once
 
-#include "daemon/gpu/health/watch.hpp"
+#include "daemon/gpu/health/poller.hpp"
 
 namespace gpu_runner::health {
 

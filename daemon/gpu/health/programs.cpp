@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <csignal>
 
-#include "daemon/gpu/model.hpp"
+#include "daemon/gpu/machine.hpp"
 #include "daemon/gpu/probe/probe.hpp"
 #include "daemon/loop/log.hpp"
 #include "protocol/http/node_network.hpp"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "daemon/state/newer_format.hpp"
+#include "daemon/state/state_folder.hpp"
 #include "protocol/value/json.hpp"
 #include "support/host.hpp"
 #include "support/text.hpp"

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "daemon/gpu/health/gpu_log.hpp"
+#include "daemon/gpu/health/gpu_health.hpp"
 #include "daemon/gpu/health/programs.hpp"
 #include "daemon/loop/log.hpp"
 

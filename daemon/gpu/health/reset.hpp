@@ -1,7 +1,7 @@
 // Resets a card with its vendor's tool, once nothing that the reset hits is in use.
 #pragma once
 
-#include "daemon/gpu/health/watch.hpp"
+#include "daemon/gpu/health/poller.hpp"
 
 namespace gpu_runner::health {
 

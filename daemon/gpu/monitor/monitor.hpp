@@ -1,4 +1,4 @@
-// The node's end of the monitor process: asks for readings, and keeps their deadlines.
+// The node's end of the monitor process: lists NVIDIA's GPUs, and asks for readings with deadlines.
 #pragma once
 
 #include <chrono>
@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "daemon/gpu/machine.hpp"
 #include "daemon/gpu/monitor/reading.hpp"
 #include "daemon/loop/async.hpp"
 #include "support/process.hpp"
@@ -66,5 +67,9 @@ class Monitor {
   std::string start_error_;
   bool paused_ = false;
 };
+
+// Finds nothing, and says nothing, on a machine without the driver. Blocks until the driver has
+// answered, or has made no progress for `timeout`.
+[[nodiscard]] FoundGpus find_nvidia_gpus(std::chrono::milliseconds timeout);
 
 }  // namespace gpu_runner::health

@@ -10,7 +10,7 @@
 #include <thread>
 #include <utility>
 
-#include "daemon/gpu/monitor/nvml_listing.hpp"
+#include "daemon/gpu/monitor/nvml.hpp"
 #include "daemon/gpu/monitor/sensor.hpp"
 #include "daemon/state/control_socket.hpp"
 

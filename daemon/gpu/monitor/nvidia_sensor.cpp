@@ -5,12 +5,45 @@
 #include <string_view>
 #include <utility>
 
-#include "daemon/gpu/monitor/fabric_manager.hpp"
-#include "daemon/gpu/monitor/nvml_library.hpp"
+#include "daemon/gpu/monitor/nvml.hpp"
+#include "daemon/gpu/monitor/reading.hpp"
 #include "daemon/gpu/monitor/sensor.hpp"
+#include "support/files.hpp"
+#include "support/text.hpp"
 
 namespace gpu_runner::health {
 namespace {
+
+// NVIDIA's fabric manager, the service without which no GPU behind an NVSwitch computes.
+class FabricManager {
+ public:
+  // Whether this kernel drives NVSwitches and the service is known not to run. That cannot be known
+  // where the host's processes are hidden, as in most containers.
+  [[nodiscard]] bool is_missing();
+
+ private:
+  // Where it was last seen, which spares a search.
+  int id_ = 0;
+};
+
+bool FabricManager::is_missing() {
+  // The kernel keeps 15 characters of a name.
+  constexpr std::string_view its_name = "nv-fabricmanage";
+  if (list_folder("/proc/driver/nvidia-nvswitch/devices").empty()) return false;
+  if (process_with_name(id_).name == its_name) return false;
+  bool sees_the_host = false;
+  for (const auto& entry : list_folder("/proc")) {
+    const auto id = parse_integer(entry);
+    if (!id) continue;
+    const GpuProcess process = process_with_name(static_cast<int>(*id));
+    if (process.name == its_name) {
+      id_ = process.id;
+      return false;
+    }
+    sees_the_host = sees_the_host || process.name == "kthreadd";
+  }
+  return sees_the_host;
+}
 
 using nvml::call;
 using nvml::Device;

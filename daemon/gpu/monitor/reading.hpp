@@ -8,7 +8,7 @@
 
 #include "daemon/gpu/card.hpp"
 #include "daemon/gpu/fault.hpp"
-#include "daemon/gpu/found_gpus.hpp"
+#include "daemon/gpu/machine.hpp"
 #include "protocol/value/value.hpp"
 #include "support/error.hpp"
 

@@ -8,7 +8,7 @@
 #include "agent/sandbox/user.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/node/closing/closing.hpp"
-#include "daemon/state/receipt.hpp"
+#include "daemon/state/job_folder.hpp"
 #include "support/disk_room.hpp"
 
 namespace gpu_runner {

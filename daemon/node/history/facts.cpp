@@ -1,7 +1,7 @@
 #include "daemon/node/history/facts.hpp"
 
 #include "daemon/loop/log.hpp"
-#include "daemon/state/stored_document.hpp"
+#include "daemon/state/state_folder.hpp"
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"
 

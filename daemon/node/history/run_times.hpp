@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "daemon/node/scheduler/run_history.hpp"
+#include "daemon/node/scheduler/waiting_line.hpp"
 #include "protocol/job/job.hpp"
 #include "support/files.hpp"
 

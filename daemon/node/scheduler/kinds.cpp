@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-#include "daemon/gpu/model.hpp"
+#include "daemon/gpu/machine.hpp"
 
 namespace gpu_runner {
 namespace {

@@ -6,8 +6,8 @@
 #include <map>
 #include <utility>
 
-#include "daemon/gpu/discovery/owned.hpp"
-#include "daemon/gpu/model.hpp"
+#include "daemon/gpu/discovery/discover.hpp"
+#include "daemon/gpu/machine.hpp"
 #include "daemon/node/scheduler/budget.hpp"
 #include "daemon/node/scheduler/kinds.hpp"
 #include "daemon/queue/pool.hpp"

@@ -9,10 +9,34 @@
 #include <utility>
 #include <vector>
 
-#include "daemon/node/scheduler/run_history.hpp"
 #include "daemon/node/scheduler/scheduler.hpp"
 
 namespace gpu_runner {
+
+// What a job's last runs say about its next.
+struct RunTime {
+  // When others may count on it to end.
+  std::chrono::milliseconds usual{};
+  // What it must have time for to go ahead of another job.
+  std::chrono::milliseconds longest{};
+};
+
+class RunHistory {
+ public:
+  // The oldest run is forgotten once there are ten.
+  void add(std::chrono::milliseconds run);
+
+  // A run that failed may have been cut short, so it is worth adding only then.
+  [[nodiscard]] bool is_outlasted_by(std::chrono::milliseconds run) const;
+
+  // Oldest first.
+  [[nodiscard]] const std::vector<std::chrono::milliseconds>& runs() const { return runs_; }
+  // Nothing before the first run.
+  [[nodiscard]] std::optional<RunTime> estimate() const;
+
+ private:
+  std::vector<std::chrono::milliseconds> runs_;
+};
 
 class WaitingLine {
  public:

@@ -1,12 +1,199 @@
 #include "daemon/workflow/plan/plan.hpp"
 
+#include <algorithm>
+#include <map>
+#include <optional>
+
 #include "agent/log/secret_masker.hpp"
-#include "daemon/workflow/plan/frames.hpp"
-#include "daemon/workflow/plan/skips.hpp"
-#include "daemon/workflow/selection.hpp"
+#include "daemon/workflow/legs.hpp"
+#include "protocol/job/template.hpp"
+#include "protocol/workflow/inputs.hpp"
+#include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
+
+// Tells which parts of a workflow depend on values that only a run would have.
+class Unknowns {
+ public:
+  // Such as {"inputs", "os"}. All that lies below it is unknown too.
+  void add(ContextPath path) { paths_.push_back(std::move(path)); }
+
+  // The first unknown value that the template reads, such as "needs.build.outputs.label".
+  [[nodiscard]] std::optional<std::string> read_by(const Template& source,
+                                                   const Scope& scope) const;
+
+ private:
+  std::vector<ContextPath> paths_;
+};
+
+void collect_paths(const Template& source, const Scope& scope, std::vector<ContextPath>& paths) {
+  if (source.kind == Template::Kind::expression) {
+    if (const auto parsed = Expression::parse(source.value.string(), scope)) {
+      const auto own = parsed->context_paths();
+      paths.insert(paths.end(), own.begin(), own.end());
+    }
+  }
+  for (const auto& item : source.items) {
+    collect_paths(item, scope, paths);
+  }
+  for (const auto& entry : source.entries) {
+    collect_paths(entry.key, scope, paths);
+    collect_paths(entry.value, scope, paths);
+  }
+}
+
+template <typename Predicate>
+std::optional<std::string> first_path(const Template& source, const Scope& scope,
+                                      Predicate predicate) {
+  std::vector<ContextPath> paths;
+  collect_paths(source, scope, paths);
+  const auto found = std::ranges::find_if(paths, predicate);
+  if (found == paths.end()) return std::nullopt;
+  return join(*found, ".");
+}
+
+// Whether one lies within the other.
+bool overlap(const ContextPath& a, const ContextPath& b) {
+  const auto [end_of_a, end_of_b] = std::ranges::mismatch(a, b, equals_ignoring_case);
+  return end_of_a == a.end() || end_of_b == b.end();
+}
+
+bool is_empty(const ContextPath& path, const Scope& scope) {
+  Value value = scope.contexts[path.front()];
+  for (std::size_t level = 1; level < path.size(); ++level) {
+    value = Value(value[path[level]]);
+  }
+  return to_text(value).empty();
+}
+
+std::optional<std::string> Unknowns::read_by(const Template& source, const Scope& scope) const {
+  return first_path(source, scope, [&](const ContextPath& read) {
+    return std::ranges::any_of(paths_, [&](const auto& path) { return overlap(read, path); });
+  });
+}
+
+// The first input, variable or part of the event that the template reads and that is empty. It is
+// the likely cause when the template gives no usable value.
+std::optional<std::string> empty_value_read_by(const Template& source, const Scope& scope) {
+  return first_path(source, scope, [&](const ContextPath& read) {
+    const bool is_given_by_hand =
+        overlap(read, {"inputs"}) || overlap(read, {"vars"}) || overlap(read, {"github", "event"});
+    return is_given_by_hand && is_empty(read, scope);
+  });
+}
+
+// Frames for a plan, where an input may lack its value.
+struct PlanFrame {
+  Frame frame;
+  Unknowns unknowns;
+};
+
+// A stand-in for the workflow that declares the same inputs and requires none.
+Workflow lenient(const Workflow& workflow) {
+  Workflow result{.file = workflow.file,
+                  .events = workflow.events,
+                  .dispatch_inputs = workflow.dispatch_inputs,
+                  .call_inputs = workflow.call_inputs};
+  for (auto* inputs : {&result.dispatch_inputs, &result.call_inputs}) {
+    for (auto& input : *inputs) {
+      input.required = false;
+    }
+  }
+  return result;
+}
+
+// As first_frame(), but a required input that is not given is unknown.
+Result<PlanFrame> first_plan_frame(const Workflow& workflow, const RunRequest& request) {
+  const Workflow stand_in = lenient(workflow);
+  PlanFrame result;
+  TRY_ASSIGN(result.frame, first_frame(stand_in, request));
+  result.frame.workflow = &workflow;
+  const InputSource source = input_source(workflow, request);
+  if (source == InputSource::none) return result;
+  for (const auto& input :
+       source == InputSource::call ? workflow.call_inputs : workflow.dispatch_inputs) {
+    const bool has_value = input.default_value.present() || request.inputs.find(input.name);
+    if (has_value || !input.required) continue;
+    result.unknowns.add({"inputs", input.name});
+    result.unknowns.add({"github", "event", "inputs", input.name});
+  }
+  return result;
+}
+
+// As enter_call(), but an input that is made of the caller's unknowns is unknown.
+Result<PlanFrame> enter_planned_call(const Frame& caller, const Unknowns& unknowns,
+                                     const WorkflowCall& call, const Leg& leg) {
+  PlanFrame result{.frame = called_frame(caller, *call.workflow, leg.id, leg.name)};
+  Object given;
+  for (const auto& [key, value] : call.with.entries) {
+    const std::string name = to_text(key.value);
+    const auto evaluated = evaluate(value, leg.scope);
+    if (evaluated && !unknowns.read_by(value, leg.scope)) {
+      given.set(name, *evaluated);
+    } else {
+      result.unknowns.add({"inputs", name});
+    }
+  }
+  TRY_ASSIGN(result.frame.inputs,
+             call_inputs(lenient(*call.workflow), given, workflow_scope(caller)));
+  return result;
+}
+
+class SkipFinder {
+ public:
+  explicit SkipFinder(const PlanFrame& at)
+      : at_(at), scope_(condition_scope(job_scope(at.frame, Object()), Upstream())) {}
+
+  struct Finding {
+    std::string reason;
+    // A skipped job among those that it needs, directly or not, or itself.
+    std::string skipped_job;
+  };
+
+  const Finding& of(const JobDefinition& job) {
+    if (const auto known = findings_.find(job.key); known != findings_.end()) return known->second;
+    Finding finding;
+    for (const auto& key : job.needs) {
+      const JobDefinition* need = at_.frame.workflow->find_job(key);
+      if (need != nullptr && finding.skipped_job.empty()) {
+        finding.skipped_job = of(*need).skipped_job;
+      }
+    }
+    finding.reason = reason_for(job, finding.skipped_job);
+    if (!finding.reason.empty()) finding.skipped_job = job.key;
+    return findings_[job.key] = std::move(finding);
+  }
+
+ private:
+  std::string reason_for(const JobDefinition& job, const std::string& skipped_need) const {
+    if (at_.unknowns.read_by(expression_template(job.condition), scope_)) return "";
+    const auto runs = [&](Upstream upstream) {
+      return should_run(at_.frame, job, scope_, upstream).value_or(true);
+    };
+    if (runs({.all_succeeded = skipped_need.empty()})) return "";
+    if (runs({})) return fmt::format("would be skipped, as '{}' is", skipped_need);
+    if (runs({.all_succeeded = false, .any_failed = true})) {
+      return "would be skipped unless a job that it needs fails";
+    }
+    return fmt::format("would be skipped: its 'if' is false for this {} event",
+                       scope_.contexts["github"]["event_name"].string());
+  }
+
+  const PlanFrame& at_;
+  Scope scope_;
+  std::map<std::string, Finding> findings_;
+};
+
+// For each job's key the reason, or the empty text if it may run.
+std::map<std::string, std::string> find_skips(const PlanFrame& at) {
+  SkipFinder finder(at);
+  std::map<std::string, std::string> reasons;
+  for (const auto& job : at.frame.workflow->jobs) {
+    reasons[job.key] = finder.of(job).reason;
+  }
+  return reasons;
+}
 
 std::string not_known(std::string_view key, std::string_view cause) {
   return fmt::format("not known before the run: '{}' depends on {}", key, cause);

@@ -3,12 +3,65 @@
 #include <algorithm>
 #include <utility>
 
-#include "daemon/forge/github/job/completion.hpp"
-#include "daemon/forge/github/job/refusal.hpp"
+#include "daemon/forge/github/job/retrier.hpp"
 #include "daemon/loop/log.hpp"
+#include "daemon/queue/queue.hpp"
+#include "protocol/github/job/services.hpp"
 
 namespace gpu_runner {
 namespace {
+
+using Kind = GitHubError::Kind;
+
+// What GitHub answers when an earlier try has arrived and ended the job.
+bool may_mean_completed(const GitHubError& error) {
+  return error.maybe_done && error.kind != Kind::unavailable && error.kind != Kind::unusable;
+}
+
+// Outwaits an outage, but tries only briefly once the node stops its jobs. False if GitHub was not
+// reached, so that a later try might still help.
+Task<bool> complete_at_github(JobQueue& queue, JobControl& control, Completion completion,
+                              std::string subject) {
+  Retrier calls(subject, [&queue](Milliseconds failing_for) {
+    return failing_for > (queue.stops_its_jobs() ? patience_when_stopping : longest_outage);
+  });
+  const auto attempt = [&] { return control.complete(completion); };
+  auto completed = co_await calls.with_retries("complete it", attempt);
+  // Steps and annotations hold text that the job chose, which must not cost it its result.
+  if (!completed && completed.error().kind == Kind::rejected && !completion.steps.empty()) {
+    const bool maybe_done = completed.error().maybe_done;
+    log_warning("{}: completing it without its steps: {}", subject, completed.error().message);
+    completion.steps.clear();
+    completion.annotations.clear();
+    completed = co_await calls.with_retries("complete it", attempt);
+    if (!completed && maybe_done) completed.error().maybe_done = true;
+  }
+  if (completed || may_mean_completed(completed.error())) co_return true;
+  log_error("{}: cannot complete it: {}", subject, completed.error().message);
+  co_return completed.error().kind != Kind::unavailable;
+}
+
+// So that it is reported like any other job.
+Result<> follow_journal_of(const Annotation& reason, GitHubReporter& reporter,
+                           const fs::path& state_folder) {
+  TRY_ASSIGN(const TempFolder folder, TempFolder::make(state_folder));
+  TRY_ASSIGN(JournalWriter journal, JournalWriter::create(folder.path() / "journal"));
+  const std::string line = "##[error]" + reason.message;
+  journal.write(setup_step, LogLine{line});
+  journal.write(setup_step, reason);
+  TRY(journal.flush());
+  return reporter.follow(folder.path() / "journal");
+}
+
+// `cause` becomes the job's log and its annotation. The rest is as for GitHubReporter::finish().
+Task<Completion> report_refusal(GitHubReporter& reporter, fs::path state_folder, std::string cause,
+                                Outcome result, Patience patience) {
+  const Annotation reason{.message = std::move(cause), .line = 1};
+  const auto followed = follow_journal_of(reason, reporter, state_folder);
+  Completion completion = co_await reporter.finish(result, std::move(patience));
+  if (!followed) completion.annotations.push_back(reason);
+  co_return completion;
+}
 
 using std::chrono::seconds;
 

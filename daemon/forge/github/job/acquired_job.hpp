@@ -6,11 +6,11 @@
 #include <optional>
 #include <string>
 
+#include "daemon/forge/github/context.hpp"
 #include "daemon/forge/github/job/assignment.hpp"
-#include "daemon/forge/github/job/lease.hpp"
+#include "daemon/forge/github/job/job_lock.hpp"
 #include "daemon/forge/github/job/reporter.hpp"
-#include "daemon/forge/github/station.hpp"
-#include "daemon/loop/task_group.hpp"
+#include "daemon/loop/async.hpp"
 #include "protocol/github/auth/runner_auth.hpp"
 #include "protocol/github/job/message.hpp"
 

@@ -3,9 +3,9 @@
 
 #include <set>
 
-#include "daemon/forge/github/job/insister.hpp"
-#include "daemon/forge/github/job/log_blocks.hpp"
-#include "daemon/forge/github/job/notebook.hpp"
+#include "daemon/forge/github/job/assignment.hpp"
+#include "daemon/forge/github/job/progress.hpp"
+#include "daemon/forge/github/job/retrier.hpp"
 
 namespace gpu_runner {
 

@@ -5,7 +5,7 @@
 #include <deque>
 #include <vector>
 
-#include "daemon/forge/github/job/notebook.hpp"
+#include "daemon/forge/github/job/assignment.hpp"
 #include "daemon/loop/async.hpp"
 #include "protocol/github/job/services.hpp"
 #include "protocol/http/websocket.hpp"

@@ -4,14 +4,157 @@
 #include <list>
 #include <utility>
 
-#include "config/settings.hpp"
 #include "daemon/forge/github/account.hpp"
-#include "daemon/forge/github/runners/fleet.hpp"
 #include "daemon/forge/github/runners/runner.hpp"
-#include "daemon/loop/task_group.hpp"
+#include "daemon/forge/github/runners/scale_set_listener.hpp"
+#include "daemon/loop/async.hpp"
+#include "daemon/loop/log.hpp"
+#include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
+
+// Runners that the registration no longer has, back only to see an earlier daemon's jobs through:
+// their pool has left the settings, or they were replaced.
+class FormerRunners {
+ public:
+  explicit FormerRunners(GitHubContext& github) : github_(github) {}
+
+  void adopt(LeftJob left);
+  // Ends when all their jobs are completed. The context is notified as each runner goes.
+  Task<> run();
+
+  [[nodiscard]] bool empty() const { return runners_.empty(); }
+  [[nodiscard]] bool has_runner(const std::string& name) const;
+
+ private:
+  Task<> run_one(std::list<Runner>::iterator runner);
+
+  GitHubContext& github_;
+  std::list<Pool> pools_;
+  std::list<Runner> runners_;
+};
+
+void FormerRunners::adopt(LeftJob left) {
+  const StoredRunner& stored = left.assignment.runner;
+  auto runner = std::ranges::find_if(
+      runners_, [&](const Runner& each) { return each.identity().id == stored.identity.id; });
+  if (runner == runners_.end()) {
+    const Pool& pool = pools_.emplace_back(pool_for(stored, github_.queue.pools()));
+    runner = runners_.emplace(runners_.end(), github_,
+                              github_.caller_for(stored).value_or(github_.caller), stored.identity,
+                              pool, RunnerPlan{.duty = Duty::in_set});
+  }
+  runner->adopt(std::move(left));
+}
+
+Task<> FormerRunners::run() {
+  TaskGroup tasks(github_.executor);
+  for (auto runner = runners_.begin(); runner != runners_.end();) {
+    tasks.start("a runner", run_one(runner++));
+  }
+  co_await tasks.join();
+}
+
+bool FormerRunners::has_runner(const std::string& name) const {
+  return std::ranges::any_of(runners_,
+                             [&](const Runner& each) { return each.identity().name == name; });
+}
+
+Task<> FormerRunners::run_one(std::list<Runner>::iterator runner) {
+  co_await runner->run();
+  runners_.erase(runner);
+  github_.changed.notify();
+}
+
+// The scale sets of one registration: one for each pool, and none for a pool that is gone.
+class ScaleSets {
+ public:
+  ScaleSets(GitHubContext& github, Site site, OwnerCredential credential, std::int64_t group);
+
+  // Null if the node has no such pool.
+  [[nodiscard]] ScaleSetRunners* runners_of(const std::string& pool);
+  // Ends when the node is stopping and all jobs are completed. The `former` runners stay.
+  Task<> run(const FormerRunners& former);
+
+ private:
+  // Removes from GitHub what is listed as created and nothing here uses.
+  Task<GitHubResult<>> clear_up(const FormerRunners& former);
+  Task<GitHubResult<>> remove_unused_sets();
+
+  GitHubContext& github_;
+  std::int64_t group_;
+  ScaleSetAdmin admin_;
+  std::list<ScaleSetListener> sets_;
+};
+
+using namespace std::chrono_literals;
+
+ScaleSets::ScaleSets(GitHubContext& github, Site site, OwnerCredential credential,
+                     std::int64_t group)
+    : github_(github),
+      group_(group),
+      admin_(github.caller, std::move(site), std::move(credential), Retry{.attempts = 3}) {
+  for (const Pool& pool : github.queue.pools()) {
+    sets_.emplace_back(github, admin_, group, pool);
+  }
+}
+
+ScaleSetRunners* ScaleSets::runners_of(const std::string& pool) {
+  for (ScaleSetListener& set : sets_) {
+    if (set.runners().pool().name == pool) return &set.runners();
+  }
+  return nullptr;
+}
+
+Task<> ScaleSets::run(const FormerRunners& former) {
+  TaskGroup tasks(github_.executor);
+  for (ScaleSetListener& set : sets_) {
+    tasks.start("the scale set " + set.name(), github_.before_leaving(set.run()));
+    tasks.start("the runners of " + set.name(), set.runners().run());
+  }
+  const StopCheck stopping = [this] { return github_.queue.stopping(); };
+  while (!stopping()) {
+    const bool had_former = !former.empty();
+    const StopCheck is_due = [&] { return stopping() || (had_former && former.empty()); };
+    const auto cleared = co_await github_.interruptible(clear_up(former), stopping);
+    if (!cleared) log_warning("cannot clear up on GitHub yet: {}", cleared.error().message);
+    co_await github_.pause(5min, is_due);
+  }
+  co_await tasks.join();
+}
+
+Task<GitHubResult<>> ScaleSets::clear_up(const FormerRunners& former) {
+  const CreatedObjects::Entries runners = github_.created.entries(CreatedObjects::Kind::runner);
+  for (const auto& entry : runners) {
+    const std::string& name = entry.first;
+    const auto has_it = [&](ScaleSetListener& set) { return set.runners().has_runner(name); };
+    if (former.has_runner(name) || std::ranges::any_of(sets_, has_it)) continue;
+    const auto removed = co_await admin_.remove_runner_named(name);
+    if (removed) {
+      github_.created.erase(CreatedObjects::Kind::runner, name);
+      github_.created.erase(CreatedObjects::Kind::session, name);
+    } else if (cause_of(removed.error()) != Cause::job_running) {
+      co_return removed;
+    }
+  }
+  // Nothing says that a job outlives its set.
+  if (!former.empty()) co_return GitHubResult<>();
+  co_return co_await remove_unused_sets();
+}
+
+Task<GitHubResult<>> ScaleSets::remove_unused_sets() {
+  const CreatedObjects::Entries sets = github_.created.entries(CreatedObjects::Kind::scale_set);
+  for (const auto& entry : sets) {
+    const std::string& name = entry.first;
+    if (std::ranges::find(sets_, name, &ScaleSetListener::name) != sets_.end()) continue;
+    CO_TRY(co_await admin_.remove(parse_integer(entry.second).value_or(group_), name));
+    log_info("removed the scale set '{}', whose pool is gone", name);
+    github_.created.erase(CreatedObjects::Kind::scale_set, name);
+    github_.created.erase(CreatedObjects::Kind::session, name);
+  }
+  co_return GitHubResult<>();
+}
 
 // Each such runner has a name of its own, and the next one sees its predecessor's job through.
 constexpr const char* jit_owner = "a just-in-time runner";

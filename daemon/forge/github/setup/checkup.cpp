@@ -1,6 +1,6 @@
 #include "daemon/forge/github/setup/checkup.hpp"
 
-#include "daemon/loop/interrupt.hpp"
+#include "daemon/loop/async.hpp"
 #include "protocol/github/admin/registrar.hpp"
 #include "protocol/github/call.hpp"
 #include "protocol/github/listener/listener.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "daemon/forge/github/ledger.hpp"
+#include "daemon/forge/github/created_objects.hpp"
 #include "protocol/github/admin/registrar.hpp"
 #include "protocol/github/admin/scale_sets.hpp"
 #include "protocol/github/call.hpp"

@@ -2,10 +2,10 @@
 #include <gmock/gmock.h>
 
 #include "daemon/forge/github/account.hpp"
-#include "daemon/forge/github/health.hpp"
-#include "daemon/forge/github/runners/demand.hpp"
+#include "daemon/forge/github/context.hpp"
+#include "daemon/forge/github/runners/scale_set_runners.hpp"
 #include "daemon/forge/github/setup/official_runner.hpp"
-#include "daemon/gpu/discovery/owned.hpp"
+#include "daemon/gpu/discovery/discover.hpp"
 #include "daemon/node/scheduler/pools_in_force.hpp"
 #include "daemon/node/scheduler/split.hpp"
 #include "protocol/value/json.hpp"

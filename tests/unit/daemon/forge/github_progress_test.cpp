@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "daemon/forge/github/job/log_blocks.hpp"
+#include "daemon/forge/github/job/progress.hpp"
 #include "daemon/loop/async.hpp"
 
 namespace gpu_runner {

@@ -6,7 +6,7 @@
 #include "daemon/gpu/discovery/discover.hpp"
 #include "daemon/gpu/gpu_locks.hpp"
 #include "daemon/gpu/lease_access.hpp"
-#include "daemon/gpu/model.hpp"
+#include "daemon/gpu/machine.hpp"
 
 namespace gpu_runner {
 namespace {

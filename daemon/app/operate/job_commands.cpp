@@ -1,0 +1,183 @@
+// `logs` and `attach`, which find a job by its id or name.
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <ranges>
+#include <thread>
+
+#include "agent/debug/door/messages.hpp"
+#include "agent/debug/door/notices.hpp"
+#include "agent/debug/door/parked.hpp"
+#include "agent/debug/shell/client.hpp"
+#include "daemon/app/commands.hpp"
+#include "daemon/app/log_printer.hpp"
+#include "daemon/app/terminal.hpp"
+#include "daemon/node/node.hpp"
+#include "daemon/state/job_folder.hpp"
+#include "protocol/value/json.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+// By its id, or the newest of that name.
+Result<JobFolder> find_job(const fs::path& state_folder, const std::string& job) {
+  if (::access(state_folder.c_str(), R_OK) != 0 && errno == EACCES) {
+    return fail("{} belongs to another user; try again with sudo", state_folder.string());
+  }
+  if (parse_integer(job) && is_folder(state_folder / "jobs" / job)) {
+    return JobFolder(state_folder / "jobs" / job);
+  }
+  constexpr std::size_t most_listed = 5;
+  const auto folders = list_job_folders(state_folder);
+  std::vector<std::string> newest;
+  for (const JobFolder& folder : std::views::reverse(folders)) {
+    const std::string name = folder.read_record().value_or(JobRecord()).name;
+    if (name == job) return folder;
+    if (newest.size() == most_listed) continue;
+    newest.push_back(fmt::format("{} ({})", folder.id(), name_cell(name)));
+  }
+  return fail("there is no job '{}' in {}; {}", job, state_folder.string(),
+              newest.empty() ? "no job has run there" : "the newest are " + join(newest, ", "));
+}
+
+// Gives the job's result, if it has one by the time that reading stops.
+Result<Value> read_journal(const JobFolder& folder, bool follow,
+                           const std::function<void(const JournalRecord&)>& take) {
+  TRY_ASSIGN(JournalReader reader, JournalReader::open(folder.journal()));
+  // It stands if the daemon is gone, and nobody closes the job.
+  Value agents_result;
+  for (;;) {
+    // Asked first: what was written before the lock was given up is then read below.
+    const bool abandoned = follow && folder.try_lock().value_or(std::nullopt).has_value();
+    while (const auto record = reader.next()) {
+      take(*record);
+      if (const auto* end = std::get_if<JobEnded>(&record->event)) return to_string(end->result);
+      const auto* steps = std::get_if<StepsEnded>(&record->event);
+      if (steps != nullptr) agents_result = to_string(steps->ending.result);
+    }
+    if (!follow || abandoned || std::fflush(stdout) != 0) return agents_result;
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+}
+
+// Written piece by piece, as a log may not fit in memory.
+Result<> print_as_json(const JobFolder& folder, bool follow) {
+  TRY(JournalReader::open(folder.journal()));
+  fmt::print(R"({{"id": {}, "lines": [)", to_json(folder.id()));
+  const char* separator = "\n  ";
+  const auto print_line = [&](const JournalRecord& record) {
+    const auto* line = std::get_if<LogLine>(&record.event);
+    if (line != nullptr) fmt::print("{}{}", std::exchange(separator, ",\n  "), to_json(line->text));
+  };
+  TRY_ASSIGN(const Value result, read_journal(folder, follow, print_line));
+  fmt::print("\n], \"result\": {}}}\n", to_json(result));
+  return {};
+}
+
+using namespace std::chrono_literals;
+
+constexpr const char* who = "the operator";
+
+// Each word stays one for the job's shell, but a single one is a script, as for ssh.
+std::string script_of(std::vector<std::string> words) {
+  if (words.size() == 1) return words.front();
+  for (auto& word : words) {
+    word = fmt::format("'{}'", replace_all(word, "'", R"('\'')"));
+  }
+  return join(words, " ");
+}
+
+// Runs the parked job's one step on a node of this process, as `run` does.
+class Reopening {
+ public:
+  Reopening(const Invocation& invocation, const fs::path& folder, debug::ParkedJob parked,
+            std::string command)
+      : invocation_(invocation),
+        settings_(invocation.settings),
+        parked_(std::move(parked)),
+        command_(std::move(command)) {
+    settings_.debug.reopened = folder;
+  }
+
+  Task<> run(Executor executor, Result<int>& status) {
+    auto node = open_node(executor, settings_, invocation_.state_folder, invocation_.machine);
+    if (!node) {
+      status = Failure(node.error());
+      co_return;
+    }
+    const StopSignals signals(executor, [&](int) { (*node)->stop(StopReason::cancelled); });
+    status = co_await run_on(**node);
+    co_await (*node)->finish();
+  }
+
+ private:
+  Task<Result<int>> run_on(Node& node) {
+    const auto pool = std::ranges::find(node.pools(), parked_.pool, &Pool::name);
+    if (pool == node.pools().end()) {
+      co_return fail("the job ran in the pool '{}', which this node no longer has", parked_.pool);
+    }
+    CO_TRY_ASSIGN(const auto job, node.submit(parked_.job, *pool));
+    fmt::print(stderr, "Reopening it as job {}, once there is room in pool {}.\n", job->id(),
+               pool->name);
+    const fs::path socket = debug::attach_socket(job->journal().parent_path());
+    Result<Fd> worker;
+    while (job->state() != NodeJob::State::ended && !(worker = debug::connect_at(socket))) {
+      co_await job->changed().wait_for(50ms);
+    }
+    Result<int> status = fail("it did not start");
+    if (job->state() != NodeJob::State::ended) {
+      const std::function<void()> work = [&] { status = debug::visit(*worker, command_, who); };
+      co_await run_blocking(work);
+    }
+    if (status) co_return status;
+    co_return fail("the reopened job has ended; `gpu-runner logs {}` says why", job->id());
+  }
+
+  const Invocation& invocation_;
+  Settings settings_;
+  debug::ParkedJob parked_;
+  std::string command_;
+};
+
+Result<int> reopen(const Invocation& invocation, const fs::path& folder, std::string command) {
+  TRY_ASSIGN(debug::ParkedJob parked, debug::read_parked_job(folder));
+  Reopening reopening(invocation, fs::canonical(folder), std::move(parked), std::move(command));
+  Result<int> status;
+  run_loop([&](const Executor& executor) { return reopening.run(executor, status); });
+  return status;
+}
+
+}  // namespace
+
+Result<int> logs_command(const Invocation& invocation, const std::string& job, bool follow) {
+  TRY_ASSIGN(const JobFolder folder, find_job(invocation.state_folder, job));
+  if (invocation.json) {
+    TRY(print_as_json(folder, follow));
+    return EXIT_SUCCESS;
+  }
+  LogPrinter printer{Terminal(stdout)};
+  TRY(read_journal(folder, follow, [&](const JournalRecord& record) { printer.print(record); }));
+  return EXIT_SUCCESS;
+}
+
+Result<int> attach_command(const Invocation& invocation, const std::string& job,
+                           const std::vector<std::string>& words) {
+  const fs::path& state = invocation.state_folder;
+  const auto folder = find_job(state, job);
+  // A parked workspace may outlast its job's log.
+  if (!folder && !parse_integer(job)) return Failure(folder.error());
+  const std::string id = folder ? folder->id() : job;
+  debug::remove_expired_parking(state);
+  if (const fs::path parked = debug::parking_folder(state, id); path_exists(parked / "job.json")) {
+    return reopen(invocation, parked, script_of(words));
+  }
+  if (!folder) return Failure(folder.error());
+  const auto worker = debug::connect_at(debug::attach_socket(folder->path()));
+  if (worker) return debug::visit(*worker, script_of(words), who);
+  return fail("job {} is neither running nor parked; `gpu-runner logs {}` shows how it stands", id,
+              id);
+}
+
+}  // namespace gpu_runner

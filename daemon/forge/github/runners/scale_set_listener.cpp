@@ -1,0 +1,206 @@
+#include "daemon/forge/github/runners/scale_set_listener.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "config/settings.hpp"
+#include "daemon/forge/github/account.hpp"
+#include "daemon/loop/log.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto shortest_set_poll = 100ms;
+// GPUs are held on the strength of the counts, so those are asked for when no message brings any.
+constexpr auto trust_in_statistics = 30s;
+constexpr std::size_t most_available = 10'000;
+
+std::set<std::string> in_lower_case(const std::vector<std::string>& labels) {
+  std::set<std::string> lowered;
+  for (const std::string& label : labels) {
+    lowered.insert(to_lower(label));
+  }
+  return lowered;
+}
+
+}  // namespace
+
+ScaleSetListener::ScaleSetListener(GitHubContext& github, ScaleSetAdmin& admin, std::int64_t group,
+                                   const Pool& pool)
+    : github_(github),
+      admin_(admin),
+      wanted_{.name = name_on_github(github.registration.name, pool.name),
+              .group = group,
+              .labels = labels_on_github(pool, github.registration)},
+      part_(fmt::format("scale set '{}'", wanted_.name)),
+      runners_(github, admin, pool),
+      failures_(github.settings.retry_refused) {
+  github_.status.report(part_, ConnectionState::connecting);
+}
+
+Task<> ScaleSetListener::run() {
+  while (!github_.queue.stopping()) {
+    GitHubResult<> step;
+    if (connected_) {
+      step = co_await listen();
+    } else {
+      step = co_await github_.bounded(connect());
+    }
+    if (!step) co_await recover(step.error());
+  }
+  if (session_) std::ignore = co_await github_.bounded(close_earlier_session());
+}
+
+Task<GitHubResult<>> ScaleSetListener::connect() {
+  CO_TRY_ASSIGN(const ScaleSet set, co_await find_or_make_set());
+  CO_TRY_ASSIGN(const SetStatistics statistics, co_await open_session(set.id));
+  // Only now is it certain that the set is not another node's.
+  CO_TRY(co_await update_labels(set));
+  connected_ = true;
+  last_statistics_ = SteadyClock::now();
+  runners_.observe({.statistics = statistics});
+  runners_.serve_set(set.id);
+  github_.status.report(part_, ConnectionState::online);
+  co_return GitHubResult<>();
+}
+
+Task<GitHubResult<ScaleSet>> ScaleSetListener::find_or_make_set() {
+  CO_TRY_ASSIGN(const auto found, co_await admin_.find(wanted_.group, wanted_.name));
+  if (found) co_return *found;
+  github_.created.set(CreatedObjects::Kind::scale_set, wanted_.name, std::to_string(wanted_.group));
+  co_await github_.created.flush();
+  co_return co_await admin_.save(wanted_);
+}
+
+Task<GitHubResult<SetStatistics>> ScaleSetListener::open_session(std::int64_t set) {
+  session_.emplace(admin_, set);
+  CO_TRY(co_await close_earlier_session());
+  auto opened = co_await session_->open();
+  if (opened) {
+    unnamed_session_ = false;
+    github_.created.set(CreatedObjects::Kind::scale_set, wanted_.name,
+                        std::to_string(wanted_.group));
+    github_.created.set(CreatedObjects::Kind::session, wanted_.name, session_->id());
+  } else if (opened.error().maybe_done) {
+    unnamed_session_ = true;
+  } else if (cause_of(opened.error()) == Cause::session_conflict && unnamed_session_ &&
+             runners_.empty()) {
+    // A session cannot be closed without its id, but it goes with its set. Nothing says that jobs
+    // outlive their set, so one that has any waits for the session to run out.
+    CO_TRY_ASSIGN(const ScaleSet current, co_await admin_.get(set));
+    if (current.statistics.value_or(SetStatistics()).assigned > 0) co_return opened;
+    CO_TRY(co_await admin_.remove(wanted_.group, wanted_.name));
+    unnamed_session_ = false;
+    opened.error() = {.message = "the answer that opened its session was lost"};
+  }
+  co_return opened;
+}
+
+Task<GitHubResult<>> ScaleSetListener::update_labels(ScaleSet set) {
+  const auto wanted = in_lower_case(wanted_.labels);
+  if (in_lower_case(set.labels) == wanted) co_return GitHubResult<>();
+  set.labels = wanted_.labels;
+  CO_TRY_ASSIGN(const ScaleSet saved, co_await admin_.save(set));
+  if (in_lower_case(saved.labels) == wanted) co_return GitHubResult<>();
+  log_warning(
+      "{} answers only to {}, not to {}: Enterprise Server keeps several labels from 3.21 on, or "
+      "with DistributedTask.AllowRunnerScaleSetCustomLabels",
+      part_, join(saved.labels, ", "), join(wanted_.labels, ", "));
+  co_return GitHubResult<>();
+}
+
+Task<GitHubResult<>> ScaleSetListener::close_earlier_session() {
+  const auto& sessions = github_.created.entries(CreatedObjects::Kind::session);
+  const auto earlier = sessions.find(wanted_.name);
+  if (earlier == sessions.end()) co_return GitHubResult<>();
+  const auto closed = co_await session_->close(earlier->second);
+  // Any other refusal says that there is no such session.
+  if (!closed && closed.error().kind != GitHubError::Kind::rejected) co_return closed;
+  github_.created.erase(CreatedObjects::Kind::session, wanted_.name);
+  co_return GitHubResult<>();
+}
+
+Task<GitHubResult<>> ScaleSetListener::listen() {
+  const StopCheck stopping = [this] { return github_.queue.stopping(); };
+  const auto early = last_poll_ + shortest_set_poll - SteadyClock::now();
+  co_await github_.pause(std::chrono::ceil<Milliseconds>(early), stopping);
+  last_poll_ = SteadyClock::now();
+  // The server reads the capacity only when a poll begins.
+  const int capacity = runners_.capacity();
+  const StopCheck outdated = [&] { return stopping() || runners_.capacity() != capacity; };
+  CO_TRY(co_await github_.interruptible(acquire_available(), stopping));
+  std::optional<SetNews> news;
+  CO_TRY(co_await github_.interruptible(poll(capacity, news), outdated));
+  if (news) co_return co_await github_.bounded(digest(std::move(*news)));
+  co_return co_await github_.interruptible(check_statistics(), stopping);
+}
+
+Task<GitHubResult<>> ScaleSetListener::poll(int capacity, std::optional<SetNews>& news) {
+  CO_TRY_ASSIGN(news, co_await session_->poll(capacity));
+  note_success();
+  co_return GitHubResult<>();
+}
+
+Task<GitHubResult<>> ScaleSetListener::digest(SetNews news) {
+  for (const std::int64_t request : news.available) {
+    if (available_.size() < most_available && std::ranges::count(available_, request) == 0) {
+      available_.push_back(request);
+    }
+  }
+  for (const auto& [job, labels] : news.job_labels) {
+    github_.pool_choice.note_labels(job, labels);
+  }
+  if (news.statistics) last_statistics_ = SteadyClock::now();
+  runners_.observe(news);
+  co_return co_await session_->delete_message(news.message_id);
+}
+
+// A job that is left alone can go to another node, so no more are taken than the capacity allows.
+Task<GitHubResult<>> ScaleSetListener::acquire_available() {
+  while (!available_.empty() && runners_.statistics().assigned < runners_.capacity()) {
+    const std::vector<std::int64_t> requests{available_.front()};
+    const auto won = co_await session_->acquire(requests);
+    if (!won && cause_of(won.error()) != Cause::not_found) co_return tl::unexpected(won.error());
+    available_.pop_front();
+    if (won.value_or(0) == 0) continue;
+    SetStatistics statistics = runners_.statistics();
+    ++statistics.assigned;
+    runners_.observe({.statistics = statistics});
+  }
+  co_return GitHubResult<>();
+}
+
+Task<GitHubResult<>> ScaleSetListener::check_statistics() {
+  const auto now = SteadyClock::now();
+  if (runners_.statistics().assigned == 0 || now - last_statistics_ < trust_in_statistics) {
+    co_return GitHubResult<>();
+  }
+  last_statistics_ = now;
+  CO_TRY_ASSIGN(const ScaleSet set, co_await admin_.get(session_->set()));
+  runners_.observe({.statistics = set.statistics});
+  co_return GitHubResult<>();
+}
+
+Task<> ScaleSetListener::recover(GitHubError error) {
+  const Reaction reaction = failures_.note(error);
+  // A new session also brings new counts, and shows at once that GitHub is back.
+  if (cause_of(error) != Cause::passing || reaction.state != ConnectionState::online) {
+    connected_ = false;
+    runners_.serve_set(std::nullopt);
+  }
+  if (reaction.state != ConnectionState::online) {
+    github_.status.report(part_, reaction.state, describe_trouble(error));
+  }
+  const StopCheck stopping = [this] { return github_.queue.stopping(); };
+  co_await github_.pause(reaction.pause, stopping);
+}
+
+void ScaleSetListener::note_success() {
+  failures_.clear();
+  github_.status.report(part_, ConnectionState::online);
+}
+
+}  // namespace gpu_runner

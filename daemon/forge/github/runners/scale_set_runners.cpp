@@ -1,0 +1,282 @@
+#include "daemon/forge/github/runners/scale_set_runners.hpp"
+
+#include <algorithm>
+
+#include "config/settings.hpp"
+#include "daemon/forge/github/account.hpp"
+#include "daemon/loop/log.hpp"
+#include "support/crypto.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using namespace std::chrono_literals;
+
+// The message that a job has ended may be left out of a long list.
+constexpr auto time_for_news = 10s;
+
+// The counts and the runners' own news arrive by different ways, so a brief surplus means nothing.
+constexpr auto surplus_grace = 2s;
+constexpr auto time_between_take_backs = 5s;
+// Longer than GitHub takes to offer a job again whose first offer was lost.
+constexpr auto longest_idle_time = 3min;
+// GitHub takes a job back from a set after about five minutes, and soon assigns it again. A job
+// that has waited long keeps its place over that gap.
+constexpr auto long_wait = 2min;
+constexpr auto time_to_be_assigned_again = 2min;
+// A job that waits here for another pool takes no room in this one, and another node might run it.
+constexpr int longest_backlog = 4;
+
+}  // namespace
+
+void Demand::runner_started(const std::string& name) {
+  runners_[name] = {};
+}
+
+void Demand::runner_took_job(const std::string& name) {
+  if (const auto found = runners_.find(name); found != runners_.end()) found->second.has_job = true;
+}
+
+void Demand::runner_ended(const std::string& name, Time now) {
+  if (const auto found = runners_.find(name); found != runners_.end()) {
+    found->second.counted_until = found->second.has_job ? now + time_for_news : now;
+  }
+  std::erase_if(runners_, [&](const auto& runner) { return runner.second.counted_until <= now; });
+}
+
+void Demand::job_finished(const std::string& runner) {
+  const auto found = runners_.find(runner);
+  if (found != runners_.end() && found->second.has_job) runners_.erase(found);
+}
+
+int Demand::shortfall(Time now) const {
+  return std::max(0, std::min(statistics_.assigned - served(now), waiting() - without_job()));
+}
+
+int Demand::surplus() const {
+  return std::max(0, without_job() - waiting());
+}
+
+int Demand::served(Time now) const {
+  return static_cast<int>(std::ranges::count_if(
+      runners_, [&](const auto& runner) { return runner.second.counted_until > now; }));
+}
+
+int Demand::capacity(bool fits, Time now) const {
+  const Milliseconds glance = std::clamp<Milliseconds>(glance_interval_ / 6, 1s, 10s);
+  const bool glancing = (now - start_) % (glance_interval_ + glance) >= glance_interval_;
+  // A job that was lost on its way counts as running until it times out, and must not block the
+  // set.
+  const int counted = std::max(served(now), statistics_.running);
+  return counted + (fits || glancing || shortfall(now) > 0 ? 1 : 0);
+}
+
+int Demand::without_job() const {
+  return static_cast<int>(
+      std::ranges::count_if(runners_, [](const auto& runner) { return !runner.second.has_job; }));
+}
+
+int Demand::waiting() const {
+  return std::max(0, statistics_.assigned - statistics_.running);
+}
+
+ScaleSetRunners::ScaleSetRunners(GitHubContext& github, ScaleSetAdmin& admin, const Pool& pool)
+    : github_(github),
+      admin_(admin),
+      pool_(pool),
+      part_(fmt::format("the runners of pool '{}'", pool.name)),
+      demand_(SteadyClock::now(), github.settings.glance_interval),
+      failures_(github.settings.retry_refused),
+      tasks_(github.executor) {}
+
+void ScaleSetRunners::adopt(LeftJob left) {
+  const auto member = members_.emplace(members_.end());
+  const Identity& identity = left.assignment.runner.identity;
+  member->name = identity.name;
+  member->runner.emplace(github_, github_.caller, identity, pool_,
+                         RunnerPlan{.duty = Duty::in_set});
+  member->runner->adopt(std::move(left));
+  demand_.runner_started(member->name);
+  count_jobs_taken();
+  tasks_.start("a runner", work(member));
+}
+
+Task<> ScaleSetRunners::run() {
+  while (!github_.queue.stopping()) {
+    balance();
+    co_await github_.changed.wait_for(until_tick(500ms));
+  }
+  place_.reset();
+  co_await tasks_.join();
+}
+
+void ScaleSetRunners::serve_set(std::optional<std::int64_t> id) {
+  set_ = id;
+  balance();
+}
+
+void ScaleSetRunners::observe(const SetNews& news) {
+  count_jobs_taken();
+  if (news.statistics) demand_.observe(*news.statistics);
+  for (const std::string& name : news.finished_runners) {
+    demand_.job_finished(name);
+  }
+  balance();
+}
+
+bool ScaleSetRunners::has_runner(const std::string& name) const {
+  return std::ranges::find(members_, name, &Member::name) != members_.end();
+}
+
+void ScaleSetRunners::balance() {
+  const auto now = SteadyClock::now();
+  count_jobs_taken();
+  start_runners(now);
+  take_back_idle(now);
+  // With nothing to try, no success would ever show that an outage is over.
+  if (trouble_ == ConnectionState::offline && members_.empty() && demand_.shortfall(now) == 0) {
+    clear_trouble();
+  }
+  const bool wanted = place_ || github_.queue.capacity(pool_) > 0;
+  const bool open = may_start_runners(now) && github_.queue.can_serve(pool_) && !is_backed_up();
+  const int capacity = open ? demand_.capacity(wanted, now) : demand_.served(now);
+  if (std::exchange(capacity_, capacity) != capacity) github_.changed.notify();
+}
+
+// GitHub also gives the set jobs that name no pool, and it cannot decline those alone.
+bool ScaleSetRunners::is_backed_up() {
+  const auto backlog = std::ranges::count_if(members_, [](const Member& member) {
+    return member.runner && member.runner->waits_for_other_pool();
+  });
+  gets_others_jobs_ = gets_others_jobs_ || backlog > 0;
+  if (!gets_others_jobs_) return false;
+  const auto usual = route(github_.queue.pools(), {});
+  return backlog >= longest_backlog || (usual && !github_.queue.can_serve(**usual));
+}
+
+void ScaleSetRunners::count_jobs_taken() {
+  for (Member& member : members_) {
+    if (!member.runner || !member.runner->took_job() || member.working) continue;
+    member.working = true;
+    demand_.runner_took_job(member.name);
+    clear_trouble();
+  }
+}
+
+void ScaleSetRunners::clear_trouble() {
+  failures_.clear();
+  trouble_ = ConnectionState::online;
+  github_.status.forget(part_);
+}
+
+bool ScaleSetRunners::may_start_runners(SteadyClock::time_point now) const {
+  return set_ && now >= resume_at_ && !github_.queue.stopping();
+}
+
+void ScaleSetRunners::start_runners(SteadyClock::time_point now) {
+  while (may_start_runners(now) && demand_.shortfall(now) > 0) {
+    if (!place_) {
+      place_ = github_.queue.queue_up(pool_);
+      queued_at_ = now;
+    }
+    auto reservation = place_->reserve();
+    if (!reservation) {
+      keep_place_until_ = now - queued_at_ > long_wait ? now + time_to_be_assigned_again : now;
+      return;
+    }
+    place_.reset();
+    const std::string name =
+        name_on_github(github_.registration.name, pool_.name, "-" + random_hex(4));
+    demand_.runner_started(name);
+    const auto member = members_.emplace(members_.end());
+    member->name = name;
+    member->started = now;
+    tasks_.start("a runner",
+                 github_.queue.counted(register_and_run(member, *set_, std::move(reservation))));
+  }
+  if (place_ && (!may_start_runners(now) || now >= keep_place_until_)) place_.reset();
+}
+
+void ScaleSetRunners::take_back_idle(SteadyClock::time_point now) {
+  int surplus = demand_.surplus();
+  if (surplus == 0) no_surplus_at_ = now;
+  if (now - no_surplus_at_ < surplus_grace) surplus = 0;
+  for (Member& member : members_) {
+    if (!member.runner || member.runner->took_job()) continue;
+    const bool unwanted = surplus-- > 0 || now - member.started > longest_idle_time;
+    if (!unwanted || member.taking_back || member.deleted || now < member.next_take_back) continue;
+    member.taking_back = true;
+    tasks_.start("taking back a runner", take_back(member));
+  }
+}
+
+// The runner is deleted first: GitHub refuses that if a job is on its way to it.
+Task<> ScaleSetRunners::take_back(Member& member) {
+  const auto removed = co_await github_.bounded(admin_.remove_runner(member.runner->identity().id));
+  const auto now = SteadyClock::now();
+  member.deleted = removed.has_value();
+  member.taking_back = false;
+  member.next_take_back = now + time_between_take_backs;
+  if (removed) log_info("took back the idle runner '{}' and its GPUs", member.name);
+  // A GitHub that cannot be reached must not keep the GPUs from other forges. A job that is on its
+  // way gets time to arrive.
+  const bool job_is_coming = !removed && cause_of(removed.error()) == Cause::job_running;
+  const auto patience = longest_idle_time * (job_is_coming ? 2 : 1);
+  if (removed || now - member.started > patience) member.runner->retire();
+  github_.changed.notify();
+}
+
+Task<> ScaleSetRunners::register_and_run(Members::iterator member, std::int64_t set,
+                                         Reservation reservation) {
+  github_.created.set(CreatedObjects::Kind::runner, member->name);
+  const auto registered =
+      co_await github_.bounded(register_runner(*member, set, std::move(reservation)));
+  if (registered) co_return co_await work(member);
+  note_failure(registered.error());
+  co_await remove_member(member);
+}
+
+Task<> ScaleSetRunners::work(Members::iterator member) {
+  co_await member->runner->run();
+  co_await github_.before_leaving(remove_member(member));
+}
+
+Task<> ScaleSetRunners::remove_member(Members::iterator member) {
+  while (member->taking_back) {
+    co_await github_.changed.wait();
+  }
+  const std::string name = member->name;
+  count_jobs_taken();
+  bool gone = member->working || member->deleted;
+  if (member->runner && !gone && member->runner->failure())
+    note_failure(*member->runner->failure());
+  demand_.runner_ended(name, SteadyClock::now());
+  members_.erase(member);
+  github_.changed.notify();
+  if (!gone) gone = (co_await github_.bounded(admin_.remove_runner_named(name))).has_value();
+  if (gone) github_.created.erase(CreatedObjects::Kind::runner, name);
+}
+
+Task<GitHubResult<>> ScaleSetRunners::register_runner(Member& member, std::int64_t set,
+                                                      Reservation reservation) {
+  CO_TRY_ASSIGN(Identity identity, co_await admin_.add_runner(set, member.name));
+  member.runner.emplace(github_, github_.caller, std::move(identity), pool_,
+                        RunnerPlan{.duty = Duty::in_set, .reservation = std::move(reservation)});
+  co_return GitHubResult<>();
+}
+
+void ScaleSetRunners::note_failure(const GitHubError& error) {
+  GitHubError failure = error;
+  // The next runner has a name and a session of its own.
+  const Cause cause = cause_of(error);
+  if (cause == Cause::runner_gone || cause == Cause::session_conflict) {
+    failure = {.message = error.message};
+  }
+  const Reaction reaction = failures_.note(failure);
+  resume_at_ = SteadyClock::now() + reaction.pause;
+  if (reaction.state == ConnectionState::online) return;
+  trouble_ = reaction.state;
+  github_.status.report(part_, reaction.state, describe_trouble(failure));
+}
+
+}  // namespace gpu_runner
