@@ -3,6 +3,8 @@
 
 #include <vector>
 
+#include "config/settings.hpp"
+#include "daemon/gpu/machine.hpp"
 #include "daemon/queue/pool.hpp"
 
 namespace gpu_runner {
