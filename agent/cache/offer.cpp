@@ -1,8 +1,8 @@
 #include "agent/cache/offer.hpp"
 
 #include "agent/cache/host_check.hpp"
-#include "agent/cache/scopes.hpp"
 #include "agent/cache/service.hpp"
+#include "agent/contract/cache_plan.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"

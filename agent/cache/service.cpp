@@ -10,9 +10,9 @@
 #include "agent/cache/artifacts/api_v3.hpp"
 #include "agent/cache/artifacts/api_v4.hpp"
 #include "agent/cache/entries/api.hpp"
-#include "agent/cache/scopes.hpp"
+#include "agent/contract/cache_plan.hpp"
+#include "agent/contract/identity.hpp"
 #include "agent/process/side_service.hpp"
-#include "agent/sandbox/url_keys.hpp"
 #include "agent/sandbox/user.hpp"
 
 namespace gpu_runner::actions_cache {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "agent/cache/web/forward.hpp"
-#include "agent/process/spec.hpp"
+#include "agent/contract/spec.hpp"
 
 namespace gpu_runner::actions_cache {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/sandbox/paths.hpp"
+#include "agent/contract/paths.hpp"
 
 namespace gpu_runner::ccache {
 

@@ -10,8 +10,8 @@
 #include <optional>
 #include <vector>
 
+#include "agent/contract/paths.hpp"
 #include "agent/process/side_service.hpp"
-#include "agent/sandbox/paths.hpp"
 
 namespace gpu_runner::ccache {
 

@@ -2,9 +2,9 @@
 // it, which leaves all that comes through the socket to a child without root.
 #pragma once
 
+#include "agent/contract/paths.hpp"
 #include "agent/engine/instance.hpp"
 #include "agent/sandbox/mounts.hpp"
-#include "agent/sandbox/paths.hpp"
 
 namespace gpu_runner::engine {
 

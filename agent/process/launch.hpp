@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
+#include "agent/contract/spec.hpp"
 #include "agent/process/spare.hpp"
-#include "agent/process/spec.hpp"
 #include "protocol/journal/journal.hpp"
 
 namespace gpu_runner {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "agent/process/spec.hpp"
+#include "agent/contract/spec.hpp"
 #include "protocol/http/node_network.hpp"
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"

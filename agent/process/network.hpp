@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/sandbox/paths.hpp"
+#include "agent/contract/paths.hpp"
 #include "support/process.hpp"
 
 namespace gpu_runner {

@@ -7,7 +7,7 @@
 #include <csignal>
 #include <thread>
 
-#include "agent/process/spec.hpp"
+#include "agent/contract/spec.hpp"
 #include "agent/sandbox/cgroup/home.hpp"
 #include "agent/sandbox/cgroup/limits.hpp"
 #include "support/text.hpp"

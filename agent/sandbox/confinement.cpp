@@ -2,7 +2,7 @@
 
 #include <sched.h>
 
-#include "agent/process/spec.hpp"
+#include "agent/contract/spec.hpp"
 #include "agent/sandbox/cgroup/hierarchy.hpp"
 #include "agent/sandbox/ulimits.hpp"
 #include "support/text.hpp"

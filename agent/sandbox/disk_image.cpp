@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "agent/sandbox/paths.hpp"
+#include "agent/contract/paths.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "agent/process/spec.hpp"
+#include "agent/contract/spec.hpp"
 
 namespace gpu_runner {
 

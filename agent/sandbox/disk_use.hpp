@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "agent/sandbox/paths.hpp"
+#include "agent/contract/paths.hpp"
 #include "agent/sandbox/volumes/additions.hpp"
 #include "support/disk_room.hpp"
 

@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "agent/ccache/covers.hpp"
+#include "agent/contract/paths.hpp"
 #include "agent/sandbox/network/private_network.hpp"
-#include "agent/sandbox/paths.hpp"
 #include "agent/sandbox/sudo/id_range.hpp"
 #include "agent/sandbox/user.hpp"
 #include "agent/sandbox/volumes/additions.hpp"

@@ -2,7 +2,7 @@
 // network, process ids, /tmp and /dev/shm. That prevents accidents, and is no protection.
 #pragma once
 
-#include "agent/sandbox/paths.hpp"
+#include "agent/contract/paths.hpp"
 
 namespace gpu_runner {
 

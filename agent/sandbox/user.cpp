@@ -12,8 +12,8 @@
 
 #include <array>
 
+#include "agent/contract/paths.hpp"
 #include "agent/sandbox/disk_image.hpp"
-#include "agent/sandbox/paths.hpp"
 #include "agent/sandbox/view/layer.hpp"
 #include "support/text.hpp"
 

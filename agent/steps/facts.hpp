@@ -1,8 +1,8 @@
 // What is the same for every step of a job: contexts, switches and the base of the environment.
 #pragma once
 
-#include "agent/process/spec.hpp"
-#include "agent/sandbox/paths.hpp"
+#include "agent/contract/paths.hpp"
+#include "agent/contract/spec.hpp"
 
 namespace gpu_runner {
 

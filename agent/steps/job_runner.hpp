@@ -1,8 +1,8 @@
 // The worker: runs one job from "Set up job" to "Complete job", as the job's user.
 #pragma once
 
+#include "agent/contract/paths.hpp"
 #include "agent/debug/door/doorman.hpp"
-#include "agent/sandbox/paths.hpp"
 #include "agent/store/store.hpp"
 #include "agent/tools/service.hpp"
 #include "protocol/journal/journal.hpp"

@@ -3,11 +3,11 @@
 #include <sched.h>
 #include <sys/resource.h>
 
+#include "agent/contract/paths.hpp"
 #include "agent/git/library.hpp"
 #include "agent/git/program.hpp"
 #include "agent/sandbox/fork.hpp"
 #include "agent/sandbox/mounts.hpp"
-#include "agent/sandbox/paths.hpp"
 #include "agent/store/apart.hpp"
 #include "agent/store/client.hpp"
 #include "agent/store/delivery.hpp"

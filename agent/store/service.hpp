@@ -1,7 +1,7 @@
 // The keeper's side of the store: it has each requested entry filled, then shows it to the job.
 #pragma once
 
-#include "agent/process/spec.hpp"
+#include "agent/contract/spec.hpp"
 #include "agent/store/holds.hpp"
 #include "agent/store/store.hpp"
 

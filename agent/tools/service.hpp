@@ -2,8 +2,8 @@
 // job can change no stored tool, and root reads nothing that the job wrote.
 #pragma once
 
+#include "agent/contract/paths.hpp"
 #include "agent/process/side_service.hpp"
-#include "agent/sandbox/paths.hpp"
 
 namespace gpu_runner::tools {
 

@@ -4,7 +4,7 @@
 // it. So a job's view stays the same while other jobs add tools.
 #pragma once
 
-#include "agent/sandbox/paths.hpp"
+#include "agent/contract/paths.hpp"
 #include "agent/sandbox/user.hpp"
 
 namespace gpu_runner::tools {

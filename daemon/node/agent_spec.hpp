@@ -3,6 +3,8 @@
 
 #include "agent/process/spec.hpp"
 #include "daemon/node/allocator.hpp"
+#include "agent/contract/spec.hpp"
+#include "daemon/node/leases.hpp"
 
 namespace gpu_runner {
 

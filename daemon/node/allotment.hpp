@@ -3,6 +3,8 @@
 
 #include "agent/process/spec.hpp"
 #include "daemon/node/scheduler/budget.hpp"
+#include "agent/contract/spec.hpp"
+#include "daemon/scheduler/budget.hpp"
 
 namespace gpu_runner {
 

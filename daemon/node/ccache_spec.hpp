@@ -2,7 +2,7 @@
 // fork none at all.
 #pragma once
 
-#include "agent/process/spec.hpp"
+#include "agent/contract/spec.hpp"
 #include "config/settings.hpp"
 
 namespace gpu_runner {

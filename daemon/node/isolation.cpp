@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "agent/process/spec.hpp"
+#include "agent/contract/spec.hpp"
 #include "agent/sandbox/cgroup.hpp"
 #include "agent/sandbox/disk_image.hpp"
 #include "agent/sandbox/unprivileged.hpp"

@@ -1,7 +1,7 @@
 // The device nodes that a job gets beside those of its GPUs.
 #pragma once
 
-#include "agent/process/spec.hpp"
+#include "agent/contract/spec.hpp"
 #include "config/pool_limits.hpp"
 #include "daemon/gpu/machine.hpp"
 

@@ -1,7 +1,7 @@
 // From a pool's settings to its jobs' sudo, network and volumes.
 #pragma once
 
-#include "agent/process/spec.hpp"
+#include "agent/contract/spec.hpp"
 #include "config/settings.hpp"
 
 namespace gpu_runner {

@@ -1,7 +1,7 @@
 // Adds what a pool grants to an agent's spec: limits, devices, variables and files.
 #pragma once
 
-#include "agent/process/spec.hpp"
+#include "agent/contract/spec.hpp"
 #include "config/pool_limits.hpp"
 #include "daemon/gpu/machine.hpp"
 

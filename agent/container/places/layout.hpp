@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "agent/container/options/request.hpp"
-#include "agent/sandbox/paths.hpp"
+#include "agent/contract/paths.hpp"
 
 namespace gpu_runner::container {
 

@@ -3,8 +3,8 @@
 
 #include "agent/container/api/client.hpp"
 #include "agent/container/options/request.hpp"
+#include "agent/contract/spec.hpp"
 #include "agent/log/job_log.hpp"
-#include "agent/process/spec.hpp"
 
 namespace gpu_runner::container {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/container/places/stopper.hpp"
-#include "agent/process/spec.hpp"
+#include "agent/contract/spec.hpp"
 
 namespace gpu_runner::container {
 

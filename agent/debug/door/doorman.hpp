@@ -12,8 +12,8 @@
 // Any answer may be {"error"} instead.
 #pragma once
 
+#include "agent/contract/spec.hpp"
 #include "agent/process/side_service.hpp"
-#include "agent/process/spec.hpp"
 
 namespace gpu_runner::debug {
 

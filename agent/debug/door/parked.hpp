@@ -1,7 +1,7 @@
 // Parked jobs in the state folder: parked/ID/ has the workspace as a tar file, and a record.
 #pragma once
 
-#include "agent/process/spec.hpp"
+#include "agent/contract/spec.hpp"
 #include "support/time.hpp"
 
 namespace gpu_runner::debug {

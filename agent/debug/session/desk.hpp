@@ -5,8 +5,8 @@
 #include <deque>
 #include <mutex>
 
+#include "agent/contract/spec.hpp"
 #include "agent/debug/shell/inbox.hpp"
-#include "agent/process/spec.hpp"
 
 namespace gpu_runner::debug {
 

@@ -1,8 +1,8 @@
 // Tries whether an image comes through the store unchanged, with this engine, kernel and disk.
 #pragma once
 
+#include "agent/contract/spec.hpp"
 #include "agent/engine/instance.hpp"
-#include "agent/process/spec.hpp"
 
 namespace gpu_runner::engine {
 

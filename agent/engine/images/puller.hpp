@@ -2,8 +2,8 @@
 #pragma once
 
 #include "agent/container/api/client.hpp"
+#include "agent/contract/spec.hpp"
 #include "agent/engine/images/store.hpp"
-#include "agent/process/spec.hpp"
 
 namespace gpu_runner::engine {
 

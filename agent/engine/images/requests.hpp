@@ -9,8 +9,8 @@
 //   with that image's layers /wanted    those images
 #pragma once
 
+#include "agent/contract/spec.hpp"
 #include "agent/engine/images/store.hpp"
-#include "agent/process/spec.hpp"
 
 namespace gpu_runner::engine {
 

@@ -6,7 +6,7 @@
 
 #include <array>
 
-#include "agent/sandbox/paths.hpp"
+#include "agent/contract/paths.hpp"
 #include "agent/sandbox/view/replace.hpp"
 #include "support/text.hpp"
 

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <array>
 
+#include "agent/contract/paths.hpp"
 #include "agent/sandbox/fork.hpp"
 #include "agent/sandbox/host_view.hpp"
-#include "agent/sandbox/paths.hpp"
 #include "agent/sandbox/sudo/furnish.hpp"
 #include "agent/sandbox/sudo/private_files.hpp"
 #include "agent/sandbox/view/layer.hpp"

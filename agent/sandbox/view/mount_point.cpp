@@ -9,7 +9,7 @@
 #include <array>
 #include <climits>
 
-#include "agent/sandbox/paths.hpp"
+#include "agent/contract/paths.hpp"
 #include "agent/sandbox/view/mount_table.hpp"
 
 namespace gpu_runner {

@@ -1,6 +1,6 @@
 #include "agent/sandbox/view/replace.hpp"
 
-#include "agent/sandbox/paths.hpp"
+#include "agent/contract/paths.hpp"
 #include "agent/sandbox/view/mount_point.hpp"
 
 namespace gpu_runner {

@@ -5,8 +5,8 @@
 
 #include <cstdio>
 
-#include "agent/sandbox/paths.hpp"
-#include "agent/sandbox/url_keys.hpp"
+#include "agent/contract/identity.hpp"
+#include "agent/contract/paths.hpp"
 #include "agent/sandbox/view/layer.hpp"
 
 namespace gpu_runner {

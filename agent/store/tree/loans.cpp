@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "agent/sandbox/paths.hpp"
+#include "agent/contract/paths.hpp"
 #include "agent/store/apart.hpp"
 #include "agent/store/entry.hpp"
 #include "agent/store/tree/spare.hpp"

@@ -1,7 +1,7 @@
 // The keeper's side of warm trees: which one a job gets, and getting them back.
 #pragma once
 
-#include "agent/process/spec.hpp"
+#include "agent/contract/spec.hpp"
 #include "agent/store/holds.hpp"
 #include "agent/store/store.hpp"
 

@@ -8,6 +8,7 @@
 
 #include "agent/cache/artifacts/folder.hpp"
 #include "agent/cache/scopes.hpp"
+#include "agent/contract/cache_plan.hpp"
 #include "agent/sandbox/user.hpp"
 #include "agent/store/entry.hpp"
 #include "daemon/app/log_printer.hpp"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "agent/cache/scopes.hpp"
+#include "agent/contract/cache_plan.hpp"
 #include "daemon/workflow/frame.hpp"
 #include "daemon/workflow/legs.hpp"
 #include "daemon/workflow/local/dotenv.hpp"

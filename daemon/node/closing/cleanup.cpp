@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "agent/contract/paths.hpp"
 #include "agent/engine/host_engine.hpp"
 #include "agent/sandbox/cgroup.hpp"
-#include "agent/sandbox/paths.hpp"
 #include "agent/sandbox/user.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/node/closing/closing.hpp"

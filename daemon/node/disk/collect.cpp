@@ -6,11 +6,13 @@
 #include <map>
 #include <tuple>
 
+#include "agent/contract/paths.hpp"
 #include "agent/debug/door/parked.hpp"
 #include "agent/engine/host_engine.hpp"
-#include "agent/sandbox/paths.hpp"
 #include "daemon/node/closing/cleanup.hpp"
 #include "daemon/state/job_folder.hpp"
+#include "daemon/store/cleanup.hpp"
+#include "daemon/store/job_folder.hpp"
 #include "support/crypto.hpp"
 #include "support/files.hpp"
 #include "support/walk.hpp"

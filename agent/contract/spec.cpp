@@ -1,4 +1,4 @@
-#include "agent/process/spec.hpp"
+#include "agent/contract/spec.hpp"
 
 #include "protocol/job/job_json.hpp"
 #include "protocol/value/json.hpp"

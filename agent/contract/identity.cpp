@@ -1,4 +1,4 @@
-#include "agent/sandbox/url_keys.hpp"
+#include "agent/contract/identity.hpp"
 
 #include <sys/stat.h>
 

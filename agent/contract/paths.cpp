@@ -1,4 +1,4 @@
-#include "agent/sandbox/paths.hpp"
+#include "agent/contract/paths.hpp"
 
 namespace gpu_runner {
 

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "agent/process/spec.hpp"
+#include "agent/contract/spec.hpp"
 #include "protocol/job/trust.hpp"
 
 namespace gpu_runner {

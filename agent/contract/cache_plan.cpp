@@ -1,4 +1,4 @@
-#include "agent/cache/scopes.hpp"
+#include "agent/contract/cache_plan.hpp"
 
 #include <algorithm>
 #include <cctype>
