@@ -33,7 +33,7 @@ add_layer(support fmt::fmt tl::expected OpenSSL::Crypto Threads::Threads)
 add_layer(config support tomlplusplus::tomlplusplus)
 add_layer(protocol support Boost::headers Boost::url OpenSSL::SSL nlohmann_json::nlohmann_json
           PkgConfig::yaml)
-add_layer(agent protocol PkgConfig::git2 ${archive_library} PkgConfig::pcre2
+add_layer(agent protocol config PkgConfig::git2 ${archive_library} PkgConfig::pcre2
           PkgConfig::xxhash PkgConfig::zlib)
 
 add_layer(daemon/loop protocol spdlog::spdlog PkgConfig::systemd)

@@ -150,7 +150,7 @@ Result<Outcome> run_native_checkout(StepRun& run, const Object& inputs) {
                           .add_mask = [&](std::string_view secret) { run.shop.log.hide(secret); },
                           .should_stop = fetching.should_stop,
                           .environment = checkout_environment(run),
-                          .use_warm_trees = facts.spec().checkout.warm_trees > 0};
+                          .use_warm_trees = facts.host().checkout.warm_trees > 0};
   TRY_ASSIGN(const CheckoutResult result, run_checkout(task));
   run.effects.outputs = {{"ref", result.ref}, {"commit", result.commit}};
   run.effects.state.merge(result.state);

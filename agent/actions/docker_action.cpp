@@ -50,7 +50,7 @@ Result<Outcome> run_docker_action(StepRun& run, const Object& inputs, const Obje
   TRY_ASSIGN(const std::string image,
              run.shop.action_images.provide(*run.node.action, run.stop_check(), run.log));
   TRY_ASSIGN(Command command, command_of(run, inputs, variables));
-  const Layout layout(Layout::Kind::action, facts.spec(), facts.paths());
+  const Layout layout(Layout::Kind::action, facts);
   command = layout.translate(std::move(command));
 
   container::Request request{.config = {{"Image", image}, {"WorkingDir", command.folder.string()}},
@@ -66,7 +66,8 @@ Result<Outcome> run_docker_action(StepRun& run, const Object& inputs, const Obje
   const StepPaths paths{facts.paths().workspace(),
                         [&](const fs::path& path) { return layout.to_job(path); }};
   const auto program = [&](const OutputSink& output) {
-    return container::run_once(facts.spec(), request, run.log, output, run.stop_check());
+    return container::run_once({facts.engine_socket(), facts.host().stop_grace}, request, run.log,
+                               output, run.stop_check());
   };
   TRY_ASSIGN(const int status, run.follow_output(paths, program));
   if (status != 0) return fail("Docker action failed with exit code {}.", status);

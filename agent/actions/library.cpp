@@ -61,7 +61,7 @@ Result<> copy_tree(const fs::path& from, const fs::path& to) {
 Result<std::shared_ptr<const Action>> ActionLibrary::load(const ActionReference& reference,
                                                           const Action* around,
                                                           const Fetching& fetching) {
-  if (facts_.spec().checkout.native && reference.kind == Kind::remote && reference.path.empty() &&
+  if (facts_.host().checkout.native && reference.kind == Kind::remote && reference.path.empty() &&
       equals_ignoring_case(reference.repository, "actions/checkout")) {
     return std::make_shared<const Action>(
         Action{.reference = reference, .is_native_checkout = true});

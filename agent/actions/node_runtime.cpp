@@ -86,8 +86,8 @@ void NodeRuntimes::warn_about_upgraded(StepLog& log) {
 }
 
 Result<fs::path> NodeRuntimes::find(int version, StepLog& log, const Fetching& fetching) {
-  const AgentSpec& spec = facts_.spec();
-  const std::string& configured = version == 24 ? spec.node24 : spec.node20;
+  const ActionsSettings& settings = facts_.spec().actions;
+  const std::string& configured = version == 24 ? settings.node24 : settings.node20;
   if (!configured.empty()) {
     if (find_program(configured, "")) return configured;
     return fail("actions.node{} is {}, which a job cannot run; correct the setting", version,
@@ -96,7 +96,7 @@ Result<fs::path> NodeRuntimes::find(int version, StepLog& log, const Fetching& f
   const InstalledNode installed = find_installed(facts_.host_variable("PATH"), version);
   if (installed.version >= version) return installed.program;
 
-  auto item = download(version, spec.node_mirror, "", fetching);
+  auto item = download(version, settings.node_mirror, "", fetching);
   if (item) return item;
   const auto problem = fmt::format(
       "Node.js {} is not installed and could not be downloaded: {}. Install it, or set "
@@ -109,7 +109,7 @@ Result<fs::path> NodeRuntimes::find(int version, StepLog& log, const Fetching& f
 
 Result<fs::path> NodeRuntimes::find_for(int version, Place& place, StepLog& log,
                                         const Fetching& fetching) {
-  const AgentSpec& spec = facts_.spec();
+  const ActionsSettings& settings = facts_.spec().actions;
   const bool musl = place.uses_musl();
   if (!musl) {
     TRY_ASSIGN(const fs::path usual, find(version, log, fetching));
@@ -119,8 +119,8 @@ Result<fs::path> NodeRuntimes::find_for(int version, Place& place, StepLog& log,
     TRY(place.find("sh", place.search_path()));
     log.say(adopted.error().message);
   }
-  auto item = (musl ? download(version, spec.containers.node_musl_mirror, "-musl", fetching)
-                    : download(version, spec.node_mirror, "", fetching))
+  auto item = (musl ? download(version, settings.node_musl_mirror, "-musl", fetching)
+                    : download(version, settings.node_mirror, "", fetching))
                   .and_then([&](const fs::path& program) { return place.adopt(program); });
   if (item || fetching.should_stop()) return item;
   const auto problem = fmt::format("The runner has no Node.js {} for this image: {}.", version,

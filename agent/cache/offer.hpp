@@ -1,4 +1,4 @@
-// Decides which of a job's caches and artifacts the node serves, and tells its actions so.
+// Offers a job the service for caches and artifacts.
 #pragma once
 
 #include <vector>
@@ -8,8 +8,8 @@
 
 namespace gpu_runner::actions_cache {
 
-// Adds the service to `services`, unless the forge can be left to do everything.
-[[nodiscard]] Result<> offer(AgentSpec& spec, const Sandbox& sandbox,
-                             std::vector<SideService>& services);
+// Adds the service to `services`, and gives its port. That is 0 if the job needs none.
+[[nodiscard]] Result<int> offer(const HostSpec& spec, const Sandbox& sandbox,
+                                std::vector<SideService>& services);
 
 }  // namespace gpu_runner::actions_cache

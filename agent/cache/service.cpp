@@ -10,8 +10,10 @@
 #include "agent/cache/artifacts/api_v3.hpp"
 #include "agent/cache/artifacts/api_v4.hpp"
 #include "agent/cache/entries/api.hpp"
+#include "agent/cache/web/forward.hpp"
 #include "agent/contract/cache_plan.hpp"
 #include "agent/contract/identity.hpp"
+#include "agent/contract/spec_files.hpp"
 #include "agent/process/side_service.hpp"
 #include "agent/sandbox/user.hpp"
 
@@ -32,16 +34,16 @@ void allow_many_files() {
 }
 
 // A bucket that cannot be used costs hits, but no job.
-std::vector<Bucket> open_buckets(const AgentSpec& spec) {
-  if (spec.cache.s3_url.empty()) return {};
+std::vector<Bucket> open_buckets(const HostSpec& spec) {
+  if (spec.cache.settings.s3_url.empty()) return {};
   const auto folder = [](const std::string& name) {
     return fmt::format("actions-cache/{}/", name);
   };
-  const std::string name = repository_folder_name(spec.job);
-  const auto bucket = Bucket::open(spec.cache, folder(name));
+  const std::string& name = spec.cache.folder_name;
+  const auto bucket = Bucket::open(spec.cache.settings, folder(name));
   if (bucket) {
-    return {*bucket, bucket->other_folder(folder(name_by_url(spec.job, name)),
-                                          repository_creation(spec.job))};
+    return {*bucket, bucket->other_folder(folder(spec.identity.name_by_url(name)),
+                                          spec.identity.repository_creation)};
   }
   tell_operator(fmt::format("caches are not shared: {}", bucket.error().message));
   return {};
@@ -52,8 +54,8 @@ bool move_if_absent(const fs::path& from, const fs::path& to) {
 }
 
 // A job of the first release that is still running may make that folder anew.
-void take_over_by_url(const Job& job, const fs::path& folder) {
-  const auto earlier = find_folder_by_url(job, folder);
+void take_over_by_url(const JobIdentity& job, const fs::path& folder) {
+  const auto earlier = job.find_folder_by_url(folder);
   if (!earlier || move_if_absent(*earlier, folder)) return;
   for (const auto& name : list_folder(*earlier)) {
     move_if_absent(*earlier / name, folder / name);
@@ -63,22 +65,25 @@ void take_over_by_url(const Job& job, const fs::path& folder) {
 
 class Service {
  public:
-  explicit Service(const Duties& duties) : duties_(duties), blobs_(duties.address) {}
+  Service(const HostSpec& spec, int port)
+      : address_(fmt::format("http://127.0.0.1:{}", port)),
+        forge_{spec.cache.results_url, spec.ca_pem, spec.cache.refuses_newer_artifacts},
+        blobs_(address_) {}
 
-  Result<> open(const AgentSpec& spec) {
+  Result<> open(const HostSpec& spec) {
+    TRY(join_node_network(spec));
+    TRY_ASSIGN(token_, take_cache_token());
     const User owner = store_user(spec.sandbox);
-    if (duties_.keeps_caches) {
-      const fs::path folder =
-          spec.state_folder / "actions-cache" / repository_folder_name(spec.job);
-      take_over_by_url(spec.job, folder);
+    if (spec.cache.keeps_caches) {
+      const fs::path folder = spec.state_folder / "actions-cache" / spec.cache.folder_name;
+      take_over_by_url(spec.identity, folder);
       TRY_ASSIGN(const fs::path reached, reach(folder, owner));
-      store_.emplace(Shelf(reached), open_buckets(spec), scopes_of(spec.job));
-      caches_.emplace(*store_, blobs_, spec.job.action_variables["ACTIONS_CACHE_MODE"].string());
+      store_.emplace(Shelf(reached), open_buckets(spec), spec.cache.scopes);
+      caches_.emplace(*store_, blobs_, spec.cache.mode);
     }
-    if (duties_.keeps_artifacts) {
-      TRY_ASSIGN(const fs::path reached,
-                 reach(artifact_folder(spec.state_folder, spec.job), owner));
-      old_artifacts_.emplace(ArtifactFolder(reached), duties_.address);
+    if (spec.cache.keeps_artifacts) {
+      TRY_ASSIGN(const fs::path reached, reach(spec.cache.artifacts, owner));
+      old_artifacts_.emplace(ArtifactFolder(reached), address_);
       artifacts_.emplace(ArtifactFolder(reached), blobs_);
     }
     return spec.sandbox.enabled ? become(owner) : Result<>();
@@ -86,14 +91,14 @@ class Service {
 
   Answer answer(Call& call) {
     if (call.enter(Blobs::route)) return blobs_.answer(call);
-    if (!is_same_secret(call.header("Authorization"), "Bearer " + duties_.token)) {
+    if (!is_same_secret(call.header("Authorization"), "Bearer " + token_)) {
       return refusal(401, "the request lacks this job's ACTIONS_RUNTIME_TOKEN");
     }
     if (caches_ && call.enter(cache_v1)) return caches_->answer_v1(call);
     if (caches_ && call.enter(cache_v2)) return caches_->answer_v2(call);
     if (old_artifacts_ && call.enter(artifacts_v3)) return old_artifacts_->answer(call);
     if (artifacts_ && call.enter(artifacts_v4)) return artifacts_->answer(call);
-    return forward(call, duties_.forge);
+    return forward(call, forge_);
   }
 
  private:
@@ -105,7 +110,10 @@ class Service {
     return path_of(folders_.back());
   }
 
-  const Duties& duties_;
+  // As the job reaches it.
+  std::string address_;
+  std::string token_;
+  Forge forge_;
   std::vector<Fd> folders_;
   Blobs blobs_;
   std::optional<EntryStore> store_;
@@ -116,9 +124,9 @@ class Service {
 
 }  // namespace
 
-int serve(const AgentSpec& spec, const Duties& duties, const Fd& listener, const Fd& job) {
+int serve(const HostSpec& spec, int port, const Fd& listener, const Fd& job) {
   allow_many_files();
-  Service service(duties);
+  Service service(spec, port);
   if (const auto opened = service.open(spec); !opened) {
     tell_operator(fmt::format("cannot serve caches and artifacts: {}", opened.error().message));
     return EXIT_FAILURE;

@@ -18,14 +18,14 @@ std::string file_storage(const fs::path& folder, std::string_view attributes) {
   return fmt::format("file:{}|{}", escape_url_path(folder.string()), attributes);
 }
 
-std::string storage_list(const AgentSpec& spec, const JobPaths& paths) {
+std::string storage_list(const std::string& remote, const JobPaths& paths) {
   // The umask lets the jobs' group share the store where the file system cannot map its owner.
   // Eviction goes by the files' times.
   std::vector<std::string> stores{file_storage(paths.ccache(), "umask=002|update-mtime=true")};
   for (const auto& borrowed : paths.borrowed_ccaches()) {
     stores.push_back(file_storage(borrowed, "read-only=true"));
   }
-  if (!spec.ccache.remote_storage.empty()) stores.push_back(spec.ccache.remote_storage);
+  if (!remote.empty()) stores.push_back(remote);
   // ccache expands variables in its settings.
   return replace_all(join(stores, " "), "$", "$$");
 }
@@ -53,23 +53,24 @@ std::string value_of(const Environment& all, std::string_view name) {
   return found == all.end() ? "" : found->second;
 }
 
-LauncherSettings settings_for(const AgentSpec& spec, const JobPaths& paths,
-                              const Environment& programs) {
+LauncherSettings settings_for(const HostSpec& spec, const std::string& remote,
+                              const JobPaths& paths, const Environment& programs) {
   return {.ccache_program = value_of(programs, "ccache"),
-          .storage = storage_list(spec, paths),
+          .storage = storage_list(remote, paths),
           .changing_folder = spec.sandbox.enabled ? "" : paths.home().string(),
           .compilers = spec.ccache.compilers};
 }
 
-Result<Environment> set_up_for_cmake(const AgentSpec& spec, const JobPaths& paths,
-                                     const Environment& programs, std::string_view place) {
+Result<Environment> set_up_for_cmake(const HostSpec& spec, const std::string& remote,
+                                     const JobPaths& paths, const Environment& programs,
+                                     std::string_view place) {
   const auto has = [&](std::string_view name) { return !value_of(programs, name).empty(); };
   // A project that looks for another launcher itself must find the place free.
   if (!spec.ccache.enabled || !has("ccache") || std::ranges::any_of(other_launchers, has)) {
     return Environment();
   }
   const fs::path folder = paths.compilers() / place;
-  TRY(install_launcher(folder, settings_for(spec, paths, programs)));
+  TRY(install_launcher(folder, settings_for(spec, remote, paths, programs)));
   Environment environment;
   for (const auto* language : {"C", "CXX", "CUDA", "HIP"}) {
     environment[fmt::format("CMAKE_{}_COMPILER_LAUNCHER", language)] = folder / cmake_launcher_name;
@@ -95,7 +96,8 @@ std::string describe_passed(const std::map<std::string, long>& reasons) {
 
 }  // namespace
 
-Result<Environment> set_up_on_host(const AgentSpec& spec, const JobPaths& paths) {
+Result<Environment> set_up_on_host(const HostSpec& spec, const std::string& remote,
+                                   const JobPaths& paths) {
   Environment programs;
   const auto look_for = [&](std::string_view name) {
     programs.emplace(name, find_program(name, value_of(spec.environment, "PATH")).value_or(""));
@@ -103,17 +105,17 @@ Result<Environment> set_up_on_host(const AgentSpec& spec, const JobPaths& paths)
   look_for("ccache");
   if (!spec.sandbox.enabled) {
     std::ranges::for_each(other_launchers, look_for);
-    return set_up_for_cmake(spec, paths, programs, "host");
+    return set_up_for_cmake(spec, remote, paths, programs, "host");
   }
   if (path_exists(paths.compilers() / socket_name)) {
-    TRY(install_launcher(GPU_RUNNER_LAUNCHER_FOLDER, settings_for(spec, paths, programs)));
+    TRY(install_launcher(GPU_RUNNER_LAUNCHER_FOLDER, settings_for(spec, remote, paths, programs)));
   }
   return Environment();
 }
 
-Result<Environment> set_up_in_container(const AgentSpec& spec, const JobPaths& paths,
-                                        const Environment& programs) {
-  return set_up_for_cmake(spec, paths, programs, "container");
+Result<Environment> set_up_in_container(const HostSpec& spec, const std::string& remote,
+                                        const JobPaths& paths, const Environment& programs) {
+  return set_up_for_cmake(spec, remote, paths, programs, "container");
 }
 
 void yield_to_other_launchers(Environment& environment, const JobPaths& paths) {

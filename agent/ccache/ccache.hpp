@@ -12,10 +12,13 @@
 namespace gpu_runner::ccache {
 
 // Each gives the variables that steps need: none where compilers are covered, and none if the cache
-// is switched off or ccache is not installed there.
-[[nodiscard]] Result<Environment> set_up_on_host(const AgentSpec& spec, const JobPaths& paths);
+// is switched off or ccache is not installed there. `remote` is WorkerSpec::ccache_storage.
+[[nodiscard]] Result<Environment> set_up_on_host(const HostSpec& spec, const std::string& remote,
+                                                 const JobPaths& paths);
 // `programs` has the paths of ccache and of other launchers in the container, by name.
-[[nodiscard]] Result<Environment> set_up_in_container(const AgentSpec& spec, const JobPaths& paths,
+[[nodiscard]] Result<Environment> set_up_in_container(const HostSpec& spec,
+                                                      const std::string& remote,
+                                                      const JobPaths& paths,
                                                       const Environment& programs);
 
 // Takes our CMake launcher out of the environment of a step that uses another launcher.

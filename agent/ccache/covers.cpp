@@ -26,7 +26,7 @@ fs::path without_links(const fs::path& path) {
   return fs::canonical(path, missing);
 }
 
-std::set<fs::path> folders_to_search(const AgentSpec& spec) {
+std::set<fs::path> folders_to_search(const HostSpec& spec) {
   const Environment& environment = spec.environment;
   std::vector<fs::path> toolkits(spec.sandbox.exposed.begin(), spec.sandbox.exposed.end());
   glob_t usual{};
@@ -128,7 +128,7 @@ int hand_out(const std::vector<HostCompiler>& compilers, const User& user, const
 
 }  // namespace
 
-std::vector<HostCompiler> find_compilers(const AgentSpec& spec) {
+std::vector<HostCompiler> find_compilers(const HostSpec& spec) {
   if (!spec.ccache.enabled || !spec.sandbox.enabled || !spec.environment.contains("PATH"))
     return {};
   // icecream sends the compiler's file to other machines, where a cover is of no use.
@@ -173,7 +173,7 @@ Result<> cover_compilers(const std::vector<HostCompiler>& compilers,
   return {};
 }
 
-Result<> offer_compilers(const AgentSpec& spec, const JobPaths& paths,
+Result<> offer_compilers(const HostSpec& spec, const JobPaths& paths,
                          const std::vector<HostCompiler>& compilers,
                          std::vector<SideService>& services) {
   if (compilers.empty()) return {};

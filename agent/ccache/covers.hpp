@@ -23,14 +23,14 @@ struct HostCompiler {
 
 // Those on the job's PATH, in exposed folders and in the usual places of toolkits. None if the job
 // has no sandbox, the cache is switched off for it or ccache is not installed.
-[[nodiscard]] std::vector<HostCompiler> find_compilers(const AgentSpec& spec);
+[[nodiscard]] std::vector<HostCompiler> find_compilers(const HostSpec& spec);
 
 // Inside the sandbox, before the job starts. `job_root` is the id of root in a job with sudo.
 [[nodiscard]] Result<> cover_compilers(const std::vector<HostCompiler>& compilers,
                                        std::optional<uid_t> job_root);
 
 // Adds the service that hands out the descriptors.
-[[nodiscard]] Result<> offer_compilers(const AgentSpec& spec, const JobPaths& paths,
+[[nodiscard]] Result<> offer_compilers(const HostSpec& spec, const JobPaths& paths,
                                        const std::vector<HostCompiler>& compilers,
                                        std::vector<SideService>& services);
 

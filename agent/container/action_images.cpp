@@ -31,7 +31,7 @@ Result<> build_image(const JobFacts& facts, const fs::path& dockerfile, const st
   if (program->filename() == "podman")
     command.arguments.insert(command.arguments.begin() + 2, "--network=host");
   for (const char* name : {"DOCKER_HOST", "CONTAINER_HOST"}) {
-    command.environment[name] = "unix://" + facts.spec().engine_socket.string();
+    command.environment[name] = "unix://" + facts.engine_socket().string();
   }
   // The last line, or one that decides the verdict.
   std::string cause;
@@ -46,7 +46,7 @@ Result<> build_image(const JobFacts& facts, const fs::path& dockerfile, const st
     lines.feed(bytes);
   };
   log.say(fmt::format("##[group]Build {}", dockerfile.string()));
-  const auto status = run_locally(command, feed, should_stop, facts.spec().stop_grace);
+  const auto status = run_locally(command, feed, should_stop, facts.host().stop_grace);
   feed("\n");
   log.line("##[endgroup]");
   if (status == 0) return {};
@@ -65,7 +65,7 @@ Result<std::string> ActionImages::provide(const Action& action, const StopCheck&
   }
   if (const auto known = names_.find(key); known != names_.end()) return known->second;
 
-  const Client client(facts_.spec().engine_socket, should_stop);
+  const Client client(facts_.engine_socket(), should_stop);
   const std::string name =
       is_pulled(action) ? image_of(action.manifest.image) : "localhost/action:" + random_hex(8);
   // Without a socket, the program that builds would turn to the host's engine.

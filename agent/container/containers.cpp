@@ -42,7 +42,7 @@ std::string Containers::Member::title() const {
 }
 
 Result<> Containers::plan(const Scope& scope, JobLog& log) {
-  const AgentSpec& spec = facts_.spec();
+  const WorkerSpec& spec = facts_.spec();
   TRY_ASSIGN(const Value own, evaluate(spec.job.container, scope));
   TRY_ASSIGN(const Value services, evaluate(spec.job.services, scope));
   for (const auto& [key, definition] : services.object()) {
@@ -51,17 +51,17 @@ Result<> Containers::plan(const Scope& scope, JobLog& log) {
   if (!image_of(own).empty()) {
     members_.insert(members_.begin(), Member{.definition = own});
     place_ = std::make_unique<JobPlace>(facts_, JobPlace::Choice::workflow);
-  } else if (!spec.containers.pool_image.empty()) {
+  } else if (!spec.pool_image.empty()) {
     Object env(KeyCase::exact);
-    for (const auto& name : spec.containers.pool_variables) {
+    for (const auto& name : spec.pool_variables) {
       env.set(name, facts_.host_variable(name));
     }
     // Such a workflow looks for its services on localhost, and has the /dev/shm of a step.
     std::string options = members_.empty() ? "" : "--network host ";
-    options += spec.sandbox.enabled ? "--ipc host"
-                                    : fmt::format("--shm-size {}", spec.resources.shm_bytes);
-    const Object pools{
-        {"image", spec.containers.pool_image}, {"env", std::move(env)}, {"options", options}};
+    options += facts_.host().sandbox.enabled
+                   ? "--ipc host"
+                   : fmt::format("--shm-size {}", facts_.host().resources.shm_bytes);
+    const Object pools{{"image", spec.pool_image}, {"env", std::move(env)}, {"options", options}};
     members_.insert(members_.begin(), Member{.definition = pools, .is_pools = true});
     place_ = std::make_unique<JobPlace>(facts_, JobPlace::Choice::pool);
   }
@@ -73,7 +73,7 @@ Result<> Containers::plan(const Scope& scope, JobLog& log) {
 }
 
 Result<Object> Containers::start(const StopCheck& should_stop, StepLog& log) {
-  const Client client(facts_.spec().engine_socket, should_stop);
+  const Client client(facts_.engine_socket(), should_stop);
   // A mistake in the last one's options should not cost the first one's pull.
   for (auto& member : members_) {
     const auto prepared = prepare(member);
@@ -108,17 +108,16 @@ void Containers::stop(StepLog& log) {
     if (!result) log.warning("Cannot clear up: " + result.error().message);
   };
   // A job's own engine ends with it, which is quicker. Only a hook could tell the difference.
-  const bool removes = !facts_.spec().sandbox.enabled || !facts_.spec().completed_hook.empty();
+  const bool removes = !facts_.host().sandbox.enabled || !facts_.spec().completed_hook.empty();
   for (const auto& member : members_) {
     if (member.running.id.empty()) continue;
-    const Client client = Client::brief(facts_.spec().engine_socket);
+    const Client client = Client::brief(facts_.engine_socket());
     if (!member.service.empty()) show_output(member, client, log);
     if (removes) check(remove_container(client, member.running.id));
   }
   if (network_.empty() || !removes) return;
   // The containers of a step's own `docker run` may still be in it. Then it goes with them.
-  std::ignore =
-      Client::brief(facts_.spec().engine_socket).call({"DELETE", "/networks/" + network_});
+  std::ignore = Client::brief(facts_.engine_socket()).call({"DELETE", "/networks/" + network_});
 }
 
 Result<> Containers::prepare(Member& member) {
@@ -138,7 +137,7 @@ WantedImage Containers::image_for(const Member& member) const {
   WantedImage image =
       wanted_image(image_of(member.definition), member.definition["credentials"], facts_);
   image.platform = member.request.platform;
-  if (image.pull != Pull::never) image.pull = member.request.pull.value_or(image.pull);
+  if (image.pull != PullPolicy::never) image.pull = member.request.pull.value_or(image.pull);
   return image;
 }
 
@@ -158,7 +157,7 @@ Result<Object> Containers::await_services(const Client& client, StepLog& log) {
   for (const auto& member : members_) {
     if (member.service.empty()) continue;
     const auto healthy =
-        wait_until_healthy(client, member.running, facts_.spec().containers.health_timeout);
+        wait_until_healthy(client, member.running, facts_.host().containers.health_timeout);
     if (!healthy) {
       show_output(member, client, log);
       return fail("{} {}", member.title(), healthy.error().message);

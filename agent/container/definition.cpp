@@ -48,12 +48,12 @@ Result<Request> read_definition(const Value& definition, const JobFacts& facts) 
 }
 
 WantedImage wanted_image(const std::string& name, const Value& credentials, const JobFacts& facts) {
-  const Setup& setup = facts.spec().containers;
+  const ContainerSettings& setup = facts.host().containers;
   Login login{to_text(credentials["username"]), to_text(credentials["password"])};
   const std::string registry = to_lower(registry_of(name));
-  // As with the official runner. GitHub Enterprise Server's tokens mean nothing there.
+  // As with the official runner.
   const bool is_githubs = (registry == "ghcr.io" || registry == "containers.pkg.github.com") &&
-                          facts.github()["server_url"].string() == "https://github.com" &&
+                          facts.spec().job.origin.forge.token_opens_githubs_registry &&
                           login.user.empty();
   if (login.password.empty() &&
       (is_githubs || includes_ignoring_case(setup.token_registries, registry))) {

@@ -4,6 +4,10 @@
 #include <cctype>
 
 #include "protocol/job/trust.hpp"
+#include "protocol/value/json.hpp"
+#include "support/crypto.hpp"
+#include "support/text.hpp"
+#include "support/time.hpp"
 
 namespace gpu_runner::actions_cache {
 namespace {
@@ -21,8 +25,6 @@ std::string base_of(const Value& github) {
   }
   return {};
 }
-
-}  // namespace
 
 std::vector<std::string> scopes_of(const Job& job) {
   const Value& github = job.contexts["github"];
@@ -50,6 +52,57 @@ std::string repository_folder_name(const Job& job) {
   std::ranges::replace_if(
       name, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '-');
   return fmt::format("{}-{}", name, repository_hash(job));
+}
+
+std::string token_part(const Value& content) {
+  const std::string text = to_base64(to_json(content));
+  return replace_all(replace_all(replace_all(text, "+", "-"), "/", "_"), "=", "");
+}
+
+// Clients read the claims of a JWT, but only the service checks it, by comparing all of it.
+std::string make_token(const Job& job) {
+  using std::chrono::seconds;
+  constexpr int may_read = 1;
+  constexpr int may_read_and_write = 3;
+  Array scopes;
+  for (const auto& scope : scopes_of(job)) {
+    const int permission = scopes.empty() ? may_read_and_write : may_read;
+    scopes.emplace_back(Object{{"Scope", scope}, {"Permission", permission}});
+  }
+  const auto time = std::chrono::floor<seconds>(now()).time_since_epoch();
+  const auto run = job.contexts["github"]["run_id"].integer();
+  const Object claims{{"scp", fmt::format("Actions.Results:{}:{}", run, random_uuid())},
+                      {"ac", to_json(scopes)},
+                      {"nbf", (time - std::chrono::minutes(5)).count()},
+                      {"exp", (time + std::chrono::days(30)).count()}};
+  return fmt::format("{}.{}.{}", token_part(Object{{"typ", "JWT"}, {"alg", "HS256"}}),
+                     token_part(claims), random_hex(24));
+}
+
+}  // namespace
+
+CachePlan plan_cache(const Job& job, const CacheSettings& settings, const fs::path& state_folder) {
+  const bool is_local = !job.origin.local_repository.empty();
+  const bool forge_has_caches = !is_local && !job.origin.forge.lacks_cache_service;
+  return {.settings = settings,
+          .forge_has_caches = forge_has_caches,
+          .keeps_caches = forge_has_caches ? settings.location == CacheLocation::local
+                                           : settings.location != CacheLocation::forge,
+          .keeps_artifacts = is_local,
+          .scopes = scopes_of(job),
+          .mode = job.action_variables["ACTIONS_CACHE_MODE"].string(),
+          .folder_name = repository_folder_name(job),
+          .artifacts = artifact_folder(state_folder, job),
+          .results_url = job.action_variables["ACTIONS_RESULTS_URL"].string(),
+          .refuses_newer_artifacts = job.origin.forge.refuses_newer_artifacts};
+}
+
+Job with_cache_token(Job job) {
+  if (job.action_variables[token_variable].string().empty()) {
+    job.action_variables.set(token_variable, make_token(job));
+  }
+  job.masks.push_back(job.action_variables[token_variable].string());
+  return job;
 }
 
 // A run's id is the time of its start, which a run of another repository may share.

@@ -2,17 +2,16 @@
 
 namespace gpu_runner {
 
-fs::path caches_of(const AgentSpec& spec) {
-  return spec.state_folder / "caches" / repository_key(spec.job);
+fs::path caches_of(const HostSpec& spec) {
+  return spec.state_folder / "caches" / spec.identity.repository_key;
 }
 
-JobPaths::JobPaths(const AgentSpec& spec)
-    : sandboxed_(spec.sandbox.enabled),
-      repository_(repository_folder(spec.job.contexts["github"]["repository"].string())) {
+JobPaths::JobPaths(const HostSpec& spec)
+    : sandboxed_(spec.sandbox.enabled), repository_(spec.identity.workspace_name) {
   using enum Mapping::Life;
   const fs::path tree = tree_of(spec.job_folder);
   const fs::path caches = caches_of(spec);
-  const auto levels = readable_levels(spec.job);
+  const auto& levels = spec.identity.readable_levels;
   const fs::path provided = sandbox_provided;
   home_ = map(tree / "home", sandbox_home, job);
   system_temp_ = map(tree / "tmp", "/tmp", job);

@@ -22,7 +22,7 @@ class JobPaths {
     Life life = Life::job;
   };
 
-  explicit JobPaths(const AgentSpec& spec);
+  explicit JobPaths(const HostSpec& spec);
 
   // The host folder that holds all that the job can write and that ends with it.
   [[nodiscard]] static fs::path tree_of(const fs::path& job_folder) { return job_folder / "tree"; }
@@ -34,6 +34,8 @@ class JobPaths {
   [[nodiscard]] fs::path workspace() const { return work() / repository_ / repository_; }
   [[nodiscard]] fs::path temp() const { return work() / "_temp"; }
   [[nodiscard]] fs::path actions() const { return work() / "_actions"; }
+  // The certificates that the job is given.
+  [[nodiscard]] fs::path certificates() const { return temp() / "_certificates.pem"; }
   // What TMPDIR should name.
   [[nodiscard]] const fs::path& system_temp() const { return system_temp_; }
   [[nodiscard]] const fs::path& tool_cache() const { return tool_cache_; }
@@ -58,7 +60,7 @@ class JobPaths {
 };
 
 // The host folder with a folder for each level of the repository's ccache and tools.
-[[nodiscard]] fs::path caches_of(const AgentSpec& spec);
+[[nodiscard]] fs::path caches_of(const HostSpec& spec);
 
 // The jobs' user, and the folder in which the sandbox shows what the node provides.
 constexpr std::string_view sandbox_user = "runner";

@@ -1,23 +1,76 @@
-// Everything that an agent needs to run one job. It holds secrets, so it travels in memory only.
+// What the node tells an agent. The host's part has no secret, and every process of the agent has
+// it. The worker's part is for that process alone.
 #pragma once
 
 #include <sys/types.h>
 
-#include <chrono>
+#include <compare>
+#include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
-#include "agent/cache/spec.hpp"
-#include "agent/checkout/options.hpp"
-#include "agent/container/setup.hpp"
-#include "agent/debug/spec.hpp"
-#include "agent/sandbox/confinement.hpp"
-#include "agent/sandbox/pool_features.hpp"
-#include "agent/sandbox/resources.hpp"
+#include "agent/contract/cache_plan.hpp"
+#include "agent/contract/identity.hpp"
+#include "config/settings.hpp"
 #include "protocol/job/job.hpp"
+#include "support/files.hpp"
 #include "support/process.hpp"
+#include "support/time.hpp"
 
 namespace gpu_runner {
+
+struct LeasedGpu {
+  // "nvidia" or "amd".
+  std::string vendor;
+  std::string pci;
+  // As the vendor's tools take it; empty if unknown or not unique.
+  std::string uuid;
+  // What a process must open to use it, shared nodes included. Empty when simulated.
+  std::vector<std::string> devices;
+};
+
+struct Ulimit {
+  // As `docker --ulimit` names it: "memlock", "nofile".
+  std::string name;
+  // -1 for unlimited.
+  std::int64_t value = -1;
+};
+
+// What the node has set aside for one job. The sandbox and the job's containers both keep to it.
+// Zero, or an empty list of CPUs or NUMA nodes, means no limit.
+struct JobResources {
+  std::vector<LeasedGpu> gpus;
+  // The pool's further device nodes.
+  std::vector<std::string> devices;
+  // By the system's numbers.
+  std::vector<int> cpus;
+  std::vector<int> numa_nodes;
+  // Its part of a CPU that others want too, as cgroup version 2 counts it; 0 leaves it at 100.
+  int cpu_weight = 0;
+  std::uint64_t memory_bytes = 0;
+  // None of that is set aside for it, so it is the one to go when the node's memory runs out.
+  bool borrows_memory = false;
+  std::uint64_t disk_bytes = 0;
+  std::uint64_t shm_bytes = 0;
+  int processes = 0;
+  std::vector<Ulimit> ulimits;
+};
+
+// How a job is held to its resources, beyond what its version 2 cgroup does by itself.
+struct Confinement {
+  // Whether a job must rather fail than run with a gap.
+  bool required = false;
+  // The folders of the cgroups that the job's first process has to join by itself.
+  std::vector<std::string> v1_cgroups;
+  bool cgroup_limits_processes = false;
+  // The runner's own files, which the job sees empty.
+  std::vector<std::string> hidden_files;
+  // The pool's, by path.
+  std::map<std::string, std::string> files;
+  // What is not enforced and why, for the job's log.
+  std::vector<std::string> gaps;
+};
 
 struct SandboxSpec {
   bool enabled = false;
@@ -32,50 +85,111 @@ struct SandboxSpec {
   Confinement confinement;
 };
 
+struct HostPort {
+  std::string address;
+  int port = 0;
+
+  auto operator<=>(const HostPort&) const = default;
+};
+
+// What a pool adds to the sandbox of its jobs. All is off where there is no sandbox.
+struct PoolFeatures {
+  bool sudo = false;
+  // The start of the ids from which each job with sudo gets a range.
+  uid_t first_sudo_uid = 0;
+  // Then the job's first process is in a network namespace of the job's own.
+  bool private_network = false;
+  // The ports of the host's loopback that such a job finds on its own: the pool's, and those of a
+  // forge, proxy or ccache storage there.
+  std::vector<HostPort> host_ports;
+  std::vector<VolumeSettings> volumes;
+
+  [[nodiscard]] bool has_host_port(int port) const;
+};
+
 struct CcacheSpec {
   bool enabled = false;
   std::vector<std::string> compilers;
-  // The fleet's, in ccache's notation; empty for none.
-  std::string remote_storage;
 };
 
-struct AgentSpec {
+struct HostSpec {
+  fs::path state_folder;
+  fs::path job_folder;
+  JobIdentity identity;
+  SandboxSpec sandbox;
+  JobResources resources;
+  PoolFeatures features;
+  // Of the steps' variables, those that host_variables() lets through.
+  Environment environment;
+  // The certificates of network.ca_file, which steps and containers trust too.
+  std::string node_ca_pem;
+  // Those and the forge's.
+  std::string ca_pem;
+  // Zero where the forge keeps the time itself.
+  Milliseconds time_limit{};
+  Milliseconds stop_grace{};
+  Milliseconds cancel_timeout{};
+
+  NodeCheckoutSettings checkout;
+  actions_cache::CachePlan cache;
+  CcacheSpec ccache;
+  // From tool_folder_of().
+  std::string tool_folder;
+  ContainerSettings containers;
+  ContainerPolicySettings container_policy;
+  // The node's, for all images that jobs have pulled.
+  std::uint64_t image_budget = 0;
+  // Here max_parked is never 0.
+  DebugSettings debug;
+  // In bytes: what parking must leave free.
+  std::uint64_t parking_min_free = 0;
+  // From describe_for_parking().
+  Object parking_record;
+};
+
+struct WorkerSpec {
   Job job;
   std::string runner_name;
   // For the log: the pool and the GPUs.
   std::vector<std::string> lease_description;
-  fs::path state_folder;
-  fs::path job_folder;
-  SandboxSpec sandbox;
-  JobResources resources;
-  CacheSpec cache;
-  PoolFeatures features;
-  debug::Spec debug;
-  container::Setup containers;
-
   // What a step's environment starts from: the official runner's "host environment".
   Environment environment;
-  // The certificates of network.ca_file, which steps and containers trust too.
-  std::string node_ca_pem;
-  std::chrono::milliseconds stop_grace{};
-  std::chrono::milliseconds cancel_timeout{};
   std::string started_hook;
   std::string completed_hook;
-  CcacheSpec ccache;
-  std::string node20;
-  std::string node24;
-  std::string node_mirror;
-  CheckoutOptions checkout;
-
-  // The keeper adds the rest, so it is not encoded.
-
-  // The ports of the runner's services on the job's loopback.
-  std::vector<int> service_ports;
-  // The job's own socket to the container engine, as the job sees it; empty without an engine.
-  fs::path engine_socket;
+  // The fleet's, in ccache's notation; empty for none.
+  std::string ccache_storage;
+  ActionsSettings actions;
+  // For jobs that name none; empty to run them in the sandbox.
+  std::string pool_image;
+  // The names in the pool's `env`, which steps in that image get too.
+  std::vector<std::string> pool_variables;
+  PoolDebugSettings pool_debug;
 };
 
-[[nodiscard]] std::string encode_spec(const AgentSpec& spec);
-[[nodiscard]] Result<AgentSpec> decode_spec(std::string_view text);
+// Only the node has both parts in one process.
+struct AgentSpec {
+  HostSpec host;
+  WorkerSpec worker;
+};
+
+// Where the job finds the keeper's services.
+struct ServiceAddresses {
+  // On the job's loopback; 0 without that service.
+  int cache_port = 0;
+  // As the job sees it; empty without an engine.
+  fs::path engine_socket;
+  bool has_podman = false;
+};
+
+// Those that tell of toolkits, GPUs and limits. The operator may have put a secret in any other.
+[[nodiscard]] Environment host_variables(Environment of_steps);
+
+// The oom_score_adj of the job's processes, in containers too.
+[[nodiscard]] int oom_score(const HostSpec& spec);
+// A weight as cgroup version 1 and container engines count it.
+[[nodiscard]] int cpu_shares(const JobResources& resources);
+
+// Whether `--network host` means the host's network, and not the job's.
+[[nodiscard]] bool offers_hosts_network(const HostSpec& spec);
 
 }  // namespace gpu_runner

@@ -8,7 +8,7 @@ Debugger::Debugger(const JobFacts& facts, JobLog& log, Place& sandbox, Lines lin
     : facts_(facts),
       log_(log),
       lines_(std::move(lines)),
-      desk_(facts.spec()),
+      desk_(facts),
       reception_(facts, sandbox,
                  {[this] { return desk_.banner(); }, std::bind_front(&Desk::take_order, &desk_)}) {
   // A failure must not become a time-out because nobody came to look at it.
@@ -40,7 +40,7 @@ void Debugger::note_program(const StepRun& run, const Command& command) {
 Session* Debugger::open(StepRun& run, Admission admission) {
   if (session_) return session_.get();
   auto session =
-      std::make_unique<Session>(facts_.spec(), reception_, std::bind_front(&Debugger::say, this));
+      std::make_unique<Session>(facts_, reception_, std::bind_front(&Debugger::say, this));
   if (const auto opened = session->open(lines_.doorman, admission)) {
     session_ = std::move(session);
   } else {
@@ -58,7 +58,7 @@ Situation Debugger::move_to(StepRun& run) {
 Ending Debugger::wait(StepRun& run, WaitPlan plan) {
   const std::string patience = describe_duration(plan.connect_timeout);
   // Before the announcement, so that the quickest visitor finds the job waiting.
-  Vigil vigil(facts_.spec().debug, std::move(plan), latest_, desk_, reception_, session_.get());
+  Vigil vigil(facts_.host().debug, std::move(plan), latest_, desk_, reception_, session_.get());
   if (session_) {
     run.log.say(
         fmt::format("Debug session: connect within {} with {}", patience, session_->command()));
@@ -92,7 +92,7 @@ Result<> Debugger::reopen(StepRun& run) {
     return reception_.visits() > 0 && reception_.visitors() == 0 ? "The operator has left." : "";
   };
   wait(run, {.situation = std::move(kept.situation),
-             .connect_timeout = facts_.spec().debug.connect_timeout,
+             .connect_timeout = facts_.host().debug.connect_timeout,
              .reason_to_end = has_left});
   return {};
 }
@@ -103,13 +103,13 @@ void Debugger::finish(StepLog& log) {
     log.warning("Someone entered this job through a debug shell, and may have changed its files.");
   }
   if (!to_park_ || job_interruption() != StopOrder::none) return;
-  const AgentSpec& spec = facts_.spec();
+  const HostSpec& spec = facts_.host();
   if (const auto parked = park(*to_park_, facts_, log_, lines_.doorman); !parked) {
     log.warning(fmt::format("The workspace cannot be kept: {}.", parked.error().message));
     return;
   }
   log.line(fmt::format("The workspace is parked for {}. Reopen it on {} with: gpu-runner attach {}",
-                       describe_duration(spec.debug.park_for), spec.runner_name,
+                       describe_duration(spec.debug.park_for), facts_.spec().runner_name,
                        spec.job_folder.filename().string()));
 }
 

@@ -42,8 +42,9 @@ void Debugger::note_output(const StepRun& run, std::string_view bytes) {
 }
 
 bool Debugger::wants_session() const {
-  const AgentSpec& spec = facts_.spec();
-  return spec.debug.on_failure || (spec.debug.on_rerun && facts_.debugging() && is_rerun(spec.job));
+  const WorkerSpec& spec = facts_.spec();
+  return facts_.host().debug.on_failure || spec.pool_debug.on_failure ||
+         (spec.pool_debug.on_rerun && facts_.debugging() && is_rerun(spec.job));
 }
 
 void Debugger::examine(StepRun& run) {
@@ -75,11 +76,11 @@ StepResult Debugger::after_step(StepRun& run, const StepResult& result) {
     return latest.outcome == Outcome::success;
   };
   const Ending ending = wait(run, {.situation = failure_,
-                                   .connect_timeout = facts_.spec().debug.connect_timeout,
+                                   .connect_timeout = facts_.host().debug.connect_timeout,
                                    .may_park = true,
                                    .retry = try_again});
   if (ending.kind != Ending::Kind::passed) return result;
-  withholds_success_ = !facts_.spec().debug.retry_passes;
+  withholds_success_ = !facts_.host().debug.retry_passes;
   const std::string story =
       fmt::format("The step '{}' passed only after someone entered the job", failure_.failed_step);
   if (withholds_success_) {

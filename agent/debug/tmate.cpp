@@ -34,7 +34,7 @@ runs:
   post-if: '!cancelled()'
 )";
 
-Milliseconds connect_timeout(const Object& inputs, const Spec& spec) {
+Milliseconds connect_timeout(const Object& inputs, const DebugSettings& spec) {
   const auto seconds = parse_integer(trim(inputs["connect-timeout-seconds"].string())).value_or(0);
   if (seconds <= 0) return spec.connect_timeout;
   const auto longest = std::chrono::ceil<std::chrono::seconds>(spec.time_limit);
@@ -64,7 +64,7 @@ Outcome wait_for_people(StepRun& run, const Object& inputs) {
   Debugger& debugger = run.shop.debugger;
   ContinueFiles files(run);
   WaitPlan plan{.situation = debugger.move_to(run),
-                .connect_timeout = connect_timeout(inputs, run.shop.facts.spec().debug)};
+                .connect_timeout = connect_timeout(inputs, run.shop.facts.host().debug)};
   plan.may_park = !plan.situation.failed_step.empty();
   plan.reason_to_end = [&](bool entered) {
     if (run.watch.should_stop()) return "The step was stopped.";

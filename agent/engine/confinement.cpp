@@ -16,6 +16,7 @@
 #include "agent/ccache/covers.hpp"
 #include "agent/engine/proxy/relay.hpp"
 #include "agent/sandbox/cgroup/home.hpp"
+#include "agent/sandbox/confinement.hpp"
 #include "agent/sandbox/fork.hpp"
 #include "agent/store/apart.hpp"
 #include "support/text.hpp"
@@ -133,10 +134,10 @@ Result<DetachedMount> make_own_folder(HostSide& host) {
 }
 
 // The host's root is the engine's in them, where the file system can map owners.
-Result<std::vector<PendingMount>> take_container_mounts(const AgentSpec& spec, const Fd& users) {
+Result<std::vector<PendingMount>> take_container_mounts(const HostSpec& spec, const Fd& users) {
   constexpr std::string_view read_only = ":ro";
   std::vector<PendingMount> pending;
-  for (std::string path : spec.containers.mounts) {
+  for (std::string path : spec.container_policy.mounts) {
     const auto access = path.ends_with(read_only) ? MountAccess::read_only : MountAccess::writable;
     if (access == MountAccess::read_only) path.resize(path.size() - read_only.size());
     if (!path_exists(path)) continue;
@@ -187,13 +188,9 @@ Result<> try_mapping(const fs::path& scratch, const Fd& mapping) {
 }
 
 // Whoever acts as a namespace's owner has all rights in it, so that is an id which nobody has.
-Result<Fd> make_network(const AgentSpec& spec, const User& user) {
+Result<Fd> make_network(const HostSpec& spec, const User& user) {
   const uid_t owner = first_store_id(spec) + user.uid - spec.sandbox.store_uid;
   return make_namespace_as(owner, make_network_with_owner);
-}
-
-bool offers_hosts_network(const AgentSpec& spec) {
-  return !spec.features.private_network || spec.containers.host_network;
 }
 
 uid_t host_id(const HostSide& host, uid_t own, uid_t id) {
@@ -236,7 +233,7 @@ Result<> Confined::join_network(const HostSide& host) {
 
 // A copy of the job's view, with more in it. The job's later mounts arrive.
 Result<> Confined::make_view(HostSide& host) const {
-  const AgentSpec& spec = host.spec;
+  const HostSpec& spec = host.spec;
   TRY_ASSIGN(auto pending, take_container_mounts(spec, users_));
   TRY_ASSIGN(auto own, make_own_folder(host));
   pending.push_back({std::move(own), own_folder});

@@ -12,14 +12,11 @@ namespace gpu_runner::engine {
 
 // An engine needs power over its network, which only the user namespace that owns it has. So a
 // job's private network is made here, whether or not the job will use containers.
-[[nodiscard]] Result<Fd> make_network(const AgentSpec& spec, const User& user);
+[[nodiscard]] Result<Fd> make_network(const HostSpec& spec, const User& user);
 
 // Why containers cannot be built on id-mapped mounts there, if they cannot. It makes and removes
 // the folder.
 [[nodiscard]] Result<> try_mapping(const fs::path& scratch, const Fd& mapping);
-
-// Whether `--network host` means the host's network, and not the job's.
-[[nodiscard]] bool offers_hosts_network(const AgentSpec& spec);
 
 // Below engine_place.
 constexpr std::string_view hosts_resolv_conf = "host-resolv.conf";

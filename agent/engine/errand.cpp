@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include "agent/contract/spec_files.hpp"
 #include "agent/sandbox/fork.hpp"
 
 namespace gpu_runner::engine {
@@ -19,10 +20,10 @@ Result<> HostSide::show(const DetachedMount& mount, const fs::path& relative) co
 }
 
 std::vector<int> HostSide::descriptors() const {
-  return {job.get(), store_mapping.get(), mounts.get(), place.get()};
+  return {job.get(), store_mapping.get(), mounts.get(), place.get(), proxies_descriptor};
 }
 
-uid_t first_store_id(const AgentSpec& spec) {
+uid_t first_store_id(const HostSpec& spec) {
   return spec.features.first_sudo_uid;
 }
 

@@ -20,8 +20,9 @@ constexpr std::string_view own_folder = "own";
 
 // What root knows of one job's engine.
 struct HostSide {
-  const AgentSpec& spec;
+  const HostSpec& spec;
   const JobPaths& paths;
+  const ServiceAddresses& addresses;
   const User& user;
   // The job's first process.
   const Fd& job;
@@ -48,6 +49,6 @@ struct HostSide {
 };
 
 // The ids of stored images and build caches: id_range_size of them from here on.
-[[nodiscard]] uid_t first_store_id(const AgentSpec& spec);
+[[nodiscard]] uid_t first_store_id(const HostSpec& spec);
 
 }  // namespace gpu_runner::engine

@@ -105,6 +105,10 @@ fs::path socket_folder(const fs::path& job_folder) {
   return job_folder / "engine";
 }
 
+fs::path socket_on_host(const fs::path& job_folder) {
+  return socket_folder(job_folder) / "socket";
+}
+
 Result<std::string> write_record(const fs::path& job_folder, const fs::path& engine) {
   const std::string token = random_hex(5);
   const Object record{{"format", stored_format}, {"engine", engine.string()}, {"token", token}};

@@ -17,6 +17,7 @@ constexpr std::string_view job_label = "gpu-runner.job";
 
 // Holds the job's socket, and the record by which its leftovers are found.
 [[nodiscard]] fs::path socket_folder(const fs::path& job_folder);
+[[nodiscard]] fs::path socket_on_host(const fs::path& job_folder);
 
 // Before the job makes anything. Gives its token.
 [[nodiscard]] Result<std::string> write_record(const fs::path& job_folder, const fs::path& engine);

@@ -10,7 +10,6 @@
 
 #include "agent/container/api/client.hpp"
 #include "agent/engine/host_engine.hpp"
-#include "agent/process/network.hpp"
 #include "agent/sandbox/fork.hpp"
 #include "agent/sandbox/mounts.hpp"
 #include "protocol/http/node_network.hpp"
@@ -123,8 +122,8 @@ std::string engine_search_path() {
          ":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 }
 
-Result<Program> find_engine(container::EngineChoice choice) {
-  using enum container::EngineChoice;
+Result<Program> find_engine(EngineSetting choice) {
+  using enum EngineSetting;
   if (choice == none) return fail("containers.engine is \"none\"");
   const auto dockerd = find_program("dockerd", engine_search_path());
   const auto podman_path = find_program("podman", engine_search_path());
@@ -261,7 +260,7 @@ Result<> Instance::start_podman() {
 
 Result<Process> Instance::launch(std::vector<std::string> arguments, const fs::path& socket,
                                  int network) const {
-  Command command{std::move(arguments), proxy_variables(options_.environment), "/"};
+  Command command{std::move(arguments), options_.proxy, "/"};
   // With `container`, Docker leaves AppArmor alone.
   command.environment.insert({{"PATH", engine_search_path()},
                               {"HOME", std::string(run_folder)},

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "agent/container/setup.hpp"
+#include "config/settings.hpp"
 #include "support/process.hpp"
 
 namespace gpu_runner::engine {
@@ -20,7 +20,7 @@ struct Program {
 [[nodiscard]] std::string engine_search_path();
 
 // It only looks at files, so every job can ask.
-[[nodiscard]] Result<Program> find_engine(container::EngineChoice choice);
+[[nodiscard]] Result<Program> find_engine(EngineSetting choice);
 
 // Engines write to fixed paths in /run and /etc. This gives the caller's mount namespace such
 // folders of its own, with the entries that they had.
@@ -39,8 +39,8 @@ class Instance {
     Purpose purpose = Purpose::images;
     // It gets the folders `data`, which is the engine's root, and `tmp`, and the file `log`.
     fs::path folder;
-    // The node's proxy is taken from it.
-    Environment environment;
+    // From proxy_variables().
+    Environment proxy;
     // Trusted beside the system's.
     std::string ca_pem;
     // The network namespace for its bridges and pulls, if that is not the caller's.

@@ -61,19 +61,18 @@ Kind kind_at(const fs::path& socket) {
 
 }  // namespace
 
-JobEngine::JobEngine(const AgentSpec& spec, const Program& program, Fd root, Fd network,
-                     bool shares)
-    : spec_(spec),
+JobEngine::JobEngine(Setup setup, const Program& program, Fd root, Fd network, bool shares)
+    : setup_(std::move(setup)),
       kind_(program.kind),
       socket_(Instance::socket()),
       root_(std::move(root)),
       network_(std::move(network)),
       shares_(shares),
-      instance_(Instance::Options{program, Instance::Purpose::containers, own_place(),
-                                  spec.environment, spec.job.origin.ca_pem, network_.get()}) {}
+      instance_(Instance::Options{program, Instance::Purpose::containers, own_place(), proxy(),
+                                  spec().ca_pem, network_.get()}) {}
 
-JobEngine::JobEngine(const AgentSpec& spec, fs::path host_socket)
-    : spec_(spec), kind_(kind_at(host_socket)), socket_(std::move(host_socket)) {}
+JobEngine::JobEngine(Setup setup, fs::path host_socket)
+    : setup_(std::move(setup)), kind_(kind_at(host_socket)), socket_(std::move(host_socket)) {}
 
 fs::path JobEngine::data() {
   return own_place() / "data";

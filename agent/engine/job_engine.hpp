@@ -15,12 +15,22 @@ class JobEngine {
   // The engine is not restarted while a copy of this lives.
   using Use = std::shared_ptr<const container::Client>;
 
-  // One of the job's own. `root` takes errands. `network` is as in Instance::Options.
-  JobEngine(const AgentSpec& spec, const Program& program, Fd root, Fd network, bool shares);
-  // The host's, for a job without a sandbox.
-  JobEngine(const AgentSpec& spec, fs::path host_socket);
+  // What it knows of the job.
+  struct Setup {
+    const HostSpec& spec;
+    const ServiceAddresses& addresses;
+    // The steps' proxy variables.
+    Environment proxy;
+  };
 
-  [[nodiscard]] const AgentSpec& spec() const { return spec_; }
+  // One of the job's own. `root` takes errands. `network` is as in Instance::Options.
+  JobEngine(Setup setup, const Program& program, Fd root, Fd network, bool shares);
+  // The host's, for a job without a sandbox.
+  JobEngine(Setup setup, fs::path host_socket);
+
+  [[nodiscard]] const HostSpec& spec() const { return setup_.spec; }
+  [[nodiscard]] const ServiceAddresses& addresses() const { return setup_.addresses; }
+  [[nodiscard]] const Environment& proxy() const { return setup_.proxy; }
   [[nodiscard]] Kind kind() const { return kind_; }
   // All that follows use() is only for an engine of the job's own.
   [[nodiscard]] bool is_own() const { return instance_.has_value(); }
@@ -50,7 +60,7 @@ class JobEngine {
   [[nodiscard]] std::optional<std::vector<std::string>> pause_containers() const;
   [[nodiscard]] Result<> start();
 
-  const AgentSpec& spec_;
+  Setup setup_;
   Kind kind_;
   fs::path socket_;
   Fd root_;

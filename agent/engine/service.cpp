@@ -10,6 +10,7 @@
 
 #include <array>
 
+#include "agent/contract/spec_files.hpp"
 #include "agent/engine/builds/builds.hpp"
 #include "agent/engine/confinement.hpp"
 #include "agent/engine/host_engine.hpp"
@@ -99,15 +100,19 @@ void serve_errands(const HostSide& host, Fd requests) {
 
 Result<> run_own_engine(HostSide& host, const Sandbox& sandbox, const Fd& listener) {
   TRY_ASSIGN(const Confined confined, Confined::prepare(host, sandbox.sudo_ids()));
-  if (host.spec.containers.host_socket) TRY(relay_to_hosts_engine(host));
+  if (host.spec.container_policy.host_socket) TRY(relay_to_hosts_engine(host));
   TRY_ASSIGN(SocketPair line, make_socket_pair(SOCK_SEQPACKET));
   const bool shares = static_cast<bool>(host.store_mapping);
   const auto serve = [&](Result<Fd> network) {
     if (!network) return refuse_clients(listener, host.job, network.error());
-    JobEngine engine(host.spec, host.program, std::move(line.second), std::move(*network), shares);
+    const auto proxy = join_node_network(host.spec);
+    if (!proxy) return refuse_clients(listener, host.job, proxy.error());
+    JobEngine engine({host.spec, host.addresses, *proxy}, host.program, std::move(line.second),
+                     std::move(*network), shares);
     return serve_clients(engine, host.paths, listener, host.job);
   };
-  TRY(confined.start(host, {listener.get(), host.job.get(), line.second.get()}, serve));
+  TRY(confined.start(host, {listener.get(), host.job.get(), line.second.get(), proxies_descriptor},
+                     serve));
   line.second.reset();
   // If the engine's processes are killed, a client is refused instead of left waiting.
   ::close(listener.get());
@@ -122,9 +127,11 @@ int serve_own_engine(HostSide host, const Sandbox& sandbox, const Fd& listener) 
   return become(host.user) ? refuse_clients(listener, host.job, done.error()) : EXIT_FAILURE;
 }
 
-int serve_hosts_engine(const AgentSpec& spec, const JobPaths& paths, const Fd& listener,
-                       const Fd& job) {
-  JobEngine engine(spec, find_host_socket());
+int serve_hosts_engine(const HostSpec& spec, const JobPaths& paths,
+                       const ServiceAddresses& addresses, const Fd& listener, const Fd& job) {
+  const auto proxy = join_node_network(spec);
+  if (!proxy) return refuse_clients(listener, job, proxy.error());
+  JobEngine engine({spec, addresses, *proxy}, find_host_socket());
   const int status = serve_clients(engine, paths, listener, job);
   // The runner may have died too, and then does this only at its next start.
   std::ignore = remove_containers(spec.job_folder);
@@ -133,39 +140,29 @@ int serve_hosts_engine(const AgentSpec& spec, const JobPaths& paths, const Fd& l
 
 }  // namespace
 
-fs::path socket_on_host(const AgentSpec& spec) {
-  return socket_folder(spec.job_folder) / "socket";
-}
-
-std::vector<fs::path> socket_places(const AgentSpec& spec) {
-  if (spec.engine_socket.empty()) return {};
-  return {spec.engine_socket, "/run/docker.sock"};
-}
-
-Result<> offer(AgentSpec& spec, const JobPaths& paths, const Sandbox& sandbox,
-               std::vector<SideService>& services) {
+Result<ServiceAddresses> offer(const HostSpec& spec, const JobPaths& paths, const Sandbox& sandbox,
+                               ServiceAddresses addresses, std::vector<SideService>& services) {
   const auto program = find_engine(spec.containers.engine);
-  const bool is_wanted = spec.containers.engine != container::EngineChoice::none;
-  if (spec.sandbox.enabled ? !program : !is_wanted || find_host_socket().empty()) return {};
+  const bool is_wanted = spec.containers.engine != EngineSetting::none;
+  if (spec.sandbox.enabled ? !program : !is_wanted || find_host_socket().empty()) return addresses;
   TRY(make_folders(socket_folder(spec.job_folder), 0700));
   TRY_ASSIGN(Fd folder, open_file(socket_folder(spec.job_folder), O_PATH));
   TRY_ASSIGN(Fd listener, listen_at(address_through(folder, "socket")));
-  spec.engine_socket =
-      spec.sandbox.enabled ? fs::path(sandbox_provided) / "docker.sock" : socket_on_host(spec);
-  if (spec.engine_socket.native().size() > longest_address) {
-    spec.engine_socket = address_through(folder, "socket");
+  addresses.engine_socket = spec.sandbox.enabled ? fs::path(sandbox_provided) / "docker.sock"
+                                                 : socket_on_host(spec.job_folder);
+  if (addresses.engine_socket.native().size() > longest_address) {
+    addresses.engine_socket = address_through(folder, "socket");
     // It stays open for as long as the keeper lives.
     std::ignore = folder.release();
   }
-  spec.environment.emplace("DOCKER_HOST", "unix://" + spec.engine_socket.string());
-  // Otherwise `docker build` would fetch BuildKit's image, and leave its result in there.
-  if (program && program->kind == Kind::podman) spec.environment.emplace("DOCKER_BUILDKIT", "0");
-  const auto serve = [&, program](const Fd& socket, const Fd& job) {
-    if (!spec.sandbox.enabled) return serve_hosts_engine(spec, paths, socket, job);
-    return serve_own_engine({spec, paths, sandbox.user(), job, *program}, sandbox, socket);
+  addresses.has_podman = program && program->kind == Kind::podman;
+  const auto serve = [&, program, addresses](const Fd& socket, const Fd& job) {
+    if (!spec.sandbox.enabled) return serve_hosts_engine(spec, paths, addresses, socket, job);
+    return serve_own_engine({spec, paths, addresses, sandbox.user(), job, *program}, sandbox,
+                            socket);
   };
-  services.push_back({std::move(listener), serve});
-  return {};
+  services.push_back({std::move(listener), serve, {proxies_descriptor}});
+  return addresses;
 }
 
 }  // namespace gpu_runner::engine

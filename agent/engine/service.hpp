@@ -9,13 +9,10 @@
 
 namespace gpu_runner::engine {
 
-// Unless the node has no engine, it adds a service, and sets spec.engine_socket and the steps'
-// DOCKER_HOST. The arguments must outlive the service.
-[[nodiscard]] Result<> offer(AgentSpec& spec, const JobPaths& paths, const Sandbox& sandbox,
-                             std::vector<SideService>& services);
-
-[[nodiscard]] fs::path socket_on_host(const AgentSpec& spec);
-// Where a sandbox shows it.
-[[nodiscard]] std::vector<fs::path> socket_places(const AgentSpec& spec);
+// Unless the node has no engine, it adds a service, and adds that to the addresses. The references
+// must outlive the service.
+[[nodiscard]] Result<ServiceAddresses> offer(const HostSpec& spec, const JobPaths& paths,
+                                             const Sandbox& sandbox, ServiceAddresses addresses,
+                                             std::vector<SideService>& services);
 
 }  // namespace gpu_runner::engine

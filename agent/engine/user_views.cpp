@@ -16,12 +16,12 @@ namespace {
 using Request = std::array<uid_t, 2>;
 
 // Those that the job can write, as the host and the job have them.
-std::vector<JobPaths::Mapping> writable_folders(const AgentSpec& spec, const JobPaths& paths) {
+std::vector<JobPaths::Mapping> writable_folders(const HostSpec& spec, const JobPaths& paths) {
   using enum JobPaths::Mapping::Life;
   auto folders = paths.mappings();
   std::erase_if(folders, [](const auto& each) { return each.life == borrowed_cache; });
   for (const auto& volume : spec.features.volumes) {
-    if (volume.read_only || !writes_volumes(spec.job)) continue;
+    if (!volume.writable || !spec.identity.writes_volumes()) continue;
     folders.push_back({volume_folder(spec, volume), volume.path, cache});
   }
   return folders;

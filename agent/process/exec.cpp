@@ -4,11 +4,12 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstdlib>
 
 #include "agent/sandbox/fork.hpp"
-#include "protocol/http/node_network.hpp"
+#include "support/process.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -30,6 +31,20 @@ class BlockedSignals {
   sigset_t before_{};
 };
 
+// The runner's environment may hold the operator's credentials, a proxy's password, or a secret
+// that `run` was told to take from there. So an agent gets only what it and its libraries read.
+bool is_read_by_agent(std::string_view name) {
+  constexpr auto names = std::to_array<std::string_view>(
+      {"PATH", "HOME", "TMPDIR", "TZ", "LANG", "LANGUAGE", "DOCKER_HOST", "XDG_RUNTIME_DIR",
+       "CONTAINERS_REGISTRIES_CONF", "ACTIONS_RUNNER_ACTION_ARCHIVE_CACHE", "GLIBC_TUNABLES",
+       "HOSTALIASES", "LOCALDOMAIN", "RES_OPTIONS"});
+  constexpr auto starts =
+      std::to_array<std::string_view>({"LC_", "LD_", "SSL_CERT_", "OPENSSL_", "GPU_RUNNER_TEST_"});
+  return std::ranges::count(names, name) > 0 || name.ends_with("SAN_OPTIONS") ||
+         std::ranges::any_of(starts,
+                             [&](std::string_view start) { return name.starts_with(start); });
+}
+
 }  // namespace
 
 Result<std::vector<Fd>> copies_above(const std::vector<int>& descriptors) {
@@ -43,8 +58,8 @@ Result<std::vector<Fd>> copies_above(const std::vector<int>& descriptors) {
 
 Result<pid_t> exec_agent(const AgentStart& start) {
   std::vector<std::string> variables;
-  for (const auto& [name, value] : networked_environment()) {
-    variables.push_back(fmt::format("{}={}", name, value));
+  for (const auto& [name, value] : current_environment()) {
+    if (is_read_by_agent(name)) variables.push_back(fmt::format("{}={}", name, value));
   }
   const std::vector<char*> environment = pointers_to(variables);
 

@@ -12,11 +12,10 @@
 #include <vector>
 
 #include "agent/cache/offer.hpp"
+#include "agent/contract/spec_files.hpp"
 #include "agent/debug/door/doorman.hpp"
 #include "agent/engine/service.hpp"
 #include "agent/process/init.hpp"
-#include "agent/process/launch.hpp"
-#include "agent/process/network.hpp"
 #include "agent/process/side_service.hpp"
 #include "agent/process/signals.hpp"
 #include "agent/process/spare.hpp"
@@ -39,7 +38,7 @@ using Clock = std::chrono::steady_clock;
 // Watches the job until its first process has ended.
 class Keeper {
  public:
-  Keeper(const AgentSpec& spec, pid_t init, Fd requests, StoreHolds& holds, SideServices& services,
+  Keeper(const HostSpec& spec, pid_t init, Fd requests, StoreHolds& holds, SideServices& services,
          DiskGuard& disk)
       : spec_(spec),
         init_(init),
@@ -48,7 +47,7 @@ class Keeper {
         holds_(holds),
         services_(services),
         disk_(disk) {
-    if (spec.job.time_limit.count() > 0) time_limit_ = Clock::now() + spec.job.time_limit;
+    if (spec.time_limit.count() > 0) time_limit_ = Clock::now() + spec.time_limit;
   }
 
   int run() {
@@ -118,7 +117,7 @@ class Keeper {
     return static_cast<int>(std::chrono::ceil<Milliseconds>(bounded).count());
   }
 
-  const AgentSpec& spec_;
+  const HostSpec& spec_;
   pid_t init_;
   Fd process_;
   Fd requests_;
@@ -135,30 +134,15 @@ int report(const Error& error) {
   return EXIT_FAILURE;
 }
 
-Result<AgentSpec> take_spec() {
-  TRY_ASSIGN(const std::string text, read_all(STDIN_FILENO, 256 * mib));
-  TRY_ASSIGN(const Fd null, open_file("/dev/null", O_RDONLY));
-  ::dup2(null.get(), STDIN_FILENO);
-  return decode_spec(text);
-}
-
-// Each adds to `spec` what the job needs to find it.
-Result<std::vector<SideService>> offer_services(AgentSpec& spec, const JobPaths& paths,
-                                                const Sandbox& sandbox) {
-  TRY_ASSIGN(std::vector<SideService> services, forward_host_ports(spec, sandbox));
-  TRY(engine::offer(spec, paths, sandbox, services));
-  TRY(actions_cache::offer(spec, sandbox, services));
-  TRY(ccache::offer_compilers(spec, paths, sandbox.compilers(), services));
-  return services;
-}
-
 Result<int> keep_job() {
-  TRY_ASSIGN(AgentSpec spec, take_spec());
-  join_node_network(spec);
+  TRY_ASSIGN(const HostSpec spec, take_host_spec().map(with_limited_disk));
   const JobPaths paths(spec);
-  limit_disk(spec);
   TRY_ASSIGN(Sandbox sandbox, Sandbox::prepare(spec, paths));
-  TRY_ASSIGN(auto offered, offer_services(spec, paths, sandbox));
+  TRY_ASSIGN(std::vector<SideService> offered, forward_host_ports(spec, sandbox));
+  TRY_ASSIGN(const int cache_port, actions_cache::offer(spec, sandbox, offered));
+  TRY_ASSIGN(const ServiceAddresses addresses,
+             engine::offer(spec, paths, sandbox, {cache_port}, offered));
+  TRY(ccache::offer_compilers(spec, paths, sandbox.compilers(), offered));
   TRY_ASSIGN(const tools::ToolClient tools, tools::offer(spec, paths, offered));
   TRY_ASSIGN(debug::DoormanOffer doorman, debug::offer_doorman(spec));
   offered.push_back(std::move(doorman.service));
@@ -168,16 +152,17 @@ Result<int> keep_job() {
   TRY_ASSIGN(StoreHolds holds, StoreHolds::make());
   const auto worker = [&] {
     StoreClient store(std::move(channel.job_end));
-    return run_job(spec, paths, JournalWriter(Fd(journal_descriptor)), store, tools,
-                   std::move(lines));
+    return run_job(spec, paths, addresses, store, tools, std::move(lines));
   };
   const auto first_process = [&](const Result<>& entered) {
     if (!entered) return report(entered.error());
-    close_all_but({journal_descriptor, channel.job_end.get(), tools.descriptor(),
-                   lines.doorman.get(), lines.attach.get(), lines.parked.get()});
+    close_all_but({journal_descriptor, worker_spec_descriptor, proxies_descriptor,
+                   channel.job_end.get(), tools.descriptor(), lines.doorman.get(),
+                   lines.attach.get(), lines.parked.get()});
     return run_init(worker);
   };
-  TRY_ASSIGN(const pid_t init, sandbox.start(first_process));
+  TRY_ASSIGN(const pid_t init, sandbox.start(addresses.engine_socket, first_process));
+  ::close(worker_spec_descriptor);
   DiskGuard disk(spec, paths, init, sandbox.volume_additions());
   channel.job_end.reset();
   // The line to the doorman stays open here, or the worker's end would start it.

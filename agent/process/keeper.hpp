@@ -4,7 +4,7 @@
 
 namespace gpu_runner {
 
-// The `agent` command, with the descriptors of launch.hpp. Exits when no process of the job is
+// The `agent` command, with the descriptors of spec_files.hpp. Exits when no process of the job is
 // left.
 [[nodiscard]] int agent_main();
 

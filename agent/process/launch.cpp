@@ -1,21 +1,16 @@
 #include "agent/process/launch.hpp"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <functional>
+
+#include "agent/contract/spec_files.hpp"
 #include "agent/process/exec.hpp"
 
 namespace gpu_runner {
 namespace {
-
-Result<Fd> memory_file(std::string_view content) {
-  Fd file(::memfd_create("job", MFD_CLOEXEC));
-  if (!file) return fail_errno("cannot hand the job to its agent");
-  TRY(write_all(file.get(), content));
-  ::lseek(file.get(), 0, SEEK_SET);
-  return file;
-}
 
 fs::path mark_file(const fs::path& job_folder) {
   return job_folder / "agent";
@@ -33,14 +28,17 @@ std::optional<pid_t> holder_of(const Fd& mark) {
 Result<AgentHandle> launch_agent(const AgentSpec& spec, const JournalWriter& journal,
                                  const std::vector<int>& locks, const fs::path& cgroup,
                                  SpareAgent& spare) {
-  TRY_ASSIGN(const Fd input, memory_file(encode_spec(spec)));
+  const fs::path& job_folder = spec.host.job_folder;
+  TRY_ASSIGN(const std::vector<Fd> shares, write_spec_files(spec));
   TRY_ASSIGN(const Fd output,
-             open_file(agent_output_file(spec.job_folder), O_WRONLY | O_CREAT | O_APPEND));
-  std::vector<int> descriptors{input.get(), output.get(), output.get(), journal.fd()};
+             open_file(agent_output_file(job_folder), O_WRONLY | O_CREAT | O_APPEND));
+  std::vector<int> descriptors{shares.front().get(), output.get(), output.get(), journal.fd()};
+  std::transform(shares.begin() + 1, shares.end(), std::back_inserter(descriptors),
+                 std::mem_fn(&Fd::get));
   descriptors.insert(descriptors.end(), locks.begin(), locks.end());
   TRY_ASSIGN(std::vector<Fd> copies, copies_above(descriptors));
 
-  const AgentStart start{std::move(copies), mark_file(spec.job_folder), cgroup};
+  const AgentStart start{std::move(copies), mark_file(job_folder), cgroup};
   const auto taken = spare.take(start);
   TRY_ASSIGN(const pid_t id, taken ? Result<pid_t>(*taken) : exec_agent(start));
   return AgentHandle{id, open_process(id)};

@@ -10,9 +10,6 @@
 
 namespace gpu_runner {
 
-// The agent reads its spec from descriptor 0 and finds the journal here.
-constexpr int journal_descriptor = 3;
-
 struct AgentHandle {
   pid_t id = -1;
   // For signals; readable once the agent has ended.

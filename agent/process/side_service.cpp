@@ -52,7 +52,9 @@ void SideServices::start(int listener, const Fd& job) {
   const auto service = std::ranges::find(
       waiting_, listener, [](const SideService& each) { return each.listener.get(); });
   const auto child = fork_to([&] {
-    close_all_but({listener, job.get()});
+    std::vector<int> kept = service->shares;
+    kept.insert(kept.end(), {listener, job.get()});
+    close_all_but(kept);
     return service->serve(service->listener, job);
   });
   if (child) {

@@ -13,10 +13,12 @@ namespace gpu_runner {
 
 struct SideService {
   Fd listener;
-  // Runs with the keeper's rights and no other descriptors, and gives an exit status. `job` is the
-  // job's first process: it leads into the job's namespaces, and is readable once the job has
+  // Runs with the keeper's rights and no descriptors but these, and gives an exit status. `job` is
+  // the job's first process: it leads into the job's namespaces, and is readable once the job has
   // ended. The keeper then waits for this to return, for five minutes at most.
   std::function<int(const Fd& listener, const Fd& job)> serve;
+  // Those of spec_files.hpp that it may read.
+  std::vector<int> shares;
 };
 
 // The keeper's part.

@@ -61,18 +61,19 @@ bool kill_processes(const fs::path& folder) {
   return found;
 }
 
-Result<JobCgroup> make_job_cgroup(std::string_view name, AgentSpec& spec) {
-  TRY_ASSIGN(const auto members, make_members(name, spec.resources));
+Result<JobCgroup> make_job_cgroup(std::string_view name, const JobResources& resources,
+                                  SandboxSpec& sandbox) {
+  TRY_ASSIGN(const auto members, make_members(name, resources));
   JobCgroup cgroup(members.front().folder.parent_path());
-  const AppliedLimits applied = apply_limits(members, spec.resources);
+  const AppliedLimits applied = apply_limits(members, resources);
   if (members.front().hierarchy.is_v2()) {
     if (const auto made = make_leaves(members.front()); !made) {
       std::ignore = cgroup.remove();
       return Failure(made.error());
     }
-    spec.sandbox.cgroup = members.front().folder / "steps";
+    sandbox.cgroup = members.front().folder / "steps";
   }
-  Confinement& confinement = spec.sandbox.confinement;
+  Confinement& confinement = sandbox.confinement;
   for (const auto& member : members) {
     if (!member.hierarchy.is_v2()) confinement.v1_cgroups.push_back(member.folder);
   }
@@ -83,10 +84,11 @@ Result<JobCgroup> make_job_cgroup(std::string_view name, AgentSpec& spec) {
 
 }  // namespace
 
-Result<JobCgroup> JobCgroup::create(std::string_view name, AgentSpec& spec) {
-  auto cgroup = make_job_cgroup(name, spec);
+Result<JobCgroup> JobCgroup::create(std::string_view name, const JobResources& resources,
+                                    SandboxSpec& sandbox) {
+  auto cgroup = make_job_cgroup(name, resources, sandbox);
   if (cgroup) return cgroup;
-  spec.sandbox.confinement.gaps.push_back(
+  sandbox.confinement.gaps.push_back(
       "the device filter behind the private /dev, and limits on CPUs and memory, because " +
       cgroup.error().message);
   return cgroup;

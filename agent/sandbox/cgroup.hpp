@@ -11,11 +11,10 @@
 #include <string_view>
 #include <vector>
 
+#include "agent/contract/spec.hpp"
 #include "support/files.hpp"
 
 namespace gpu_runner {
-
-struct AgentSpec;
 
 class JobCgroup {
  public:
@@ -24,8 +23,10 @@ class JobCgroup {
   // One that was made earlier, maybe by another process, from its folder().
   explicit JobCgroup(fs::path folder) : folder_(std::move(folder)) {}
 
-  // Applies spec.resources, and tells spec.sandbox where the job goes and what is not enforced.
-  [[nodiscard]] static Result<JobCgroup> create(std::string_view name, AgentSpec& spec);
+  // Applies `resources`, and notes in `sandbox` where the job goes and what is not enforced.
+  [[nodiscard]] static Result<JobCgroup> create(std::string_view name,
+                                                const JobResources& resources,
+                                                SandboxSpec& sandbox);
 
   [[nodiscard]] const fs::path& folder() const { return folder_; }
   // That one and its counterparts in the other hierarchies, as far as they exist.

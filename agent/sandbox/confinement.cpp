@@ -24,31 +24,6 @@ void prefer_cpus(const std::vector<int>& cpus) {
 
 }  // namespace
 
-Value encode_confinement(const Confinement& confinement) {
-  Array files;
-  for (const auto& [path, content] : confinement.files) {
-    files.emplace_back(Object{{"path", path}, {"content", content}});
-  }
-  return Object{{"required", confinement.required},
-                {"v1_cgroups", confinement.v1_cgroups},
-                {"cgroup_limits_processes", confinement.cgroup_limits_processes},
-                {"hidden_files", confinement.hidden_files},
-                {"files", files},
-                {"gaps", confinement.gaps}};
-}
-
-Confinement decode_confinement(const Value& encoded) {
-  Confinement confinement{.required = encoded["required"].boolean(),
-                          .v1_cgroups = encoded["v1_cgroups"].strings(),
-                          .cgroup_limits_processes = encoded["cgroup_limits_processes"].boolean(),
-                          .hidden_files = encoded["hidden_files"].strings(),
-                          .gaps = encoded["gaps"].strings()};
-  for (const auto& file : encoded["files"].array()) {
-    confinement.files.emplace(file["path"].string(), file["content"].string());
-  }
-  return confinement;
-}
-
 Result<> refuse_gaps(const std::vector<std::string>& gaps) {
   if (gaps.empty()) return {};
   return bad_input(
@@ -57,14 +32,7 @@ Result<> refuse_gaps(const std::vector<std::string>& gaps) {
       join(gaps, "; "));
 }
 
-int oom_score(const AgentSpec& spec) {
-  const int usual = oom_score(spec.resources);
-  const auto chosen = spec.environment.find("PIPELINE_JOB_OOMSCOREADJ");
-  if (chosen == spec.environment.end()) return usual;
-  return static_cast<int>(parse_integer(chosen->second).value_or(usual));
-}
-
-Result<> confine_process(const AgentSpec& spec) {
+Result<> confine_process(const HostSpec& spec) {
   const Confinement& confinement = spec.sandbox.confinement;
   if (confinement.required) TRY(refuse_gaps(confinement.gaps));
   // A thread that moves itself spares the kernel a global lock that takes milliseconds.

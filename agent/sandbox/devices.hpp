@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "agent/sandbox/resources.hpp"
+#include "agent/contract/spec.hpp"
 #include "support/files.hpp"
 
 namespace gpu_runner {

@@ -52,7 +52,7 @@ Failure stopped_for(DiskUnit unit, const DiskAmount& used, const DiskAmount& fre
 
 }  // namespace
 
-DiskGuard::DiskGuard(const AgentSpec& spec, const JobPaths& paths, pid_t first_process,
+DiskGuard::DiskGuard(const HostSpec& spec, const JobPaths& paths, pid_t first_process,
                      std::span<VolumeAdditions> volumes)
     : job_folder_(spec.job_folder),
       job_(open_process(first_process)),

@@ -17,7 +17,7 @@ class DiskGuard {
  public:
   using Clock = std::chrono::steady_clock;
 
-  DiskGuard(const AgentSpec& spec, const JobPaths& paths, pid_t first_process,
+  DiskGuard(const HostSpec& spec, const JobPaths& paths, pid_t first_process,
             std::span<VolumeAdditions> volumes);
   DiskGuard(const DiskGuard&) = delete;
   DiskGuard& operator=(const DiskGuard&) = delete;

@@ -82,7 +82,7 @@ DiskAmount nameless_files(const std::vector<pid_t>& processes, dev_t device) {
 
 }  // namespace
 
-DiskUse::DiskUse(const AgentSpec& spec, const JobPaths& paths, pid_t first_process,
+DiskUse::DiskUse(const HostSpec& spec, const JobPaths& paths, pid_t first_process,
                  std::span<VolumeAdditions> volumes)
     : job_folder_(spec.job_folder),
       first_process_(first_process),
@@ -95,7 +95,7 @@ DiskUse::DiskUse(const AgentSpec& spec, const JobPaths& paths, pid_t first_proce
     if (is_on_own_disk(spec, mapping.host)) add_store(mapping.host, Owner::runner);
   }
   for (const auto& volume : spec.features.volumes) {
-    if (volume.read_only || volume.source.empty() || !writes_volumes(spec.job)) continue;
+    if (!volume.writable || volume.source.empty() || !spec.identity.writes_volumes()) continue;
     if (is_on_own_disk(spec, volume.source)) add_store(volume.source, Owner::host);
   }
   for (auto& volume : volumes) {

@@ -20,7 +20,7 @@ class DiskUse {
   };
 
   // Once the job's folders are made.
-  DiskUse(const AgentSpec& spec, const JobPaths& paths, pid_t first_process,
+  DiskUse(const HostSpec& spec, const JobPaths& paths, pid_t first_process,
           std::span<VolumeAdditions> volumes);
 
   // Those that the job can fill, with the state folder's first. Call it often: it also notes who

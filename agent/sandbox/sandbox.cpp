@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "agent/engine/confinement.hpp"
-#include "agent/engine/service.hpp"
+#include "agent/engine/host_engine.hpp"
 #include "agent/sandbox/devices.hpp"
 #include "agent/sandbox/fork.hpp"
 #include "agent/sandbox/host_view.hpp"
@@ -35,7 +35,7 @@ Result<> cover(const fs::path& folder, const char* mode) {
 }
 
 // Hides the runner's state, people's homes, the host's services, and others' devices.
-Result<> hide_host(const AgentSpec& spec) {
+Result<> hide_host(const HostSpec& spec) {
   TRY(cover(spec.state_folder, "mode=755"));
   TRY(mount_new("tmpfs", "/home", "mode=755"));
   TRY(make_folders(sandbox_provided));
@@ -46,7 +46,7 @@ Result<> hide_host(const AgentSpec& spec) {
 }
 
 // When memory runs out, the kernel should end a job rather than the runner or the host's services.
-void volunteer_for_oom_killer(const AgentSpec& spec) {
+void volunteer_for_oom_killer(const HostSpec& spec) {
   std::ignore = write_file("/proc/self/oom_score_adj", std::to_string(oom_score(spec)));
 }
 
@@ -66,7 +66,7 @@ Result<> check_sandbox_support() {
       "sandbox.isolation = \"none\" to run jobs as root");
 }
 
-Result<Sandbox> Sandbox::prepare(const AgentSpec& spec, const JobPaths& paths) {
+Result<Sandbox> Sandbox::prepare(const HostSpec& spec, const JobPaths& paths) {
   Sandbox sandbox(spec, paths);
   sandbox.lease_.user = store_user(spec.sandbox);
   if (spec.sandbox.enabled) {
@@ -94,7 +94,7 @@ Result<> Sandbox::prepare_features() {
   compilers_ = ccache::find_compilers(*spec_);
   TRY_ASSIGN(volume_owner_mappings_, prepare_volumes(*spec_, lease_.user));
   for (const auto& volume : spec_->features.volumes) {
-    if (volume.read_only || !volume.source.empty() || !writes_volumes(spec_->job)) continue;
+    if (!volume.writable || !volume.source.empty() || !spec_->identity.writes_volumes()) continue;
     const fs::path folder = volume_folder(*spec_, volume);
     if (is_on_own_disk(*spec_, folder)) volume_additions_.emplace_back(folder, volume.path);
   }
@@ -105,12 +105,13 @@ Result<LoopbackListener> Sandbox::listen(int port, const std::string& address) c
   return network_ ? network_->listen(port, address) : listen_on_loopback(port, address);
 }
 
-Result<pid_t> Sandbox::start(const std::function<int(const Result<>&)>& body) const {
+Result<pid_t> Sandbox::start(const fs::path& engine_socket,
+                             const std::function<int(const Result<>&)>& body) const {
   const bool enabled = spec_->sandbox.enabled;
   const auto first_process = [&] {
     volunteer_for_oom_killer(*spec_);
     return body(confine_process(*spec_).and_then([&] {
-      if (enabled) return enter();
+      if (enabled) return enter(engine_socket);
       return network_ ? enter_unprivileged() : Result<>();
     }));
   };
@@ -131,7 +132,7 @@ Result<> Sandbox::make_job_folders() {
   return {};
 }
 
-Result<> Sandbox::enter() const {
+Result<> Sandbox::enter(const fs::path& engine_socket) const {
   TRY(stop_propagation());
   tools::StoredTools(*spec_).mount(cache_owner_mapping_);
   // Every source is taken hold of before anything is hidden.
@@ -148,9 +149,10 @@ Result<> Sandbox::enter() const {
     TRY_ASSIGN(auto mount, DetachedMount::with_automounts(path, MountAccess::read_only));
     pending.push_back({std::move(mount), path});
   }
-  for (const fs::path& path : engine::socket_places(*spec_)) {
-    TRY_ASSIGN(auto mount,
-               DetachedMount::of(engine::socket_on_host(*spec_), MountAccess::read_only));
+  for (const fs::path& path : {engine_socket, fs::path("/run/docker.sock")}) {
+    if (engine_socket.empty()) break;
+    TRY_ASSIGN(auto mount, DetachedMount::of(engine::socket_on_host(spec_->job_folder),
+                                             MountAccess::read_only));
     pending.push_back({std::move(mount), path});
   }
   TRY_ASSIGN(const auto volumes, take_volumes(*spec_, volume_owner_mappings_));

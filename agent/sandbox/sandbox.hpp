@@ -21,7 +21,7 @@ namespace gpu_runner {
 class Sandbox {
  public:
   // Takes a user id and makes the job's folders on the host.
-  [[nodiscard]] static Result<Sandbox> prepare(const AgentSpec& spec, const JobPaths& paths);
+  [[nodiscard]] static Result<Sandbox> prepare(const HostSpec& spec, const JobPaths& paths);
 
   [[nodiscard]] const User& user() const { return lease_.user; }
   [[nodiscard]] const std::optional<IdRange>& sudo_ids() const { return sudo_ids_; }
@@ -35,21 +35,22 @@ class Sandbox {
       int port = 0, const std::string& address = loopback_address) const;
 
   // Forks the job's first process. It enters the sandbox, gives up root, and exits with the result
-  // of `body`, which is told whether entering worked.
-  [[nodiscard]] Result<pid_t> start(const std::function<int(const Result<>&)>& body) const;
+  // of `body`, which is told whether entering worked. `engine_socket` is as in ServiceAddresses.
+  [[nodiscard]] Result<pid_t> start(const fs::path& engine_socket,
+                                    const std::function<int(const Result<>&)>& body) const;
 
  private:
-  Sandbox(const AgentSpec& spec, const JobPaths& paths) : spec_(&spec), paths_(&paths) {}
+  Sandbox(const HostSpec& spec, const JobPaths& paths) : spec_(&spec), paths_(&paths) {}
 
   [[nodiscard]] Result<> make_job_folders();
   [[nodiscard]] Result<> prepare_features();
-  [[nodiscard]] Result<> enter() const;
+  [[nodiscard]] Result<> enter(const fs::path& engine_socket) const;
   [[nodiscard]] Result<> enter_unprivileged() const;
   [[nodiscard]] Result<> replace_host_file(const fs::path& file, std::string_view content) const;
   [[nodiscard]] Result<> name_user() const;
   [[nodiscard]] Result<> name_hosts() const;
 
-  const AgentSpec* spec_;
+  const HostSpec* spec_;
   const JobPaths* paths_;
   UserLease lease_;
   Fd cache_owner_mapping_;

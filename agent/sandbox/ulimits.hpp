@@ -1,7 +1,7 @@
 // The kernel's limits on each process, by the names that `docker --ulimit` has for them.
 #pragma once
 
-#include "agent/sandbox/resources.hpp"
+#include "agent/contract/spec.hpp"
 #include "support/error.hpp"
 
 namespace gpu_runner {

@@ -22,7 +22,7 @@ constexpr std::array shared_folders{"/tmp", "/var/tmp", "/dev/shm"};
 
 // Root's files seem to be nobody's here, and no group but the user's own can be given to a file.
 // ssh refuses settings of such an owner, and sshd insists on giving its terminal to the group tty.
-Result<> suit_ssh(const AgentSpec& spec) {
+Result<> suit_ssh(const HostSpec& spec) {
   const fs::path folder = "/etc/ssh/ssh_config.d";
   for (const auto& name : list_folder(folder)) {
     const auto content = read_file(folder / name);
@@ -64,7 +64,7 @@ Result<> enter_user_namespace() {
   return write_file("/proc/self/gid_map", group);
 }
 
-Result<> separate_files(const AgentSpec& spec, const JobPaths& paths) {
+Result<> separate_files(const HostSpec& spec, const JobPaths& paths) {
   TRY(stop_propagation());
   const fs::path own_var_tmp = JobPaths::tree_of(spec.job_folder) / "var-tmp";
   TRY(make_folders(own_var_tmp));
@@ -92,8 +92,7 @@ Result<> separate_files(const AgentSpec& spec, const JobPaths& paths) {
   return suit_ssh(spec);
 }
 
-Result<> cover_with_own_file(const AgentSpec& spec, const fs::path& file,
-                             std::string_view content) {
+Result<> cover_with_own_file(const HostSpec& spec, const fs::path& file, std::string_view content) {
   if (!path_exists(file)) return {};
   const fs::path copy = JobPaths::tree_of(spec.job_folder) / sha256_hex(file.string());
   TRY(write_file(copy, content, 0644));

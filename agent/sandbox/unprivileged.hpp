@@ -13,8 +13,8 @@ namespace gpu_runner {
 [[nodiscard]] Result<> enter_user_namespace();
 
 // The rest is for the job's first process, in its new namespaces.
-[[nodiscard]] Result<> separate_files(const AgentSpec& spec, const JobPaths& paths);
-[[nodiscard]] Result<> cover_with_own_file(const AgentSpec& spec, const fs::path& file,
+[[nodiscard]] Result<> separate_files(const HostSpec& spec, const JobPaths& paths);
+[[nodiscard]] Result<> cover_with_own_file(const HostSpec& spec, const fs::path& file,
                                            std::string_view content);
 [[nodiscard]] Result<> drop_capabilities();
 

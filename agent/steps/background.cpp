@@ -77,7 +77,7 @@ Outcome BackgroundSteps::control(const Step& step, StepLog& log) {
     task->was_cancelled = true;
     task->run.watch.abort();
   }
-  const auto deadline = std::chrono::steady_clock::now() + shop_.facts.spec().stop_grace;
+  const auto deadline = std::chrono::steady_clock::now() + shop_.facts.host().stop_grace;
   Outcome worst = Outcome::success;
   for (Task* task : named) {
     const bool gave_up = step.kind == Step::Kind::cancel &&

@@ -42,7 +42,7 @@ constexpr auto causes = std::to_array<std::pair<std::string_view, std::string_vi
 
 // A step may hide what sudo prints, so the refusal leaves a file.
 bool was_refused_sudo(const StepRun& run) {
-  return run.shop.facts.spec().sandbox.enabled && ::unlink(sudo_refusal_note) == 0;
+  return run.shop.facts.host().sandbox.enabled && ::unlink(sudo_refusal_note) == 0;
 }
 
 }  // namespace

@@ -1,7 +1,10 @@
 #include "agent/steps/facts.hpp"
 
+#include <set>
+
 #include "agent/ccache/ccache.hpp"
 #include "agent/process/network.hpp"
+#include "protocol/http/node_network.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
 #include "support/files.hpp"
@@ -35,9 +38,12 @@ Result<> restore_file(const fs::path& file, std::string_view content) {
 
 }  // namespace
 
-JobFacts::JobFacts(const AgentSpec& spec, const JobPaths& paths)
-    : spec_(spec),
+JobFacts::JobFacts(const HostSpec& host, const WorkerSpec& spec, const JobPaths& paths,
+                   fs::path engine_socket)
+    : host_(host),
+      spec_(spec),
       paths_(paths),
+      engine_socket_(std::move(engine_socket)),
       debugging_(wants_debugging(spec.job)),
       contexts_{{"needs", Object()},  {"strategy", Object()}, {"matrix", {}},
                 {"inputs", Object()}, {"vars", Object()},     {"secrets", Object()}},
@@ -64,9 +70,33 @@ bool JobFacts::flag(std::string_view name) const {
 
 Result<> JobFacts::restore_files() const {
   if (!certificates_.empty()) {
-    TRY(restore_file(certificates_file(paths_), certificates_));
+    TRY(restore_file(paths_.certificates(), certificates_));
   }
   return restore_file(event_file(), event_json_);
+}
+
+Result<> JobFacts::tell_docker_the_proxy(const fs::path& home) const {
+  Environment own = proxy_variables(spec_.environment);
+  const fs::path file = home / ".docker/config.json";
+  if (engine_socket_.empty() || path_exists(file)) return {};
+  if (!own.contains("http_proxy") && !own.contains("https_proxy")) return {};
+  const Object proxy{{"httpProxy", own["http_proxy"]},
+                     {"httpsProxy", own["https_proxy"]},
+                     {"noProxy", own["no_proxy"]}};
+  TRY(make_folders(file.parent_path()));
+  return write_file(file, to_json(Object{{"proxies", Object{{"default", proxy}}}}));
+}
+
+std::string JobFacts::certificate_bundle() const {
+  std::set<std::string> files{system_certificates_file()};
+  for (const char* name : certificate_variables) {
+    files.insert(host_variable(name));
+  }
+  std::string bundle = spec_.job.origin.ca_pem;
+  for (const auto& file : files) {
+    bundle += "\n" + read_file(file).value_or("");
+  }
+  return bundle;
 }
 
 fs::path JobFacts::event_file() const {
@@ -91,7 +121,7 @@ Object JobFacts::runner_context() const {
 
 void JobFacts::complete_environment() {
   environment_["HOME"] = paths_.home().string();
-  if (spec_.sandbox.enabled) {
+  if (host_.sandbox.enabled) {
     environment_["USER"] = sandbox_user;
     environment_["LOGNAME"] = sandbox_user;
   } else {
@@ -99,18 +129,19 @@ void JobFacts::complete_environment() {
   }
   environment_["RUNNER_TRACKING_ID"] = "github_" + random_uuid();
   // A job that cannot write the launcher fails at its next file, with a better message.
-  environment_.merge(ccache::set_up_on_host(spec_, paths_).value_or(Environment()));
-  if (!spec_.node_ca_pem.empty()) {
-    certificates_ = certificate_bundle(spec_);
+  environment_.merge(
+      ccache::set_up_on_host(host_, spec_.ccache_storage, paths_).value_or(Environment()));
+  if (!host_.node_ca_pem.empty()) {
+    certificates_ = certificate_bundle();
     for (const char* name : certificate_variables) {
-      environment_[name] = certificates_file(paths_);
+      environment_[name] = paths_.certificates();
     }
     return;
   }
   if (spec_.job.origin.ca_pem.empty()) return;
   const std::string own = read_file(host_variable("NODE_EXTRA_CA_CERTS")).value_or("");
   certificates_ = own + "\n" + spec_.job.origin.ca_pem;
-  environment_["NODE_EXTRA_CA_CERTS"] = certificates_file(paths_);
+  environment_["NODE_EXTRA_CA_CERTS"] = paths_.certificates();
 }
 
 bool is_switched_on(const Value& value) {

@@ -8,9 +8,13 @@ namespace gpu_runner {
 
 class JobFacts {
  public:
-  JobFacts(const AgentSpec& spec, const JobPaths& paths);
+  JobFacts(const HostSpec& host, const WorkerSpec& spec, const JobPaths& paths,
+           fs::path engine_socket);
 
-  [[nodiscard]] const AgentSpec& spec() const { return spec_; }
+  [[nodiscard]] const HostSpec& host() const { return host_; }
+  [[nodiscard]] const WorkerSpec& spec() const { return spec_; }
+  // Empty without an engine.
+  [[nodiscard]] const fs::path& engine_socket() const { return engine_socket_; }
   [[nodiscard]] const JobPaths& paths() const { return paths_; }
   // The job's contexts, with the runner's part of `github`, and `runner`.
   [[nodiscard]] const Object& contexts() const { return contexts_; }
@@ -25,14 +29,20 @@ class JobFacts {
 
   // Makes the temporary folder and event.json anew, as a step may have changed them.
   [[nodiscard]] Result<> restore_files() const;
+  // Only Docker's client can give BuildKit a proxy, and it takes that from its settings in `home`.
+  [[nodiscard]] Result<> tell_docker_the_proxy(const fs::path& home) const;
 
  private:
   [[nodiscard]] fs::path event_file() const;
   [[nodiscard]] Object runner_context() const;
+  // The node's and the forge's, and all that steps would trust without them.
+  [[nodiscard]] std::string certificate_bundle() const;
   void complete_environment();
 
-  const AgentSpec& spec_;
+  const HostSpec& host_;
+  const WorkerSpec& spec_;
   const JobPaths& paths_;
+  fs::path engine_socket_;
   bool debugging_;
   Object contexts_;
   Environment environment_;

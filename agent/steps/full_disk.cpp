@@ -7,7 +7,7 @@
 #include <chrono>
 #include <thread>
 
-#include "agent/process/launch.hpp"
+#include "agent/contract/spec_files.hpp"
 #include "support/time.hpp"
 
 namespace gpu_runner {

@@ -63,10 +63,10 @@ void end_orphans(StepLog& log) {
 }  // namespace
 
 StepsEnded complete_job(Workshop& shop, JobState& job, const Object& results, int number) {
-  const AgentSpec& spec = shop.facts.spec();
+  const WorkerSpec& spec = shop.facts.spec();
   StepLog log(shop.log, number);
   log.start("Complete job", "");
-  explain_interruption(spec, log);
+  explain_interruption(spec.job, log);
 
   Outcome conclusion = Outcome::success;
   const auto report = [&](const Error& error) {
@@ -92,12 +92,12 @@ StepsEnded complete_job(Workshop& shop, JobState& job, const Object& results, in
   return {std::move(end), timed_out, number, conclusion};
 }
 
-void explain_interruption(const AgentSpec& spec, StepLog& log) {
+void explain_interruption(const Job& job, StepLog& log) {
   const StopOrder interruption = job_interruption();
   if (interruption == StopOrder::out_of_time) {
     log.error(
         fmt::format("The job has exceeded the maximum execution time of {} (timeout-minutes).",
-                    describe_duration(spec.job.time_limit)));
+                    describe_duration(job.time_limit)));
   } else if (interruption == StopOrder::shutdown) {
     log.error("The runner has received a shutdown signal, so the job was stopped. Run it again.");
   }

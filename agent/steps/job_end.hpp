@@ -11,6 +11,6 @@ namespace gpu_runner {
                                       int number);
 
 // Logs why the job was stopped, unless someone simply cancelled it.
-void explain_interruption(const AgentSpec& spec, StepLog& log);
+void explain_interruption(const Job& job, StepLog& log);
 
 }  // namespace gpu_runner

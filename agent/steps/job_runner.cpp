@@ -1,7 +1,9 @@
 #include "agent/steps/job_runner.hpp"
 
+#include "agent/cache/host_check.hpp"
 #include "agent/container/action_images.hpp"
 #include "agent/container/containers.hpp"
+#include "agent/contract/spec_files.hpp"
 #include "agent/debug/debugger.hpp"
 #include "agent/steps/background.hpp"
 #include "agent/steps/blame.hpp"
@@ -63,7 +65,7 @@ class JobRunner {
     const Outcome result = worse_of(JobState({}).status(), Outcome::failure);
     log.error(error.message);
     if (!shop_.first_failure) shop_.first_failure = runner_cause_in_error(error.message);
-    explain_interruption(spec_, log);
+    explain_interruption(spec_.job, log);
     return {{result}, job_interruption() == StopOrder::out_of_time, setup_number, result};
   }
 
@@ -77,7 +79,7 @@ class JobRunner {
       planned.push_back({node.get()});
     }
     if (container_steps_.last) steps_.posts.push_back(container_steps_.last.get());
-    if (!spec_.debug.reopened.empty()) planned.push_back({&reopening_});
+    if (!shop_.facts.host().debug.reopened.empty()) planned.push_back({&reopening_});
     for (const Stage stage : {Stage::pre, Stage::main}) {
       const auto steps = schedule(steps_, stage);
       planned.insert(planned.end(), steps.begin(), steps.end());
@@ -103,7 +105,7 @@ class JobRunner {
   }
 
   Workshop& shop_;
-  const AgentSpec& spec_;
+  const WorkerSpec& spec_;
   StepList steps_;
   std::unique_ptr<StepNode> started_hook_;
   std::unique_ptr<StepNode> completed_hook_;
@@ -112,19 +114,47 @@ class JobRunner {
                       .task = [](StepRun& run) { return run.shop.debugger.reopen(run); }};
 };
 
+// Tells steps and actions where the keeper's services are.
+WorkerSpec with_services(WorkerSpec spec, const actions_cache::CachePlan& cache,
+                         const ServiceAddresses& services) {
+  if (!services.engine_socket.empty()) {
+    spec.environment.emplace("DOCKER_HOST", "unix://" + services.engine_socket.string());
+  }
+  // Otherwise `docker build` would fetch BuildKit's image, and leave its result in there.
+  if (services.has_podman) spec.environment.emplace("DOCKER_BUILDKIT", "0");
+  if (services.cache_port == 0) return spec;
+  const std::string address = fmt::format("http://127.0.0.1:{}/", services.cache_port);
+  Object& variables = spec.job.action_variables;
+  variables.set("ACTIONS_RESULTS_URL", address);
+  if (cache.keeps_artifacts) variables.set("ACTIONS_RUNTIME_URL", address);
+  if (cache.keeps_caches) {
+    variables.set("ACTIONS_CACHE_URL", address);
+    variables.set("ACTIONS_CACHE_SERVICE_V2", "True");
+  }
+  if (!cache.forge_has_caches)
+    spec.job.flags.set(std::string(actions_cache::host_check_flag), true);
+  return spec;
+}
+
 }  // namespace
 
-int run_job(const AgentSpec& spec, const JobPaths& paths, JournalWriter journal, Store& store,
-            const tools::ToolClient& tools, debug::Lines lines) {
-  JobLog log(std::move(journal));
+int run_job(const HostSpec& host, const JobPaths& paths, const ServiceAddresses& services,
+            Store& store, const tools::ToolClient& tools, debug::Lines lines) {
+  auto given = join_node_network(host).and_then([](const auto&) { return take_worker_spec(); });
+  if (!given) {
+    fmt::print(stderr, "{}\n", given.error().message);
+    return EXIT_FAILURE;
+  }
+  const WorkerSpec spec = with_services(std::move(*given), host.cache, services);
+  JobLog log{JournalWriter(Fd(journal_descriptor))};
   log.hide_secrets_of(spec.job, spec.environment);
-  const JobFacts facts(spec, paths);
+  const JobFacts facts(host, spec, paths, services.engine_socket);
   LocalPlace sandbox(facts);
   container::Containers containers(facts);
   container::ActionImages action_images(facts);
   ActionLibrary actions(facts, store);
   NodeRuntimes node_runtimes(facts, store);
-  tools::ToolCache tool_cache(spec, paths, tools);
+  tools::ToolCache tool_cache(facts, tools);
   debug::Debugger debugger(facts, log, sandbox, std::move(lines));
   Workshop shop{facts,         log,   debugger, sandbox,       containers,
                 action_images, store, actions,  node_runtimes, tool_cache};

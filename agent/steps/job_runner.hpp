@@ -5,12 +5,13 @@
 #include "agent/debug/door/doorman.hpp"
 #include "agent/store/store.hpp"
 #include "agent/tools/service.hpp"
-#include "protocol/journal/journal.hpp"
 
 namespace gpu_runner {
 
-// The exit status is 0 if the journal is whole, whatever the job's result.
-[[nodiscard]] int run_job(const AgentSpec& spec, const JobPaths& paths, JournalWriter journal,
-                          Store& store, const tools::ToolClient& tools, debug::Lines lines);
+// It reads its part of the spec, and has the journal, by the descriptors of spec_files.hpp. The
+// exit status is 0 if the journal is whole, whatever the job's result.
+[[nodiscard]] int run_job(const HostSpec& host, const JobPaths& paths,
+                          const ServiceAddresses& services, Store& store,
+                          const tools::ToolClient& tools, debug::Lines lines);
 
 }  // namespace gpu_runner

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "agent/container/containers.hpp"
-#include "agent/process/network.hpp"
 #include "agent/tools/tool_cache.hpp"
 #include "support/host.hpp"
 #include "support/version.hpp"
@@ -11,13 +10,14 @@
 namespace gpu_runner {
 namespace {
 
-void introduce(const AgentSpec& spec, StepLog& log) {
+void introduce(const JobFacts& facts, StepLog& log) {
+  const WorkerSpec& spec = facts.spec();
   log.line(
       fmt::format("Runner '{}' on {}, gpu-runner {}", spec.runner_name, host_name(), version()));
   for (const auto& line : spec.lease_description) {
     log.line(line);
   }
-  for (const auto& gap : spec.sandbox.confinement.gaps) {
+  for (const auto& gap : facts.host().sandbox.confinement.gaps) {
     log.line("Not enforced: " + gap);
   }
   if (spec.job.permissions.empty()) return;
@@ -51,12 +51,11 @@ Result<RunDefaults> evaluate_defaults(const Job& job, const Scope& scope) {
 Result<JobState> set_up_job(Workshop& shop, StepList& steps, StepLog& log) {
   const JobFacts& facts = shop.facts;
   const Job& job = facts.spec().job;
-  introduce(facts.spec(), log);
-  const auto made =
-      make_folders(facts.paths().workspace())
-          .and_then([&] { return facts.restore_files(); })
-          .and_then([&] { return tell_docker_the_proxy(facts.paths().home(), facts.spec()); })
-          .and_then([&] { return shop.tool_cache.fill(log); });
+  introduce(facts, log);
+  const auto made = make_folders(facts.paths().workspace())
+                        .and_then([&] { return facts.restore_files(); })
+                        .and_then([&] { return facts.tell_docker_the_proxy(facts.paths().home()); })
+                        .and_then([&] { return shop.tool_cache.fill(log); });
   if (!made) shop.first_failure = "The runner could not make the job's folders.";
   TRY(made);
 

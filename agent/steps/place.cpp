@@ -125,7 +125,7 @@ Result<fs::path> LocalPlace::find(std::string_view program, std::string_view sea
 
 Result<int> LocalPlace::run(const Command& command, const OutputSink& output,
                             const StopCheck& should_stop) {
-  return run_locally(command, output, should_stop, facts_.spec().stop_grace);
+  return run_locally(command, output, should_stop, facts_.host().stop_grace);
 }
 
 Result<int> run_locally(const Command& command, const OutputSink& output,

@@ -15,7 +15,7 @@ MatcherRepository repository_of(const JobFacts& facts) {
                                facts.github()["repository"].string()};
   // The origin of a local repository's checkout is its mirror.
   if (const auto& local = facts.spec().job.origin.local_repository; !local.empty()) {
-    repository.other_url = entry_in_job(facts.spec(), StoreRequest::Kind::mirror, local).string();
+    repository.other_url = entry_in_job(facts.host(), StoreRequest::Kind::mirror, local).string();
   }
   return repository;
 }

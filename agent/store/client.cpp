@@ -35,7 +35,9 @@ Result<Fd> send_request(const Fd& channel, const StoreRequest& request) {
                                     {"repair", request.repair},
                                     {"lfs", request.lfs},
                                     {"delivery", delivery}});
-  TRY(send_envelope(channel, std::move(text), answer.second));
+  TRY_ASSIGN(const SocketPair line, make_socket_pair(SOCK_SEQPACKET));
+  TRY(send_envelope(line.first, std::move(text), answer.second));
+  TRY(send_envelope(channel, "r", line.second));
   return std::move(answer.first);
 }
 

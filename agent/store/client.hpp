@@ -1,7 +1,9 @@
 // The job's side of the store: it sends each request to the keeper.
 //
-// A request is one message with a socket attached. The answer comes on that socket as lines of
-// JSON, and closing the socket withdraws the request. A delivery's files are sent on it too.
+// A request holds a token, so the keeper gets only a socket, from which the process that it forks
+// reads the request. That is one message with a second socket attached. The answer comes on this
+// one as lines of JSON, and closing it withdraws the request. A delivery's files are sent on it
+// too.
 #pragma once
 
 #include "agent/store/store.hpp"

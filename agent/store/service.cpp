@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "agent/contract/paths.hpp"
+#include "agent/contract/spec_files.hpp"
 #include "agent/git/library.hpp"
 #include "agent/git/program.hpp"
 #include "agent/sandbox/fork.hpp"
@@ -15,7 +16,6 @@
 #include "agent/store/fill.hpp"
 #include "agent/store/tree/loans.hpp"
 #include "agent/store/upkeep.hpp"
-#include "protocol/http/url.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
 #include "support/files.hpp"
@@ -26,16 +26,15 @@ namespace {
 using Kind = StoreRequest::Kind;
 
 // An archive holds what a forge's resolver says, so no other forge's may write to the same entry.
-std::string entry_key(const AgentSpec& spec, StoreRequest::Kind kind, std::string_view url) {
+std::string entry_key(const HostSpec& spec, StoreRequest::Kind kind, std::string_view url) {
   if (kind != Kind::archive) return std::string(url);
-  const Url resolver = parse_url(spec.job.origin.action_resolver.url).value_or(Url());
-  return fmt::format("{}#{}", url, sha256_hex(resolver.origin()));
+  return fmt::format("{}#{}", url, spec.identity.resolver_hash);
 }
 
 // One request, from a job that is not trusted.
 class Errand {
  public:
-  Errand(const AgentSpec& spec, StoreRequest request, const Fd& answer)
+  Errand(const HostSpec& spec, StoreRequest request, const Fd& answer)
       : spec_(spec),
         request_(std::move(request)),
         entry_(entry_paths(spec.state_folder, request_.kind,
@@ -70,7 +69,7 @@ class Errand {
  private:
   // The repository of `run`, which only the user who started it may be able to read.
   [[nodiscard]] bool is_local() const {
-    const std::string& root = spec_.job.origin.local_repository;
+    const std::string& root = spec_.identity.local_repository;
     if (request_.kind != Kind::mirror || root.empty()) return false;
     if (request_.url == root) return true;
     std::error_code ignored;
@@ -103,8 +102,10 @@ class Errand {
       TRY_ASSIGN(lock, lock_file(entry_.lock));
     }
     TRY_ASSIGN(const fs::path folder, become_owner());
-    return fill_entry({request_, folder, spec_.job.origin.ca_pem, progress,
-                       spec_.job.origin.action_resolver, shown_refs_.get()});
+    TRY(join_node_network(spec_));
+    TRY_ASSIGN(const auto resolver,
+               request_.kind == Kind::archive ? take_action_resolver() : ActionResolver());
+    return fill_entry({request_, folder, spec_.ca_pem, progress, resolver, shown_refs_.get()});
   }
 
   // The objects and the warm tree are made side by side. Neither needs the mirror's lock.
@@ -190,39 +191,40 @@ class Errand {
     return folder;
   }
 
-  const AgentSpec& spec_;
+  const HostSpec& spec_;
   StoreRequest request_;
   EntryPaths entry_;
   const Fd& answer_;
   Fd shown_refs_;
 };
 
-Result<> answer(const Envelope& received, const AgentSpec& spec, const Fd& job,
-                const StoreHolds& holds) {
-  TRY_ASSIGN(StoreRequest request, decode_store_request(received.text));
-  return Errand(spec, std::move(request), received.attached).run(job, holds);
-}
-
 }  // namespace
 
-bool serve_store_request(const Fd& channel, const AgentSpec& spec, const Fd& job,
+bool serve_store_request(const Fd& channel, const HostSpec& spec, const Fd& job,
                          StoreHolds& holds) {
-  const auto received = receive_envelope(channel);
-  if (!received) return false;
+  const auto call = receive_envelope(channel);
+  if (!call) return false;
   holds.collect();
-  const auto child = fork_to([&] {
-    close_all_but({received->attached.get(), job.get(), holds.descriptor()});
-    adopt_orphans();
-    const auto answered = answer(*received, spec, job, holds);
-    if (!answered) Errand::send(received->attached, "error", answered.error().message);
-    kill_descendants();
-    return EXIT_SUCCESS;
-  });
-  if (!child) Errand::send(received->attached, "error", child.error().message);
+  // If this fails, the job sees its socket closed.
+  std::ignore = fork_to([&] {
+                  close_all_but({call->attached.get(), job.get(), holds.descriptor(),
+                                 proxies_descriptor, resolver_descriptor});
+                  const auto received = receive_envelope(call->attached);
+                  if (!received) return EXIT_FAILURE;
+                  adopt_orphans();
+                  const auto answered =
+                      decode_store_request(received->text).and_then([&](StoreRequest request) {
+                        return Errand(spec, std::move(request), received->attached).run(job, holds);
+                      });
+                  if (!answered)
+                    Errand::send(received->attached, "error", answered.error().message);
+                  kill_descendants();
+                  return EXIT_SUCCESS;
+                }).or_else([](const Error& error) { fmt::print(stderr, "{}\n", error.message); });
   return true;
 }
 
-fs::path entry_in_job(const AgentSpec& spec, StoreRequest::Kind kind, std::string_view url) {
+fs::path entry_in_job(const HostSpec& spec, StoreRequest::Kind kind, std::string_view url) {
   const fs::path folder = entry_paths(spec.state_folder, kind, entry_key(spec, kind, url)).folder;
   return spec.sandbox.enabled ? fs::path(sandbox_provided) / to_string(kind) / folder.filename()
                               : folder;

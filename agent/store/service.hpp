@@ -9,11 +9,10 @@ namespace gpu_runner {
 
 // Takes one request from `channel` and answers it in a child process. `job` is a descriptor of the
 // job's first process. False once the job has closed the channel.
-bool serve_store_request(const Fd& channel, const AgentSpec& spec, const Fd& job,
-                         StoreHolds& holds);
+bool serve_store_request(const Fd& channel, const HostSpec& spec, const Fd& job, StoreHolds& holds);
 
 // Where the job sees an entry, once it has asked for it.
-[[nodiscard]] fs::path entry_in_job(const AgentSpec& spec, StoreRequest::Kind kind,
+[[nodiscard]] fs::path entry_in_job(const HostSpec& spec, StoreRequest::Kind kind,
                                     std::string_view url);
 
 }  // namespace gpu_runner

@@ -81,8 +81,8 @@ void remove_old_drafts() {
 // The store's user cannot enter the state folder, so all paths here start in a level's folder.
 class Service {
  public:
-  Service(const AgentSpec& spec, const JobPaths& paths, const StoredTools& stored,
-          const Fd& channel, const Fd& job)
+  Service(const HostSpec& spec, const JobPaths& paths, const StoredTools& stored, const Fd& channel,
+          const Fd& job)
       : spec_(spec), paths_(paths), stored_(stored), channel_(channel), job_(job) {}
 
   int run() {
@@ -139,7 +139,7 @@ class Service {
   [[nodiscard]] Result<> enter_writable(const std::string& level) const {
     const auto& levels = stored_.levels();
     if (levels.empty()) return fail("the job's image is not known before the job starts");
-    if (level != levels.front() && level != trust_level(spec_.job)) {
+    if (level != levels.front() && level != spec_.identity.trust_level) {
       return fail("the job may not write there");
     }
     return enter(static_cast<std::size_t>(std::ranges::find(levels, level) - levels.begin()));
@@ -181,7 +181,7 @@ class Service {
     return replace_path(draft, paths_.tool_cache().string(), path_placeholder);
   }
 
-  const AgentSpec& spec_;
+  const HostSpec& spec_;
   const JobPaths& paths_;
   const StoredTools& stored_;
   const Fd& channel_;
@@ -219,7 +219,7 @@ Result<> ToolClient::await_answer() const {
   return fail("{}", answer ? answer->text : "the node's store gave no answer");
 }
 
-Result<ToolClient> offer(const AgentSpec& spec, const JobPaths& paths,
+Result<ToolClient> offer(const HostSpec& spec, const JobPaths& paths,
                          std::vector<SideService>& services) {
   TRY_ASSIGN(SocketPair ends, make_socket_pair(SOCK_SEQPACKET));
   const StoredTools stored(spec);

@@ -34,7 +34,7 @@ class ToolClient {
 
 // Adds the service to `services`. The client is for the worker; the keeper must hold it too, or the
 // worker's end would start the service.
-[[nodiscard]] Result<ToolClient> offer(const AgentSpec& spec, const JobPaths& paths,
+[[nodiscard]] Result<ToolClient> offer(const HostSpec& spec, const JobPaths& paths,
                                        std::vector<SideService>& services);
 
 }  // namespace gpu_runner::tools

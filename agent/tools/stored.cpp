@@ -15,26 +15,11 @@ namespace {
 // The options of a mount must fit into a page.
 constexpr std::size_t most_tools = 128;
 
-// Empty for the host.
-Result<std::string> image_of(const AgentSpec& spec) {
-  const Template& container = spec.job.container;
-  Scope scope{
-      Object{{"needs", {}}, {"strategy", {}}, {"matrix", {}}, {"inputs", {}}, {"vars", {}}}};
-  scope.contexts.merge(spec.job.contexts);
-  add_github_aliases(scope.contexts);
-  const Template& named = container["image"];
-  TRY_ASSIGN(const Value value, evaluate(named.present() ? named : container, scope));
-  const std::string image = to_text(value.is_object() ? value["image"] : value);
-  return image.empty() ? spec.containers.pool_image : image;
-}
-
 }  // namespace
 
-StoredTools::StoredTools(const AgentSpec& spec) : spec_(&spec) {
-  const auto image = image_of(spec);
-  if (!image) return;
-  image_ = *image;
-  levels_ = readable_levels(spec.job);
+StoredTools::StoredTools(const HostSpec& spec) : spec_(&spec) {
+  if (spec.tool_folder.empty()) return;
+  levels_ = spec.identity.readable_levels;
   find_tools();
 }
 
@@ -42,10 +27,8 @@ std::string StoredTools::folder_of(std::string_view tool) {
   return sha256_hex(tool).substr(0, 20);
 }
 
-// A tool is built for the libraries around it, and may hold the tool cache's path, which is another
-// one in a container.
 fs::path StoredTools::folder(std::size_t level) const {
-  const std::string place = image_.empty() ? "host" : "image-" + folder_of(image_);
+  const std::string& place = spec_->tool_folder;
   return caches_of(*spec_) / levels_.at(level) / "tools" /
          (spec_->sandbox.enabled ? place : place + "-without-sandbox");
 }
@@ -74,7 +57,8 @@ void StoredTools::find_tools() {
 
 // A container's user gets the job's folders through id-mapped mounts, and an overlay allows none.
 void StoredTools::mount(const Fd& owner_mapping) const {
-  if (!tools_.empty() && !is_for_container()) std::ignore = mount_overlay(owner_mapping);
+  if (!tools_.empty() && spec_->tool_folder == host_tool_folder)
+    std::ignore = mount_overlay(owner_mapping);
 }
 
 Result<> StoredTools::mount_overlay(const Fd& owner_mapping) const {

@@ -23,7 +23,7 @@ class StoredTools {
     std::string folder;
   };
 
-  explicit StoredTools(const AgentSpec& spec);
+  explicit StoredTools(const HostSpec& spec);
 
   // Of "NAME/VERSION/ARCH".
   [[nodiscard]] static std::string folder_of(std::string_view tool);
@@ -33,7 +33,6 @@ class StoredTools {
   // Holds that level's tools for jobs that run where this one does: on the host, or in one image.
   [[nodiscard]] fs::path folder(std::size_t level) const;
   [[nodiscard]] const std::vector<Tool>& tools() const { return tools_; }
-  [[nodiscard]] bool is_for_container() const { return !image_.empty(); }
 
   // In the job's new mount namespace: lays the tools under the job's own folder on the host, which
   // takes all that the job writes. Where that is impossible the folder stays empty, and the worker
@@ -44,8 +43,8 @@ class StoredTools {
   void find_tools();
   [[nodiscard]] Result<> mount_overlay(const Fd& owner_mapping) const;
 
-  const AgentSpec* spec_;
-  std::string image_;
+  const HostSpec* spec_;
+
   std::vector<std::string> levels_;
   std::vector<Tool> tools_;
 };

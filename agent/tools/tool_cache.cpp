@@ -6,15 +6,18 @@
 
 namespace gpu_runner::tools {
 
-ToolCache::ToolCache(const AgentSpec& spec, const JobPaths& paths, const ToolClient& client)
-    : spec_(spec), paths_(paths), client_(client), has_secrets_(starts_with_secrets(spec.job)) {}
+ToolCache::ToolCache(const JobFacts& facts, const ToolClient& client)
+    : facts_(facts),
+      paths_(facts.paths()),
+      client_(client),
+      has_secrets_(starts_with_secrets(facts.spec().job)) {}
 
 Result<> ToolCache::fill(StepLog& log) {
   const fs::path& folder = paths_.tool_cache();
   if (!client_.has_tools()) return {};
   if (list_folder(folder).empty()) {
     auto copied = client_.fetch_all(folder);
-    if (copied && !spec_.sandbox.enabled) {
+    if (copied && !facts_.host().sandbox.enabled) {
       copied = replace_path(folder, path_placeholder, folder.string());
     }
     if (!copied) {
@@ -29,7 +32,7 @@ Result<> ToolCache::fill(StepLog& log) {
 
 void ToolCache::note_step(const Step& step) {
   const std::lock_guard held(mutex_);
-  has_secrets_ = has_secrets_ || uses_secrets(spec_.job, step);
+  has_secrets_ = has_secrets_ || uses_secrets(facts_.spec().job, step);
 }
 
 void ToolCache::begin_program() {
@@ -61,7 +64,8 @@ void ToolCache::keep(const std::string& tool, StepLog& log) const {
     installation.job_folders.push_back(mapping.job);
   }
   const auto check = [&] { return check_installation(installation); };
-  const std::string level = has_secrets_ ? store_level(spec_.job) : trust_level(spec_.job);
+  const JobIdentity& job = facts_.host().identity;
+  const std::string& level = has_secrets_ ? job.store_level() : job.trust_level;
   const auto kept =
       check().and_then([&] { return client_.keep(paths_.tool_cache(), tool, level, check); });
   log.say(

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "agent/log/job_log.hpp"
+#include "agent/steps/facts.hpp"
 #include "agent/tools/files.hpp"
 #include "agent/tools/service.hpp"
 
@@ -14,7 +15,7 @@ namespace gpu_runner::tools {
 // For several threads.
 class ToolCache {
  public:
-  ToolCache(const AgentSpec& spec, const JobPaths& paths, const ToolClient& client);
+  ToolCache(const JobFacts& facts, const ToolClient& client);
 
   // Copies the stored tools if the sandbox could not mount them. A job can do without them.
   [[nodiscard]] Result<> fill(StepLog& log);
@@ -29,7 +30,7 @@ class ToolCache {
  private:
   void keep(const std::string& tool, StepLog& log) const;
 
-  const AgentSpec& spec_;
+  const JobFacts& facts_;
   const JobPaths& paths_;
   const ToolClient& client_;
   std::mutex mutex_;

@@ -7,13 +7,15 @@
 #include <set>
 
 #include "agent/cache/s3/signature.hpp"
+#include "agent/debug/door/parked.hpp"
+#include "agent/process/network.hpp"
 #include "agent/sandbox/sandbox.hpp"
 #include "daemon/gpu/lease_access.hpp"
-#include "daemon/node/allotment.hpp"
-#include "daemon/node/debug_spec.hpp"
 #include "daemon/node/isolation.hpp"
 #include "daemon/node/pool_features.hpp"
+#include "daemon/node/pool_limits.hpp"
 #include "protocol/http/node_network.hpp"
+#include "protocol/job/trust.hpp"
 #include "support/host.hpp"
 #include "support/text.hpp"
 
@@ -58,7 +60,7 @@ std::string hook_script(const std::string& setting, const Environment& environme
   return script.empty() ? script : fs::absolute(script).string();
 }
 
-Result<SandboxSpec> make_sandbox(const SandboxSettings& settings, const AgentSpec& spec) {
+Result<SandboxSpec> make_sandbox(const SandboxSettings& settings, const WorkerSpec& worker) {
   if (settings.isolation == Isolation::none) return SandboxSpec();
   SandboxSpec sandbox{.enabled = ::geteuid() == 0,
                       .store_uid = static_cast<uid_t>(settings.first_uid),
@@ -73,25 +75,21 @@ Result<SandboxSpec> make_sandbox(const SandboxSettings& settings, const AgentSpe
         path);
   }
   // What the settings tell a job to run must be there for it, wherever it lies.
-  for (const auto& path : {spec.started_hook, spec.completed_hook, spec.node20, spec.node24}) {
+  for (const auto& path :
+       {worker.started_hook, worker.completed_hook, worker.actions.node20, worker.actions.node24}) {
     if (path_exists(path)) sandbox.exposed.push_back(path);
   }
   return sandbox;
 }
 
-Result<CacheSpec> make_cache_spec(const CacheSettings& settings) {
-  CacheSpec cache{.replaces_forge = settings.location == CacheLocation::local,
-                  .stands_in = settings.location != CacheLocation::forge,
-                  .s3_url = settings.s3_url,
-                  .s3_region = settings.s3_region,
-                  .s3_credentials_file = settings.s3_credentials_file};
-  if (cache.s3_url.empty()) return cache;
+Result<> check_bucket(const CacheSettings& cache) {
+  if (cache.s3_url.empty()) return {};
   if (cache.s3_credentials_file.empty()) {
     return bad_input("cache.s3_url needs cache.s3_credentials_file; set both or neither");
   }
   const auto credentials = actions_cache::read_s3_credentials(cache.s3_credentials_file);
   if (!credentials) return bad_input("cache.s3_credentials_file: {}", credentials.error().message);
-  return cache;
+  return {};
 }
 
 std::string node_name(const NodeSettings& node) {
@@ -99,11 +97,61 @@ std::string node_name(const NodeSettings& node) {
   return host_name();
 }
 
-void set_container_policy(container::Setup& setup, const ContainerPolicySettings& settings) {
-  setup.host_socket = settings.host_socket;
-  setup.host_network = std::ranges::count(settings.namespaces, "network") > 0;
-  setup.mounts = settings.mounts;
-  setup.images = settings.images;
+// Of "scheme://[user:]password@host|bearer-token=token".
+std::vector<std::string> secrets_in(const std::string& storage) {
+  constexpr std::string_view token_key = "bearer-token=";
+  std::vector<std::string> secrets;
+  for (const auto& part : split(storage, '|')) {
+    if (part.starts_with(token_key)) secrets.push_back(part.substr(token_key.size()));
+    const auto start = part.find("://");
+    const auto end = part.rfind('@');
+    if (start == std::string::npos || end == std::string::npos || end < start) continue;
+    const std::string login = part.substr(start + 3, end - start - 3);
+    secrets.push_back(login.substr(login.find(':') + 1));
+  }
+  return secrets;
+}
+
+CcacheSpec make_ccache_spec(const CcacheSettings& settings) {
+  CcacheSpec ccache{settings.enabled, settings.compilers};
+  ccache.compilers.insert(ccache.compilers.end(),
+                          {"cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc"});
+  // It adds flags that the launcher would not see, to a call of clang that the launcher does see.
+  std::erase(ccache.compilers, "hipcc");
+  return ccache;
+}
+
+// A pull request never learns the address that can write, and a fork none at all.
+void add_ccache_storage(WorkerSpec& worker, const JobIdentity& identity,
+                        const CcacheSettings& settings) {
+  const bool trusted = identity.trust_level == "branch";
+  const std::string& storage = trusted ? settings.remote_storage : settings.pull_request_storage;
+  // Whoever has an address can read all that is behind it, whatever its key.
+  if (!settings.enabled || storage.empty() || !identity.sees_secrets) return;
+  const bool writes = trusted && !has_own_secrets(worker.job);
+  worker.ccache_storage = replace_all(storage, "{repository}", repository_hash(worker.job)) +
+                          (writes ? "" : "|read-only=true");
+  for (auto& secret : secrets_in(storage)) {
+    worker.job.masks.push_back(std::move(secret));
+  }
+}
+
+void add_gpus(AgentSpec& spec, const Machine& machine, const std::vector<Gpu>& gpus) {
+  const auto others =
+      spec.host.sandbox.enabled && !machine.simulated ? OtherGpus::hidden : OtherGpus::visible;
+  for (const auto& [name, value] : lease_environment(machine, gpus, others)) {
+    spec.worker.environment[name] = value;
+  }
+  spec.host.sandbox.groups = lease_groups(gpus);
+  std::set<std::string> models;
+  for (const auto& gpu : gpus) {
+    models.insert(gpu.name);
+    spec.host.resources.gpus.push_back(
+        {gpu.vendor == Vendor::nvidia ? "nvidia" : "amd", gpu.pci, gpu.uuid, gpu.devices});
+    spec.worker.lease_description.push_back(
+        fmt::format("GPU {}: {}{}", gpu.pci, gpu.name, machine.simulated ? " (simulated)" : ""));
+  }
+  spec.worker.environment["GPU_RUNNER_GPU_MODELS"] = join({models.begin(), models.end()}, ",");
 }
 
 }  // namespace
@@ -111,62 +159,74 @@ void set_container_policy(container::Setup& setup, const ContainerPolicySettings
 Result<AgentSpec> make_common_spec(const Settings& settings, const fs::path& state_folder) {
   const JobSettings& job = settings.job;
   const Environment environment = base_environment(job);
-  AgentSpec spec{
+  WorkerSpec worker{
       .runner_name = node_name(settings.node),
-      .state_folder = state_folder,
       .environment = environment,
-      .node_ca_pem = node_network().ca_pem,
-      .stop_grace = job.stop_grace,
-      .cancel_timeout = job.cancel_timeout,
       .started_hook = hook_script(job.started_hook, environment, "ACTIONS_RUNNER_HOOK_JOB_STARTED"),
       .completed_hook =
           hook_script(job.completed_hook, environment, "ACTIONS_RUNNER_HOOK_JOB_COMPLETED"),
-      .node20 = settings.actions.node20,
-      .node24 = settings.actions.node24,
-      .node_mirror = settings.actions.node_mirror};
-  spec.containers = {.engine = static_cast<container::EngineChoice>(settings.containers.engine),
-                     .pull = static_cast<container::Pull>(settings.containers.pull),
-                     .health_timeout = settings.containers.health_timeout,
-                     .token_registries = settings.containers.token_registries,
-                     .node_musl_mirror = settings.actions.node_musl_mirror,
-                     .image_budget = settings.node.image_budget};
-  spec.checkout = {settings.checkout.native, settings.checkout.warm_trees};
-  TRY_ASSIGN(spec.cache, make_cache_spec(settings.cache));
-  spec.debug = make_debug_spec(settings.debug);
-  TRY_ASSIGN(spec.sandbox, make_sandbox(settings.sandbox, spec));
-  spec.features.first_sudo_uid = static_cast<uid_t>(settings.sandbox.first_sudo_uid);
-  TRY_ASSIGN(spec.sandbox.confinement, make_confinement(settings));
-  return spec;
+      .actions = settings.actions};
+  HostSpec host{.state_folder = state_folder,
+                .features = {.first_sudo_uid = static_cast<uid_t>(settings.sandbox.first_sudo_uid)},
+                .node_ca_pem = node_network().ca_pem,
+                .stop_grace = job.stop_grace,
+                .cancel_timeout = job.cancel_timeout,
+                .checkout = settings.checkout,
+                .cache = {.settings = settings.cache},
+                .ccache = make_ccache_spec(settings.ccache),
+                .containers = settings.containers,
+                .image_budget = settings.node.image_budget,
+                .debug = settings.debug};
+  TRY(check_bucket(settings.cache));
+  TRY_ASSIGN(host.sandbox, make_sandbox(settings.sandbox, worker));
+  TRY_ASSIGN(host.sandbox.confinement, make_confinement(settings));
+  return AgentSpec{std::move(host), std::move(worker)};
 }
 
-void add_lease(AgentSpec& spec, const Machine& machine, const Pool& pool, const Slot& slot,
-               const std::vector<Gpu>& gpus) {
-  const auto others =
-      spec.sandbox.enabled && !machine.simulated ? OtherGpus::hidden : OtherGpus::visible;
-  for (const auto& [name, value] : lease_environment(machine, gpus, others)) {
-    spec.environment[name] = value;
+AgentSpec spec_for_job(AgentSpec common, const CcacheSettings& ccache, Job job,
+                       std::string runner_name) {
+  auto& [host, worker] = common;
+  job.origin.ca_pem += host.node_ca_pem;
+  host.identity = identity_of(job);
+  host.ca_pem = job.origin.ca_pem;
+  host.time_limit = job.time_limit;
+  host.cache = actions_cache::plan_cache(job, host.cache.settings, host.state_folder);
+  host.parking_record = debug::describe_for_parking(job);
+  for (const auto& [name, value] : job.host_variables) {
+    worker.environment[name] = value.string();
   }
-  spec.environment["GPU_RUNNER_POOL"] = pool.name;
-  spec.containers.pool_image = slot.settings.image;
-  for (const auto& variable : slot.settings.limits.env) {
-    spec.containers.pool_variables.push_back(variable.first);
+  worker.job =
+      host.cache.needs_service() ? actions_cache::with_cache_token(std::move(job)) : std::move(job);
+  add_ccache_storage(worker, host.identity, ccache);
+  if (!runner_name.empty()) worker.runner_name = std::move(runner_name);
+  return common;
+}
+
+AgentSpec with_grant(AgentSpec spec, const fs::path& job_folder, const Grant& grant) {
+  auto& [host, worker] = spec;
+  const PoolSettings& pool = grant.settings;
+  host.job_folder = job_folder;
+  host.tool_folder = tool_folder_of(worker.job, pool.image);
+  host.container_policy = pool.container_policy;
+  worker.pool_debug = pool.debug;
+  worker.pool_image = pool.image;
+  for (const auto& variable : pool.limits.env) {
+    worker.pool_variables.push_back(variable.first);
   }
-  set_container_policy(spec.containers, slot.settings.container_policy);
-  spec.sandbox.groups = lease_groups(gpus);
-  spec.lease_description.push_back(
-      fmt::format("Job {} in pool {}", spec.job_folder.filename().string(), pool.name));
-  std::set<std::string> models;
-  for (const auto& gpu : gpus) {
-    models.insert(gpu.name);
-    spec.resources.gpus.push_back(
-        {gpu.vendor == Vendor::nvidia ? "nvidia" : "amd", gpu.pci, gpu.uuid, gpu.devices});
-    spec.lease_description.push_back(
-        fmt::format("GPU {}: {}{}", gpu.pci, gpu.name, machine.simulated ? " (simulated)" : ""));
-  }
-  spec.environment["GPU_RUNNER_GPU_MODELS"] = join({models.begin(), models.end()}, ",");
-  add_allotment(spec, machine, pool, slot.allotment);
-  add_pool_features(spec, slot.settings);
-  add_pool_debugging(spec.debug, slot.settings.debug);
+  worker.environment["GPU_RUNNER_POOL"] = grant.pool.name;
+  worker.lease_description.push_back(
+      fmt::format("Job {} in pool {}", job_folder.filename().string(), grant.pool.name));
+  add_gpus(spec, grant.machine, grant.gpus);
+  add_allotment(spec, grant.machine, grant.pool, grant.allotment);
+  add_pool_features(spec, pool);
+  add_pool_limits(spec, grant.machine, pool.limits);
+
+  // From here on the pool's variables are in place. Programs differ in the case that they read.
+  worker.environment.merge(proxy_variables(worker.environment));
+  exempt_from_proxy(worker.environment, {"localhost", "127.0.0.1", "::1"});
+  host.environment = host_variables(worker.environment);
+  if (host.features.private_network) host.features.host_ports = host_ports_for(worker, pool);
+  return spec;
 }
 
 }  // namespace gpu_runner

@@ -1,10 +1,11 @@
-// Turns the settings and a lease into what an agent is told.
+// Turns the settings, a job and what it is granted into what its agent is told.
 #pragma once
 
-#include "agent/process/spec.hpp"
-#include "daemon/node/allocator.hpp"
+#include <string>
+#include <vector>
+
 #include "agent/contract/spec.hpp"
-#include "daemon/node/leases.hpp"
+#include "daemon/node/allotment.hpp"
 
 namespace gpu_runner {
 
@@ -12,7 +13,20 @@ namespace gpu_runner {
 [[nodiscard]] Result<AgentSpec> make_common_spec(const Settings& settings,
                                                  const fs::path& state_folder);
 
-void add_lease(AgentSpec& spec, const Machine& machine, const Pool& pool, const Slot& slot,
-               const std::vector<Gpu>& gpus);
+// `runner_name` is empty for the node's.
+[[nodiscard]] AgentSpec spec_for_job(AgentSpec common, const CcacheSettings& ccache, Job job,
+                                     std::string runner_name);
+
+// What a job starts with.
+struct Grant {
+  const Machine& machine;
+  const Pool& pool;
+  const PoolSettings& settings;
+  const std::vector<Gpu>& gpus;
+  const Allotment& allotment;
+};
+
+// Completes one from spec_for_job().
+[[nodiscard]] AgentSpec with_grant(AgentSpec spec, const fs::path& job_folder, const Grant& grant);
 
 }  // namespace gpu_runner

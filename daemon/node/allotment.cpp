@@ -53,8 +53,8 @@ bool borrows_memory(const Pool& pool) {
 
 void add_allotment(AgentSpec& spec, const Machine& machine, const Pool& pool,
                    const Allotment& allotment) {
-  describe(spec.lease_description, allotment, machine.simulated ? " (simulated)" : "");
-  JobResources& resources = spec.resources;
+  describe(spec.worker.lease_description, allotment, machine.simulated ? " (simulated)" : "");
+  JobResources& resources = spec.host.resources;
   resources.borrows_memory = borrows_memory(pool);
   if (pool.gpus > 0 || pool.cpus > 0) resources.cpu_weight = weight_of(allotment);
   if (machine.simulated) {

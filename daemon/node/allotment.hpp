@@ -1,10 +1,8 @@
 // Tells an agent the CPUs and memory of its lease.
 #pragma once
 
-#include "agent/process/spec.hpp"
-#include "daemon/node/scheduler/budget.hpp"
 #include "agent/contract/spec.hpp"
-#include "daemon/scheduler/budget.hpp"
+#include "daemon/node/scheduler/budget.hpp"
 
 namespace gpu_runner {
 

@@ -29,14 +29,12 @@ std::optional<std::string> gap_without_sandbox(const SandboxSettings& settings) 
 }
 
 std::vector<std::string> try_cgroup() {
-  AgentSpec trial;
-  trial.resources.cpus = {::sched_getcpu()};
-  trial.resources.cpu_weight = 100;
-  trial.resources.memory_bytes = 64 * mib;
-  trial.resources.processes = 1;
-  std::ignore = JobCgroup::create("gpu-runner-trial-" + random_hex(4), trial)
+  const JobResources resources{
+      .cpus = {::sched_getcpu()}, .cpu_weight = 100, .memory_bytes = 64 * mib, .processes = 1};
+  SandboxSpec trial;
+  std::ignore = JobCgroup::create("gpu-runner-trial-" + random_hex(4), resources, trial)
                     .and_then([](const JobCgroup& cgroup) { return cgroup.remove(); });
-  return trial.sandbox.confinement.gaps;
+  return trial.confinement.gaps;
 }
 
 }  // namespace

@@ -16,7 +16,6 @@
 #include "daemon/node/closing/cleanup.hpp"
 #include "daemon/node/closing/verdict.hpp"
 #include "daemon/node/history/facts.hpp"
-#include "daemon/node/pool_limits.hpp"
 #include "daemon/node/scheduler/kinds.hpp"
 #include "daemon/state/job_folder.hpp"
 #include "support/crypto.hpp"
@@ -109,14 +108,15 @@ Result<std::shared_ptr<LocalJob>> LocalJob::create(JobFolder folder, AgentSpec s
                                                    SpareAgent& spare) {
   TRY_ASSIGN(auto lock, folder.try_lock());
   if (!lock) return fail("the folder of the new job {} is in use", folder.id());
-  JobRecord record{.name = spec.job.name, .pool = pool.name, .receipt = spec.job.receipt};
+  JobRecord record{
+      .name = spec.worker.job.name, .pool = pool.name, .receipt = spec.worker.job.receipt};
   TRY(folder.write_record(record));
   if (!path_exists(folder.journal())) {
     TRY(JournalWriter::create(folder.journal()));
-    history::note_accepted(folder, spec.job, pool.name);
+    history::note_accepted(folder, spec.worker.job, pool.name);
   }
   if (!record.receipt.empty()) TRY(write_receipt(record.receipt, folder));
-  spec.job_folder = folder.path();
+
   auto job = std::make_shared<LocalJob>(std::move(folder), std::move(*lock), std::move(record),
                                         pool, poller);
   job->spec_ = std::move(spec);
@@ -242,13 +242,13 @@ void LocalJob::give_back_room() {
 void LocalJob::begin() {
   if (lease_) gpus_ = lease_->gpus;
   history::note_started(folder_, gpus_);
-  add_lease(spec_, poller_.health().machine, pool_, *slot_, gpus_);
-  add_pool_limits(spec_, poller_.health().machine, slot_->settings.limits);
+  const Grant grant{poller_.health().machine, pool_, slot_->settings, gpus_, slot_->allotment};
+  spec_ = with_grant(std::move(spec_), folder_.path(), grant);
   if (lease_) lease_->health.begin();
   record_.start = {.boot = boot_id(),
                    .time = now(),
-                   .time_limit = spec_.job.time_limit,
-                   .cancel_timeout = spec_.cancel_timeout};
+                   .time_limit = spec_.host.time_limit,
+                   .cancel_timeout = spec_.host.cancel_timeout};
   std::ranges::transform(gpus_, std::back_inserter(record_.start->gpus), &Gpu::id);
   if (!slot_->allotment.shared) record_.start->cpus = slot_->allotment.cpus;
   keep_time(*record_.start);
@@ -325,8 +325,9 @@ void LocalJob::advise_debug_session() const {
 }
 
 Result<> LocalJob::launch() {
-  if (spec_.sandbox.enabled) {
-    auto cgroup = JobCgroup::create(fmt::format("gpu-runner-job-{}-{}", id_, random_hex(4)), spec_);
+  if (spec_.host.sandbox.enabled) {
+    auto cgroup = JobCgroup::create(fmt::format("gpu-runner-job-{}-{}", id_, random_hex(4)),
+                                    spec_.host.resources, spec_.host.sandbox);
     if (cgroup) {
       cgroup_ = std::move(*cgroup);
       record_.cgroup = cgroup_.folder();

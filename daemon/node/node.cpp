@@ -15,7 +15,6 @@
 #include "daemon/node/active_jobs.hpp"
 #include "daemon/node/agent_spec.hpp"
 #include "daemon/node/allocator.hpp"
-#include "daemon/node/ccache_spec.hpp"
 #include "daemon/node/closing/cleanup.hpp"
 #include "daemon/node/disk/disk_budget.hpp"
 #include "daemon/node/drains.hpp"
@@ -90,7 +89,7 @@ class LocalNode final : public Node {
   const Settings& settings() const override { return settings_; }
   const Machine& machine() const override { return machine_; }
   const std::vector<Pool>& pools() const override { return pools_; }
-  const fs::path& state_folder() const override { return common_spec_.state_folder; }
+  const fs::path& state_folder() const override { return common_spec_.host.state_folder; }
   health::HealthPoller& poller() override { return poller_; }
   bool stopping() const override { return stopping_; }
   bool stops_its_jobs() const override { return stop_reason_.has_value(); }
@@ -140,7 +139,8 @@ class LocalNode final : public Node {
       if (started) return started;
     }
     TRY_ASSIGN(JobFolder folder, earlier ? *earlier : numbers_.create_folder());
-    AgentSpec spec = spec_for(std::move(job), std::move(runner_name));
+    AgentSpec spec =
+        spec_for_job(common_spec_, settings_.ccache, std::move(job), std::move(runner_name));
     TRY_ASSIGN(auto accepted,
                LocalJob::create(std::move(folder), std::move(spec), pool, poller_, *spare_));
 
@@ -191,17 +191,6 @@ class LocalNode final : public Node {
   }
 
  private:
-  [[nodiscard]] AgentSpec spec_for(Job job, std::string runner_name) const {
-    AgentSpec spec = common_spec_;
-    spec.job = std::move(job);
-    for (const auto& [name, value] : spec.job.host_variables) {
-      spec.environment[name] = value.string();
-    }
-    add_ccache(spec, settings_.ccache);
-    if (!runner_name.empty()) spec.runner_name = std::move(runner_name);
-    return spec;
-  }
-
   std::shared_ptr<LocalJob> adopt(Orphan orphan) {
     const Pool& pool = pool_of(orphan.record);
     Room room = orphan.is_from_earlier_boot() ? Room() : allocator_.take_over(pool, orphan);
@@ -372,10 +361,10 @@ Result<std::unique_ptr<Node>> open_node(const Executor& executor, Settings setti
   // Before discovery, whose threads a fork would not survive.
   TRY_ASSIGN(AgentSpec spec, make_common_spec(settings, fs::canonical(state_folder)));
   const DiskSpace space = measure_space(state_folder, settings);
-  spec.debug.max_parked = space.max_parked;
-  spec.debug.min_free = space.min_free.bytes;
+  spec.host.debug.max_parked = space.max_parked;
+  spec.host.parking_min_free = space.min_free.bytes;
   const auto obstacle = find_obstacle_to_separation(settings.sandbox);
-  spec.features.private_network = !obstacle && settings.sandbox.isolation != Isolation::none;
+  spec.host.features.private_network = !obstacle && settings.sandbox.isolation != Isolation::none;
   TRY_ASSIGN(Machine machine, discover_owned_machine(description, settings.node, state_folder));
   for (const auto& warning : machine.warnings) {
     log_warning("{}", warning);
@@ -384,7 +373,7 @@ Result<std::unique_ptr<Node>> open_node(const Executor& executor, Settings setti
     settings.health.probe.clear();
   TRY(health::check_builtin_probe(settings.health, machine));
   TRY_ASSIGN(settings.pools, pools_in_force(settings, machine));
-  TRY(check_pools_on_host(settings, spec.state_folder));
+  TRY(check_pools_on_host(settings, spec.host.state_folder));
   TRY_ASSIGN(std::vector<Pool> pools, make_pools(settings, machine));
   const bool takes_turns =
       obstacle && std::ranges::count(settings.pools, PoolNetwork::own, &PoolSettings::network) > 0;

@@ -78,17 +78,17 @@ struct FoundNodes {
 
 void add_pool_devices(AgentSpec& spec, const Machine& machine, const PoolLimits& limits) {
   if (limits.devices.empty()) return;
-  FoundNodes found{.gpus = find_gpu_numbers(machine, spec.resources)};
+  FoundNodes found{.gpus = find_gpu_numbers(machine, spec.host.resources)};
   for (const auto& path : limits.devices) {
     found.add(fs::path(path).lexically_normal(), Named::itself);
   }
-  auto& devices = spec.resources.devices;
+  auto& devices = spec.host.resources.devices;
   devices.insert(devices.end(), found.given.begin(), found.given.end());
   std::erase_if(found.restricted,
                 [&](const std::string& node) { return std::ranges::count(devices, node) > 0; });
-  if (found.restricted.empty() || !spec.sandbox.enabled) return;
+  if (found.restricted.empty() || !spec.host.sandbox.enabled) return;
   std::ranges::sort(found.restricted);
-  spec.lease_description.push_back(
+  spec.worker.lease_description.push_back(
       fmt::format("Left out, because not every user may open them and the pool's devices names "
                   "only their folder: {}",
                   join(found.restricted, ", ")));
@@ -99,12 +99,12 @@ void add_pool_devices(AgentSpec& spec, const Machine& machine, const PoolLimits&
 // only from its pool.
 void keep_nccl_within_node(AgentSpec& spec) {
   constexpr std::string_view channels = "/dev/nvidia-caps-imex-channels";
-  const JobResources& resources = spec.resources;
+  const JobResources& resources = spec.host.resources;
   const auto is_channel = [&](const std::string& node) { return is_within(node, channels); };
-  if (spec.sandbox.enabled &&
+  if (spec.host.sandbox.enabled &&
       std::ranges::count(resources.gpus, "nvidia", &LeasedGpu::vendor) > 0 &&
       std::ranges::none_of(resources.devices, is_channel) && is_folder(channels)) {
-    spec.environment.emplace("NCCL_MNNVL_ENABLE", "0");
+    spec.worker.environment.emplace("NCCL_MNNVL_ENABLE", "0");
   }
 }
 
@@ -114,9 +114,9 @@ void add_devices(AgentSpec& spec, const Machine& machine, const PoolLimits& limi
   // Under WSL, GPUs have no nodes of their own, and are all behind this one.
   constexpr const char* wsl_node = "/dev/dxg";
   const auto has_no_node = [](const LeasedGpu& gpu) { return gpu.devices.empty(); };
-  if (!machine.simulated && std::ranges::any_of(spec.resources.gpus, has_no_node) &&
+  if (!machine.simulated && std::ranges::any_of(spec.host.resources.gpus, has_no_node) &&
       path_exists(wsl_node)) {
-    spec.resources.devices.emplace_back(wsl_node);
+    spec.host.resources.devices.emplace_back(wsl_node);
   }
   add_pool_devices(spec, machine, limits);
   keep_nccl_within_node(spec);

@@ -3,12 +3,18 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <boost/url/parse.hpp>
+#include <map>
+#include <optional>
 #include <set>
 
 #include "agent/sandbox/network/uplink.hpp"
 #include "agent/sandbox/sudo/furnish.hpp"
 #include "agent/sandbox/sudo/host_copy.hpp"
 #include "agent/sandbox/volumes/volumes.hpp"
+#include "protocol/http/url.hpp"
+#include "support/sockets.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -88,7 +94,7 @@ fs::path place_for_layers(const PoolSettings& pool, fs::path state_folder) {
 
 Result<> try_sudo(const SandboxSettings& sandbox, const fs::path& place) {
   TRY_ASSIGN(const auto folder, TempFolder::make(place));
-  AgentSpec trial;
+  HostSpec trial;
   trial.job_folder = fs::absolute(folder.path());
   trial.state_folder = trial.job_folder;
   trial.sandbox.store_uid = static_cast<uid_t>(sandbox.first_uid);
@@ -114,13 +120,72 @@ void say_what_is_missing(AgentSpec& spec, const PoolSettings& pool) {
   if (pool.sudo) missing.emplace_back("sudo");
   if (!pool.volumes.empty()) missing.emplace_back("volumes");
   if (missing.empty()) return;
-  spec.lease_description.push_back(
+  spec.worker.lease_description.push_back(
       fmt::format("##[warning]These settings of the pool have no effect, because the runner is not "
                   "root or its sandbox is off: {}",
                   join(missing, ", ")));
 }
 
+// All come from the operator or the forge; no workflow can set one.
+std::vector<std::string> addresses_given_to(const WorkerSpec& spec) {
+  const Job& job = spec.job;
+  std::vector<std::string> urls{job.contexts["github"]["server_url"].string(),
+                                job.contexts["github"]["api_url"].string()};
+  for (const auto& [name, value] : job.action_variables) {
+    if (name.ends_with("_URL")) urls.push_back(value.string());
+  }
+  for (const auto& [name, value] : spec.environment) {
+    const std::string lower = to_lower(name);
+    if (lower == "http_proxy" || lower == "https_proxy" || lower == "all_proxy") {
+      urls.push_back(contains(value, "://") ? value : "http://" + value);
+    }
+  }
+  for (const auto& storage : split(spec.ccache_storage, ' ')) {
+    urls.push_back(storage.substr(0, storage.find('|')));
+  }
+  return urls;
+}
+
+// Debian gives the machine's own name the address 127.0.1.1. The name servers are not asked,
+// because one that is slow would delay every job.
+std::optional<std::string> loopback_address_of(const std::string& host) {
+  const auto is_loopback = [](const std::string& address) {
+    return address == "::1" || (address.starts_with("127.") && is_ip_address(address));
+  };
+  if (host == "localhost" || host.ends_with(".localhost")) return loopback_address;
+  if (is_loopback(host)) return host;
+  for (const auto& line : split(read_file("/etc/hosts").value_or(""), '\n')) {
+    const auto words =
+        split(replace_all(to_lower(trim(line.substr(0, line.find('#')))), "\t", " "), ' ');
+    if (std::ranges::count(words, host) > 0 && is_loopback(words[0])) return words[0];
+  }
+  return std::nullopt;
+}
+
+std::optional<HostPort> host_port_of(const std::string& text) {
+  static const std::map<std::string, int> usual_ports{
+      {"http", 80}, {"ws", 80}, {"https", 443}, {"wss", 443}, {"redis", 6379}};
+  const auto url = boost::urls::parse_uri(text);
+  const auto address = url ? loopback_address_of(to_lower(url->host_address())) : std::nullopt;
+  if (!address) return std::nullopt;
+  if (url->port_number() != 0) return HostPort{*address, url->port_number()};
+  const auto usual = usual_ports.find(url->scheme());
+  if (usual == usual_ports.end()) return std::nullopt;
+  return HostPort{*address, usual->second};
+}
+
 }  // namespace
+
+std::vector<HostPort> host_ports_for(const WorkerSpec& spec, const PoolSettings& pool) {
+  std::set<HostPort> ports;
+  for (const int port : pool.host_ports) {
+    ports.insert({loopback_address, port});
+  }
+  for (const auto& address : addresses_given_to(spec)) {
+    if (const auto port = host_port_of(address)) ports.insert(*port);
+  }
+  return {ports.begin(), ports.end()};
+}
 
 Result<> check_pools_on_host(const Settings& settings, const fs::path& state_folder) {
   const bool has_sandbox = ::geteuid() == 0 && settings.sandbox.isolation != Isolation::none;
@@ -132,25 +197,25 @@ Result<> check_pools_on_host(const Settings& settings, const fs::path& state_fol
 }
 
 void add_pool_features(AgentSpec& spec, const PoolSettings& pool) {
-  PoolFeatures& features = spec.features;
+  PoolFeatures& features = spec.host.features;
   // The node's common spec says whether one is possible.
   features.private_network = features.private_network && pool.network == PoolNetwork::own;
-  features.host_ports = pool.host_ports;
-  if (!spec.sandbox.enabled) return say_what_is_missing(spec, pool);
+
+  if (!spec.host.sandbox.enabled) return say_what_is_missing(spec, pool);
   features.sudo = pool.sudo;
+  features.volumes = pool.volumes;
   for (const auto& volume : pool.volumes) {
-    features.volumes.push_back(
-        {volume.name, volume.path, volume.source, !volume.writable, volume.shared});
-    std::string use = writes_volumes(spec.job) ? "writable" : "changes end with this job";
+    std::string use =
+        spec.host.identity.writes_volumes() ? "writable" : "changes end with this job";
     if (!volume.writable) use = "read-only";
-    if (is_withheld(spec, features.volumes.back())) {
+    if (is_withheld(spec.host, volume)) {
       use += "; empty, because jobs with secrets have written there";
     }
-    spec.lease_description.push_back(
+    spec.worker.lease_description.push_back(
         fmt::format("Volume {} at {} ({})", volume.name, volume.path, use));
   }
   if (!path_exists(sudo_program)) {
-    spec.environment["PATH"] += fmt::format(":{}", sudo_refusal_folder);
+    spec.worker.environment["PATH"] += fmt::format(":{}", sudo_refusal_folder);
   }
 }
 

@@ -13,4 +13,8 @@ namespace gpu_runner {
 // Without a sandbox the job gets none of them, and its log says so.
 void add_pool_features(AgentSpec& spec, const PoolSettings& pool);
 
+// For PoolFeatures::host_ports.
+[[nodiscard]] std::vector<HostPort> host_ports_for(const WorkerSpec& spec,
+                                                   const PoolSettings& pool);
+
 }  // namespace gpu_runner

@@ -32,11 +32,11 @@ void add_ulimits(AgentSpec& spec, const PoolLimits& limits) {
   wanted.emplace("nofile", 1 << 20);
   for (const auto& [name, value] : wanted) {
     const Ulimit granted = attainable({name, value});
-    spec.resources.ulimits.push_back(granted);
+    spec.host.resources.ulimits.push_back(granted);
     const bool matters =
-        limits.ulimits.contains(name) || (name == "memlock" && !spec.resources.gpus.empty());
+        limits.ulimits.contains(name) || (name == "memlock" && !spec.host.resources.gpus.empty());
     if (granted.value == value || !matters) continue;
-    spec.lease_description.push_back(fmt::format(
+    spec.worker.lease_description.push_back(fmt::format(
         "The ulimit {} is {}, which is as high as the runner may set it", name, granted.value));
   }
 }
@@ -63,7 +63,7 @@ std::string with_commas(const Items& items) {
 }
 
 LeaseFacts facts_of(AgentSpec& spec) {
-  const JobResources& resources = spec.resources;
+  const JobResources& resources = spec.host.resources;
   std::vector<std::string> uuids;
   std::set<std::string> devices;
   for (const auto& gpu : resources.gpus) {
@@ -74,10 +74,10 @@ LeaseFacts facts_of(AgentSpec& spec) {
   std::iota(indices.begin(), indices.end(), 0);
   const auto cpus = resources.cpus.empty() ? all_cpus() : resources.cpus;
   const auto memory = resources.memory_bytes == 0 ? all_memory() : resources.memory_bytes;
-  return {{"pool", spec.environment["GPU_RUNNER_POOL"]},
-          {"path", spec.environment["PATH"]},
+  return {{"pool", spec.worker.environment["GPU_RUNNER_POOL"]},
+          {"path", spec.worker.environment["PATH"]},
           {"gpu_count", std::to_string(resources.gpus.size())},
-          {"gpu_pci", spec.environment["GPU_RUNNER_GPUS"]},
+          {"gpu_pci", spec.worker.environment["GPU_RUNNER_GPUS"]},
           {"gpu_uuids", with_commas(uuids)},
           {"gpu_indices", with_commas(indices)},
           {"gpu_devices", with_commas(devices)},
@@ -93,13 +93,14 @@ void expand_templates(AgentSpec& spec, const PoolLimits& limits) {
   if (limits.env.empty() && limits.path.empty() && limits.files.empty()) return;
   const LeaseFacts facts = facts_of(spec);
   for (const auto& [name, value] : limits.env) {
-    spec.environment[name] = expand_lease_template(value, facts);
+    spec.worker.environment[name] = expand_lease_template(value, facts);
   }
-  if (!limits.path.empty()) spec.environment["PATH"] = expand_lease_template(limits.path, facts);
+  if (!limits.path.empty())
+    spec.worker.environment["PATH"] = expand_lease_template(limits.path, facts);
   for (const auto& [path, content] : limits.files) {
-    spec.sandbox.confinement.files[path] = expand_lease_template(content, facts);
-    if (spec.sandbox.enabled) continue;
-    spec.lease_description.push_back(
+    spec.host.sandbox.confinement.files[path] = expand_lease_template(content, facts);
+    if (spec.host.sandbox.enabled) continue;
+    spec.worker.lease_description.push_back(
         fmt::format("The pool's file {} is missing, because that needs a sandbox", path));
   }
 }
@@ -107,7 +108,7 @@ void expand_templates(AgentSpec& spec, const PoolLimits& limits) {
 }  // namespace
 
 void add_pool_limits(AgentSpec& spec, const Machine& machine, const PoolLimits& limits) {
-  JobResources& resources = spec.resources;
+  JobResources& resources = spec.host.resources;
   resources.processes = limits.processes == 0 ? default_processes() : limits.processes;
   resources.disk_bytes = limits.disk;
   resources.shm_bytes = limits.shm == 0 ? resources.memory_bytes : limits.shm;

@@ -141,7 +141,8 @@ Result<GiteaTask> read_gitea_task(const Value& task, const std::string& server) 
   GiteaTask read{.workflow = std::move(*workflow)};
   // Named after the registration, so that one forge cannot claim what is stored for another.
   read.base.origin = {.repository_url = server + "/" + repository,
-                      .actions_url = actions_url(context)};
+                      .actions_url = actions_url(context),
+                      .forge = {.lacks_cache_service = true, .refuses_newer_artifacts = true}};
   read.base.contexts = Object{{"github", github_context(context, server)},
                               {"needs", needs_context(task["needs"])},
                               {"vars", task["vars"].object()},

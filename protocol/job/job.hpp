@@ -70,6 +70,18 @@ struct Step {
   std::vector<std::string> targets;
 };
 
+// Where forges differ in what an agent has to do. The source sets them.
+struct ForgeTraits {
+  // It takes artifacts, but no entries of actions/cache.
+  bool lacks_cache_service = false;
+  // It may know only version 4 of the call that makes an artifact.
+  bool refuses_newer_artifacts = false;
+  // Otherwise a re-run's github.triggering_actor may still be whoever set the first attempt off.
+  bool names_rerun_starter = false;
+  // The job's token is github.com's. Those of GitHub Enterprise Server mean nothing at ghcr.io.
+  bool token_opens_githubs_registry = false;
+};
+
 // Where a job's code comes from.
 struct Origin {
   // The repository's lasting name, such as "https://host/owner/name" or a local path. With the
@@ -82,6 +94,7 @@ struct Origin {
   // Certificates in PEM to trust beside the system's.
   std::string ca_pem;
   ActionResolver action_resolver;
+  ForgeTraits forge;
 };
 
 struct Job {
@@ -101,7 +114,7 @@ struct Job {
   // Variables from the source: for every step, and for actions alone (ACTIONS_RUNTIME_TOKEN).
   Object step_variables;
   Object action_variables;
-  // What the source adds to the host's environment. The node applies it; no agent sees it here.
+  // What the source adds to the host's environment. The node applies it.
   Object host_variables;
   // What the job's token may do, for the log.
   Object permissions;
@@ -119,7 +132,7 @@ struct Job {
   std::chrono::milliseconds time_limit{0};
 
   // A file of the source's, in which the node notes the job's id so that the next daemon finds it.
-  // Empty for a job that ends with its process. No agent sees it.
+  // Empty for a job that ends with its process.
   std::string receipt;
 };
 

@@ -8,7 +8,7 @@ set(patterns
   protocol/github/auth/identity protocol/github/auth/rsa_key
   protocol/http/message protocol/http/stream protocol/http/node_network protocol/http/url
   agent/log/* agent/steps/artifacts_file agent/steps/command_files agent/steps/facts
-  agent/steps/shell agent/steps/step_output agent/sandbox/paths agent/ccache/ccache agent/process/network
+  agent/steps/shell agent/steps/step_output agent/contract/identity agent/contract/paths agent/ccache/ccache agent/process/network
   agent/container/options/* agent/container/api/frames agent/container/api/exec
   agent/engine/builds/dockerfile
   agent/cache/artifacts/* agent/cache/entries/* agent/cache/files/* agent/cache/s3/*

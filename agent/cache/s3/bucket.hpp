@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "agent/cache/s3/signature.hpp"
-#include "agent/cache/spec.hpp"
+#include "config/settings.hpp"
 #include "protocol/http/blocking.hpp"
 #include "support/time.hpp"
 
@@ -50,7 +50,7 @@ class Bucket {
   };
 
   // Reads the credentials, and asks nothing of the store. `folder` ends with a slash.
-  [[nodiscard]] static Result<Bucket> open(const CacheSpec& spec, std::string folder);
+  [[nodiscard]] static Result<Bucket> open(const CacheSettings& settings, std::string folder);
 
   // It lists only the objects that were written at or after `since`.
   [[nodiscard]] Bucket other_folder(std::string folder, Timestamp since) const;

@@ -53,7 +53,8 @@ Answer forward(Call& call, const Forge& forge) {
   TRY_ASSIGN(const std::string body, call.text());
   BlockingClient client(forge.ca_pem);
   auto response = client.send(request_for(call, forge, body));
-  if (forge.is_gitea && response && !response->ok() && call.path().ends_with("/CreateArtifact")) {
+  if (forge.refuses_newer_artifacts && response && !response->ok() &&
+      call.path().ends_with("/CreateArtifact")) {
     const Value request = parse_json(body).value_or(Value());
     if (request["version"].integer() > 4 || !request["mime_type"].is_null()) {
       TRY_ASSIGN(std::string older, as_version_4(request));

@@ -11,7 +11,7 @@ struct Forge {
   // Empty where there is no forge.
   std::string results_url;
   std::string ca_pem;
-  bool is_gitea = false;
+  bool refuses_newer_artifacts = false;
 };
 
 // Only Twirp calls pass. The files themselves go straight to the URLs that the forge signs.

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "agent/container/api/client.hpp"
-#include "agent/container/setup.hpp"
 #include "agent/log/job_log.hpp"
+#include "config/settings.hpp"
 
 namespace gpu_runner::container {
 
@@ -14,7 +14,7 @@ struct Login {
 
 struct WantedImage {
   std::string name;
-  Pull pull = Pull::always;
+  PullPolicy pull = PullPolicy::always;
   // Such as linux/amd64; empty for the node's.
   std::string platform;
   Login login;
@@ -23,7 +23,8 @@ struct WantedImage {
 // Where the registry is out of reach, the node's copy will do. Where it says no, it will not.
 [[nodiscard]] Result<> provide_image(const Client& client, const WantedImage& image, StepLog& log);
 
-// Tells the job's socket the number of a Pull. It then knows that the image is wanted, not a pull.
+// Tells the job's socket the number of a PullPolicy. It then knows that the image is wanted, not a
+// pull.
 constexpr const char* policy_header = "X-Gpu-Runner-Pull";
 
 struct PullRequest {
@@ -31,7 +32,7 @@ struct PullRequest {
   std::string platform;
   // As X-Registry-Auth has it; empty for none.
   std::string login;
-  std::optional<Pull> policy;
+  std::optional<PullPolicy> policy;
 };
 
 // Takes the lines of a pull's progress.

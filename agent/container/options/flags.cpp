@@ -110,9 +110,9 @@ Result<> add_alias(const Use& use) {
 }
 
 Result<> set_pull(const Use& use) {
-  if (use.value == "always") use.request.pull = Pull::always;
-  if (use.value == "missing") use.request.pull = Pull::missing;
-  if (use.value == "never") use.request.pull = Pull::never;
+  if (use.value == "always") use.request.pull = PullPolicy::always;
+  if (use.value == "missing") use.request.pull = PullPolicy::missing;
+  if (use.value == "never") use.request.pull = PullPolicy::never;
   if (!use.request.pull) return fail("'{}' is not always, missing or never", use.value);
   return {};
 }

@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "agent/container/setup.hpp"
+#include "config/settings.hpp"
+#include "protocol/value/value.hpp"
 #include "support/process.hpp"
 
 namespace gpu_runner::container {
@@ -23,7 +24,7 @@ struct Request {
   // These are no part of the body.
   std::string name;
   std::string platform;
-  std::optional<Pull> pull;
+  std::optional<PullPolicy> pull;
 
   [[nodiscard]] Value body() const;
 };

@@ -36,7 +36,7 @@ Environment read_assignments(const std::vector<std::string>& lines) {
 
 JobPlace::JobPlace(const JobFacts& facts, Choice choice)
     : facts_(facts),
-      layout_(Layout::Kind::job, facts.spec(), facts.paths()),
+      layout_(Layout::Kind::job, facts),
       environment_(step_variables(facts)),
       prefers_bash_(choice == Choice::pool) {}
 
@@ -62,7 +62,9 @@ Result<> JobPlace::enter(const Client& client, const std::string& id) {
   Environment own = read_assignments(details["Config"]["Env"].strings());
 
   const std::string path = own.emplace("PATH", default_path).first->second;
-  TRY_ASSIGN(Environment cmake, ccache::set_up_in_container(facts_.spec(), facts_.paths(), found));
+  TRY_ASSIGN(Environment cmake,
+             ccache::set_up_in_container(facts_.host(), facts_.spec().ccache_storage,
+                                         facts_.paths(), found));
   environment_.merge(cmake);
   // What the image and the workflow set stays.
   own.erase("PATH");
@@ -119,18 +121,19 @@ Result<fs::path> JobPlace::adopt(const fs::path& program) {
 Result<int> JobPlace::run(const Command& command, const OutputSink& output,
                           const StopCheck& should_stop) {
   TRY(quick_client());
-  return exec_step(facts_.spec(), {id_, runs_as_root_}, translate(command), output, should_stop);
+  return exec_step({facts_.engine_socket(), facts_.host().stop_grace}, {id_, runs_as_root_},
+                   translate(command), output, should_stop);
 }
 
 Result<std::unique_ptr<Dialogue>> JobPlace::converse(const Command& command,
                                                      std::optional<Window> window) {
   TRY(quick_client());
-  return start_exec_dialogue(facts_.spec().engine_socket, id_, translate(command), window);
+  return start_exec_dialogue(facts_.engine_socket(), id_, translate(command), window);
 }
 
 // If this fails, they end with the container.
 void JobPlace::kill_marked(const std::string& mark) {
-  std::ignore = stop_processes(facts_.spec().engine_socket, {id_, runs_as_root_, mark}, {});
+  std::ignore = stop_processes(facts_.engine_socket(), {id_, runs_as_root_, mark}, {});
 }
 
 Command JobPlace::translate(const Command& command) const {
@@ -143,7 +146,7 @@ Command JobPlace::translate(const Command& command) const {
 
 Result<Client> JobPlace::quick_client() const {
   if (id_.empty()) return fail("The job's container has not started, so the step cannot run.");
-  return Client::brief(facts_.spec().engine_socket);
+  return Client::brief(facts_.engine_socket());
 }
 
 }  // namespace gpu_runner::container

@@ -24,9 +24,11 @@ fs::path home_of_containers(const JobPaths& paths) {
   return paths.temp() / "_github_home";
 }
 
-Layout::Layout(Kind kind, const AgentSpec& spec, const JobPaths& paths)
-    : binds_{{home_of_containers(paths), std::string(container_home)},
-             {paths.temp() / "_github_workflow", "/github/workflow"}} {
+Layout::Layout(Kind kind, const JobFacts& facts) {
+  const HostSpec& spec = facts.host();
+  const JobPaths& paths = facts.paths();
+  binds_ = {{home_of_containers(paths), std::string(container_home)},
+            {paths.temp() / "_github_workflow", "/github/workflow"}};
   // The sandbox gets mounts while the job runs.
   const std::string following = spec.sandbox.enabled ? "rslave" : "";
   if (kind == Kind::job) {
@@ -38,11 +40,11 @@ Layout::Layout(Kind kind, const AgentSpec& spec, const JobPaths& paths)
     binds_.push_back({paths.temp(), "/github/runner_temp"});
   }
   binds_.push_back({paths.work(), paths.work(), following});
-  binds_.push_back({spec.engine_socket, "/var/run/docker.sock"});
+  binds_.push_back({facts.engine_socket(), "/var/run/docker.sock"});
   add_provided(spec, paths);
 }
 
-void Layout::add_provided(const AgentSpec& spec, const JobPaths& paths) {
+void Layout::add_provided(const HostSpec& spec, const JobPaths& paths) {
   const auto add = [&](const std::string& path, const char* options) {
     binds_.push_back({path, path, options});
   };
@@ -61,7 +63,7 @@ void Layout::add_provided(const AgentSpec& spec, const JobPaths& paths) {
     add(file.first, "ro");
   }
   for (const auto& volume : spec.features.volumes) {
-    add(volume.path, volume.read_only ? "ro" : "");
+    add(volume.path, volume.writable ? "" : "ro");
   }
 }
 

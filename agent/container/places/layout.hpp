@@ -6,6 +6,7 @@
 
 #include "agent/container/options/request.hpp"
 #include "agent/contract/paths.hpp"
+#include "agent/steps/facts.hpp"
 
 namespace gpu_runner::container {
 
@@ -20,7 +21,7 @@ class Layout {
  public:
   enum class Kind { job, action };
 
-  Layout(Kind kind, const AgentSpec& spec, const JobPaths& paths);
+  Layout(Kind kind, const JobFacts& facts);
 
   // Leaves out each target that the request has already.
   void mount_in(Request& request) const;
@@ -38,7 +39,7 @@ class Layout {
     std::string options;
   };
 
-  void add_provided(const AgentSpec& spec, const JobPaths& paths);
+  void add_provided(const HostSpec& spec, const JobPaths& paths);
   // The first bind that fits decides.
   [[nodiscard]] std::optional<std::string> rewrite(std::string_view text, std::string Bind::* from,
                                                    std::string Bind::* to) const;

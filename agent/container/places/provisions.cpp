@@ -1,7 +1,6 @@
 #include "agent/container/places/provisions.hpp"
 
 #include "agent/container/places/layout.hpp"
-#include "agent/process/network.hpp"
 
 namespace gpu_runner::container {
 
@@ -16,7 +15,7 @@ Result<> equip_for_steps(const JobFacts& facts, Request& request) {
   request.environment["HOME"] = container_home;
   const fs::path home = home_of_containers(facts.paths());
   TRY(make_folders(home));
-  TRY(tell_docker_the_proxy(home, facts.spec()));
+  TRY(facts.tell_docker_the_proxy(home));
   if (path_exists(home / ".gitconfig")) return {};
   // The workspace belongs to the job's user, who need not be the container's.
   return write_file(home / ".gitconfig", "[safe]\n\tdirectory = *\n");

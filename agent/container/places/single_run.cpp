@@ -7,26 +7,26 @@ namespace gpu_runner::container {
 namespace {
 
 // Removing the container then kills what is left.
-void ask_to_end(const AgentSpec& spec, const std::string& id, Attachment& attachment) {
+void ask_to_end(const Engine& engine, const std::string& id, Attachment& attachment) {
   for (const auto& [signal, grace] :
-       {std::pair{"SIGINT", spec.stop_grace}, std::pair{"SIGTERM", spec.stop_grace / 3}}) {
-    std::ignore = Client::brief(spec.engine_socket)
-                      .post(fmt::format("/containers/{}/kill?signal={}", id, signal));
+       {std::pair{"SIGINT", engine.stop_grace}, std::pair{"SIGTERM", engine.stop_grace / 3}}) {
+    std::ignore =
+        Client::brief(engine.socket).post(fmt::format("/containers/{}/kill?signal={}", id, signal));
     for (const auto end = Clock::now() + grace; Clock::now() < end;) {
       if (!attachment.pass_output()) return;
     }
   }
 }
 
-Result<int> follow(const AgentSpec& spec, const std::string& id, const LineSink& output,
+Result<int> follow(const Engine& engine, const std::string& id, const LineSink& output,
                    const StopCheck& should_stop) {
-  const Client client(spec.engine_socket, should_stop);
+  const Client client(engine.socket, should_stop);
   const Call attach{"POST", fmt::format("/containers/{}/attach?stream=1&stdout=1&stderr=1", id)};
   TRY_ASSIGN(Attachment attachment, Attachment::open(client, attach, output));
   TRY(start_container(client, id));
   while (attachment.pass_output()) {
     if (!should_stop()) continue;
-    ask_to_end(spec, id, attachment);
+    ask_to_end(engine, id, attachment);
     return fail("the container was stopped");
   }
   TRY_ASSIGN(const Value ended, client.call({.method = "POST",
@@ -38,12 +38,12 @@ Result<int> follow(const AgentSpec& spec, const std::string& id, const LineSink&
 
 }  // namespace
 
-Result<int> run_once(const AgentSpec& spec, const Request& request, StepLog& log,
+Result<int> run_once(const Engine& engine, const Request& request, StepLog& log,
                      const LineSink& output, const StopCheck& should_stop) {
   TRY_ASSIGN(const std::string id,
-             create_container(Client(spec.engine_socket, should_stop), request, log));
-  auto status = follow(spec, id, output, should_stop);
-  const auto removed = remove_container(Client::brief(spec.engine_socket), id);
+             create_container(Client(engine.socket, should_stop), request, log));
+  auto status = follow(engine, id, output, should_stop);
+  const auto removed = remove_container(Client::brief(engine.socket), id);
   if (status && !removed) log.warning("Cannot remove the container: " + removed.error().message);
   return status;
 }

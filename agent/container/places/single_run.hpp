@@ -3,13 +3,13 @@
 
 #include "agent/container/api/client.hpp"
 #include "agent/container/options/request.hpp"
-#include "agent/contract/spec.hpp"
+#include "agent/container/places/stopper.hpp"
 #include "agent/log/job_log.hpp"
 
 namespace gpu_runner::container {
 
 // Gives the exit status.
-[[nodiscard]] Result<int> run_once(const AgentSpec& spec, const Request& request, StepLog& log,
+[[nodiscard]] Result<int> run_once(const Engine& engine, const Request& request, StepLog& log,
                                    const LineSink& output, const StopCheck& should_stop);
 
 }  // namespace gpu_runner::container

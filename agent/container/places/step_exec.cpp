@@ -32,15 +32,15 @@ bool survives_a_shell(const Environment::value_type& variable) {
 }
 
 // Its last words still reach the log.
-void stop(const AgentSpec& spec, const StepProcesses& step, Exec& exec) {
+void stop(const Engine& engine, const StepProcesses& step, Exec& exec) {
   auto stopped =
-      std::async(std::launch::async, stop_processes, spec.engine_socket, step, spec.stop_grace);
+      std::async(std::launch::async, stop_processes, engine.socket, step, engine.stop_grace);
   while (stopped.wait_for(0s) != std::future_status::ready) {
     exec.pass_output();
   }
   if (!stopped.get()) {
     std::ignore =
-        Client::brief(spec.engine_socket).post(fmt::format("/containers/{}/kill", step.container));
+        Client::brief(engine.socket).post(fmt::format("/containers/{}/kill", step.container));
   }
   for (const auto end = Clock::now() + 3s; Clock::now() < end && exec.pass_output();) {
   }
@@ -48,7 +48,7 @@ void stop(const AgentSpec& spec, const StepProcesses& step, Exec& exec) {
 
 }  // namespace
 
-Result<int> exec_step(const AgentSpec& spec, StepProcesses step, Command command,
+Result<int> exec_step(const Engine& engine, StepProcesses step, Command command,
                       const LineSink& output, const StopCheck& should_stop) {
   step.mark = random_hex(12);
   command.environment["GPU_RUNNER_STEP"] = step.mark;
@@ -65,10 +65,9 @@ Result<int> exec_step(const AgentSpec& spec, StepProcesses step, Command command
     output(lines);
   };
   // A start that was given up halfway would leave a program that nobody stops.
-  TRY_ASSIGN(Exec exec,
-             Exec::start(Client::brief(spec.engine_socket), step.container, command, take));
-  auto status = exec.finish(Client(spec.engine_socket, should_stop));
-  if (!status && should_stop()) stop(spec, step, exec);
+  TRY_ASSIGN(Exec exec, Exec::start(Client::brief(engine.socket), step.container, command, take));
+  auto status = exec.finish(Client(engine.socket, should_stop));
+  if (!status && should_stop()) stop(engine, step, exec);
   return status;
 }
 

@@ -5,6 +5,12 @@
 
 namespace gpu_runner::container {
 
+struct Engine {
+  fs::path socket;
+  // How long a program has to end, once it is told to.
+  std::chrono::milliseconds stop_grace;
+};
+
 // A step's processes are `leader`, those with `mark` in their environment, and all that descend
 // from these or share a session with them.
 struct StepProcesses {

@@ -42,14 +42,12 @@ Result<std::vector<std::string>> fetch_keys(const Job& job, const std::string& a
   return split(page.body, '\n');
 }
 
-// Only a writer can start a re-run, but Gitea does not say who did: there, triggering_actor is
-// still whoever set the first attempt off.
+// Only a writer can start a re-run.
 bool actor_started_rerun(const Job& job) {
   const Value& github = job.contexts["github"];
   const std::string& starter = github["triggering_actor"].string();
   if (!is_rerun(job) || starter.empty()) return false;
-  const bool is_gitea = github["api_url"].string().ends_with("/api/v1");
-  return !is_gitea || starter != github["actor"].string();
+  return job.origin.forge.names_rerun_starter || starter != github["actor"].string();
 }
 
 }  // namespace

@@ -20,7 +20,7 @@
 namespace gpu_runner::debug {
 namespace {
 
-Result<Fd> take_slot(const AgentSpec& spec) {
+Result<Fd> take_slot(const HostSpec& spec) {
   const fs::path folder = spec.state_folder / "debug";
   TRY(make_folders(folder, 0700));
   for (int slot = 0; slot < spec.debug.max_sessions; ++slot) {
@@ -31,7 +31,7 @@ Result<Fd> take_slot(const AgentSpec& spec) {
               spec.debug.max_sessions);
 }
 
-Result<> send_keys(const Spec& spec, const Value& request, const Fd& worker) {
+Result<> send_keys(const DebugSettings& spec, const Value& request, const Fd& worker) {
   FoundKeys found;
   for (const auto& file : spec.given_keys) {
     add_key_file(found, file);
@@ -64,7 +64,7 @@ bool listen_to(const Fd& worker, const fs::path& job_folder) {
 }
 
 // Until the worker closes its socket.
-Result<> keep_informed(const AgentSpec& spec, const Fd& worker, Tunnel* tunnel) {
+Result<> keep_informed(const HostSpec& spec, const Fd& worker, Tunnel* tunnel) {
   std::string last;
   do {
     const std::string news = tunnel != nullptr ? tunnel->tend() : "";
@@ -76,7 +76,7 @@ Result<> keep_informed(const AgentSpec& spec, const Fd& worker, Tunnel* tunnel) 
   return {};
 }
 
-Result<> keep_door(const AgentSpec& spec, const Value& request, const Fd& worker) {
+Result<> keep_door(const HostSpec& spec, const Value& request, const Fd& worker) {
   TRY(send_keys(spec.debug, request, worker));
   TRY_ASSIGN(const Fd slot, take_slot(spec));
   TRY_ASSIGN(const Fd wish, open_file(verdict_file(spec.job_folder), O_WRONLY | O_CREAT));
@@ -98,13 +98,13 @@ Result<> keep_door(const AgentSpec& spec, const Value& request, const Fd& worker
 }
 
 // The worker packs the files, with the job's rights. Root only stores the bytes.
-Result<> keep_workspace(const AgentSpec& spec, const Value& request, const Fd& worker) {
+Result<> keep_workspace(const HostSpec& spec, const Value& request, const Fd& worker) {
   const fs::path folder = parking_folder(spec.state_folder, spec.job_folder.filename());
   TRY_ASSIGN(Pipe pipe, make_pipe());
   TRY(make_folders(folder, 0700));
   std::ignore = send_message(worker, {}, pipe.write);
   pipe.write.reset();
-  Result<> stored = store_parked_files(folder, spec.debug, std::move(pipe.read));
+  Result<> stored = store_parked_files(folder, spec, std::move(pipe.read));
   const auto word = receive_message(worker);
   const bool is_whole = stored && word && word->body["whole"].boolean();
   if (is_whole) stored = write_parked_job(folder, spec, request["container"]);
@@ -114,7 +114,7 @@ Result<> keep_workspace(const AgentSpec& spec, const Value& request, const Fd& w
 }
 
 // One request at a time, as a job has one session at most.
-int serve(const AgentSpec& spec, const Fd& requests, const Fd& job) {
+int serve(const HostSpec& spec, const Fd& requests, const Fd& job) {
   for (;;) {
     std::array<pollfd, 2> waits{{{job.get(), POLLIN}, {requests.get(), POLLIN}}};
     ::poll(waits.data(), waits.size(), -1);
@@ -132,7 +132,7 @@ int serve(const AgentSpec& spec, const Fd& requests, const Fd& job) {
 
 }  // namespace
 
-Result<DoormanOffer> offer_doorman(const AgentSpec& spec) {
+Result<DoormanOffer> offer_doorman(const HostSpec& spec) {
   TRY_ASSIGN(SocketPair ends, make_socket_pair(SOCK_SEQPACKET));
   // A state folder on a file system without sockets costs only `attach`.
   Lines lines{std::move(ends.second), listen_at(attach_socket(spec.job_folder)).value_or(Fd())};

@@ -31,6 +31,6 @@ struct DoormanOffer {
   Lines lines;
 };
 
-[[nodiscard]] Result<DoormanOffer> offer_doorman(const AgentSpec& spec);
+[[nodiscard]] Result<DoormanOffer> offer_doorman(const HostSpec& spec);
 
 }  // namespace gpu_runner::debug

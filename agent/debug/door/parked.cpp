@@ -35,19 +35,20 @@ bool has_expired(const fs::path& folder) {
 }
 
 // By the files' present sizes, so that it holds for several jobs that are parked at once.
-Result<> check_room(const fs::path& folder, const Spec& spec, std::uint64_t more) {
+Result<> check_room(const fs::path& folder, const HostSpec& spec, std::uint64_t more) {
   std::uint64_t all = more;
   for (const auto& id : list_folder(folder.parent_path())) {
     std::error_code error;
     const auto size = fs::file_size(parked_files(folder.parent_path() / id), error);
     if (!error) all += size;
   }
-  if (all > spec.max_parked) {
+  if (all > spec.debug.max_parked) {
     return fail("parked workspaces would take more than debug.max_parked ({})",
-                describe_size(spec.max_parked));
+                describe_size(spec.debug.max_parked));
   }
   const DiskRoom room = room_of(folder);
-  const auto floor = std::max(spec.min_free, 2 * static_cast<std::uint64_t>(room.reserve().bytes));
+  const auto floor =
+      std::max(spec.parking_min_free, 2 * static_cast<std::uint64_t>(room.reserve().bytes));
   if (static_cast<std::uint64_t>(room.free.bytes) >= floor + more) return {};
   return fail("it would leave other jobs less than {} of the node's disk", describe_size(floor));
 }
@@ -62,7 +63,7 @@ fs::path parked_files(const fs::path& folder) {
   return folder / "workspace.tar";
 }
 
-Result<> store_parked_files(const fs::path& folder, const Spec& spec, Fd pipe) {
+Result<> store_parked_files(const fs::path& folder, const HostSpec& spec, Fd pipe) {
   remove_expired_parking(folder.parent_path().parent_path());
   TRY_ASSIGN(const Fd file, open_file(parked_files(folder), O_WRONLY | O_CREAT | O_TRUNC));
   std::string buffer(mib, '\0');
@@ -79,19 +80,23 @@ Result<> store_parked_files(const fs::path& folder, const Spec& spec, Fd pipe) {
   }
 }
 
-Result<> write_parked_job(const fs::path& folder, const AgentSpec& spec, const Value& container) {
+Object describe_for_parking(const Job& job) {
+  return {{"key", job.key},
+          {"name", job.name},
+          {"repository_url", job.origin.repository_url},
+          {"github", lasting_part_of(job.contexts["github"])},
+          {"without_secrets", !uses_secrets(job)},
+          {"environment", job.flags[environment_flag]}};
+}
+
+Result<> write_parked_job(const fs::path& folder, const HostSpec& spec, const Value& container) {
   const auto pool = spec.environment.find("GPU_RUNNER_POOL");
   const auto until = std::chrono::ceil<Milliseconds>(now() + spec.debug.park_for);
-  const Object record{{"format", record_version},
-                      {"until", until.time_since_epoch().count()},
-                      {"pool", pool == spec.environment.end() ? "" : pool->second},
-                      {"key", spec.job.key},
-                      {"name", spec.job.name},
-                      {"repository_url", spec.job.origin.repository_url},
-                      {"github", lasting_part_of(spec.job.contexts["github"])},
-                      {"without_secrets", !uses_secrets(spec.job)},
-                      {"environment", spec.job.flags[environment_flag]},
-                      {"container", container}};
+  Object record{{"format", record_version},
+                {"until", until.time_since_epoch().count()},
+                {"pool", pool == spec.environment.end() ? "" : pool->second}};
+  record.merge(spec.parking_record);
+  record.set("container", container);
   return replace_file(folder / "job.json", to_json(record));
 }
 

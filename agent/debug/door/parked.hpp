@@ -18,10 +18,13 @@ struct ParkedJob {
 
 // Writes what comes through the pipe into the folder's tar file. It gives up when all parked jobs
 // together reach their cap, or when the disk has no more room to spare.
-[[nodiscard]] Result<> store_parked_files(const fs::path& folder, const Spec& spec, Fd pipe);
+[[nodiscard]] Result<> store_parked_files(const fs::path& folder, const HostSpec& spec, Fd pipe);
+
+// The job's part of the record. It has no secret.
+[[nodiscard]] Object describe_for_parking(const Job& job);
 
 // `container` is the job's, evaluated.
-[[nodiscard]] Result<> write_parked_job(const fs::path& folder, const AgentSpec& spec,
+[[nodiscard]] Result<> write_parked_job(const fs::path& folder, const HostSpec& spec,
                                         const Value& container);
 [[nodiscard]] Result<ParkedJob> read_parked_job(const fs::path& folder);
 

@@ -51,14 +51,14 @@ Result<Fd> listen_on(const std::string& address, int port) {
 
 }  // namespace
 
-std::vector<int> shuffled_ports(const Spec& spec) {
+std::vector<int> shuffled_ports(const DebugSettings& spec) {
   std::vector<int> ports(std::max(0, spec.last_port - spec.first_port + 1));
   std::iota(ports.begin(), ports.end(), spec.first_port);
   std::ranges::shuffle(ports, std::mt19937(std::random_device()()));
   return ports;
 }
 
-Result<Port> open_port(const Spec& spec) {
+Result<Port> open_port(const DebugSettings& spec) {
   const std::string address = spec.address.empty() ? "0.0.0.0" : spec.address;
   std::string host = spec.host;
   if (host.empty()) host = address == "0.0.0.0" || address == "::" ? first_address() : address;

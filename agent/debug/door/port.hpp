@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "agent/debug/spec.hpp"
+#include "config/settings.hpp"
 #include "support/fd.hpp"
 
 namespace gpu_runner::debug {
@@ -15,9 +15,9 @@ struct Port {
   int number = 0;
 };
 
-[[nodiscard]] Result<Port> open_port(const Spec& spec);
+[[nodiscard]] Result<Port> open_port(const DebugSettings& spec);
 
 // In a random order: ssh remembers a host key for each port, and each session has a new one.
-[[nodiscard]] std::vector<int> shuffled_ports(const Spec& spec);
+[[nodiscard]] std::vector<int> shuffled_ports(const DebugSettings& spec);
 
 }  // namespace gpu_runner::debug

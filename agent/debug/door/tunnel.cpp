@@ -33,7 +33,7 @@ std::string last_complaint(const std::string& output) {
 
 }  // namespace
 
-Tunnel::Tunnel(const Spec& spec, const fs::path& state_folder, int local_port,
+Tunnel::Tunnel(const DebugSettings& spec, const fs::path& state_folder, int local_port,
                StopCheck should_stop)
     : spec_(spec),
       known_hosts_(state_folder / "debug" / "relay_known_hosts"),

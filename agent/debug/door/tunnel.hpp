@@ -3,14 +3,15 @@
 
 #include <optional>
 
-#include "agent/debug/spec.hpp"
+#include "config/settings.hpp"
 #include "support/process.hpp"
 
 namespace gpu_runner::debug {
 
 class Tunnel {
  public:
-  Tunnel(const Spec& spec, const fs::path& state_folder, int local_port, StopCheck should_stop);
+  Tunnel(const DebugSettings& spec, const fs::path& state_folder, int local_port,
+         StopCheck should_stop);
 
   // Finds a free port on the relay.
   [[nodiscard]] Result<> open();
@@ -27,7 +28,7 @@ class Tunnel {
   [[nodiscard]] Result<> await_forwarding() const;
   [[nodiscard]] Command command() const;
 
-  const Spec& spec_;
+  const DebugSettings& spec_;
   fs::path known_hosts_;
   int local_port_;
   StopCheck should_stop_;

@@ -3,10 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace gpu_runner::debug {
 
-Countdown::Countdown(const Spec& spec, Milliseconds connect_timeout, Time start, Time latest)
+Countdown::Countdown(const DebugSettings& spec, Milliseconds connect_timeout, Time start,
+                     Time latest)
     : spec_(spec),
       connect_timeout_(connect_timeout),
       start_(start),

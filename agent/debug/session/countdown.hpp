@@ -5,7 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "agent/debug/spec.hpp"
+#include "config/settings.hpp"
+#include "support/time.hpp"
 
 namespace gpu_runner::debug {
 
@@ -20,7 +21,7 @@ class Countdown {
   };
 
   // Nothing takes the wait beyond `latest`.
-  Countdown(const Spec& spec, Milliseconds connect_timeout, Time start, Time latest);
+  Countdown(const DebugSettings& spec, Milliseconds connect_timeout, Time start, Time latest);
 
   // Someone was at work at that time.
   void note_activity(Time time);
@@ -36,7 +37,7 @@ class Countdown {
   [[nodiscard]] bool may_park(Time time) const;
 
  private:
-  const Spec& spec_;
+  const DebugSettings& spec_;
   Milliseconds connect_timeout_;
   Time start_;
   Time latest_;

@@ -23,13 +23,13 @@ std::string describe_gpus(const JobResources& resources) {
 std::string Desk::banner() const {
   const std::lock_guard held(mutex_);
   std::string text =
-      fmt::format("gpu-runner: job {} ({}) on {}", spec_.job_folder.filename().string(),
-                  spec_.job.name, spec_.runner_name);
+      fmt::format("gpu-runner: job {} ({}) on {}", facts_.host().job_folder.filename().string(),
+                  facts_.spec().job.name, facts_.spec().runner_name);
   const Situation now = situation_.value_or(Situation());
   add_row(text, "Failed step", now.failed_step);
   if (now.exit_status) add_row(text, "Exit status", std::to_string(*now.exit_status));
   add_row(text, "Verdict", now.verdict);
-  add_row(text, "GPUs", describe_gpus(spec_.resources));
+  add_row(text, "GPUs", describe_gpus(facts_.host().resources));
   if (!situation_) return text + "\nThe job is running, and this shell ends with it.";
   if (!now.address.empty()) {
     add_row(text, "Ports", fmt::format("forward them with -L PORT:{}:PORT", now.address));
@@ -38,7 +38,7 @@ std::string Desk::banner() const {
       std::chrono::ceil<Milliseconds>(now.deadline - std::chrono::steady_clock::now());
   add_row(text, "Time left",
           fmt::format("{}, or {} when idle", describe_duration(std::max(left, Milliseconds())),
-                      describe_duration(spec_.debug.idle_timeout)));
+                      describe_duration(facts_.host().debug.idle_timeout)));
   add_row(text, "Commands",
           fmt::format("gpu-runner {}continue | abort | extend | status | share",
                       now.can_retry ? "retry | " : ""));

@@ -5,8 +5,8 @@
 #include <deque>
 #include <mutex>
 
-#include "agent/contract/spec.hpp"
 #include "agent/debug/shell/inbox.hpp"
+#include "agent/steps/facts.hpp"
 
 namespace gpu_runner::debug {
 
@@ -25,7 +25,7 @@ struct Situation {
 
 class Desk {
  public:
-  explicit Desk(const AgentSpec& spec) : spec_(spec) {}
+  explicit Desk(const JobFacts& facts) : facts_(facts) {}
 
   // For visitors.
   [[nodiscard]] std::string banner() const;
@@ -41,7 +41,7 @@ class Desk {
   [[nodiscard]] bool is_wait_expected() const;
 
  private:
-  const AgentSpec& spec_;
+  const JobFacts& facts_;
   mutable std::mutex mutex_;
   std::condition_variable arrived_;
   std::optional<Situation> situation_;

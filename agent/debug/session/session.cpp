@@ -25,11 +25,11 @@ Result<Message> next_answer(const Fd& socket) {
 }
 
 Result<> Session::open(const Fd& doorman, Admission admission) {
-  if (spec_.debug.max_sessions == 0) return fail("this node has debug.max_sessions = 0");
-  if (!spec_.debug.forks && is_from_fork(spec_.job)) {
+  if (facts_.host().debug.max_sessions == 0) return fail("this node has debug.max_sessions = 0");
+  if (!facts_.spec().pool_debug.forks && is_from_fork(facts_.spec().job)) {
     return fail("this is a pull request from a fork, and the pool does not set debug_forks");
   }
-  TRY_ASSIGN(const fs::path sshd, find_sshd(spec_.debug));
+  TRY_ASSIGN(const fs::path sshd, find_sshd(facts_.host().debug));
   std::vector<Key> keys = actor_keys(admission);
   TRY_ASSIGN(door_, ask_doorman(doorman, {{"wants", "door"},
                                           {"has_keys", !keys.empty()},
@@ -70,8 +70,8 @@ void Session::listen() {
 }
 
 std::vector<Key> Session::actor_keys(Admission admission) const {
-  const Job& job = spec_.job;
-  if (!spec_.debug.actor_keys || !job.origin.local_repository.empty()) return {};
+  const Job& job = facts_.spec().job;
+  if (!facts_.host().debug.actor_keys || !job.origin.local_repository.empty()) return {};
   // A pool that debugs forks has chosen to give their authors what their code has anyway.
   if (admission == Admission::usual && !actor_can_push(job) && !is_forks_own_run(job)) {
     say_(fmt::format("Debug session: {} is not admitted, as this event takes no right to push.",

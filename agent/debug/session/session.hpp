@@ -3,6 +3,7 @@
 
 #include "agent/debug/door/messages.hpp"
 #include "agent/debug/session/ssh_server.hpp"
+#include "agent/steps/facts.hpp"
 
 namespace gpu_runner::debug {
 
@@ -16,8 +17,8 @@ enum class Admission { usual, actor };
 
 class Session {
  public:
-  Session(const AgentSpec& spec, Reception& reception, Say say)
-      : spec_(spec), reception_(reception), say_(std::move(say)) {}
+  Session(const JobFacts& facts, Reception& reception, Say say)
+      : facts_(facts), reception_(reception), say_(std::move(say)) {}
 
   // Logs who is admitted, and the host key.
   [[nodiscard]] Result<> open(const Fd& doorman, Admission admission);
@@ -38,7 +39,7 @@ class Session {
   [[nodiscard]] std::vector<Key> actor_keys(Admission admission) const;
   [[nodiscard]] Result<Message> await_port(std::vector<Key>& keys) const;
 
-  const AgentSpec& spec_;
+  const JobFacts& facts_;
   Reception& reception_;
   Say say_;
   std::string command_;

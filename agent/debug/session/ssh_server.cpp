@@ -50,7 +50,7 @@ struct SshServer::Caller {
   std::string last_line;
 };
 
-Result<fs::path> find_sshd(const Spec& spec) {
+Result<fs::path> find_sshd(const DebugSettings& spec) {
   if (auto found = find_program(spec.sshd.empty() ? "sshd" : spec.sshd, system_path)) return *found;
   return fail("{} is missing on the node; install openssh-server, or name it in debug.sshd",
               spec.sshd.empty() ? "sshd" : spec.sshd);

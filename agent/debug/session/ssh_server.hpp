@@ -10,7 +10,7 @@ namespace gpu_runner::debug {
 // Writes a line to the job's log, from any thread.
 using Say = std::function<void(const std::string&)>;
 
-[[nodiscard]] Result<fs::path> find_sshd(const Spec& spec);
+[[nodiscard]] Result<fs::path> find_sshd(const DebugSettings& spec);
 
 // The name under which people log in.
 [[nodiscard]] std::string login_name();

@@ -14,7 +14,7 @@ constexpr std::int64_t longest_extension = 100'000;
 
 }  // namespace
 
-Vigil::Vigil(const Spec& spec, WaitPlan plan, Countdown::Time latest, Desk& desk,
+Vigil::Vigil(const DebugSettings& spec, WaitPlan plan, Countdown::Time latest, Desk& desk,
              Reception& reception, Session* session)
     : plan_(std::move(plan)),
       countdown_(spec, plan_.connect_timeout, Clock::now(), latest),

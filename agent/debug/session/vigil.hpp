@@ -29,8 +29,8 @@ struct WaitPlan {
 class Vigil {
  public:
   // `session` is null where only `attach` leads in.
-  Vigil(const Spec& spec, WaitPlan plan, Countdown::Time latest, Desk& desk, Reception& reception,
-        Session* session);
+  Vigil(const DebugSettings& spec, WaitPlan plan, Countdown::Time latest, Desk& desk,
+        Reception& reception, Session* session);
 
   [[nodiscard]] Ending keep();
 

@@ -75,14 +75,14 @@ Value json_of(std::string_view text) {
   return parse_json(text, KeyCase::exact).value_or(Value());
 }
 
-void add_proxy_arguments(Exchange& exchange, const AgentSpec& spec) {
+void add_proxy_arguments(Exchange& exchange, const Environment& proxy) {
   const Value given = json_of(exchange.parameter("buildargs"));
   Environment arguments;
   for (const auto& [name, value] : given.object()) {
     // One without a value leaves the Dockerfile's default.
     if (value.is_string()) arguments[name] = value.string();
   }
-  add_proxy_variables(arguments, spec);
+  add_proxy_variables(arguments, proxy);
   Object all(KeyCase::exact);
   for (const auto& [name, value] : arguments) {
     all.set(name, value);
@@ -130,7 +130,7 @@ void Builds::prepare() {
 
 Result<> Builds::build(Exchange& exchange) {
   const bool is_build = exchange.path().ends_with("/build");
-  if (is_build) add_proxy_arguments(exchange, engine_.spec());
+  if (is_build) add_proxy_arguments(exchange, engine_.proxy());
   std::optional<Context> context;
   Exchange::Upload upload;
   if (is_build && exchange.parameter("remote").empty()) {

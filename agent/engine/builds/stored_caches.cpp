@@ -29,10 +29,9 @@ std::string prefix_of(Kind kind) {
 
 // Each job of a matrix has its own, since they run at once and build different things.
 fs::path own_cache(const HostSide& host) {
-  const Job& job = host.spec.job;
-  const std::string names = job.contexts["github"]["workflow"].string() + "\n" + job.name;
-  return caches_of(host.spec) / store_level(job) / "builds" /
-         (prefix_of(host.program.kind) + sha256_hex(names).substr(0, 16));
+  const JobIdentity& job = host.spec.identity;
+  return caches_of(host.spec) / job.store_level() / "builds" /
+         (prefix_of(host.program.kind) + job.name_hash);
 }
 
 // The ids of the store's layers follow it. A cache is never synced, so a loss of power may have

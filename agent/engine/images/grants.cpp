@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "agent/contract/spec_files.hpp"
 #include "agent/engine/host_engine.hpp"
 #include "agent/engine/images/proof.hpp"
 #include "agent/engine/images/puller.hpp"
@@ -49,7 +50,7 @@ Result<Envelope> answer(const HostSide& host, const std::string& question, std::
     return Envelope{std::string(origin_of(host.spec.state_folder, words.back()))};
   }
   if (words.front() == "trim") {
-    trim_images(host.spec.state_folder, host.spec.containers.image_budget);
+    trim_images(host.spec.state_folder, host.spec.image_budget);
     return Envelope{};
   }
   words.erase(words.begin());
@@ -62,7 +63,7 @@ Result<> serve(const HostSide& host, Fd& line, std::vector<Fd>& held) {
   const Result<> shares = host.store_mapping ? prove_sharing(host.spec, host.program)
                                              : fail("{}", host.no_mapping_cause);
   TRY_ASSIGN(SocketPair channel, make_socket_pair(SOCK_SEQPACKET));
-  const std::vector<int> kept{line.get(), channel.second.get()};
+  const std::vector<int> kept{line.get(), channel.second.get(), proxies_descriptor};
   const auto answer_child = [&] {
     channel.second.reset();
     while (const auto question = receive_envelope(channel.first)) {
@@ -120,7 +121,8 @@ std::vector<std::string> granted_layers(const HostSide& host) {
 void serve_image_errand(const HostSide& host, Fd line) {
   std::vector<Fd> held;
   if (const auto served = serve(host, line, held); !served) {
-    std::ignore = HttpStream(std::exchange(line, {})).write({.status = 500}, served.error().message);
+    std::ignore =
+        HttpStream(std::exchange(line, {})).write({.status = 500}, served.error().message);
   }
   line.reset();
   // To delete what was evicted may take long, and the job's end does not wait for that.

@@ -4,6 +4,7 @@
 
 #include "agent/engine/images/reference.hpp"
 #include "agent/engine/instance.hpp"
+#include "protocol/value/value.hpp"
 
 namespace gpu_runner::engine {
 

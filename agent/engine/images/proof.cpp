@@ -46,21 +46,21 @@ Result<std::string> fetch(const container::Client& client, const std::string& ta
   return answer.stream.read_body(mib);
 }
 
-Result<> try_sample(const AgentSpec& spec, const Program& program, const fs::path& scratch) {
+Result<> try_sample(const Program& program, const fs::path& scratch) {
   const StopCheck is_late = [end = container::Clock::now() + std::chrono::minutes(2)] {
     return container::Clock::now() > end;
   };
   const ImageStore store(scratch);
   TRY(make_folders(store.layers()));
   const auto put_in = [&]() -> Result<Image> {
-    Puller puller(spec, program, store, scratch / "first");
+    Puller puller({}, program, store, scratch / "first");
     TRY_ASSIGN(const auto client, puller.start({}, is_late));
     TRY(load_image(client, [](const BodySink& sink) { return sink(sample()); }));
     return puller.finish();
   };
   TRY_ASSIGN(Image image, put_in());
   image.name = sample_name;
-  Puller reader(spec, program, store, scratch / "second");
+  Puller reader({}, program, store, scratch / "second");
   TRY_ASSIGN(const auto client, reader.start(image.layers, is_late, &image));
   const Object request{{"Image", sample_name}, {"HostConfig", Object{{"NetworkMode", "none"}}}};
   TRY(client.post("/containers/create?name=proof", request));
@@ -73,11 +73,10 @@ Result<> try_sample(const AgentSpec& spec, const Program& program, const fs::pat
   return fail("files of an image are missing");
 }
 
-Result<> try_sharing(const AgentSpec& spec, const Program& program) {
-  const auto tried =
-      run_in_store(spec, program.kind, {}, [&](const ImageStore&, const fs::path& scratch) {
-        return try_sample(spec, program, scratch);
-      });
+Result<> try_sharing(const HostSpec& spec, const Program& program) {
+  const auto tried = run_in_store(
+      spec, program.kind, {},
+      [&](const ImageStore&, const fs::path& scratch) { return try_sample(program, scratch); });
   if (tried) return {};
   return fail("a trial with {} failed ({}); docs/images.md lists the engines that pass",
               program.path.string(), tried.error().message);
@@ -85,7 +84,7 @@ Result<> try_sharing(const AgentSpec& spec, const Program& program) {
 
 }  // namespace
 
-Result<> prove_sharing(const AgentSpec& spec, const Program& program) {
+Result<> prove_sharing(const HostSpec& spec, const Program& program) {
   struct stat engine{};
   struct stat disk{};
   ::stat(program.path.c_str(), &engine);
@@ -107,7 +106,7 @@ Result<> prove_sharing(const AgentSpec& spec, const Program& program) {
   return tried;
 }
 
-Result<> check_sharing(AgentSpec spec, Proof proof) {
+Result<> check_sharing(HostSpec spec, Proof proof) {
   const auto program = find_engine(spec.containers.engine);
   if (!spec.sandbox.enabled || !program) return {};
   while (!path_exists(spec.state_folder) && spec.state_folder.has_relative_path()) {

@@ -36,7 +36,7 @@ Result<Fd> make_store_namespace(uid_t first) {
   });
 }
 
-Result<> enter_store(const AgentSpec& spec, const ImageStore& store, const Fd& users) {
+Result<> enter_store(const HostSpec& spec, const ImageStore& store, const Fd& users) {
   TRY(stop_propagation());
   TRY_ASSIGN(const auto mount, DetachedMount::of(store.folder(), MountAccess::writable));
   TRY(mount_new("tmpfs", spec.state_folder, "mode=0"));
@@ -54,8 +54,8 @@ Result<> enter_store(const AgentSpec& spec, const ImageStore& store, const Fd& u
 
 }  // namespace
 
-Result<> run_in_store(const AgentSpec& spec, Kind kind, std::vector<int> kept,
-                      const StoreWork& work, const std::function<void()>& meanwhile) {
+Result<> run_in_store(const HostSpec& spec, Kind kind, std::vector<int> kept, const StoreWork& work,
+                      const std::function<void()>& meanwhile) {
   const ImageStore store(spec.state_folder, kind);
   const uid_t owner = first_store_id(spec);
   TRY(store.create(owner));
@@ -83,15 +83,15 @@ Result<> run_in_store(const AgentSpec& spec, Kind kind, std::vector<int> kept,
   return fail("{}", cause.empty() ? fmt::format("it ended with the status {}", status) : cause);
 }
 
-Puller::Puller(const AgentSpec& spec, const Program& program, ImageStore store,
+Puller::Puller(const NodeNetwork& network, const Program& program, ImageStore store,
                const fs::path& folder)
     : store_(std::move(store)),
       folder_(folder),
       instance_({.program = program,
                  .purpose = Instance::Purpose::images,
                  .folder = folder,
-                 .environment = spec.environment,
-                 .ca_pem = spec.node_ca_pem}),
+                 .proxy = network.proxy_variables,
+                 .ca_pem = network.ca_pem}),
       root_(program.kind, instance_.data()) {}
 
 Result<container::Client> Puller::start(const Array& layers, StopCheck should_stop,

@@ -4,6 +4,7 @@
 #include "agent/container/api/client.hpp"
 #include "agent/contract/spec.hpp"
 #include "agent/engine/images/store.hpp"
+#include "protocol/http/node_network.hpp"
 
 namespace gpu_runner::engine {
 
@@ -12,14 +13,15 @@ using StoreWork = std::function<Result<>(const ImageStore&, const fs::path& scra
 
 // For root, without threads. Runs `work` in a child with namespaces of its own but the host's
 // network, which keeps only the descriptors `kept`. The caller runs `meanwhile`.
-[[nodiscard]] Result<> run_in_store(const AgentSpec& spec, Kind kind, std::vector<int> kept,
+[[nodiscard]] Result<> run_in_store(const HostSpec& spec, Kind kind, std::vector<int> kept,
                                     const StoreWork& work,
                                     const std::function<void()>& meanwhile = {});
 
 // For StoreWork, one at a time.
 class Puller {
  public:
-  Puller(const AgentSpec& spec, const Program& program, ImageStore store, const fs::path& folder);
+  Puller(const NodeNetwork& network, const Program& program, ImageStore store,
+         const fs::path& folder);
 
   // The engine starts with these layers of the store, and with `image` if that is set.
   [[nodiscard]] Result<container::Client> start(const Array& layers, StopCheck should_stop,

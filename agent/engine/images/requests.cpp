@@ -8,10 +8,10 @@
 #include <thread>
 
 #include "agent/container/api/pull.hpp"
+#include "agent/contract/spec_files.hpp"
 #include "agent/engine/images/puller.hpp"
 #include "agent/engine/images/registry.hpp"
 #include "agent/store/envelope.hpp"
-#include "protocol/job/trust.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
@@ -34,12 +34,15 @@ struct Record {
 
 class Request {
  public:
-  Request(const AgentSpec& spec, const Program& program, const Result<Workplace>& place, Fd line,
+  Request(const HostSpec& spec, const Program& program, const Result<Workplace>& place, Fd line,
           const Fd& root)
       : spec_(spec), program_(program), place_(place), line_(std::move(line)), root_(root) {}
 
   void answer() {
-    const auto done = dispatch();
+    const auto done = join_node_network(spec_).and_then([this](Environment proxy) {
+      network_ = {std::move(proxy), spec_.node_ca_pem};
+      return dispatch();
+    });
     say(done ? Object() : Object{{"failure", done.error().message}});
     // After a failure the line ends with this process, and so once its files are gone.
     if (done || asked_["archive"].boolean()) std::ignore = line_.end_body();
@@ -120,7 +123,7 @@ class Request {
       say(Object{{"images", Array(1, granted)}});
       return {};
     }
-    Puller puller(spec_, program_, store(), place_->scratch / "saving");
+    Puller puller(network_, program_, store(), place_->scratch / "saving");
     const StopCheck should_stop = [this] { return is_withdrawn(); };
     TRY_ASSIGN(const Client client, puller.start(record.image.layers, should_stop, &record.image));
     return send_archive(client, record.image.id);
@@ -185,7 +188,7 @@ class Request {
       return is_full || is_withdrawn();
     };
     const Array known = known_layers();
-    Puller puller(spec_, program_, store(), place_->scratch / "engine");
+    Puller puller(network_, program_, store(), place_->scratch / "engine");
     auto image = puller.start(known, should_stop).and_then(give_to).and_then([&] {
       return puller.finish();
     });
@@ -240,7 +243,7 @@ class Request {
     const std::string login =
         has_credentials(asked_["login"].string()) ? asked_["login"].string() : "";
     // There a job may be serving what it made itself, with its secrets or from a fork's code.
-    const bool may_be_public = !is_on_loopback(name_) || store_level(spec_.job) == "branch";
+    const bool may_be_public = !is_on_loopback(name_) || spec_.identity.store_level() == "branch";
     std::optional<Record> copy;
     const auto try_stored = [&]() -> Result<bool> {
       TRY_ASSIGN(copy, stored_copy(Among::all));
@@ -339,7 +342,7 @@ class Request {
 
   [[nodiscard]] fs::path wanted_list() const {
     return store().folder() / "wanted" /
-           sha256_hex(repository_key(spec_.job) + store_level(spec_.job));
+           sha256_hex(spec_.identity.repository_key + spec_.identity.store_level());
   }
 
   [[nodiscard]] std::vector<std::string> wanted_keys() const {
@@ -366,11 +369,13 @@ class Request {
     return {};
   }
 
-  const AgentSpec& spec_;
+  const HostSpec& spec_;
   const Program& program_;
   const Result<Workplace>& place_;
   HttpStream line_;
   const Fd& root_;
+  // For the engine that pulls.
+  NodeNetwork network_;
   Value asked_;
   Reference name_;
   int status_ = 0;
@@ -379,7 +384,7 @@ class Request {
 
 }  // namespace
 
-void answer_request(const AgentSpec& spec, const Program& program, const Result<Workplace>& place,
+void answer_request(const HostSpec& spec, const Program& program, const Result<Workplace>& place,
                     Fd line, const Fd& root) {
   Request(spec, program, place, std::move(line), root).answer();
 }

@@ -26,7 +26,7 @@ struct Workplace {
 };
 
 // Where the node shares no images, `place` says why. `root` takes the questions of grants.cpp.
-void answer_request(const AgentSpec& spec, const Program& program, const Result<Workplace>& place,
+void answer_request(const HostSpec& spec, const Program& program, const Result<Workplace>& place,
                     Fd line, const Fd& root);
 
 }  // namespace gpu_runner::engine

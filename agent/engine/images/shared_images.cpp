@@ -9,7 +9,6 @@
 #include "agent/engine/images/registry.hpp"
 #include "agent/engine/images/requests.hpp"
 #include "agent/engine/refusal.hpp"
-#include "agent/sandbox/network/host_ports.hpp"
 #include "protocol/http/url.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
@@ -20,7 +19,6 @@ namespace gpu_runner::engine {
 namespace {
 
 using container::Client;
-using container::Pull;
 using container::Report;
 
 // A request of requests.hpp, and its answer.
@@ -100,7 +98,7 @@ bool is_jobs_registry(const JobEngine& engine, const Reference& name) {
   const auto parts = split(name.domain, ':');
   const auto listens = [&](std::int64_t number) {
     const int port = static_cast<int>(number);
-    return !is_host_port(engine.spec(), port) &&
+    return !engine.spec().features.has_host_port(port) &&
            connect_to_loopback(port, parts[0] == "localhost" ? loopback_address : parts[0]);
   };
   return parts.size() > 1 ? listens(parse_integer(parts[1]).value_or(0))
@@ -111,7 +109,7 @@ bool is_jobs_registry(const JobEngine& engine, const Reference& name) {
 bool can_reach(const JobEngine& engine, const Reference& name) {
   const auto port = parse_integer(name.domain.substr(name.domain.find(':') + 1)).value_or(0);
   return !is_on_loopback(name) || (engine.spec().features.private_network &&
-                                   is_host_port(engine.spec(), static_cast<int>(port)));
+                                   engine.spec().features.has_host_port(static_cast<int>(port)));
 }
 
 }  // namespace
@@ -132,10 +130,10 @@ class SharedImages::Delivery {
   Result<> run() {
     if (!wanted_.policy) return from_registry();
     // Podman gives this domain to images that come from no registry.
-    const bool is_any_enough = wanted_.policy != Pull::always || name_.domain == "localhost";
+    const bool is_any_enough = wanted_.policy != PullPolicy::always || name_.domain == "localhost";
     TRY_ASSIGN(const bool is_there, from_node(is_any_enough));
     if (is_there) return {};
-    if (wanted_.policy == Pull::never) {
+    if (wanted_.policy == PullPolicy::never) {
       return fail(
           "The image {} is not on this node, and the pull policy is \"never\"; load it, or "
           "change containers.pull",
@@ -263,9 +261,9 @@ Result<> SharedImages::pull(Exchange& exchange) {
   WantedImage wanted{name->full(), exchange.parameter("platform"),
                      exchange.header("X-Registry-Auth")};
   if (const std::lock_guard held(mutex_); missed_.erase(name->full()) > 0)
-    wanted.policy = Pull::always;
+    wanted.policy = PullPolicy::always;
   if (const auto policy = parse_integer(exchange.header(container::policy_header))) {
-    wanted.policy = static_cast<Pull>(*policy);
+    wanted.policy = static_cast<PullPolicy>(*policy);
   }
   bool has_reported = false;
   const Report report = [&](const Value& line) {
@@ -286,7 +284,7 @@ Result<> SharedImages::pull(Exchange& exchange) {
 Result<bool> SharedImages::look_up(const std::string& name) {
   const auto parsed = parse_reference(name);
   if (!parsed || !check_allowed(name)) return false;
-  const bool copies = engine_.spec().containers.pull != Pull::always;
+  const bool copies = engine_.spec().containers.pull != PullPolicy::always;
   TRY_ASSIGN(const bool found, Delivery(*this, {name}, *parsed).from_node(copies));
   if (const std::lock_guard held(mutex_); !found) missed_.insert(parsed->full());
   return found;
@@ -300,7 +298,8 @@ void SharedImages::provide_layers(const std::vector<WantedImage>& images) {
     // Where the engine's own pull would fail, it needs the name too.
     if (!can_reach(engine_, *name)) {
       std::ignore =
-          Delivery(*this, {wanted.name, wanted.platform, wanted.login, Pull::always}, *name).run();
+          Delivery(*this, {wanted.name, wanted.platform, wanted.login, PullPolicy::always}, *name)
+              .run();
       continue;
     }
     const auto offer = ask_store(engine_, "/pull", request_for(wanted));
@@ -325,7 +324,7 @@ bool SharedImages::has(const std::string& name) {
 }
 
 Result<> SharedImages::check_allowed(const std::string& name) const {
-  const auto& allowed = engine_.spec().containers.images;
+  const auto& allowed = engine_.spec().container_policy.images;
   if (allowed.empty()) return {};
   TRY_ASSIGN(const Reference parsed, parse_reference(name));
   if (std::ranges::any_of(allowed, [&](const auto& pattern) { return parsed.matches(pattern); })) {

@@ -109,9 +109,8 @@ Result<> Containers::create(Exchange& exchange, const Client& client, const Valu
 
 // The proxy and certificates of the steps. What the client has chosen itself stays.
 void Containers::add_node_network(CreateRequest& request, const std::string& name) {
-  const AgentSpec& spec = engine_.spec();
   Environment& variables = request.variables;
-  add_proxy_variables(variables, spec);
+  add_proxy_variables(variables, engine_.proxy());
   {
     const std::scoped_lock lock(mutex_);
     exempt_from_proxy(variables, host_names_);
@@ -120,8 +119,8 @@ void Containers::add_node_network(CreateRequest& request, const std::string& nam
       std::ranges::copy(endpoint.second["Aliases"].strings(), std::back_inserter(host_names_));
     }
   }
-  const fs::path certificates = certificates_file(paths_);
-  if (spec.node_ca_pem.empty() || !path_exists(certificates)) return;
+  const fs::path certificates = paths_.certificates();
+  if (engine_.spec().node_ca_pem.empty() || !path_exists(certificates)) return;
   add_mount(request, certificates, certificates_in_container);
   for (const char* variable : certificate_variables) {
     // `docker run -e NAME` passes on a path that the container lacks.
@@ -224,8 +223,7 @@ Result<> Containers::join_loopbacks(const Value& details) const {
   const bool is_apart = engine_.network() && !engine_.spec().features.private_network;
   const Fd callers = own_network();
   const Fd& jobs = engine_.network() && !is_apart ? engine_.network() : callers;
-  for (const int port :
-       is_same_file(inside, jobs) ? std::vector<int>() : engine_.spec().service_ports) {
+  if (const int port = engine_.addresses().cache_port; port != 0 && !is_same_file(inside, jobs)) {
     // It is taken if the container shares another's network, and then works already.
     std::ignore = bridge_port({inside, port}, {jobs, port}, process);
   }

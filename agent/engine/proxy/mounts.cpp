@@ -113,7 +113,8 @@ bool binds_jobs_files_past(const UserView& view, const CreateRequest& request) {
 }
 
 struct Search {
-  const AgentSpec& spec;
+  const HostSpec& spec;
+  const fs::path& engine_socket;
   Array clients_mounts;
   const UserView* view = nullptr;
   std::vector<std::string>& warnings;
@@ -133,13 +134,13 @@ struct Search {
   [[nodiscard]] fs::path find(const fs::path& asked) const {
     const fs::path place = engine_place;
     const bool is_socket = asked == "/var/run/docker.sock" || asked == "/run/docker.sock";
-    if (is_socket) return spec.containers.host_socket ? place / hosts_socket : asked;
-    for (const auto& listed : spec.containers.mounts) {
+    if (is_socket) return spec.container_policy.host_socket ? place / hosts_socket : asked;
+    for (const auto& listed : spec.container_policy.mounts) {
       if (is_within(asked, split(listed, ':')[0]))
         return place / host_folders / asked.relative_path();
     }
     const fs::path source = as_client_means(asked);
-    if (source == spec.engine_socket && spec.containers.host_socket) return place / hosts_socket;
+    if (source == engine_socket && spec.container_policy.host_socket) return place / hosts_socket;
     // The engine would make it, as root of a whole machine.
     if (!path_exists(source) && !make_folders(source)) {
       warnings.push_back(fmt::format(
@@ -163,7 +164,8 @@ Result<> MountSources::fit(CreateRequest& request, const Client& engine, const V
   std::vector<std::string> binds = request.host["Binds"].strings();
   Array mounts = request.host["Mounts"].array();
   if (binds.empty() && mounts.empty()) return {};
-  Search search{engine_.spec(), mounts_of_client(engine, client), nullptr, request.warnings};
+  Search search{engine_.spec(), engine_.addresses().engine_socket, mounts_of_client(engine, client),
+                nullptr, request.warnings};
   TRY_ASSIGN(const User user, find_user(engine, image, request.config["User"].string()));
   if (user.uid != 0) {
     TRY_ASSIGN(search.view, view_for(user));
@@ -186,7 +188,7 @@ Result<> MountSources::fit(CreateRequest& request, const Client& engine, const V
     const fs::path source = mount["Source"].string();
     // Unlike -v, this makes no folder.
     const bool is_listed =
-        !engine_.spec().containers.mounts.empty() || !search.clients_mounts.empty();
+        !engine_.spec().container_policy.mounts.empty() || !search.clients_mounts.empty();
     if (path_exists(source) || is_listed) changed.set("Source", search.find(source).string());
     mount = std::move(changed);
   }

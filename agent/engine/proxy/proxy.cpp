@@ -73,7 +73,7 @@ class Proxy {
       return containers_.attach(exchange, *use, *name);
     }
     if (exchange.match("POST /commit"))
-      keep_proxy_out_of_image(exchange, engine_.spec().environment);
+      keep_proxy_out_of_image(exchange, engine_.proxy());
     if (exchange.path() == "/_ping") return ping(exchange);
     if (!token_.empty() &&
         (exchange.match("POST /networks/create") || exchange.match("POST /volumes/create"))) {

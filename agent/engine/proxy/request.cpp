@@ -341,7 +341,7 @@ void fit_limits(CreateRequest& request, const Terms& terms) {
   fit_groups(host, terms);
 }
 
-Toolkit prepare_toolkit(const AgentSpec& spec) {
+Toolkit prepare_toolkit(const HostSpec& spec) {
   if (std::ranges::none_of(spec.resources.gpus, is_real_nvidia)) return Toolkit::none;
   const std::string path = engine_search_path();
   const auto hook = find_program(nvidia_hook, path);

@@ -24,7 +24,7 @@ struct CreateRequest {
 enum class Toolkit { none, hook, cdi };
 
 struct Terms {
-  const AgentSpec& spec;
+  const HostSpec& spec;
   Kind kind = Kind::docker;
   // Whether the engine is the job's own.
   bool is_own = true;
@@ -41,6 +41,6 @@ constexpr std::string_view gpus_label = "gpu-runner.gpus";
 void fit_limits(CreateRequest& request, const Terms& terms);
 
 // Before the engine starts, in its mount namespace.
-[[nodiscard]] Toolkit prepare_toolkit(const AgentSpec& spec);
+[[nodiscard]] Toolkit prepare_toolkit(const HostSpec& spec);
 
 }  // namespace gpu_runner::engine

@@ -1,7 +1,7 @@
 // Has the kernel refuse a cgroup, and all below it, every device but the job's.
 #pragma once
 
-#include "agent/sandbox/resources.hpp"
+#include "agent/contract/spec.hpp"
 #include "support/files.hpp"
 
 namespace gpu_runner::cgroups {

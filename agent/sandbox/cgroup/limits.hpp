@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "agent/contract/spec.hpp"
 #include "agent/sandbox/cgroup/hierarchy.hpp"
-#include "agent/sandbox/resources.hpp"
 
 namespace gpu_runner::cgroups {
 

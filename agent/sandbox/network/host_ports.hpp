@@ -6,12 +6,8 @@
 
 namespace gpu_runner {
 
-// One service for each of the pool's host_ports, and for a forge, proxy or ccache storage on the
-// host's loopback. None if the job shares the host's network. Call it before any other service
-// takes a port.
-[[nodiscard]] Result<std::vector<SideService>> forward_host_ports(const AgentSpec& spec,
+// One service for each of PoolFeatures::host_ports. Call it before any other service takes a port.
+[[nodiscard]] Result<std::vector<SideService>> forward_host_ports(const HostSpec& spec,
                                                                   const Sandbox& sandbox);
-
-[[nodiscard]] bool is_host_port(const AgentSpec& spec, int port);
 
 }  // namespace gpu_runner

@@ -30,7 +30,7 @@ bool anyone_reaches(const fs::path& path) {
 
 class HostCopy {
  public:
-  HostCopy(const AgentSpec& spec, const IdRange& range, const User& user)
+  HostCopy(const HostSpec& spec, const IdRange& range, const User& user)
       : tree_(JobPaths::tree_of(spec.job_folder)), range_(range), user_(user) {
     for (const fs::path& folder :
          std::array<fs::path, 5>{"/home", "/tmp", "/var/tmp", "/run", spec.state_folder}) {
@@ -122,7 +122,7 @@ class HostCopy {
   std::vector<PendingMount> mounts_;
 };
 
-Result<> try_host_copy(const AgentSpec& spec) {
+Result<> try_host_copy(const HostSpec& spec) {
   if (::unshare(CLONE_NEWNS) != 0) return fail_errno("cannot make a mount namespace");
   TRY(stop_propagation());
   const User user{spec.sandbox.store_uid, spec.sandbox.store_uid};
@@ -133,7 +133,7 @@ Result<> try_host_copy(const AgentSpec& spec) {
 }  // namespace
 
 // Distributions add to old kernels what this needs, so no version number can tell.
-Result<> check_sudo_support(const AgentSpec& spec) {
+Result<> check_sudo_support(const HostSpec& spec) {
   TRY_ASSIGN(Pipe reason, make_pipe());
   const auto attempt = [&] {
     const auto tried = try_host_copy(spec);
@@ -147,7 +147,7 @@ Result<> check_sudo_support(const AgentSpec& spec) {
   return fail("{}", said.value_or(""));
 }
 
-Result<> enter_host_copy(const AgentSpec& spec, const IdRange& range, const User& user) {
+Result<> enter_host_copy(const HostSpec& spec, const IdRange& range, const User& user) {
   // The first is often a link into /run. Some systems let nobody read the second.
   const auto name_servers = read_file("/etc/resolv.conf");
   TRY_ASSIGN(const std::string sudo, read_file(sudo_program));

@@ -7,11 +7,11 @@ namespace gpu_runner {
 
 // Makes the view of the host's root in a child, with its layers in the spec's job folder, and drops
 // it again.
-[[nodiscard]] Result<> check_sudo_support(const AgentSpec& spec);
+[[nodiscard]] Result<> check_sudo_support(const HostSpec& spec);
 
 // Makes the view this mount namespace's root. The host's files belong to the ids of `range` there,
 // but only those that `user` could read on the host have content. /proc is left to the caller.
-[[nodiscard]] Result<> enter_host_copy(const AgentSpec& spec, const IdRange& range,
+[[nodiscard]] Result<> enter_host_copy(const HostSpec& spec, const IdRange& range,
                                        const User& user);
 
 }  // namespace gpu_runner

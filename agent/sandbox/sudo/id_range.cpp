@@ -46,7 +46,7 @@ Result<std::vector<Fd>> try_lock_range(uid_t first) {
 
 }  // namespace
 
-Result<IdRange> lease_ids(const AgentSpec& spec) {
+Result<IdRange> lease_ids(const HostSpec& spec) {
   // Many programs take an id as a signed number.
   constexpr uid_t last = std::numeric_limits<int>::max() - id_range_size;
   for (uid_t root = spec.features.first_sudo_uid; (root += id_range_size) <= last;) {
@@ -70,7 +70,7 @@ Result<Fd> make_namespace_as(uid_t owner, const std::function<Result<Fd>()>& mak
               made.error().message);
 }
 
-Result<IdRange> lease_id_range(const AgentSpec& spec, const User& user) {
+Result<IdRange> lease_id_range(const HostSpec& spec, const User& user) {
   TRY_ASSIGN(IdRange range, lease_ids(spec));
   std::set<uid_t> groups(user.groups.begin(), user.groups.end());
   groups.insert(user.gid);

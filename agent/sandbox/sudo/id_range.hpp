@@ -18,14 +18,14 @@ struct IdRange {
 };
 
 // Without a namespace. The first range from sandbox.first_sudo_uid on is that of stored images.
-[[nodiscard]] Result<IdRange> lease_ids(const AgentSpec& spec);
+[[nodiscard]] Result<IdRange> lease_ids(const HostSpec& spec);
 
 // What is used in a namespace, such as inotify watches, counts against the user who made it. That
 // must not be root, whose share the host needs.
 [[nodiscard]] Result<Fd> make_namespace_as(uid_t owner, const std::function<Result<Fd>()>& make);
 
 // The ids of `user` stay as they are, so its files, caches and devices are its own as in any job.
-[[nodiscard]] Result<IdRange> lease_id_range(const AgentSpec& spec, const User& user);
+[[nodiscard]] Result<IdRange> lease_id_range(const HostSpec& spec, const User& user);
 
 // Gives up the host's root for good. Setuid programs lead to the root of the range.
 [[nodiscard]] Result<> become_within(const IdRange& range, const User& user);

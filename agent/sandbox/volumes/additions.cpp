@@ -35,7 +35,7 @@ std::size_t hash_handle(std::string_view bytes) {
 
 }  // namespace
 
-bool is_on_own_disk(const AgentSpec& spec, const fs::path& folder) {
+bool is_on_own_disk(const HostSpec& spec, const fs::path& folder) {
   struct stat own{};
   struct stat status{};
   ::stat(spec.job_folder.c_str(), &own);

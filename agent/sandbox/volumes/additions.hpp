@@ -12,7 +12,7 @@
 namespace gpu_runner {
 
 // A server's file system is not the node's, and a question to it may hang.
-[[nodiscard]] bool is_on_own_disk(const AgentSpec& spec, const fs::path& folder);
+[[nodiscard]] bool is_on_own_disk(const HostSpec& spec, const fs::path& folder);
 
 class VolumeAdditions {
  public:

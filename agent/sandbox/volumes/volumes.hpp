@@ -5,22 +5,19 @@
 
 namespace gpu_runner {
 
-// Any other job writes to a layer that ends with it.
-[[nodiscard]] bool writes_volumes(const Job& job);
-
 // Whether the job gets an empty folder instead, because it would not get the secrets that earlier
 // jobs had while they could write there. Never for a volume that the operator has shared.
-[[nodiscard]] bool is_withheld(const AgentSpec& spec, const VolumeSpec& volume);
+[[nodiscard]] bool is_withheld(const HostSpec& spec, const VolumeSettings& volume);
 
 // As the host sees it.
-[[nodiscard]] fs::path volume_folder(const AgentSpec& spec, const VolumeSpec& volume);
+[[nodiscard]] fs::path volume_folder(const HostSpec& spec, const VolumeSettings& volume);
 
 // On the host: makes the runner's own folders, and what shows each writable one as the job's.
 // The result has an entry for each volume, which is empty where owners stay as they are.
-[[nodiscard]] Result<std::vector<Fd>> prepare_volumes(const AgentSpec& spec, const User& user);
+[[nodiscard]] Result<std::vector<Fd>> prepare_volumes(const HostSpec& spec, const User& user);
 
 // In the job's mount namespace, before anything is hidden.
-[[nodiscard]] Result<std::vector<PendingMount>> take_volumes(const AgentSpec& spec,
+[[nodiscard]] Result<std::vector<PendingMount>> take_volumes(const HostSpec& spec,
                                                              const std::vector<Fd>& owner_mappings);
 
 }  // namespace gpu_runner

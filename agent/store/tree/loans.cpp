@@ -22,12 +22,12 @@ Result<Fd> open_home(const JobPaths& paths) {
 }
 
 // Those that need the least work come first.
-std::vector<EntryPaths> spares_for(const AgentSpec& spec, const std::string& url, uid_t user) {
+std::vector<EntryPaths> spares_for(const HostSpec& spec, const std::string& url, uid_t user) {
   std::vector<std::pair<int, int>> ranks;
   std::vector<EntryPaths> spares;
   for (int number = 0; number < spec.checkout.warm_trees; ++number) {
-    const std::string key =
-        fmt::format("{}\n{}\n{}\n{}", url, repository_key(spec.job), trust_level(spec.job), number);
+    const std::string key = fmt::format("{}\n{}\n{}\n{}", url, spec.identity.repository_key,
+                                        spec.identity.trust_level, number);
     spares.push_back(entry_paths(spec.state_folder, StoreRequest::Kind::tree,
                                  fmt::format("{}#{}", url, sha256_hex(key))));
     const auto holder = Spare(spares.back().folder).user();
@@ -42,7 +42,7 @@ std::vector<EntryPaths> spares_for(const AgentSpec& spec, const std::string& url
   return sorted;
 }
 
-Result<ReadyTree> take_spare(const AgentSpec& spec, const std::string& url, uid_t user) {
+Result<ReadyTree> take_spare(const HostSpec& spec, const std::string& url, uid_t user) {
   for (const EntryPaths& spare : spares_for(spec, url, user)) {
     TRY_ASSIGN(Fd use, use_folder(spare.folder));
     TRY_ASSIGN(auto lock, try_lock_file(spare.lock));
@@ -69,7 +69,7 @@ Fd open_below(const Fd& folder, const std::string& path) {
 
 }  // namespace
 
-Result<ReadyTree> prepare_tree(const AgentSpec& spec, const StoreRequest& request,
+Result<ReadyTree> prepare_tree(const HostSpec& spec, const StoreRequest& request,
                                const std::string& commit, const Fd& answer) {
   const EntryPaths mirror = entry_paths(spec.state_folder, StoreRequest::Kind::mirror, request.url);
   const JobPaths paths(spec);
@@ -87,7 +87,7 @@ Result<ReadyTree> prepare_tree(const AgentSpec& spec, const StoreRequest& reques
   return tree;
 }
 
-Result<fs::path> lend_tree(const AgentSpec& spec, const ReadyTree& tree, const StoreHolds& holds) {
+Result<fs::path> lend_tree(const HostSpec& spec, const ReadyTree& tree, const StoreHolds& holds) {
   const JobPaths paths(spec);
   TRY_ASSIGN(const Fd home, open_home(paths));
   TRY(holds.add({use_file(tree.folder)}, tree.use));
@@ -97,7 +97,7 @@ Result<fs::path> lend_tree(const AgentSpec& spec, const ReadyTree& tree, const S
   return paths.home() / name;
 }
 
-void take_back_trees(const AgentSpec& spec, StoreHolds& holds) {
+void take_back_trees(const HostSpec& spec, StoreHolds& holds) {
   std::vector<Hold> loans = holds.collect();
   std::erase_if(loans, [](const Hold& hold) { return hold.lent_to.empty(); });
   if (loans.empty()) return;

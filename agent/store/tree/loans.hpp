@@ -19,15 +19,15 @@ struct ReadyTree {
 
 // For an errand, which has made sure that the job may read `commit` of the mirror. The request is
 // withdrawn when `answer` is closed.
-[[nodiscard]] Result<ReadyTree> prepare_tree(const AgentSpec& spec, const StoreRequest& request,
+[[nodiscard]] Result<ReadyTree> prepare_tree(const HostSpec& spec, const StoreRequest& request,
                                              const std::string& commit, const Fd& answer);
 
 // Gives a folder in the job's home that holds `files` and `manifest`.
-[[nodiscard]] Result<fs::path> lend_tree(const AgentSpec& spec, const ReadyTree& tree,
+[[nodiscard]] Result<fs::path> lend_tree(const HostSpec& spec, const ReadyTree& tree,
                                          const StoreHolds& holds);
 
 // For the keeper, once the job's last process has gone. A tree that cannot be found where the job
 // said it would put it is lost, and the next job's is written anew.
-void take_back_trees(const AgentSpec& spec, StoreHolds& holds);
+void take_back_trees(const HostSpec& spec, StoreHolds& holds);
 
 }  // namespace gpu_runner::warm

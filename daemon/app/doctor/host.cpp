@@ -24,8 +24,8 @@ Findings check_sandbox(const Settings& settings, const fs::path& state_folder) {
                                     gap)});
   }
   if (findings.empty()) findings.push_back({"sandbox", ok, "namespaces, devices and limits"});
-  if (spec->sandbox.enabled && engine::find_engine(spec->containers.engine)) {
-    const auto shared = engine::check_sharing(*spec, engine::Proof::fresh);
+  if (spec->host.sandbox.enabled && engine::find_engine(spec->host.containers.engine)) {
+    const auto shared = engine::check_sharing(spec->host, engine::Proof::fresh);
     findings.push_back(shared ? Finding{"images", ok, "jobs share one copy of each"}
                               : Finding{"images", warning, shared.error().message});
   }

@@ -43,8 +43,7 @@ Finding check_program(const Needed& needed, const std::string& search_path) {
 
 Finding check_engine(const Settings& settings) {
   if (::geteuid() == 0 && settings.sandbox.isolation != Isolation::none) {
-    const auto program =
-        engine::find_engine(static_cast<container::EngineChoice>(settings.containers.engine));
+    const auto program = engine::find_engine(settings.containers.engine);
     if (!program)
       return {"engine", warning, "container jobs fail, because " + program.error().message};
     Finding found =

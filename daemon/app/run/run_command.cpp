@@ -7,7 +7,6 @@
 #include <optional>
 
 #include "agent/cache/artifacts/folder.hpp"
-#include "agent/cache/scopes.hpp"
 #include "agent/contract/cache_plan.hpp"
 #include "agent/sandbox/user.hpp"
 #include "agent/store/entry.hpp"

@@ -189,6 +189,8 @@ Result<RunRequest> make_request(const Settings& settings, const WorkflowOptions&
   request.base.origin = {.repository_url = event.repository.root,
                          .local_repository = event.repository.root,
                          .actions_url = actions_url(settings)};
+  request.base.origin.forge.token_opens_githubs_registry =
+      event.repository.server_url == "https://github.com";
   request.base.flags.set(std::string(actions_cache::dirty_flag), options.dirty);
   if (!options.ca_file.empty()) {
     TRY_ASSIGN(request.base.origin.ca_pem, read_ca_file(options.ca_file));

@@ -11,8 +11,6 @@
 #include "agent/engine/host_engine.hpp"
 #include "daemon/node/closing/cleanup.hpp"
 #include "daemon/state/job_folder.hpp"
-#include "daemon/store/cleanup.hpp"
-#include "daemon/store/job_folder.hpp"
 #include "support/crypto.hpp"
 #include "support/files.hpp"
 #include "support/walk.hpp"

@@ -259,6 +259,8 @@ Result<> read_origin(const Value& message, Job& job) {
   }
   job.origin.repository_url = server + "/" + github["repository"].string();
   job.origin.actions_url = server;
+  job.origin.forge = {.names_rerun_starter = true,
+                      .token_opens_githubs_registry = server == "https://github.com"};
   job.origin.action_resolver = {
       .server = server,
       .download_token = github["token"].string(),

@@ -60,11 +60,11 @@ void check_job(const Job& job) {
   }
   require(!contains(trust_level(job), "/"), "the trust level is one folder's name");
 
-  const std::string sent = to_json(encode_job(job));
+  const std::string sent = to_json(to_value(job));
   const auto arrived = parse_json(sent, KeyCase::exact);
   // Encoding adds levels to what may have been nested to the limit already.
   if (!arrived && contains(arrived.error().message, "nested deeper")) return;
-  require_equal(to_json(encode_job(decode_job(must(arrived)))), sent,
+  require_equal(to_json(to_value(must(from_value<Job>(must(arrived))))), sent,
                 "the agent gets the same job");
 }
 

@@ -9,12 +9,13 @@ namespace gpu_runner::fuzz {
 namespace {
 
 const JobFacts& facts() {
-  static const AgentSpec spec{
+  static const WorkerSpec spec{
       .job = {.flags = {{"ACTIONS_STEP_DEBUG", true},
                         {"GITHUB_ACTIONS_RUNNER_ISSUE_MATCHER_TIMEOUT", "00:00:00.01"}}},
       .environment = {{"ACTIONS_ALLOW_UNSECURE_COMMANDS", "true"}}};
-  static const JobPaths paths(spec);
-  static const JobFacts facts(spec, paths);
+  static const HostSpec host{.identity = identity_of(spec.job)};
+  static const JobPaths paths(host);
+  static const JobFacts facts(host, spec, paths, {});
   return facts;
 }
 

@@ -125,7 +125,7 @@ TEST_F(Options, ThoseOfRealWorkflowsGetTheJobsGpus) {
 
   ASSERT_TRUE(write_file(folder_.path() / "gha-gpu-isolation-settings", "ROCR_VISIBLE_DEVICES=0"));
   const LeasedGpu gpu{"amd", "0000:01:00.0", "", {"/dev/kfd", "/dev/dri/renderD130"}};
-  AgentSpec spec;
+  HostSpec spec;
   spec.resources.gpus = {gpu};
   for (const auto& text : all) {
     SCOPED_TRACE(text);

@@ -30,7 +30,7 @@ class Request : public testing::Test {
     return to_json(Array{request.body(), request.warnings});
   }
 
-  AgentSpec spec_;
+  HostSpec spec_;
   Terms terms_{.spec = spec_, .toolkit = Toolkit::hook};
 };
 

@@ -13,18 +13,16 @@ TEST(DebugActor, OnlyThoseWhoCanPushAreTrusted) {
   struct Case {
     std::string_view event_name, rest;
     bool can_push, from_fork;
+    bool names_rerun_starter = true;
   };
   constexpr Case cases[] = {
       {"push", R"("event": {})", true, false},
       {"issues", R"("event": {})", false, false},
       {"issues", R"("run_attempt": "2", "triggering_actor": "admin")", true, false},
       {"issues", R"("run_attempt": "2", "triggering_actor": "")", false, false},
-      {"issues",
-       R"("run_attempt": "2", "actor": "ann", "triggering_actor": "ann", "api_url": "https://x/api/v1")",
-       false, false},
-      {"issues",
-       R"("run_attempt": "2", "actor": "ann", "triggering_actor": "ann", "api_url": "https://x/api/v3")",
-       true, false},
+      {"issues", R"("run_attempt": "2", "actor": "ann", "triggering_actor": "ann")", false, false,
+       false},
+      {"issues", R"("run_attempt": "2", "actor": "ann", "triggering_actor": "ann")", true, false},
       {"pull_request",
        R"("event": {"action": "synchronized", "pull_request": {"head": {"ref": "refs/pull/1/head", "repo": {"full_name": "a/b"}}}})",
        false, true},
@@ -55,6 +53,7 @@ TEST(DebugActor, OnlyThoseWhoCanPushAreTrusted) {
         fmt::format(R"({{"repository": "a/b", "event_name": "{}", {}}})", c.event_name, c.rest);
     SCOPED_TRACE(github);
     Job job;
+    job.origin.forge.names_rerun_starter = c.names_rerun_starter;
     job.contexts.set("github", parse_json(github).value());
     EXPECT_EQ(actor_can_push(job), c.can_push);
     EXPECT_EQ(is_from_fork(job), c.from_fork);
@@ -62,11 +61,11 @@ TEST(DebugActor, OnlyThoseWhoCanPushAreTrusted) {
 }
 
 TEST(DebugCountdown, EndsAtTheFirstLimit) {
-  const Spec spec{.idle_timeout = 15min,
-                  .time_limit = 1h,
-                  .extended_limit = 4h,
-                  .park_after = 2min,
-                  .park_for = 24h};
+  const DebugSettings spec{.idle_timeout = 15min,
+                           .time_limit = 1h,
+                           .extended_limit = 4h,
+                           .park_after = 2min,
+                           .park_for = 24h};
   const Countdown::Time start;
   Countdown countdown(spec, 10min, start, start + 3h);
   EXPECT_EQ(countdown.next_end().time, start + 10min);

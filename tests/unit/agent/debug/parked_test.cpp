@@ -10,15 +10,16 @@ namespace {
 TEST(ParkedJob, ReopensWithTheStoresThatItHad) {
   const TempFolder folder = TempFolder::make().value();
   for (const char* script : {"1", "secrets.KEY"}) {
-    AgentSpec spec;
-    spec.job.contexts =
+    Job job;
+    job.contexts =
         Object{{"github", Object{{"repository_id", "4"}}}, {"secrets", Object{{"KEY", "k"}}}};
-    spec.job.flags.set(std::string(environment_flag), "production");
-    spec.job.steps = {Step{.script = expression_template(script)}};
-    ASSERT_TRUE(write_parked_job(folder.path(), spec, Value()));
+    job.flags.set(std::string(environment_flag), "production");
+    job.steps = {Step{.script = expression_template(script)}};
+    ASSERT_TRUE(
+        write_parked_job(folder.path(), {.parking_record = describe_for_parking(job)}, Value()));
     const Job reopened = read_parked_job(folder.path()).value().job;
-    EXPECT_EQ(repository_key(reopened), repository_key(spec.job));
-    EXPECT_EQ(readable_levels(reopened), readable_levels(spec.job));
+    EXPECT_EQ(repository_key(reopened), repository_key(job));
+    EXPECT_EQ(readable_levels(reopened), readable_levels(job));
   }
 }
 

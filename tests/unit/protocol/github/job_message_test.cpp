@@ -171,7 +171,7 @@ TEST(JobMessage, TimesHaveTheDigitsThatEachServiceWants) {
 void expect_capture_is_read(const fs::path& folder) {
   const Value message = parse_json(read_file(folder / "message.json").value()).value();
   const Value expected = parse_json(read_file(folder / "expected.json").value()).value();
-  const Job job = decode_job(encode_job(read_job_message(message).value().job));
+  const Job job = from_value<Job>(to_value(read_job_message(message).value().job)).value();
   EXPECT_EQ(job.name, message["jobDisplayName"].string());
   EXPECT_EQ(job.contexts["secrets"]["GITHUB_TOKEN"].string(), "PLACEHOLDER-GITHUB-TOKEN");
   EXPECT_TRUE(job.contexts["github"]["event"].is_object());

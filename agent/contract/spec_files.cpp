@@ -1,0 +1,135 @@
+#include "agent/contract/spec_files.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "agent/process/network.hpp"
+#include "protocol/http/node_network.hpp"
+#include "protocol/job/job_json.hpp"
+#include "protocol/value/codec.hpp"
+#include "protocol/value/json.hpp"
+
+namespace gpu_runner {
+
+BOOST_DESCRIBE_STRUCT(VolumeSettings, (), (name, path, source, writable, shared))
+BOOST_DESCRIBE_STRUCT(NodeCheckoutSettings, (), (native, warm_trees))
+BOOST_DESCRIBE_STRUCT(CacheSettings, (), (location, s3_url, s3_region, s3_credentials_file))
+BOOST_DESCRIBE_STRUCT(ActionsSettings, (), (url, node20, node24, node_mirror, node_musl_mirror))
+BOOST_DESCRIBE_STRUCT(ContainerSettings, (), (engine, pull, health_timeout, token_registries))
+BOOST_DESCRIBE_STRUCT(ContainerPolicySettings, (),
+                      (host_socket, mounts, namespaces, images, privileged, capabilities))
+BOOST_DESCRIBE_STRUCT(PoolDebugSettings, (), (on_failure, on_rerun, forks))
+BOOST_DESCRIBE_STRUCT(DebugSettings, (),
+                      (actor_keys, authorized_keys, retry_passes, sshd, address, host, first_port,
+                       last_port, max_sessions, relay, relay_key, relay_jump, connect_timeout,
+                       idle_timeout, time_limit, extended_limit, park_after, park_for, max_parked,
+                       on_failure, given_keys, reopened))
+
+namespace actions_cache {
+BOOST_DESCRIBE_STRUCT(CachePlan, (),
+                      (settings, forge_has_caches, keeps_caches, keeps_artifacts, scopes, mode,
+                       folder_name, artifacts, results_url, refuses_newer_artifacts))
+}
+
+BOOST_DESCRIBE_STRUCT(JobIdentity, (),
+                      (workspace_name, repository_key, local_repository, url_hash,
+                       has_repository_id, repository_creation, resolver_hash, name_hash,
+                       trust_level, readable_levels, sees_secrets, uses_secrets))
+BOOST_DESCRIBE_STRUCT(LeasedGpu, (), (vendor, pci, uuid, devices))
+BOOST_DESCRIBE_STRUCT(Ulimit, (), (name, value))
+BOOST_DESCRIBE_STRUCT(JobResources, (),
+                      (gpus, devices, cpus, numa_nodes, cpu_weight, memory_bytes, borrows_memory,
+                       disk_bytes, shm_bytes, processes, ulimits))
+BOOST_DESCRIBE_STRUCT(Confinement, (),
+                      (required, v1_cgroups, cgroup_limits_processes, hidden_files, files, gaps))
+BOOST_DESCRIBE_STRUCT(SandboxSpec, (),
+                      (enabled, store_uid, job_uids, groups, exposed, cgroup, confinement))
+BOOST_DESCRIBE_STRUCT(HostPort, (), (address, port))
+BOOST_DESCRIBE_STRUCT(PoolFeatures, (),
+                      (sudo, first_sudo_uid, private_network, host_ports, volumes))
+BOOST_DESCRIBE_STRUCT(CcacheSpec, (), (enabled, compilers))
+BOOST_DESCRIBE_STRUCT(HostSpec, (),
+                      (state_folder, job_folder, identity, sandbox, resources, features,
+                       environment, node_ca_pem, ca_pem, time_limit, stop_grace, cancel_timeout,
+                       checkout, cache, ccache, tool_folder, containers, container_policy,
+                       image_budget, debug, parking_min_free, parking_record))
+BOOST_DESCRIBE_STRUCT(WorkerSpec, (),
+                      (job, runner_name, lease_description, environment, started_hook,
+                       completed_hook, ccache_storage, actions, pool_image, pool_variables,
+                       pool_debug))
+
+namespace {
+
+struct Proxies {
+  Environment of_node;
+  Environment of_steps;
+};
+BOOST_DESCRIBE_STRUCT(Proxies, (), (of_node, of_steps))
+
+// Sealed, because the job's own processes are given some of them.
+Result<Fd> sealed_file(const Value& content) {
+  Fd file(::memfd_create("job", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (file) TRY(write_all(file.get(), to_json(content)));
+  if (::fcntl(file.get(), F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK) == 0)
+    return file;
+  return fail_errno("cannot hand the job to its agent");
+}
+
+// By pread(), because all who have the file share its offset.
+template <typename Share>
+Result<Share> take_share(int descriptor) {
+  const Fd file(descriptor);
+  struct stat status{};
+  ::fstat(file.get(), &status);
+  std::string text(static_cast<std::size_t>(status.st_size), '\0');
+  if (::pread(file.get(), text.data(), text.size(), 0) != status.st_size) {
+    return fail_errno("cannot read what the node has told the agent");
+  }
+  auto share = parse_json(text).and_then(from_value<Share>);
+  if (share) return share;
+  return fail("cannot read what the node has told the agent: {}", share.error().message);
+}
+
+}  // namespace
+
+Result<std::vector<Fd>> write_spec_files(const AgentSpec& spec) {
+  const Job& job = spec.worker.job;
+  const Proxies proxies{proxy_variables(networked_environment()),
+                        proxy_variables(spec.worker.environment)};
+  std::vector<Fd> files;
+  for (const Value& share : {to_value(spec.host), to_value(spec.worker), to_value(proxies),
+                             to_value(job.action_variables[actions_cache::token_variable].string()),
+                             to_value(job.origin.action_resolver)}) {
+    TRY_ASSIGN(files.emplace_back(), sealed_file(share));
+  }
+  return files;
+}
+
+Result<HostSpec> take_host_spec() {
+  TRY_ASSIGN(const Fd null, open_file("/dev/null", O_RDONLY));
+  auto spec = take_share<HostSpec>(STDIN_FILENO);
+  ::dup2(null.get(), STDIN_FILENO);
+  return spec;
+}
+
+Result<WorkerSpec> take_worker_spec() {
+  return take_share<WorkerSpec>(worker_spec_descriptor);
+}
+
+Result<std::string> take_cache_token() {
+  return take_share<std::string>(cache_token_descriptor);
+}
+
+Result<ActionResolver> take_action_resolver() {
+  return take_share<ActionResolver>(resolver_descriptor);
+}
+
+Result<Environment> join_node_network(const HostSpec& spec) {
+  TRY_ASSIGN(Proxies proxies, take_share<Proxies>(proxies_descriptor));
+  set_node_network({std::move(proxies.of_node), spec.node_ca_pem});
+  return std::move(proxies.of_steps);
+}
+
+}  // namespace gpu_runner
