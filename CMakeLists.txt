@@ -46,7 +46,7 @@ add_layer(daemon/forge daemon_workflow daemon_state)
 add_layer(daemon/app daemon_forge daemon_node CLI11::CLI11)
 add_library(daemon ALIAS daemon_app)
 
-add_subdirectory(agent/ccache/programs)
+add_subdirectory(agent/worker/ccache/programs)
 target_link_libraries(agent PUBLIC compiler_cover_bytes compiler_launcher_bytes)
 
 # It also runs in the operator's images, so it needs nothing but the C library.
@@ -59,7 +59,7 @@ foreach(file index.html style.css icon.svg api.js app.js dom.js gpus.js jobs.js 
   string(MAKE_C_IDENTIFIER "page_${file}" name)
   embed_text(daemon_app ${name} daemon/app/web/page/${file})
 endforeach()
-embed_text(agent debug_command_script agent/debug/shell/gpu-runner.sh)
+embed_text(agent debug_command_script agent/worker/debug/shell/gpu-runner.sh)
 target_compile_definitions(support PRIVATE GPU_RUNNER_VERSION="${PROJECT_VERSION}")
 
 set(commit_source "${PROJECT_BINARY_DIR}/embedded/commit.cpp")

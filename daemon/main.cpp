@@ -3,9 +3,9 @@
 
 #include <cstdlib>
 
-#include "agent/debug/shell/client.hpp"
-#include "agent/process/keeper.hpp"
-#include "agent/store/remote_file.hpp"
+#include "agent/services/mirrors/remote_file.hpp"
+#include "agent/supervisor/supervisor.hpp"
+#include "agent/worker/debug/shell/client.hpp"
 #include "daemon/app/arguments/arguments.hpp"
 #include "daemon/app/commands.hpp"
 #include "daemon/app/service/reload.hpp"

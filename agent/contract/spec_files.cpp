@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "agent/process/network.hpp"
+#include "agent/common/system/proxy_variables.hpp"
 #include "protocol/http/node_network.hpp"
 #include "protocol/job/job_json.hpp"
 #include "protocol/value/codec.hpp"

@@ -8,10 +8,10 @@
 #include <array>
 #include <csignal>
 
-#include "agent/container/api/client.hpp"
-#include "agent/engine/host_engine.hpp"
-#include "agent/sandbox/fork.hpp"
-#include "agent/sandbox/mounts.hpp"
+#include "agent/common/engine/client.hpp"
+#include "agent/common/engine/host_engine.hpp"
+#include "agent/common/system/fork.hpp"
+#include "agent/common/system/mounts.hpp"
 #include "protocol/http/node_network.hpp"
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"

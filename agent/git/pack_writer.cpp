@@ -7,9 +7,9 @@
 #include <initializer_list>
 #include <mutex>
 
-#include "agent/git/checksum.hpp"
+#include "agent/common/mirrors/checksum.hpp"
+#include "agent/common/system/parallel.hpp"
 #include "agent/git/library.hpp"
-#include "agent/git/parallel.hpp"
 #include "agent/git/stored_pack.hpp"
 
 // gitformat-pack(5) describes both files.

@@ -7,7 +7,7 @@
 
 #include <algorithm>
 
-#include "agent/git/checksum.hpp"
+#include "agent/common/mirrors/checksum.hpp"
 #include "agent/git/library.hpp"
 
 // gitformat-pack(5) describes both files.

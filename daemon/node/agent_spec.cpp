@@ -6,10 +6,10 @@
 #include <array>
 #include <set>
 
-#include "agent/cache/s3/signature.hpp"
-#include "agent/debug/door/parked.hpp"
-#include "agent/process/network.hpp"
-#include "agent/sandbox/sandbox.hpp"
+#include "agent/common/system/proxy_variables.hpp"
+#include "agent/contract/parked.hpp"
+#include "agent/services/cache/s3/signature.hpp"
+#include "agent/supervisor/sandbox/sandbox.hpp"
 #include "daemon/gpu/lease_access.hpp"
 #include "daemon/node/isolation.hpp"
 #include "daemon/node/pool_features.hpp"

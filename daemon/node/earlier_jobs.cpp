@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "agent/sandbox/cgroup.hpp"
+#include "agent/supervisor/cgroup/job_cgroup.hpp"
 #include "daemon/node/closing/closing.hpp"
 #include "support/host.hpp"
 

@@ -1,7 +1,7 @@
 // Finds the jobs of an earlier daemon: those that still run or were left unclosed, and closed ones.
 #pragma once
 
-#include "agent/process/launch.hpp"
+#include "agent/contract/launch.hpp"
 #include "daemon/node/node.hpp"
 #include "daemon/state/job_folder.hpp"
 

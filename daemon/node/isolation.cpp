@@ -6,9 +6,9 @@
 #include <algorithm>
 
 #include "agent/contract/spec.hpp"
-#include "agent/sandbox/cgroup.hpp"
-#include "agent/sandbox/disk_image.hpp"
-#include "agent/sandbox/unprivileged.hpp"
+#include "agent/supervisor/cgroup/job_cgroup.hpp"
+#include "agent/supervisor/disk/disk_image.hpp"
+#include "agent/supervisor/sandbox/unprivileged.hpp"
 #include "config/credentials.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/sandbox/confinement.hpp"
+#include "agent/supervisor/cgroup/confinement.hpp"
 #include "config/settings.hpp"
 
 namespace gpu_runner {

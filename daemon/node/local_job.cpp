@@ -8,9 +8,9 @@
 #include <string_view>
 #include <utility>
 
-#include "agent/debug/door/notices.hpp"
-#include "agent/engine/host_engine.hpp"
-#include "agent/process/signals.hpp"
+#include "agent/common/engine/host_engine.hpp"
+#include "agent/contract/notices.hpp"
+#include "agent/contract/signals.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/node/agent_spec.hpp"
 #include "daemon/node/closing/cleanup.hpp"

@@ -1,9 +1,9 @@
 // One job on this node, from its folder's creation to the hand-over of its GPUs.
 #pragma once
 
-#include "agent/process/launch.hpp"
-#include "agent/sandbox/cgroup.hpp"
-#include "agent/sandbox/usage.hpp"
+#include "agent/contract/launch.hpp"
+#include "agent/supervisor/cgroup/job_cgroup.hpp"
+#include "agent/supervisor/cgroup/usage.hpp"
 #include "daemon/loop/async.hpp"
 #include "daemon/node/allocator.hpp"
 #include "daemon/node/closing/closing.hpp"

@@ -7,7 +7,7 @@
 #include <chrono>
 #include <list>
 
-#include "agent/debug/door/notices.hpp"
+#include "agent/contract/notices.hpp"
 #include "daemon/gpu/discovery/discover.hpp"
 #include "daemon/gpu/health/programs.hpp"
 #include "daemon/loop/async.hpp"

@@ -9,10 +9,10 @@
 #include <optional>
 #include <set>
 
-#include "agent/sandbox/network/uplink.hpp"
-#include "agent/sandbox/sudo/furnish.hpp"
-#include "agent/sandbox/sudo/host_copy.hpp"
-#include "agent/sandbox/volumes/volumes.hpp"
+#include "agent/supervisor/disk/volumes.hpp"
+#include "agent/supervisor/network/uplink.hpp"
+#include "agent/supervisor/sudo/furnish.hpp"
+#include "agent/supervisor/sudo/host_copy.hpp"
 #include "protocol/http/url.hpp"
 #include "support/sockets.hpp"
 #include "support/text.hpp"

@@ -8,7 +8,7 @@
 #include <numeric>
 #include <set>
 
-#include "agent/sandbox/ulimits.hpp"
+#include "agent/common/system/ulimits.hpp"
 #include "config/lease_template.hpp"
 #include "daemon/node/pool_devices.hpp"
 #include "support/text.hpp"

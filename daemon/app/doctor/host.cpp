@@ -1,7 +1,7 @@
 // What `doctor` finds of the sandbox, the disk and the clock.
 #include <sys/timex.h>
 
-#include "agent/engine/images/proof.hpp"
+#include "agent/supervisor/engine/proof.hpp"
 #include "daemon/app/doctor/findings.hpp"
 #include "daemon/node/agent_spec.hpp"
 #include "daemon/node/disk/disk_budget.hpp"

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "agent/container/api/client.hpp"
-#include "agent/engine/host_engine.hpp"
+#include "agent/common/engine/client.hpp"
+#include "agent/common/engine/host_engine.hpp"
 #include "agent/engine/instance.hpp"
 #include "config/settings.hpp"
 #include "daemon/app/doctor/findings.hpp"

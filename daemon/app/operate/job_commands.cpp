@@ -6,10 +6,10 @@
 #include <ranges>
 #include <thread>
 
-#include "agent/debug/door/messages.hpp"
-#include "agent/debug/door/notices.hpp"
-#include "agent/debug/door/parked.hpp"
-#include "agent/debug/shell/client.hpp"
+#include "agent/common/debug/messages.hpp"
+#include "agent/contract/notices.hpp"
+#include "agent/contract/parked.hpp"
+#include "agent/worker/debug/shell/client.hpp"
 #include "daemon/app/commands.hpp"
 #include "daemon/app/log_printer.hpp"
 #include "daemon/app/terminal.hpp"

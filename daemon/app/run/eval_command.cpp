@@ -1,5 +1,5 @@
 // `gpu-runner eval`: the value of one expression.
-#include "agent/steps/hash_files.hpp"
+#include "agent/worker/steps/hash_files.hpp"
 #include "daemon/app/commands.hpp"
 #include "daemon/app/terminal.hpp"
 #include "protocol/value/json.hpp"

@@ -6,10 +6,10 @@
 #include <future>
 #include <optional>
 
-#include "agent/cache/artifacts/folder.hpp"
+#include "agent/common/mirrors/entry.hpp"
+#include "agent/common/system/user.hpp"
 #include "agent/contract/cache_plan.hpp"
-#include "agent/sandbox/user.hpp"
-#include "agent/store/entry.hpp"
+#include "agent/services/cache/artifacts/folder.hpp"
 #include "daemon/app/log_printer.hpp"
 #include "daemon/app/run/run_display.hpp"
 #include "daemon/app/run/workflow_request.hpp"

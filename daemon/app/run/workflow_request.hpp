@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "agent/checkout/local_repository.hpp"
+#include "agent/git/local_repository.hpp"
 #include "daemon/app/commands.hpp"
 #include "daemon/workflow/plan/plan.hpp"
 

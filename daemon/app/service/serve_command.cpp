@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-#include "agent/engine/images/proof.hpp"
+#include "agent/supervisor/engine/proof.hpp"
 #include "config/credentials.hpp"
 #include "config/settings.hpp"
 #include "daemon/app/commands.hpp"

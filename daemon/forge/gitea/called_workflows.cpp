@@ -1,6 +1,6 @@
 #include "daemon/forge/gitea/called_workflows.hpp"
 
-#include "agent/store/remote_file.hpp"
+#include "agent/services/mirrors/remote_file.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/state/state_folder.hpp"
 #include "protocol/http/backoff.hpp"

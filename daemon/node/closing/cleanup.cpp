@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "agent/common/engine/host_engine.hpp"
+#include "agent/common/system/user.hpp"
 #include "agent/contract/paths.hpp"
-#include "agent/engine/host_engine.hpp"
-#include "agent/sandbox/cgroup.hpp"
-#include "agent/sandbox/user.hpp"
+#include "agent/supervisor/cgroup/job_cgroup.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/node/closing/closing.hpp"
 #include "daemon/state/job_folder.hpp"

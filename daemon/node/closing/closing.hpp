@@ -2,7 +2,7 @@
 // needs only the job's folder and cgroup, so any process that holds the folder's lock can do it.
 #pragma once
 
-#include "agent/sandbox/cgroup.hpp"
+#include "agent/supervisor/cgroup/job_cgroup.hpp"
 #include "daemon/node/closing/verdict.hpp"
 #include "daemon/state/job_folder.hpp"
 #include "protocol/journal/journal.hpp"

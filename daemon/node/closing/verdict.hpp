@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/sandbox/usage.hpp"
+#include "agent/supervisor/cgroup/usage.hpp"
 #include "daemon/gpu/health/gpu_state.hpp"
 #include "protocol/job/job.hpp"
 

@@ -6,9 +6,9 @@
 #include <map>
 #include <tuple>
 
+#include "agent/common/engine/host_engine.hpp"
+#include "agent/contract/parked.hpp"
 #include "agent/contract/paths.hpp"
-#include "agent/debug/door/parked.hpp"
-#include "agent/engine/host_engine.hpp"
 #include "daemon/node/closing/cleanup.hpp"
 #include "daemon/state/job_folder.hpp"
 #include "support/crypto.hpp"

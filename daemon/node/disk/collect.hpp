@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/engine/images/store.hpp"
+#include "agent/common/engine/image_store.hpp"
 #include "daemon/node/disk/disk_budget.hpp"
 #include "support/disk_room.hpp"
 

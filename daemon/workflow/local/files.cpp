@@ -1,6 +1,6 @@
 #include "daemon/workflow/local/files.hpp"
 
-#include "agent/store/remote_file.hpp"
+#include "agent/services/mirrors/remote_file.hpp"
 #include "protocol/workflow/calls.hpp"
 
 namespace gpu_runner {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "agent/checkout/local_repository.hpp"
+#include "agent/git/local_repository.hpp"
 #include "daemon/workflow/request.hpp"
 
 namespace gpu_runner {

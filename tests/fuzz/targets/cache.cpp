@@ -4,9 +4,9 @@
 
 #include <tuple>
 
-#include "agent/cache/artifacts/api_v3.hpp"
-#include "agent/cache/artifacts/api_v4.hpp"
-#include "agent/cache/entries/api.hpp"
+#include "agent/services/cache/artifacts/api_v3.hpp"
+#include "agent/services/cache/artifacts/api_v4.hpp"
+#include "agent/services/cache/entries/api.hpp"
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"
 #include "tests/fuzz/harness/sockets.hpp"

@@ -1,8 +1,8 @@
 // The input is what a step writes to each of GITHUB_ENV, GITHUB_OUTPUT and their like.
-#include "agent/steps/command_files.hpp"
+#include "agent/worker/steps/command_files.hpp"
 
 #include "agent/log/pair_file.hpp"
-#include "agent/steps/artifacts_file.hpp"
+#include "agent/worker/steps/artifacts_file.hpp"
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"
 #include "tests/fuzz/harness/step_log.hpp"

@@ -1,5 +1,5 @@
 // The parts are what a step prints, and the JSON of its problem matchers.
-#include "agent/steps/step_output.hpp"
+#include "agent/worker/steps/step_output.hpp"
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"
 #include "tests/fuzz/harness/step_log.hpp"

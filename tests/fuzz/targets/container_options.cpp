@@ -2,8 +2,8 @@
 // that they can name.
 #include <algorithm>
 
-#include "agent/container/options/options.hpp"
-#include "agent/steps/shell.hpp"
+#include "agent/worker/container/options/options.hpp"
+#include "agent/worker/job/shell.hpp"
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"
 #include "tests/fuzz/harness/target.hpp"

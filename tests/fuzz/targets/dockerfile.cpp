@@ -1,5 +1,5 @@
 // The parts are a Dockerfile, its target, and the value of its argument GIVEN.
-#include "agent/engine/builds/dockerfile.hpp"
+#include "agent/worker/engine/dockerfile.hpp"
 
 #include <algorithm>
 

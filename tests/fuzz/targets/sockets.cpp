@@ -4,13 +4,13 @@
 
 #include <sys/socket.h>
 
-#include "agent/container/api/frames.hpp"
-#include "agent/debug/access/keys.hpp"
-#include "agent/debug/door/messages.hpp"
-#include "agent/debug/shell/wire.hpp"
-#include "agent/store/client.hpp"
-#include "agent/store/entry.hpp"
-#include "agent/store/envelope.hpp"
+#include "agent/common/debug/keys.hpp"
+#include "agent/common/debug/messages.hpp"
+#include "agent/common/mirrors/client.hpp"
+#include "agent/common/mirrors/entry.hpp"
+#include "agent/common/system/envelope.hpp"
+#include "agent/worker/container/api/frames.hpp"
+#include "agent/worker/debug/shell/wire.hpp"
 #include "daemon/state/control_socket.hpp"
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"

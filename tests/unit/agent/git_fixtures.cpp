@@ -5,10 +5,10 @@
 
 #include <array>
 
+#include "agent/common/mirrors/entry.hpp"
 #include "agent/git/program.hpp"
-#include "agent/store/delivery.hpp"
-#include "agent/store/entry.hpp"
-#include "agent/store/fill.hpp"
+#include "agent/services/mirrors/delivery.hpp"
+#include "agent/services/mirrors/fill.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
 

@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include "agent/store/store.hpp"
+#include "agent/common/mirrors/request.hpp"
 
 namespace gpu_runner::git_fixtures {
 

@@ -1,4 +1,4 @@
-#include "agent/checkout/checkout.hpp"
+#include "agent/worker/checkout/checkout.hpp"
 
 #include <atomic>
 

@@ -1,7 +1,7 @@
-#include "agent/checkout/local_repository.hpp"
+#include "agent/git/local_repository.hpp"
 
-#include "agent/checkout/checkout.hpp"
-#include "agent/store/entry.hpp"
+#include "agent/common/mirrors/entry.hpp"
+#include "agent/worker/checkout/checkout.hpp"
 #include "support/text.hpp"
 #include "tests/unit/agent/git_fixtures.hpp"
 

@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "agent/container/api/frames.hpp"
+#include "agent/worker/container/api/frames.hpp"
 
 namespace gpu_runner::container {
 namespace {

@@ -1,4 +1,4 @@
-#include "agent/engine/builds/dockerfile.hpp"
+#include "agent/worker/engine/dockerfile.hpp"
 
 #include <gtest/gtest.h>
 

@@ -1,8 +1,8 @@
-#include "agent/container/options/options.hpp"
+#include "agent/worker/container/options/options.hpp"
 
 #include <gmock/gmock.h>
 
-#include "agent/engine/proxy/request.hpp"
+#include "agent/worker/engine/request.hpp"
 #include "protocol/value/json.hpp"
 #include "protocol/workflow/workflow.hpp"
 #include "support/text.hpp"

@@ -1,9 +1,9 @@
-#include "agent/engine/proxy/request.hpp"
+#include "agent/worker/engine/request.hpp"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "agent/engine/images/reference.hpp"
+#include "agent/common/engine/reference.hpp"
 #include "protocol/value/json.hpp"
 
 namespace gpu_runner::engine {

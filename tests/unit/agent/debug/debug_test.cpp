@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
-#include "agent/debug/access/actor.hpp"
-#include "agent/debug/session/countdown.hpp"
+#include "agent/worker/debug/session/actor.hpp"
+#include "agent/worker/debug/session/countdown.hpp"
 #include "protocol/value/json.hpp"
 
 namespace gpu_runner::debug {

@@ -1,4 +1,4 @@
-#include "agent/debug/door/parked.hpp"
+#include "agent/contract/parked.hpp"
 
 #include <gtest/gtest.h>
 

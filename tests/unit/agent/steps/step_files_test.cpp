@@ -1,9 +1,9 @@
 #include <gmock/gmock.h>
 #include <sys/stat.h>
 
-#include "agent/steps/artifacts_file.hpp"
-#include "agent/steps/hash_files.hpp"
-#include "agent/steps/shell.hpp"
+#include "agent/worker/job/shell.hpp"
+#include "agent/worker/steps/artifacts_file.hpp"
+#include "agent/worker/steps/hash_files.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
 

@@ -1,0 +1,53 @@
+// Gets an image onto the node.
+#pragma once
+
+#include "agent/common/engine/client.hpp"
+#include "agent/log/job_log.hpp"
+#include "config/settings.hpp"
+
+namespace gpu_runner::container {
+
+struct Login {
+  std::string user;
+  std::string password;
+};
+
+struct WantedImage {
+  std::string name;
+  PullPolicy pull = PullPolicy::always;
+  // Such as linux/amd64; empty for the node's.
+  std::string platform;
+  Login login;
+};
+
+// Where the registry is out of reach, the node's copy will do. Where it says no, it will not.
+[[nodiscard]] Result<> provide_image(const Client& client, const WantedImage& image, StepLog& log);
+
+// Tells the job's socket the number of a PullPolicy. It then knows that the image is wanted, not a
+// pull.
+constexpr const char* policy_header = "X-Gpu-Runner-Pull";
+
+struct PullRequest {
+  std::string name;
+  std::string platform;
+  // As X-Registry-Auth has it; empty for none.
+  std::string login;
+  std::optional<PullPolicy> policy;
+};
+
+// Takes the lines of a pull's progress.
+using Report = std::function<void(const Value&)>;
+
+// One try. Its error has the engine's words.
+[[nodiscard]] Result<> pull_image(const Client& client, const PullRequest& request,
+                                  const Report& report);
+
+// Whether such an error is the registry's no.
+[[nodiscard]] bool is_refusal(const std::string& message);
+// Whether it means more than that the registry is out of reach.
+[[nodiscard]] bool is_final(const std::string& message);
+
+// The host and port at the start of the name; empty for the engine's default.
+[[nodiscard]] std::string registry_of(std::string_view image);
+
+}  // namespace gpu_runner::container

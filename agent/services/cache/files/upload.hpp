@@ -1,0 +1,64 @@
+// A file that arrives in parts, in any order and on several threads.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <shared_mutex>
+#include <string>
+#include <vector>
+
+#include "agent/services/cache/files/draft.hpp"
+
+namespace gpu_runner::actions_cache {
+
+// Gives the next piece of a part, and an empty one at its end.
+using Pieces = std::function<Result<std::string_view>()>;
+
+class Upload {
+ public:
+  [[nodiscard]] static Result<std::shared_ptr<Upload>> make(const fs::path& folder);
+  Upload(fs::path folder, Fd file) : folder_(std::move(folder)), file_(std::move(file)) {}
+
+  // A part whose place is known. Anything but `size` bytes is an error, if that is given.
+  [[nodiscard]] Result<> put(std::uint64_t offset, std::optional<std::uint64_t> size,
+                             const Pieces& pieces);
+
+  // A part whose place join_blocks() will tell.
+  [[nodiscard]] Result<> put_block(const std::string& id, std::uint64_t size, const Pieces& pieces);
+  [[nodiscard]] Result<> join_blocks(const std::vector<std::string>& ids);
+
+  // Whether exactly the first `size` bytes have arrived.
+  [[nodiscard]] bool is_whole(std::uint64_t size);
+  // The draft, if it is whole. Later parts are refused.
+  [[nodiscard]] Result<Fd> finish(std::uint64_t size);
+
+ private:
+  struct Part {
+    std::uint64_t offset = 0;
+    std::uint64_t size = 0;
+  };
+
+  [[nodiscard]] Result<std::uint64_t> store(std::uint64_t offset, std::optional<std::uint64_t> size,
+                                            const Pieces& pieces);
+  void give_up();
+  [[nodiscard]] Result<> rearrange(const std::vector<Part>& order);
+
+  fs::path folder_;
+  // Shared by those who write to the file, and exclusive for replacing it or giving it away.
+  std::shared_mutex writing_;
+  Fd file_;
+  std::atomic<bool> given_up_ = false;
+  // Guards the rest.
+  std::mutex mutex_;
+  // Offset and size.
+  std::map<std::uint64_t, std::uint64_t> placed_;
+  std::map<std::string, Part> blocks_;
+  std::uint64_t blocks_end_ = 0;
+};
+
+}  // namespace gpu_runner::actions_cache

@@ -1,0 +1,32 @@
+// Answers one request of a job for an image, in a process that has given up root.
+//
+// The request is HTTP with a JSON body, and the answer is lines of JSON: a pull's reports, and then
+// `images`, `unshared` with the cause, or `failure`. With `archive` set, an image comes as `save`
+// writes it instead, with the status 201.
+//
+//   /find      name, platform; the operator's image, or with `copies` also a public one of the
+//   store /pull      name, platform, login /remember  key; the repository's next jobs are to start
+//   with that image's layers /wanted    those images
+#pragma once
+
+#include "agent/common/engine/image_store.hpp"
+#include "agent/contract/spec.hpp"
+
+namespace gpu_runner::engine {
+
+// What root answers about a name in the host's engine, if jobs may have that image.
+constexpr std::string_view from_operator = "operator";
+constexpr std::string_view from_public_pull = "public";
+
+constexpr std::string_view interrupted = "the node's pull was interrupted";
+
+struct Workplace {
+  ImageStore store;
+  fs::path scratch;
+};
+
+// Where the node shares no images, `place` says why. `root` takes the questions of grants.cpp.
+void answer_request(const HostSpec& spec, const Program& program, const Result<Workplace>& place,
+                    Fd line, const Fd& root);
+
+}  // namespace gpu_runner::engine

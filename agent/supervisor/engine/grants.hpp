@@ -1,0 +1,23 @@
+// Root's part in giving a job an image: it shows layers, and reads nothing that the job has sent.
+#pragma once
+
+#include "agent/supervisor/engine/host_side.hpp"
+
+namespace gpu_runner::engine {
+
+// Below engine_place: a read-only folder for each layer that the job has been granted.
+constexpr std::string_view granted_folder = "layers";
+
+// Fails if one has been evicted. Gives the locks of those that the job did not have yet, which the
+// caller keeps until the job has ended.
+[[nodiscard]] Result<std::vector<Fd>> grant_layers(const HostSide& host,
+                                                   const std::vector<std::string>& ids);
+
+// Also after the job has ended.
+[[nodiscard]] std::vector<std::string> granted_layers(const HostSide& host);
+
+// For root's process of an Errand::image. It ends that process: with the job, if it has granted
+// layers.
+void serve_image_errand(const HostSide& host, Fd line);
+
+}  // namespace gpu_runner::engine

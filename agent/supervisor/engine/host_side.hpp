@@ -1,0 +1,54 @@
+// What a job's engine asks of root. A request is one byte and a socket. Root forks a process for
+// it, which leaves all that comes through the socket to a child without root.
+#pragma once
+
+#include "agent/common/system/mounts.hpp"
+#include "agent/contract/paths.hpp"
+#include "agent/engine/instance.hpp"
+
+namespace gpu_runner::engine {
+
+enum class Errand : char { image = 'i', view = 'v', build_cache = 'c', base_images = 'b' };
+
+// Of the engine's first process, which steps see.
+constexpr const char* process_name = "job-engine";
+
+// In the engine's view of the files. Only root writes to this folder itself.
+constexpr std::string_view engine_place = "/home/.gpu-runner-engine";
+// Below it: HostSide::folder.
+constexpr std::string_view own_folder = "own";
+
+// What root knows of one job's engine.
+struct HostSide {
+  const HostSpec& spec;
+  const JobPaths& paths;
+  const ServiceAddresses& addresses;
+  const User& user;
+  // The job's first process.
+  const Fd& job;
+  Program program;
+  // The host's path of the engine's Instance::Options::folder, in the job's tree. The job can
+  // change all that is in it.
+  fs::path folder;
+  // The first of the job's range of ids.
+  uid_t first_id = 0;
+  // For map_owner(): shows files of the store's range of ids as the engine's. `folder` is mounted
+  // with it too, so its files have the store's ids on the disk. Empty where the kernel or the file
+  // system cannot build containers on such mounts; then nothing is shared or kept.
+  Fd store_mapping;
+  // Why it is empty.
+  std::string no_mapping_cause;
+  // The mount namespace that the engine's is a copy of, and engine_place there.
+  Fd mounts;
+  Fd place;
+
+  // Attaches `mount` below engine_place, where the job cannot change its flags.
+  [[nodiscard]] Result<> show(const DetachedMount& mount, const fs::path& relative) const;
+  // The descriptors that an errand's process keeps.
+  [[nodiscard]] std::vector<int> descriptors() const;
+};
+
+// The ids of stored images and build caches: id_range_size of them from here on.
+[[nodiscard]] uid_t first_store_id(const HostSpec& spec);
+
+}  // namespace gpu_runner::engine

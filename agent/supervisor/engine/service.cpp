@@ -1,0 +1,168 @@
+#include "agent/supervisor/engine/service.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "agent/common/engine/host_engine.hpp"
+#include "agent/common/system/connections.hpp"
+#include "agent/common/system/envelope.hpp"
+#include "agent/common/system/fork.hpp"
+#include "agent/contract/spec_files.hpp"
+#include "agent/supervisor/cgroup/usage.hpp"
+#include "agent/supervisor/engine/confinement.hpp"
+#include "agent/supervisor/engine/user_views.hpp"
+#include "agent/worker/engine/builds.hpp"
+#include "agent/worker/engine/proxy.hpp"
+
+namespace gpu_runner::engine {
+namespace {
+
+constexpr std::size_t longest_address = sizeof sockaddr_un::sun_path - 1;
+// Further requests wait, so that a job cannot fill the node with root's processes.
+constexpr int most_errands = 512;
+
+// A socket's address is short, and the state folder's path need not be.
+std::string address_through(const Fd& folder, std::string_view name) {
+  return fmt::format("/proc/{}/fd/{}/{}", ::getpid(), folder.get(), name);
+}
+
+Result<Fd> listen_at(const std::string& path) {
+  Fd listener(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_un address{.sun_family = AF_UNIX};
+  path.copy(address.sun_path, longest_address);
+  // Only the job's mounts lead to it, and a container's user may be anybody.
+  if (::bind(listener.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 ||
+      ::chmod(address.sun_path, 0666) != 0 || ::listen(listener.get(), SOMAXCONN) != 0) {
+    return fail_errno("cannot make the job's socket to the container engine");
+  }
+  return listener;
+}
+
+// For container_host_socket. The job's ids could not open the host's socket themselves.
+Result<> relay_to_hosts_engine(const HostSide& host) {
+  TRY_ASSIGN(const Fd listener, listen_at(address_through(host.place, hosts_socket)));
+  TRY(fork_to([&] {
+    close_all_but({listener.get(), host.job.get()});
+    serve_connections(listener, host.job, [](Fd client) {
+      const auto engine = container::connect_to(find_host_socket());
+      if (engine) relay(client.get(), engine->get());
+    });
+    return EXIT_SUCCESS;
+  }));
+  return {};
+}
+
+int run_errand(const HostSide& host, Envelope request) {
+  std::vector<int> kept = host.descriptors();
+  kept.push_back(request.attached.get());
+  close_all_but(kept);
+  const auto is = [&](Errand errand) {
+    return request.text == std::string(1, static_cast<char>(errand));
+  };
+  if (is(Errand::image))
+    serve_image_errand(host, std::move(request.attached));
+  else if (is(Errand::view))
+    serve_view_errand(host, request.attached);
+  else if (is(Errand::build_cache))
+    serve_cache_errand(host, std::move(request.attached));
+  else if (is(Errand::base_images))
+    serve_base_images_errand(host, std::move(request.attached));
+  return EXIT_SUCCESS;
+}
+
+void serve_errands(const HostSide& host, Fd requests) {
+  Fd memory = watch_memory_limit(host.spec.sandbox.confinement.v1_cgroups);
+  for (int running = 0;;) {
+    while (running > 0 && ::waitpid(-1, nullptr, WNOHANG) > 0)
+      --running;
+    const bool full = running >= most_errands;
+    std::array<pollfd, 3> waits{
+        {{host.job.get(), POLLIN}, {full ? -1 : requests.get(), POLLIN}, {memory.get(), POLLIN}}};
+    ::poll(waits.data(), waits.size(), full ? 50 : -1);
+    if (waits[2].revents != 0) {
+      std::ignore = write_file(out_of_memory_marker(host.spec.job_folder), "");
+      memory.reset();
+    }
+    if (waits[0].revents != 0) return;
+    if (waits[1].revents == 0) continue;
+    auto request = receive_envelope(requests);
+    if (!request) requests.reset();
+    if (request && fork_to([&] { return run_errand(host, std::move(*request)); })) ++running;
+  }
+}
+
+Result<> run_own_engine(HostSide& host, const Sandbox& sandbox, const Fd& listener) {
+  TRY_ASSIGN(const Confined confined, Confined::prepare(host, sandbox.sudo_ids()));
+  if (host.spec.container_policy.host_socket) TRY(relay_to_hosts_engine(host));
+  TRY_ASSIGN(SocketPair line, make_socket_pair(SOCK_SEQPACKET));
+  const bool shares = static_cast<bool>(host.store_mapping);
+  const auto serve = [&](Result<Fd> network) {
+    if (!network) return refuse_clients(listener, host.job, network.error());
+    const auto proxy = join_node_network(host.spec);
+    if (!proxy) return refuse_clients(listener, host.job, proxy.error());
+    JobEngine engine({host.spec, host.addresses, *proxy}, host.program, std::move(line.second),
+                     std::move(*network), shares);
+    return serve_clients(engine, host.paths, listener, host.job);
+  };
+  TRY(confined.start(host, {listener.get(), host.job.get(), line.second.get(), proxies_descriptor},
+                     serve));
+  line.second.reset();
+  // If the engine's processes are killed, a client is refused instead of left waiting.
+  ::close(listener.get());
+  serve_errands(host, std::move(line.first));
+  keep_build_cache(host);
+  return {};
+}
+
+int serve_own_engine(HostSide host, const Sandbox& sandbox, const Fd& listener) {
+  const auto done = run_own_engine(host, sandbox, listener);
+  if (done) return EXIT_SUCCESS;
+  return become(host.user) ? refuse_clients(listener, host.job, done.error()) : EXIT_FAILURE;
+}
+
+int serve_hosts_engine(const HostSpec& spec, const JobPaths& paths,
+                       const ServiceAddresses& addresses, const Fd& listener, const Fd& job) {
+  const auto proxy = join_node_network(spec);
+  if (!proxy) return refuse_clients(listener, job, proxy.error());
+  JobEngine engine({spec, addresses, *proxy}, find_host_socket());
+  const int status = serve_clients(engine, paths, listener, job);
+  // The runner may have died too, and then does this only at its next start.
+  std::ignore = remove_containers(spec.job_folder);
+  return status;
+}
+
+}  // namespace
+
+Result<ServiceAddresses> offer(const HostSpec& spec, const JobPaths& paths, const Sandbox& sandbox,
+                               ServiceAddresses addresses, std::vector<SideService>& services) {
+  const auto program = find_engine(spec.containers.engine);
+  const bool is_wanted = spec.containers.engine != EngineSetting::none;
+  if (spec.sandbox.enabled ? !program : !is_wanted || find_host_socket().empty()) return addresses;
+  TRY(make_folders(socket_folder(spec.job_folder), 0700));
+  TRY_ASSIGN(Fd folder, open_file(socket_folder(spec.job_folder), O_PATH));
+  TRY_ASSIGN(Fd listener, listen_at(address_through(folder, "socket")));
+  addresses.engine_socket = spec.sandbox.enabled ? fs::path(sandbox_provided) / "docker.sock"
+                                                 : socket_on_host(spec.job_folder);
+  if (addresses.engine_socket.native().size() > longest_address) {
+    addresses.engine_socket = address_through(folder, "socket");
+    // It stays open for as long as the keeper lives.
+    std::ignore = folder.release();
+  }
+  addresses.has_podman = program && program->kind == Kind::podman;
+  const auto serve = [&, program, addresses](const Fd& socket, const Fd& job) {
+    if (!spec.sandbox.enabled) return serve_hosts_engine(spec, paths, addresses, socket, job);
+    return serve_own_engine({spec, paths, addresses, sandbox.user(), job, *program}, sandbox,
+                            socket);
+  };
+  services.push_back({std::move(listener), serve, {proxies_descriptor}});
+  return addresses;
+}
+
+}  // namespace gpu_runner::engine

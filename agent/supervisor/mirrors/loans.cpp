@@ -1,0 +1,114 @@
+#include "agent/supervisor/mirrors/loans.hpp"
+
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "agent/common/mirrors/entry.hpp"
+#include "agent/common/system/apart.hpp"
+#include "agent/contract/paths.hpp"
+#include "agent/supervisor/mirrors/warm_tree.hpp"
+#include "support/crypto.hpp"
+#include "support/files.hpp"
+
+namespace gpu_runner::warm {
+namespace {
+
+Result<Fd> open_home(const JobPaths& paths) {
+  const auto home = std::ranges::find(paths.mappings(), paths.home(), &JobPaths::Mapping::job);
+  return open_file(home->host, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+}
+
+// Those that need the least work come first.
+std::vector<EntryPaths> spares_for(const HostSpec& spec, const std::string& url, uid_t user) {
+  std::vector<std::pair<int, int>> ranks;
+  std::vector<EntryPaths> spares;
+  for (int number = 0; number < spec.checkout.warm_trees; ++number) {
+    const std::string key = fmt::format("{}\n{}\n{}\n{}", url, spec.identity.repository_key,
+                                        spec.identity.trust_level, number);
+    spares.push_back(entry_paths(spec.state_folder, StoreRequest::Kind::tree,
+                                 fmt::format("{}#{}", url, sha256_hex(key))));
+    const auto holder = Spare(spares.back().folder).user();
+    ranks.emplace_back(holder == user ? 0 : 2 - static_cast<int>(holder.has_value()), number);
+  }
+  std::ranges::sort(ranks);
+  std::vector<EntryPaths> sorted;
+  sorted.reserve(spares.size());
+  for (const auto& [rank, number] : ranks) {
+    sorted.push_back(spares[static_cast<std::size_t>(number)]);
+  }
+  return sorted;
+}
+
+Result<ReadyTree> take_spare(const HostSpec& spec, const std::string& url, uid_t user) {
+  for (const EntryPaths& spare : spares_for(spec, url, user)) {
+    TRY_ASSIGN(Fd use, use_folder(spare.folder));
+    TRY_ASSIGN(auto lock, try_lock_file(spare.lock));
+    if (lock) return ReadyTree{spare.folder, std::move(use), std::move(*lock)};
+  }
+  return fail("all {} are in use (checkout.warm_trees)", spec.checkout.warm_trees);
+}
+
+Result<Owner> owner_of_home(const Fd& home, const fs::path& mirror) {
+  struct stat ours{};
+  struct stat theirs{};
+  if (::stat(mirror.c_str(), &ours) != 0 || ::fstat(home.get(), &theirs) != 0) {
+    return fail_errno("cannot look at the job's home");
+  }
+  if (ours.st_dev != theirs.st_dev) return fail("the job's files are not on the store's disk");
+  if (!records_every_write(mirror)) return fail("the store is not on ext4, XFS or Btrfs");
+  return Owner{theirs.st_uid, theirs.st_gid};
+}
+
+Fd open_below(const Fd& folder, const std::string& path) {
+  return open_resolving(folder.get(), path.c_str(), O_RDONLY | O_DIRECTORY,
+                        RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
+}
+
+}  // namespace
+
+Result<ReadyTree> prepare_tree(const HostSpec& spec, const StoreRequest& request,
+                               const std::string& commit, const Fd& answer) {
+  const EntryPaths mirror = entry_paths(spec.state_folder, StoreRequest::Kind::mirror, request.url);
+  const JobPaths paths(spec);
+  if (!is_within(request.path, paths.home())) return fail("the folder is outside the job's home");
+  TRY_ASSIGN(const Fd home, open_home(paths));
+  TRY_ASSIGN(const Owner owner, owner_of_home(home, mirror.folder));
+  TRY_ASSIGN(ReadyTree tree, take_spare(spec, request.url, owner.uid));
+  const auto prepare = [&]() -> Result<Value> {
+    TRY_ASSIGN(const std::size_t written, Spare(tree.folder).prepare(mirror.folder, commit, owner));
+    return Value(written);
+  };
+  TRY_ASSIGN(const Value written, run_apart(prepare, answer));
+  tree.written = written.integer();
+  tree.lent_to = fs::path(request.path).lexically_relative(paths.home());
+  return tree;
+}
+
+Result<fs::path> lend_tree(const HostSpec& spec, const ReadyTree& tree, const StoreHolds& holds) {
+  const JobPaths paths(spec);
+  TRY_ASSIGN(const Fd home, open_home(paths));
+  TRY(holds.add({use_file(tree.folder)}, tree.use));
+  TRY(holds.add({tree.folder, tree.lent_to}, tree.lock));
+  const std::string name = ".warm-tree-" + random_hex(8);
+  TRY(Spare(tree.folder).lend(home, name));
+  return paths.home() / name;
+}
+
+void take_back_trees(const HostSpec& spec, StoreHolds& holds) {
+  std::vector<Hold> loans = holds.collect();
+  std::erase_if(loans, [](const Hold& hold) { return hold.lent_to.empty(); });
+  if (loans.empty()) return;
+  const auto home = open_home(JobPaths(spec));
+  if (!home) return;
+  // A tree inside another goes first, or it would be swept out of that one.
+  std::ranges::sort(loans, std::greater(), &Hold::lent_to);
+  for (const Hold& loan : loans) {
+    const Fd checkout = open_below(*home, loan.lent_to);
+    if (checkout) std::ignore = Spare(loan.path).take_back(checkout);
+  }
+}
+
+}  // namespace gpu_runner::warm

@@ -1,0 +1,211 @@
+#include "agent/supervisor/sandbox/sandbox.hpp"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include "agent/common/engine/host_engine.hpp"
+#include "agent/common/system/fork.hpp"
+#include "agent/common/system/mounts.hpp"
+#include "agent/supervisor/disk/volumes.hpp"
+#include "agent/supervisor/engine/confinement.hpp"
+#include "agent/supervisor/sandbox/stored_tools.hpp"
+#include "agent/supervisor/sandbox/unprivileged.hpp"
+#include "agent/supervisor/sudo/furnish.hpp"
+#include "agent/supervisor/sudo/host_copy.hpp"
+#include "agent/supervisor/view/devices.hpp"
+#include "agent/supervisor/view/host_view.hpp"
+#include "agent/supervisor/view/mount_point.hpp"
+#include "agent/supervisor/view/replace.hpp"
+#include "support/files.hpp"
+
+namespace gpu_runner {
+namespace {
+
+constexpr std::uint64_t job_namespaces = CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC;
+
+Result<> make_owned_folder(const fs::path& folder, const User& owner, mode_t mode) {
+  TRY(make_folders(folder, mode));
+  if (::chown(folder.c_str(), owner.uid, owner.gid) == 0) return {};
+  return fail_errno("cannot give {} to user {} (see sandbox.first_uid)", folder.string(),
+                    owner.uid);
+}
+
+Result<> cover(const fs::path& folder, const char* mode) {
+  return is_folder(folder) ? mount_new("tmpfs", folder, mode) : Result<>();
+}
+
+// Hides the runner's state, people's homes, the host's services, and others' devices.
+Result<> hide_host(const HostSpec& spec) {
+  TRY(cover(spec.state_folder, "mode=755"));
+  TRY(mount_new("tmpfs", "/home", "mode=755"));
+  TRY(make_folders(sandbox_provided));
+  TRY(mount_new("tmpfs", sandbox_provided, "mode=755"));
+  TRY(hide_host_services());
+  TRY(make_private_dev(spec.resources));
+  return mount_new("proc", "/proc", "");
+}
+
+// When memory runs out, the kernel should end a job rather than the runner or the host's services.
+void volunteer_for_oom_killer(const HostSpec& spec) {
+  std::ignore = write_file("/proc/self/oom_score_adj", std::to_string(oom_score(spec)));
+}
+
+}  // namespace
+
+Result<> check_sandbox_support() {
+  const auto try_mounts = [] {
+    const bool works = stop_propagation() && mount_new("proc", "/proc", "") &&
+                       DetachedMount::of("/proc", MountAccess::read_only);
+    return works ? EXIT_SUCCESS : EXIT_FAILURE;
+  };
+  const auto child = fork_to(try_mounts, {}, job_namespaces);
+  if (child && wait_for_child(*child) == EXIT_SUCCESS) return {};
+  return fail(
+      "cannot make the namespaces and mounts of a job's sandbox, which needs Linux 5.12 and, in a "
+      "container, privileges; grant them, or start gpu-runner as an ordinary user, or set "
+      "sandbox.isolation = \"none\" to run jobs as root");
+}
+
+Result<Sandbox> Sandbox::prepare(const HostSpec& spec, const JobPaths& paths) {
+  Sandbox sandbox(spec, paths);
+  sandbox.lease_.user = store_user(spec.sandbox);
+  if (spec.sandbox.enabled) {
+    TRY_ASSIGN(sandbox.lease_, lease_user(spec.sandbox));
+  }
+  if (spec.features.private_network) {
+    if (!spec.sandbox.enabled) TRY(enter_user_namespace());
+    // Early, because its uplink takes longest to start.
+    const bool has_engine = spec.sandbox.enabled && engine::find_engine(spec.containers.engine);
+    const Fd owned = has_engine ? engine::make_network(spec, sandbox.user()).value_or(Fd()) : Fd();
+    TRY_ASSIGN(sandbox.network_, PrivateNetwork::make(owned));
+  }
+  if (spec.sandbox.enabled) {
+    sandbox.cache_owner_mapping_ = make_owner_mapping(store_user(spec.sandbox), sandbox.user());
+  }
+  TRY(sandbox.make_job_folders());
+  TRY(sandbox.prepare_features());
+  return sandbox;
+}
+
+Result<> Sandbox::prepare_features() {
+  if (spec_->features.sudo) {
+    TRY_ASSIGN(sudo_ids_, lease_id_range(*spec_, lease_.user));
+  }
+  compilers_ = ccache::find_compilers(*spec_);
+  TRY_ASSIGN(volume_owner_mappings_, prepare_volumes(*spec_, lease_.user));
+  for (const auto& volume : spec_->features.volumes) {
+    if (!volume.writable || !volume.source.empty() || !spec_->identity.writes_volumes()) continue;
+    const fs::path folder = volume_folder(*spec_, volume);
+    if (is_on_own_disk(*spec_, folder)) volume_additions_.emplace_back(folder, volume.path);
+  }
+  return {};
+}
+
+Result<LoopbackListener> Sandbox::listen(int port, const std::string& address) const {
+  return network_ ? network_->listen(port, address) : listen_on_loopback(port, address);
+}
+
+Result<pid_t> Sandbox::start(const fs::path& engine_socket,
+                             const std::function<int(const Result<>&)>& body) const {
+  const bool enabled = spec_->sandbox.enabled;
+  const auto first_process = [&] {
+    volunteer_for_oom_killer(*spec_);
+    return body(confine_process(*spec_).and_then([&] {
+      if (enabled) return enter(engine_socket);
+      return network_ ? enter_unprivileged() : Result<>();
+    }));
+  };
+  return fork_to(first_process, spec_->sandbox.cgroup, enabled || network_ ? job_namespaces : 0);
+}
+
+Result<> Sandbox::make_job_folders() {
+  TRY(make_owned_folder(JobPaths::tree_of(spec_->job_folder), lease_.user, 0700));
+  for (const auto& mapping : paths_->mappings()) {
+    if (mapping.life != JobPaths::Mapping::Life::job) {
+      TRY_ASSIGN(cache_uses_.emplace_back(), use_folder(mapping.host.parent_path()));
+      TRY(provide_folder(mapping.host, store_user(spec_->sandbox), 0775));
+    } else {
+      const bool is_own = mapping.job == paths_->home() || mapping.job == paths_->tool_cache();
+      TRY(make_owned_folder(mapping.host, lease_.user, is_own ? 0755 : 01777));
+    }
+  }
+  return {};
+}
+
+Result<> Sandbox::enter(const fs::path& engine_socket) const {
+  TRY(stop_propagation());
+  tools::StoredTools(*spec_).mount(cache_owner_mapping_);
+  // Every source is taken hold of before anything is hidden.
+  std::vector<PendingMount> pending;
+  for (const auto& mapping : paths_->mappings()) {
+    const bool borrowed = mapping.life == JobPaths::Mapping::Life::borrowed_cache;
+    TRY_ASSIGN(auto mount, DetachedMount::of(mapping.host, borrowed ? MountAccess::read_only
+                                                                    : MountAccess::writable));
+    // Where owners cannot be mapped, jobs share a cache through their common group instead.
+    if (mapping.life == JobPaths::Mapping::Life::cache) mount.map_owner(cache_owner_mapping_);
+    pending.push_back({std::move(mount), mapping.job});
+  }
+  for (const auto& path : spec_->sandbox.exposed) {
+    TRY_ASSIGN(auto mount, DetachedMount::with_automounts(path, MountAccess::read_only));
+    pending.push_back({std::move(mount), path});
+  }
+  for (const fs::path& path : {engine_socket, fs::path("/run/docker.sock")}) {
+    if (engine_socket.empty()) break;
+    TRY_ASSIGN(auto mount, DetachedMount::of(engine::socket_on_host(spec_->job_folder),
+                                             MountAccess::read_only));
+    pending.push_back({std::move(mount), path});
+  }
+  TRY_ASSIGN(const auto volumes, take_volumes(*spec_, volume_owner_mappings_));
+  if (sudo_ids_) TRY(enter_host_copy(*spec_, *sudo_ids_, lease_.user));
+  TRY(hide_host(*spec_));
+  for (const auto& [mount, target] : pending) {
+    TRY(mount.attach(target));
+  }
+  // An exposed folder may have brought the state folder back into view.
+  TRY(cover(spec_->state_folder, "mode=755"));
+  TRY(name_user());
+  TRY(sudo_ids_ ? furnish_view(*sudo_ids_) : explain_sudo());
+  TRY(ccache::cover_compilers(compilers_,
+                              sudo_ids_ ? std::optional(sudo_ids_->root) : std::nullopt));
+  TRY(name_hosts());
+  for (const auto& [mount, target] : volumes) {
+    TRY(attach_anywhere(mount, target));
+    for (const auto& additions : volume_additions_) {
+      if (additions.path() == target) additions.watch(mount);
+    }
+  }
+  TRY(arrange_files(spec_->sandbox.confinement));
+  // So that what the store attaches later reaches the job's containers too.
+  TRY(share_mount(sandbox_provided));
+  if (network_) TRY(network_->enter());
+  return sudo_ids_ ? become_within(*sudo_ids_, lease_.user) : become(lease_.user);
+}
+
+Result<> Sandbox::enter_unprivileged() const {
+  TRY(separate_files(*spec_, *paths_));
+  TRY(name_hosts());
+  if (network_) TRY(network_->enter());
+  return drop_capabilities();
+}
+
+Result<> Sandbox::replace_host_file(const fs::path& file, std::string_view content) const {
+  if (!spec_->sandbox.enabled) return cover_with_own_file(*spec_, file, content);
+  return sudo_ids_ ? put_in_view(*sudo_ids_, file, content) : cover_file(file, content);
+}
+
+Result<> Sandbox::name_user() const {
+  TRY_ASSIGN(const std::string passwd, read_file("/etc/passwd"));
+  TRY_ASSIGN(const std::string group, read_file("/etc/group"));
+  TRY(replace_host_file("/etc/passwd", passwd_with(lease_.user, passwd)));
+  return replace_host_file("/etc/group", group_with(lease_.user, group));
+}
+
+Result<> Sandbox::name_hosts() const {
+  if (!network_) return {};
+  TRY(replace_host_file("/etc/resolv.conf", network_->resolv_conf()));
+  if (path_exists("/etc/hostname"))
+    TRY(replace_host_file("/etc/hostname", private_host_name() + "\n"));
+  return replace_host_file("/etc/hosts", network_->hosts());
+}
+
+}  // namespace gpu_runner

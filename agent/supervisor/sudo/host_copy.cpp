@@ -1,0 +1,161 @@
+#include "agent/supervisor/sudo/host_copy.hpp"
+
+#include <sched.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+
+#include "agent/common/system/fork.hpp"
+#include "agent/common/system/mount_table.hpp"
+#include "agent/contract/paths.hpp"
+#include "agent/supervisor/sudo/furnish.hpp"
+#include "agent/supervisor/sudo/private_files.hpp"
+#include "agent/supervisor/view/host_view.hpp"
+#include "agent/supervisor/view/layer.hpp"
+
+namespace gpu_runner {
+namespace {
+
+bool is_within_any(const fs::path& path, const std::vector<fs::path>& folders) {
+  return std::ranges::any_of(folders, [&](const fs::path& each) { return is_within(path, each); });
+}
+
+bool anyone_reaches(const fs::path& path) {
+  if (!path.has_relative_path()) return true;
+  struct stat status{};
+  return anyone_reaches(path.parent_path()) && ::stat(path.parent_path().c_str(), &status) == 0 &&
+         (status.st_mode & S_IXOTH) != 0;
+}
+
+class HostCopy {
+ public:
+  HostCopy(const HostSpec& spec, const IdRange& range, const User& user)
+      : tree_(JobPaths::tree_of(spec.job_folder)), range_(range), user_(user) {
+    for (const fs::path& folder :
+         std::array<fs::path, 5>{"/home", "/tmp", "/var/tmp", "/run", spec.state_folder}) {
+      std::error_code missing;
+      const fs::path real = fs::canonical(folder, missing);
+      if (!missing && !is_within_any(real, emptied_)) emptied_.push_back(real);
+    }
+  }
+
+  Result<> enter() {
+    auto root = layer_over("/");
+    if (!root) return fail("cannot give the job sudo: {}", root.error().message);
+    TRY(collect_mounts());
+    TRY(root->attach("/"));
+    TRY(root->become_root());
+    for (const auto& [mount, target] : mounts_) {
+      TRY(mount.attach(target));
+    }
+    return {};
+  }
+
+  Result<> try_root() const {
+    TRY(layer_over("/"));
+    return {};
+  }
+
+ private:
+  Result<> collect_mounts() {
+    for (const fs::path folder : {"/dev", "/sys"}) {
+      TRY_ASSIGN(auto mount, DetachedMount::unchanged(folder));
+      mounts_.push_back({std::move(mount), folder});
+    }
+    // An overlay passes on no socket, and the host's service manager is not the job's. So /run
+    // starts empty, but for what GPU drivers keep there.
+    for (const auto* folder : driver_folders) {
+      if (is_folder(folder)) show_read_only(folder);
+    }
+    TRY_ASSIGN(const auto table, read_mount_table());
+    for (const auto& entry : table) {
+      if (entry.point == "/" || is_within_any(entry.point, emptied_) ||
+          is_within_any(entry.point, settled_) || !anyone_reaches(entry.point) ||
+          mount_id_of(entry.point) != entry.id) {
+        continue;
+      }
+      auto layered = entry.read_only ? fail("it is read-only") : layer_over(entry.point);
+      if (layered) {
+        mounts_.push_back({std::move(*layered), entry.point});
+      } else {
+        show_read_only(entry.point);
+      }
+    }
+    return {};
+  }
+
+  // Its owners are strangers to the job's root, who reads there what any user may.
+  void show_read_only(const fs::path& point) {
+    settled_.push_back(point);
+    auto mount = DetachedMount::untriggered(point);
+    if (mount) mounts_.push_back({std::move(*mount), point});
+  }
+
+  [[nodiscard]] Result<DetachedMount> layer_over(const fs::path& point) const {
+    TRY_ASSIGN(auto base, DetachedMount::of_one(point));
+    if (!base.map_owner(range_.user_namespace) || !is_folder(point)) {
+      return fail_errno(
+          "{} needs a file system with id-mapped mounts, such as ext4, XFS or Btrfs, which a "
+          "container's root is not",
+          point.string());
+    }
+    TRY_ASSIGN(Layer layer, Layer::over(base, tree_));
+    if (const auto restricted = layer.restrict_to(user_); !restricted) {
+      return fail("{}; this needs Linux 5.19", restricted.error().message);
+    }
+    for (const auto& folder : emptied_) {
+      if (is_within(folder, point)) TRY(layer.blank_out(folder.lexically_relative(point)));
+    }
+    for (const auto& path : find_private_files(layer.base(), point, emptied_)) {
+      TRY(layer.blank_out(path));
+    }
+    return layer.mount(Setuid::honoured);
+  }
+
+  fs::path tree_;
+  const IdRange& range_;
+  const User& user_;
+  std::vector<fs::path> emptied_;
+  // With all the mounts below them.
+  std::vector<fs::path> settled_{"/dev", "/sys", "/proc"};
+  std::vector<PendingMount> mounts_;
+};
+
+Result<> try_host_copy(const HostSpec& spec) {
+  if (::unshare(CLONE_NEWNS) != 0) return fail_errno("cannot make a mount namespace");
+  TRY(stop_propagation());
+  const User user{spec.sandbox.store_uid, spec.sandbox.store_uid};
+  TRY_ASSIGN(const IdRange range, lease_id_range(spec, user));
+  return HostCopy(spec, range, user).try_root();
+}
+
+}  // namespace
+
+// Distributions add to old kernels what this needs, so no version number can tell.
+Result<> check_sudo_support(const HostSpec& spec) {
+  TRY_ASSIGN(Pipe reason, make_pipe());
+  const auto attempt = [&] {
+    const auto tried = try_host_copy(spec);
+    if (!tried) std::ignore = write_all(reason.write.get(), tried.error().message);
+    return tried ? EXIT_SUCCESS : EXIT_FAILURE;
+  };
+  TRY_ASSIGN(const pid_t child, fork_to(attempt));
+  reason.write = Fd();
+  const auto said = read_all(reason.read.get(), mib);
+  if (wait_for_child(child) == EXIT_SUCCESS) return {};
+  return fail("{}", said.value_or(""));
+}
+
+Result<> enter_host_copy(const HostSpec& spec, const IdRange& range, const User& user) {
+  // The first is often a link into /run. Some systems let nobody read the second.
+  const auto name_servers = read_file("/etc/resolv.conf");
+  TRY_ASSIGN(const std::string sudo, read_file(sudo_program));
+  TRY(HostCopy(spec, range, user).enter());
+  if (name_servers && !path_exists("/etc/resolv.conf")) {
+    TRY(put_in_view(range, "/etc/resolv.conf", *name_servers));
+  }
+  return read_file(sudo_program) ? Result<>() : put_in_view(range, sudo_program, sudo, 04755);
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,191 @@
+#include "agent/supervisor/supervisor.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <span>
+#include <vector>
+
+#include "agent/common/mirrors/client.hpp"
+#include "agent/common/system/fork.hpp"
+#include "agent/contract/preforked_agent.hpp"
+#include "agent/contract/signals.hpp"
+#include "agent/contract/spec_files.hpp"
+#include "agent/services/tools/service.hpp"
+#include "agent/supervisor/debug/broker.hpp"
+#include "agent/supervisor/disk/disk_guard.hpp"
+#include "agent/supervisor/disk/disk_image.hpp"
+#include "agent/supervisor/engine/service.hpp"
+#include "agent/supervisor/helpers/offers.hpp"
+#include "agent/supervisor/helpers/side_service.hpp"
+#include "agent/supervisor/mirrors/fetch.hpp"
+#include "agent/supervisor/mirrors/loans.hpp"
+#include "agent/supervisor/sandbox/sandbox.hpp"
+#include "agent/worker/init.hpp"
+#include "agent/worker/ports/ports.hpp"
+#include "agent/worker/steps/job_runner.hpp"
+
+namespace gpu_runner {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// Watches the job until its first process has ended.
+class Keeper {
+ public:
+  Keeper(const HostSpec& spec, pid_t init, Fd requests, StoreHolds& holds, SideServices& services,
+         DiskGuard& disk)
+      : spec_(spec),
+        init_(init),
+        process_(open_process(init)),
+        requests_(std::move(requests)),
+        holds_(holds),
+        services_(services),
+        disk_(disk) {
+    if (spec.time_limit.count() > 0) time_limit_ = Clock::now() + spec.time_limit;
+  }
+
+  int run() {
+    const sigset_t watched = agent_signals();
+    const Fd signals(::signalfd(-1, &watched, SFD_CLOEXEC));
+    for (;;) {
+      std::vector<pollfd> waits{
+          {process_.get(), POLLIN}, {signals.get(), POLLIN}, {requests_.get(), POLLIN}};
+      const std::size_t first_listener = waits.size();
+      for (const int listener : services_.listeners()) {
+        waits.push_back({listener, POLLIN});
+      }
+      ::poll(waits.data(), waits.size(), milliseconds_to_deadline());
+      if (waits[0].revents != 0 || Clock::now() >= disk_.next_look()) guard_disk();
+      if (waits[0].revents != 0) return wait_for_child(init_);
+      if (waits[1].revents != 0) take_signal(signals);
+      if (waits[2].revents != 0 && !serve_store_request(requests_, spec_, process_, holds_)) {
+        requests_.reset();
+      }
+      for (const pollfd& wait : std::span(waits).subspan(first_listener)) {
+        if (wait.revents != 0) services_.start(wait.fd, process_);
+      }
+      if (has_passed(time_limit_)) stop(time_limit_signal);
+      if (has_passed(last_moment_)) stop(kill_signal);
+    }
+  }
+
+ private:
+  void take_signal(const Fd& signals) {
+    signalfd_siginfo info{};
+    if (::read(signals.get(), &info, sizeof info) != sizeof info) return;
+    const auto signal = static_cast<int>(info.ssi_signo);
+    const auto sender = static_cast<pid_t>(info.ssi_pid);
+    if (signal != SIGCHLD) {
+      stop(signal);
+    } else if (sender != init_) {
+      ::waitpid(sender, nullptr, WNOHANG);
+    }
+  }
+
+  void guard_disk() {
+    const auto room = disk_.look();
+    if (room) return;
+    stop(kill_signal);
+    // Not fmt::print, which throws if the disk is already full.
+    std::ignore = write_all(STDERR_FILENO, room.error().message + "\n");
+  }
+
+  void stop(int signal) {
+    signal_process(process_, signal);
+    if (signal == kill_signal) return;
+    const auto allowed = signal == shutdown_signal ? 2 * spec_.stop_grace + std::chrono::seconds(5)
+                                                   : spec_.cancel_timeout;
+    last_moment_ = std::min(last_moment_, Clock::now() + allowed);
+  }
+
+  // A deadline passes once.
+  static bool has_passed(Clock::time_point& deadline) {
+    if (Clock::now() < deadline) return false;
+    deadline = Clock::time_point::max();
+    return true;
+  }
+
+  [[nodiscard]] int milliseconds_to_deadline() const {
+    const auto left = std::min({time_limit_, last_moment_, disk_.next_look()}) - Clock::now();
+    const auto bounded = std::clamp<Clock::duration>(left, {}, std::chrono::hours(1));
+    return static_cast<int>(std::chrono::ceil<Milliseconds>(bounded).count());
+  }
+
+  const HostSpec& spec_;
+  pid_t init_;
+  Fd process_;
+  Fd requests_;
+  StoreHolds& holds_;
+  SideServices& services_;
+  DiskGuard& disk_;
+  Clock::time_point time_limit_ = Clock::time_point::max();
+  // When a job that was told to stop is killed.
+  Clock::time_point last_moment_ = Clock::time_point::max();
+};
+
+int report(const Error& error) {
+  fmt::print(stderr, "{}\n", error.message);
+  return EXIT_FAILURE;
+}
+
+Result<int> keep_job() {
+  TRY_ASSIGN(const HostSpec spec, take_host_spec().map(with_limited_disk));
+  const JobPaths paths(spec);
+  TRY_ASSIGN(Sandbox sandbox, Sandbox::prepare(spec, paths));
+  TRY_ASSIGN(std::vector<SideService> offered, forward_host_ports(spec, sandbox));
+  TRY_ASSIGN(const int cache_port, actions_cache::offer(spec, sandbox, offered));
+  TRY_ASSIGN(const ServiceAddresses addresses,
+             engine::offer(spec, paths, sandbox, {cache_port}, offered));
+  TRY(ccache::offer_compilers(spec, paths, sandbox.compilers(), offered));
+  TRY_ASSIGN(const tools::ToolClient tools, tools::offer(spec, paths, offered));
+  TRY_ASSIGN(debug::DoormanOffer doorman, debug::offer_doorman(spec));
+  offered.push_back(std::move(doorman.service));
+  debug::Lines& lines = doorman.lines;
+  SideServices services(std::move(offered));
+  TRY_ASSIGN(StoreChannel channel, make_store_channel());
+  TRY_ASSIGN(StoreHolds holds, StoreHolds::make());
+  const auto worker = [&] {
+    StoreClient store(std::move(channel.job_end));
+    return run_job(spec, paths, addresses, store, tools, std::move(lines));
+  };
+  const auto first_process = [&](const Result<>& entered) {
+    if (!entered) return report(entered.error());
+    close_all_but({journal_descriptor, worker_spec_descriptor, proxies_descriptor,
+                   channel.job_end.get(), tools.descriptor(), lines.doorman.get(),
+                   lines.attach.get(), lines.parked.get()});
+    return run_init(worker);
+  };
+  TRY_ASSIGN(const pid_t init, sandbox.start(addresses.engine_socket, first_process));
+  ::close(worker_spec_descriptor);
+  DiskGuard disk(spec, paths, init, sandbox.volume_additions());
+  channel.job_end.reset();
+  // The line to the doorman stays open here, or the worker's end would start it.
+  lines.attach.reset();
+  const int status = Keeper(spec, init, std::move(channel.keeper_end), holds, services, disk).run();
+  services.wait_for_all();
+  kill_descendants();
+  disk.clear_up();
+  warm::take_back_trees(spec, holds);
+  return status;
+}
+
+}  // namespace
+
+int agent_main() {
+  ::prctl(PR_SET_NAME, "gpu-runner");
+  ::umask(022);
+  // The daemon's folder may be hidden from the job, or unmounted while the job runs.
+  if (::chdir("/") != 0) return EXIT_FAILURE;
+  wait_for_job_if_spare();
+  adopt_orphans();
+  const auto status = keep_job();
+  return status ? *status : report(status.error());
+}
+
+}  // namespace gpu_runner

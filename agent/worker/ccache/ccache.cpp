@@ -1,0 +1,154 @@
+#include "agent/worker/ccache/ccache.hpp"
+
+#include <unistd.h>
+
+#include <fstream>
+#include <map>
+
+#include "agent/common/ccache.hpp"
+#include "protocol/http/url.hpp"
+#include "support/text.hpp"
+
+extern "C" const char compiler_launcher_start[], compiler_launcher_end[];
+
+namespace gpu_runner::ccache {
+namespace {
+
+std::string file_storage(const fs::path& folder, std::string_view attributes) {
+  return fmt::format("file:{}|{}", escape_url_path(folder.string()), attributes);
+}
+
+std::string storage_list(const std::string& remote, const JobPaths& paths) {
+  // The umask lets the jobs' group share the store where the file system cannot map its owner.
+  // Eviction goes by the files' times.
+  std::vector<std::string> stores{file_storage(paths.ccache(), "umask=002|update-mtime=true")};
+  for (const auto& borrowed : paths.borrowed_ccaches()) {
+    stores.push_back(file_storage(borrowed, "read-only=true"));
+  }
+  if (!remote.empty()) stores.push_back(remote);
+  // ccache expands variables in its settings.
+  return replace_all(join(stores, " "), "$", "$$");
+}
+
+Result<> install_launcher(const fs::path& folder, const LauncherSettings& settings) {
+  // A container's steps, and those under sudo, may be any user's.
+  TRY(make_folders(folder, 01777));
+  const fs::path launcher = folder / fs::path(cover_launcher).filename();
+  TRY(write_file(launcher, {compiler_launcher_start, compiler_launcher_end}, 0755));
+  for (const auto name : {cmake_launcher_name, idle_launcher_name}) {
+    if (::link(launcher.c_str(), (folder / name).c_str()) == 0 || errno == EEXIST) continue;
+    return fail_errno("cannot create {}", (folder / name).string());
+  }
+  const fs::path calls = folder.parent_path() / calls_name;
+  if (!path_exists(calls)) TRY(write_file(calls, ""));
+  std::error_code ignored;
+  fs::permissions(calls, fs::perms(0666), ignored);
+  return write_file(folder / settings_name,
+                    fmt::format("{}\n{}\n{}\n{}", settings.ccache_program, settings.storage,
+                                settings.changing_folder, join(settings.compilers, " ")));
+}
+
+std::string value_of(const Environment& all, std::string_view name) {
+  const auto found = all.find(name);
+  return found == all.end() ? "" : found->second;
+}
+
+LauncherSettings settings_for(const HostSpec& spec, const std::string& remote,
+                              const JobPaths& paths, const Environment& programs) {
+  return {.ccache_program = value_of(programs, "ccache"),
+          .storage = storage_list(remote, paths),
+          .changing_folder = spec.sandbox.enabled ? "" : paths.home().string(),
+          .compilers = spec.ccache.compilers};
+}
+
+Result<Environment> set_up_for_cmake(const HostSpec& spec, const std::string& remote,
+                                     const JobPaths& paths, const Environment& programs,
+                                     std::string_view place) {
+  const auto has = [&](std::string_view name) { return !value_of(programs, name).empty(); };
+  // A project that looks for another launcher itself must find the place free.
+  if (!spec.ccache.enabled || !has("ccache") || std::ranges::any_of(other_launchers, has)) {
+    return Environment();
+  }
+  const fs::path folder = paths.compilers() / place;
+  TRY(install_launcher(folder, settings_for(spec, remote, paths, programs)));
+  Environment environment;
+  for (const auto* language : {"C", "CXX", "CUDA", "HIP"}) {
+    environment[fmt::format("CMAKE_{}_COMPILER_LAUNCHER", language)] = folder / cmake_launcher_name;
+  }
+  return environment;
+}
+
+std::string describe_passed(const std::map<std::string, long>& reasons) {
+  constexpr std::size_t most_reasons = 10;
+  long total = 0;
+  std::multimap<long, std::string, std::greater<>> by_count;
+  for (const auto& [reason, count] : reasons) {
+    total += count;
+    by_count.emplace(count, reason);
+  }
+  std::vector<std::string> parts;
+  for (const auto& [count, reason] : by_count) {
+    if (parts.size() < most_reasons) parts.push_back(fmt::format("{} ({})", reason, count));
+  }
+  if (by_count.size() > most_reasons) parts.emplace_back("other reasons");
+  return fmt::format("ccache: {} passed by: {}", total, join(parts, ", "));
+}
+
+}  // namespace
+
+Result<Environment> set_up_on_host(const HostSpec& spec, const std::string& remote,
+                                   const JobPaths& paths) {
+  Environment programs;
+  const auto look_for = [&](std::string_view name) {
+    programs.emplace(name, find_program(name, value_of(spec.environment, "PATH")).value_or(""));
+  };
+  look_for("ccache");
+  if (!spec.sandbox.enabled) {
+    std::ranges::for_each(other_launchers, look_for);
+    return set_up_for_cmake(spec, remote, paths, programs, "host");
+  }
+  if (path_exists(paths.compilers() / socket_name)) {
+    TRY(install_launcher(GPU_RUNNER_LAUNCHER_FOLDER, settings_for(spec, remote, paths, programs)));
+  }
+  return Environment();
+}
+
+Result<Environment> set_up_in_container(const HostSpec& spec, const std::string& remote,
+                                        const JobPaths& paths, const Environment& programs) {
+  return set_up_for_cmake(spec, remote, paths, programs, "container");
+}
+
+void yield_to_other_launchers(Environment& environment, const JobPaths& paths) {
+  const auto names_one = [](const Environment::value_type& variable) {
+    const std::string& name = variable.first;
+    const bool names_program =
+        name == "CC" || name == "CXX" || name == "PATH" || name.ends_with("_LAUNCHER");
+    const auto is_named = [&](std::string_view each) { return contains(variable.second, each); };
+    return name.starts_with("SCCACHE_") ||
+           (names_program && std::ranges::any_of(other_launchers, is_named));
+  };
+  if (std::ranges::none_of(environment, names_one)) return;
+  std::erase_if(environment, [&](const auto& variable) {
+    return variable.first.ends_with("_COMPILER_LAUNCHER") &&
+           is_within(variable.second, paths.compilers());
+  });
+}
+
+std::vector<std::string> report(const JobPaths& paths) {
+  const fs::path file = paths.compilers() / calls_name;
+  std::error_code ignored;
+  if (!fs::is_regular_file(file, ignored)) return {};
+  long hits = 0;
+  long misses = 0;
+  std::map<std::string, long> reasons;
+  std::ifstream calls(file);
+  for (std::string line; std::getline(calls, line);) {
+    ++(line == hit_line ? hits : line == miss_line ? misses : reasons[line]);
+  }
+  std::vector<std::string> lines;
+  if (hits + misses > 0) lines.push_back(fmt::format("ccache: {} hits, {} misses", hits, misses));
+  if (!reasons.empty()) lines.push_back(describe_passed(reasons));
+  return lines;
+}
+
+}  // namespace gpu_runner::ccache

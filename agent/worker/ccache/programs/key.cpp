@@ -1,0 +1,349 @@
+#include "agent/worker/ccache/programs/key.hpp"
+
+#include <sys/stat.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <memory>
+#include <set>
+
+#include "agent/worker/ccache/programs/allowed.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner::ccache {
+namespace {
+
+// Raise it when stored results must no longer be used.
+constexpr std::string_view key_format = "gpu-runner key 1";
+constexpr std::size_t longest_input = 1024 * mib;
+constexpr std::string_view folder_stand_in = "\1the job's home\1";
+
+std::string size_and_time(const struct stat& status) {
+  return fmt::format("{} {}.{}", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+}
+
+// Cuts from each `start` up to the next of `ends`.
+std::string without_names(std::string text, std::string_view start, std::string_view ends) {
+  for (auto at = text.find(start); at != std::string::npos; at = text.find(start, at)) {
+    text.erase(at, text.find_first_of(ends, at + start.size()) - at);
+  }
+  return text;
+}
+
+// Finds the assembler's .incbin and .include, also where macros have put them together from several
+// strings.
+class AssemblerInputSearch {
+ public:
+  void add(std::string_view line) {
+    const bool is_telling = contains(line, "\"") || contains(line, ".in") || contains(line, ".IN");
+    if (!is_telling) return;
+    for (const char letter : line) {
+      if (letter != '"' && letter != ' ' && letter != '\t') joined_ += letter;
+    }
+    // A raw string has no backslash before the file's name.
+    found_ = found_ || contains(line, ".include \"") || contains(line, ".include\t\"");
+  }
+
+  [[nodiscard]] bool has_found() const {
+    const std::string text = to_lower(joined_);
+    return found_ || contains(text, ".incbin") || contains(text, ".include\\");
+  }
+
+ private:
+  std::string joined_;
+  bool found_ = false;
+};
+
+class KeyMaker {
+ public:
+  KeyMaker(const Call& call, const Workplace& place)
+      : call_(call), place_(place), environment_(current_environment()) {
+    XXH3_128bits_reset(hash_.get());
+    environment_["TMPDIR"] = place.scratch;
+  }
+
+  Result<Key> make(const Program& compiler) {
+    add(key_format);
+    std::error_code ignored;
+    add_text(fs::current_path(ignored).native());
+    for (const auto& word : call_.expanded) {
+      add_text(word);
+    }
+    TRY_ASSIGN(const Environment variables, check_variables(environment_));
+    for (const auto& [name, value] : variables) {
+      add_text(fmt::format("{}={}", name, value));
+    }
+    TRY(add_input(call_.source));
+    TRY(add_program(compiler));
+    TRY(call_.dialect == Dialect::nvcc ? add_nvcc(compiler) : add_gcc_or_clang(compiler));
+    const XXH128_hash_t digest = XXH3_128bits_digest(hash_.get());
+    return Key{fmt::format("{:016x}{:016x}", digest.high64, digest.low64), std::move(inputs_)};
+  }
+
+ private:
+  void add(std::string_view bytes) {
+    const std::uint64_t size = bytes.size();
+    XXH3_128bits_update(hash_.get(), &size, sizeof size);
+    XXH3_128bits_update(hash_.get(), bytes.data(), bytes.size());
+  }
+
+  void add_text(std::string_view text) { add(without_folder(text, place_.changing_folder)); }
+
+  // What a compiler prints has the random names of its temporary files.
+  [[nodiscard]] std::string steady(const std::string& text) const {
+    return without_names(without_names(text, place_.scratch.native(), " \",\n"), "tmpxft_", "_");
+  }
+
+  void add_installed_file(const fs::path& file) {
+    struct stat status{};
+    add_text(file.native());
+    add(::stat(file.c_str(), &status) == 0 ? size_and_time(status) : "");
+  }
+
+  // Most of clang and of the assembler is in libraries, which the loader lists if asked.
+  Result<> add_program(const Program& program) {
+    if (!program.is_binary()) return fail("a script among the compiler's programs");
+    if (!programs_.insert(program.path()).second) return {};
+    add_installed_file(program.path());
+    Environment listing = environment_;
+    listing["LD_TRACE_LOADED_OBJECTS"] = "1";
+    TRY_ASSIGN(const Finished listed, program.run({program.path(), "--version"}, listing));
+    for (const auto& line : split(listed.out, '\n')) {
+      const auto start = line.find('/');
+      if (start == std::string::npos) continue;
+      add_installed_file(line.substr(start, line.rfind(" (") - start));
+    }
+    return {};
+  }
+
+  Result<> add_program_named(const std::string& name) {
+    const auto program = Program::named(name, environment_);
+    if (!program) return fail("a missing program of the compiler");
+    return add_program(*program);
+  }
+
+  Result<> add_input(const std::string& file) {
+    const auto [input, is_new] = inputs_.try_emplace(file);
+    if (!is_new) return {};
+    input->second = version_of(file);
+    std::error_code ignored;
+    const auto content =
+        fs::is_regular_file(file, ignored) ? read_file(file, longest_input) : fail("no file");
+    if (!content) return fail("an input that is no file");
+    add(*content);
+    return {};
+  }
+
+  // `# 12 "name" 1 3`, where the 1 means that the file is entered. Without it the name may be one
+  // that #line made up; but if that file exists, messages quote from it.
+  Result<> add_line_marker(std::string_view line) {
+    add_text(line);
+    const auto start = line.find('"');
+    const auto end = line.rfind('"');
+    if (start == end) return {};
+    const std::string name(line.substr(start + 1, end - start - 1));
+    if (name.starts_with('<') || inputs_.contains(name)) return {};
+    const std::string file = unescape(name);
+    const bool is_entered = line.substr(end).starts_with("\" 1");
+    std::error_code ignored;
+    return is_entered || fs::is_regular_file(file, ignored) ? add_input(file) : Result<>();
+  }
+
+  static std::string unescape(std::string_view name) {
+    std::string plain;
+    while (!name.empty()) {
+      const bool is_escape = name.front() == '\\' && name.size() > 1;
+      const auto code = is_escape ? parse_integer(name.substr(1, 3), 8) : std::nullopt;
+      plain += code ? static_cast<char>(*code) : name[is_escape ? 1 : 0];
+      name.remove_prefix(std::min<std::size_t>(code ? 4 : is_escape ? 2 : 1, name.size()));
+    }
+    return plain;
+  }
+
+  Result<> add_preprocessed(std::string_view text) {
+    AssemblerInputSearch search;
+    while (!text.empty()) {
+      const std::string_view line = text.substr(0, text.find('\n'));
+      text.remove_prefix(std::min(line.size() + 1, text.size()));
+      if (line.starts_with("#pragma GCC pch_preprocess")) return fail("a precompiled header");
+      if (line.size() > 2 && line.starts_with("# ") && line[2] >= '0' && line[2] <= '9') {
+        if (!contains(line, place_.scratch.native())) TRY(add_line_marker(line));
+      } else {
+        add(line);
+        search.add(line);
+      }
+    }
+    if (search.has_found()) return fail("a file that the assembler includes");
+    return {};
+  }
+
+  // The answer of gcc or clang to -###, where a line that starts with a space is a command.
+  Result<> add_plan(const Finished& plan) {
+    constexpr std::string_view configuration = "Configuration file: ";
+    if (plan.status != 0) return fail("an error");
+    if (!contains(plan.err, "\ngcc version ") && !contains(plan.err, "clang version ")) {
+      return fail("an unknown compiler");
+    }
+    for (const auto& line : split(plan.err, '\n')) {
+      // Workflows add to the linker's path, which no compilation uses.
+      if (!line.starts_with("LIBRARY_PATH=")) add_text(steady(line));
+      if (line.starts_with("Reading specs from ")) return fail("a spec file");
+      if (line.starts_with(configuration)) {
+        TRY(check_configuration(line.substr(configuration.size())));
+      }
+      if (line.starts_with(' ') && line != " (in-process)") TRY(add_planned_command(line));
+    }
+    return {};
+  }
+
+  Result<> add_planned_command(const std::string& line) {
+    TRY_ASSIGN(const Words words, split_words(line));
+    if (words.empty()) return {};
+    for (const auto& word : words) {
+      if (word == "-include-pch") return fail("a precompiled header");
+      // The libraries of device code, and the sanitizers' lists.
+      if (is_listed(word, "*.bc -fsanitize-system-*list=*") &&
+          !contains(word, place_.scratch.native())) {
+        add_installed_file(word.substr(word.starts_with('-') ? word.find('=') + 1 : 0));
+      }
+    }
+    return add_program_named(words.front());
+  }
+
+  // The plan is read here, so it must not be translated.
+  Result<Finished> ask(const Program& program, Words words, const char* flag) const {
+    Environment english = environment_;
+    english["LC_ALL"] = "C";
+    words.insert(words.begin() + 1, flag);
+    return program.run(words, english);
+  }
+
+  Result<> add_gcc_or_clang(const Program& compiler) {
+    TRY_ASSIGN(const Finished plan, ask(compiler, call_.words, "-###"));
+    TRY(add_plan(plan));
+    // Without its flag, gcc would not show that the compilation uses a precompiled header.
+    const bool is_gcc = contains(plan.err, "\ngcc version ");
+    Words words{call_.words.front()};
+    words.insert(words.end(), call_.reading.begin(), call_.reading.end());
+    words.insert(words.end(), {"-E", is_gcc ? "-fpch-preprocess" : "-Qunused-arguments"});
+    // clang also lists there what __has_include finds.
+    const fs::path dependencies = place_.scratch / "dependencies";
+    if (!call_.dependency_flag.empty()) {
+      words.insert(words.end(), {call_.dependency_flag, "-MF", dependencies});
+    }
+    TRY_ASSIGN(const Finished preprocessed, compiler.run(words, environment_));
+    if (preprocessed.status != 0) return fail("an error");
+    add_text(preprocessed.err);
+    // Its lines are broken by the length of the names.
+    add_text(replace_all(read_file(dependencies).value_or(""), "\\\n", ""));
+    return add_preprocessed(preprocessed.out);
+  }
+
+  // `nvcc -E` shows only one pass for the device, so this runs every pass of nvcc's plan.
+  Result<> add_nvcc(const Program& compiler) {
+    TRY_ASSIGN(const Finished plan, ask(compiler, call_.words, "--dryrun"));
+    if (plan.status != 0) return fail("an error");
+    // With --threads the steps come in any order, and their messages go to files.
+    std::multimap<std::string, std::string> steps;
+    for (const auto& printed : split(plan.err, '\n')) {
+      std::string line = printed.starts_with("#$ ") ? printed.substr(3) : "";
+      const auto name_end = line.find_first_of("= ");
+      const std::string name = line.substr(0, name_end);
+      if (name_end != std::string::npos && line[name_end] == '=') {
+        environment_[name] = line.substr(name_end + 1);
+        // These two differ from job to job, and what they lead to counts.
+        if (name != "PATH" && name != "LD_LIBRARY_PATH") add_text(line);
+      } else if (!line.empty() && name != "--" && name != "rm") {
+        line.resize(std::min(line.size(), line.find(" > " + place_.scratch.string())));
+        steps.emplace(steady(line), line);
+      }
+    }
+    for (const auto& [text, line] : steps) {
+      add_text(text);
+      TRY(add_nvcc_step(line));
+    }
+    if (nvcc_passes_ < 2 || !has_host_compilation_) return fail("an unknown compiler");
+    const fs::path libraries = environment_["NVVMIR_LIBRARY_DIR"];
+    for (const auto& name : list_folder(libraries)) {
+      add_installed_file(libraries / name);
+    }
+    return {};
+  }
+
+  Result<> add_nvcc_step(const std::string& line) {
+    TRY_ASSIGN(const Words words,
+               split_words(replace_all(line, "$CICC_PATH", environment_["CICC_PATH"])));
+    if (words.empty()) return {};
+    TRY(add_program_named(words.front()));
+    const bool has_output = words.size() > 3 && words[words.size() - 2] == "-o";
+    if (!has_output) return {};
+    TRY_ASSIGN(const Program shell, Program::at("/bin/sh"));
+    if (std::ranges::count(words, "-E") > 0 && is_within(words.back(), place_.scratch)) {
+      TRY_ASSIGN(const Finished pass, shell.run({"sh", "-c", line}, environment_));
+      const auto text = read_file(words.back(), longest_input);
+      std::ignore = remove_tree(words.back());
+      if (pass.status != 0 || !text) return fail("an error");
+      ++nvcc_passes_;
+      add_text(pass.err);
+      return add_preprocessed(*text);
+    }
+    return std::ranges::count(words, "-c") > 0 ? add_host_compilation(words) : Result<>();
+  }
+
+  // nvcc's last step compiles a generated file, which includes headers that no pass has seen.
+  Result<> add_host_compilation(Words words) {
+    TRY_ASSIGN(const Program host, Program::named(words.front(), environment_));
+    has_host_compilation_ = true;
+    words.resize(words.size() - 2);
+    if (!is_within(words.back(), place_.scratch)) return fail("an unknown compiler");
+    TRY(write_file(words.back(),
+                   "#define __CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__\n"
+                   "#include \"crt/host_runtime.h\"\n#include \"fatbinary_section.h\"\n"));
+    TRY_ASSIGN(const Finished plan, ask(host, words, "-###"));
+    TRY(add_plan(plan));
+    TRY_ASSIGN(const Finished preprocessed, ask(host, words, "-E"));
+    return add_preprocessed(preprocessed.out);
+  }
+
+  const Call& call_;
+  const Workplace& place_;
+  Environment environment_;
+  std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash_{XXH3_createState(),
+                                                                 XXH3_freeState};
+  std::map<std::string, std::string> inputs_;
+  std::set<fs::path> programs_;
+  int nvcc_passes_ = 0;
+  bool has_host_compilation_ = false;
+};
+
+}  // namespace
+
+std::string version_of(const std::string& file) {
+  struct stat status{};
+  if (::stat(file.c_str(), &status) != 0) return "";
+  return fmt::format("{} {}.{}", size_and_time(status), status.st_ctim.tv_sec,
+                     status.st_ctim.tv_nsec);
+}
+
+bool Key::inputs_are_unchanged() const {
+  return std::ranges::all_of(
+      inputs, [](const auto& input) { return version_of(input.first) == input.second; });
+}
+
+Result<Key> make_key(const Program& compiler, const Call& call, const Workplace& place) {
+  if (call.records_folders && !place.changing_folder.empty() &&
+      is_within(fs::current_path(), place.changing_folder)) {
+    return fail("the job's folder in the object without a sandbox");
+  }
+  return KeyMaker(call, place).make(compiler);
+}
+
+std::string without_folder(std::string_view text, const std::string& folder) {
+  return folder.empty() ? std::string(text) : replace_all(text, folder, folder_stand_in);
+}
+
+std::string with_folder(std::string_view text, const std::string& folder) {
+  return folder.empty() ? std::string(text) : replace_all(text, folder_stand_in, folder);
+}
+
+}  // namespace gpu_runner::ccache

@@ -1,0 +1,108 @@
+#include "agent/worker/ccache/programs/program.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "agent/common/ccache.hpp"
+#include "agent/common/system/envelope.hpp"
+
+namespace gpu_runner::ccache {
+namespace {
+
+constexpr std::size_t longest_cover = 96 * kib;
+constexpr std::size_t longest_output = 1024 * mib;
+
+Result<Fd> ask_for_compiler(const std::string& path) {
+  const fs::path socket = fs::path(GPU_RUNNER_LAUNCHER_FOLDER).parent_path() / socket_name;
+  sockaddr_un address{.sun_family = AF_UNIX};
+  socket.native().copy(address.sun_path, sizeof address.sun_path - 1);
+  const Fd line(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+  if (::connect(line.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 ||
+      ::send(line.get(), path.data(), path.size(), MSG_NOSIGNAL) < 0) {
+    return fail_errno("cannot ask {} for the compiler {}", socket.string(), path);
+  }
+  auto answer = receive_envelope(line);
+  if (answer && answer->attached) return std::move(answer->attached);
+  return fail("this is a copy of the cover of {}, a compiler that this node does not have", path);
+}
+
+Result<std::string> read_from_start(const Fd& file) {
+  ::lseek(file.get(), 0, SEEK_SET);
+  return read_all(file.get(), longest_output);
+}
+
+}  // namespace
+
+Result<Program> Program::at(const fs::path& path) {
+  Program program;
+  std::error_code ignored;
+  program.called_ = path;
+  program.path_ = fs::canonical(path, ignored);
+  std::string start(longest_cover, '\0');
+  const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  program.is_binary_ =
+      ::read(file.get(), start.data(), start.size()) > 0 && start.starts_with(elf_mark);
+  const auto mark = start.find(std::string(cover_mark) + "/");
+  if (program.is_binary_ && mark != std::string::npos) {
+    program.path_ = &start[mark + cover_mark.size()];
+    TRY_ASSIGN(program.covered_, ask_for_compiler(program.path_));
+  }
+  return program;
+}
+
+Result<Program> Program::named(const std::string& name, const Environment& environment) {
+  const auto search_path = environment.find("PATH");
+  const auto found =
+      find_program(name, search_path == environment.end() ? "/bin:/usr/bin" : search_path->second);
+  if (!found) return fail("{}: command not found", name);
+  return at(*found);
+}
+
+Error Program::exec(const Words& words, char** variables) const {
+  if (covered_) {
+    ::fexecve(covered_.get(), pointers_to(words).data(), variables);
+  } else {
+    // Unlike execve(), it takes a script without a first line, as a shell does.
+    ::execvpe(called_.c_str(), pointers_to(words).data(), variables);
+  }
+  return fail_errno("cannot run {}", called_.string()).value();
+}
+
+Result<Finished> Program::run(const Words& words, const Environment& environment,
+                              const fs::path& folder) const {
+  Words variables;
+  for (const auto& [name, value] : environment) {
+    variables.push_back(fmt::format("{}={}", name, value));
+  }
+  TRY_ASSIGN(const Fd in, open_file("/dev/null", O_RDONLY));
+  const Fd out(::memfd_create("out", MFD_CLOEXEC));
+  const Fd err(::memfd_create("err", MFD_CLOEXEC));
+  const pid_t child = out && err ? ::fork() : -1;
+  if (child == 0) {
+    // Whoever kills the launcher means the compiler.
+    ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+    ::dup2(in.get(), STDIN_FILENO);
+    ::dup2(out.get(), STDOUT_FILENO);
+    ::dup2(err.get(), STDERR_FILENO);
+    if (folder.empty() || ::chdir(folder.c_str()) == 0) {
+      std::ignore = write_all(STDERR_FILENO, exec(words, pointers_to(variables).data()).message);
+    }
+    ::_exit(127);
+  }
+  Finished finished;
+  if (child < 0 || ::waitpid(child, &finished.status, 0) < 0) {
+    return fail_errno("cannot run {}", called_.string());
+  }
+  TRY_ASSIGN(finished.out, read_from_start(out));
+  TRY_ASSIGN(finished.err, read_from_start(err));
+  return finished;
+}
+
+}  // namespace gpu_runner::ccache

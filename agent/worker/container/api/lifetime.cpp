@@ -1,0 +1,54 @@
+#include "agent/worker/container/api/lifetime.hpp"
+
+#include "agent/log/line_splitter.hpp"
+#include "agent/worker/container/api/frames.hpp"
+#include "protocol/http/url.hpp"
+
+namespace gpu_runner::container {
+
+Result<std::string> create_container(const Client& client, const Request& request, StepLog& log) {
+  std::string target = "/containers/create?name=" + escape_url_component(request.name);
+  if (!request.platform.empty()) target += "&platform=" + escape_url_component(request.platform);
+  TRY_ASSIGN(const Value made, client.post(target, request.body()));
+  for (const auto& warning : made["Warnings"].strings()) {
+    log.say(warning);
+  }
+  return made["Id"].string();
+}
+
+Result<> start_container(const Client& client, const std::string& id) {
+  TRY(client.post(fmt::format("/containers/{}/start", id)));
+  return {};
+}
+
+Result<Value> inspect_container(const Client& client, const std::string& id) {
+  return client.get(fmt::format("/containers/{}/json", id));
+}
+
+Result<> log_output(const Client& client, const std::string& id, StepLog& log) {
+  TRY_ASSIGN(const Value details, inspect_container(client, id));
+  TRY_ASSIGN(Answer answer,
+             client.open({.target = fmt::format("/containers/{}/logs?stdout=1&stderr=1", id)}));
+  LineSplitter lines(log.job().masker(), [&](std::string_view line, LineKind) { log.line(line); });
+  Frames frames([&](std::string_view bytes) { lines.feed(bytes); },
+                details["Config"]["Tty"].boolean() ? Frames::Form::raw : Frames::Form::framed);
+  for (;;) {
+    TRY_ASSIGN(const std::string_view piece, answer.stream.read_piece());
+    const auto held = log.job().lock();
+    frames.feed(piece);
+    if (!piece.empty()) continue;
+    frames.finish();
+    lines.finish();
+    return {};
+  }
+}
+
+Result<> remove_container(const Client& client, const std::string& id) {
+  // Podman's "force" would first wait ten seconds for a gentler signal.
+  TRY(client.ask({"POST", fmt::format("/containers/{}/kill", id)}));
+  TRY_ASSIGN(Answer answer, client.ask({"DELETE", fmt::format("/containers/{}?force=1&v=1", id)}));
+  if (answer.ok() || answer.status == 404) return {};
+  return fail("{}", answer.read_message());
+}
+
+}  // namespace gpu_runner::container

@@ -1,0 +1,181 @@
+#include "agent/worker/container/containers.hpp"
+
+#include "agent/common/system/proxy_variables.hpp"
+#include "agent/worker/container/api/lifetime.hpp"
+#include "agent/worker/container/definition.hpp"
+#include "agent/worker/container/places/provisions.hpp"
+#include "support/crypto.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner::container {
+namespace {
+
+// From each port of the container, without its protocol, to the node's.
+Object published_ports(const Value& details) {
+  Object ports;
+  for (const auto& [port, bindings] : details["NetworkSettings"]["Ports"].object()) {
+    if (bindings.array().empty()) continue;
+    ports.set(port.substr(0, port.find('/')), bindings.array().front()["HostPort"]);
+  }
+  return ports;
+}
+
+bool lacks_program(const std::string& message) {
+  return contains(message, "executable file") || contains(message, "cannot run sh");
+}
+
+// The job's socket knows only the containers that have been made already.
+void reach_directly(const std::vector<std::string>& services, const JobFacts& facts,
+                    Request& request) {
+  Environment variables = proxy_variables(request.environment);
+  variables.merge(proxy_variables(facts.host_environment()));
+  exempt_from_proxy(variables, services);
+  for (const char* name : {"no_proxy", "NO_PROXY"}) {
+    if (variables.contains(name)) request.environment[name] = variables[name];
+  }
+}
+
+}  // namespace
+
+std::string Containers::Member::title() const {
+  return service.empty() ? "The job's container" : fmt::format("The service '{}'", service);
+}
+
+Result<> Containers::plan(const Scope& scope, JobLog& log) {
+  const WorkerSpec& spec = facts_.spec();
+  TRY_ASSIGN(const Value own, evaluate(spec.job.container, scope));
+  TRY_ASSIGN(const Value services, evaluate(spec.job.services, scope));
+  for (const auto& [key, definition] : services.object()) {
+    if (!image_of(definition).empty()) members_.push_back({key, definition});
+  }
+  if (!image_of(own).empty()) {
+    members_.insert(members_.begin(), Member{.definition = own});
+    place_ = std::make_unique<JobPlace>(facts_, JobPlace::Choice::workflow);
+  } else if (!spec.pool_image.empty()) {
+    Object env(KeyCase::exact);
+    for (const auto& name : spec.pool_variables) {
+      env.set(name, facts_.host_variable(name));
+    }
+    // Such a workflow looks for its services on localhost, and has the /dev/shm of a step.
+    std::string options = members_.empty() ? "" : "--network host ";
+    options += facts_.host().sandbox.enabled
+                   ? "--ipc host"
+                   : fmt::format("--shm-size {}", facts_.host().resources.shm_bytes);
+    const Object pools{{"image", spec.pool_image}, {"env", std::move(env)}, {"options", options}};
+    members_.insert(members_.begin(), Member{.definition = pools, .is_pools = true});
+    place_ = std::make_unique<JobPlace>(facts_, JobPlace::Choice::pool);
+  }
+  for (const auto& member : members_) {
+    const std::string password = to_text(member.definition["credentials"]["password"]);
+    if (!password.empty()) log.hide(password);
+  }
+  return {};
+}
+
+Result<Object> Containers::start(const StopCheck& should_stop, StepLog& log) {
+  const Client client(facts_.engine_socket(), should_stop);
+  // A mistake in the last one's options should not cost the first one's pull.
+  for (auto& member : members_) {
+    const auto prepared = prepare(member);
+    if (!prepared) return fail("{}: {}", member.title(), prepared.error().message);
+  }
+  const auto failure = [&](const Member& member, const std::string& cause) {
+    pool_image_failed_ = member.is_pools;
+    const bool explain = member.service.empty() && lacks_program(cause);
+    return fail("{} cannot start: {}{}", member.title(), cause,
+                explain ? ". Steps need an image with a shell, sh, and with tail" : "");
+  };
+  // Before the engine's first use: a Docker that is running must restart for each image.
+  for (const auto& member : members_) {
+    const auto provided = provide_image(client, image_for(member), log);
+    if (!provided) return failure(member, provided.error().message);
+  }
+  const std::string name = "github_network_" + random_hex(8);
+  TRY(client.post("/networks/create", Object{{"Name", name}}));
+  network_ = name;
+  for (auto& member : members_) {
+    const auto launched = launch(member, client, log);
+    if (!launched) return failure(member, launched.error().message);
+  }
+  Object own{{"network", network_}};
+  if (place_) own.set("id", members_.front().running.id);
+  TRY_ASSIGN(Object services, await_services(client, log));
+  return Object{{"container", std::move(own)}, {"services", std::move(services)}};
+}
+
+void Containers::stop(StepLog& log) {
+  const auto check = [&](const auto& result) {
+    if (!result) log.warning("Cannot clear up: " + result.error().message);
+  };
+  // A job's own engine ends with it, which is quicker. Only a hook could tell the difference.
+  const bool removes = !facts_.host().sandbox.enabled || !facts_.spec().completed_hook.empty();
+  for (const auto& member : members_) {
+    if (member.running.id.empty()) continue;
+    const Client client = Client::brief(facts_.engine_socket());
+    if (!member.service.empty()) show_output(member, client, log);
+    if (removes) check(remove_container(client, member.running.id));
+  }
+  if (network_.empty() || !removes) return;
+  // The containers of a step's own `docker run` may still be in it. Then it goes with them.
+  std::ignore = Client::brief(facts_.engine_socket()).call({"DELETE", "/networks/" + network_});
+}
+
+Result<> Containers::prepare(Member& member) {
+  TRY_ASSIGN(member.request, read_definition(member.definition, facts_));
+  std::vector<std::string> services;
+  for (const auto& other : members_) {
+    if (!other.service.empty()) services.push_back(other.service);
+  }
+  reach_directly(services, facts_, member.request);
+  if (member.service.empty()) return place_->prepare(member.request);
+  member.request.aliases.push_back(member.service);
+  add_common_variables(member.request);
+  return {};
+}
+
+WantedImage Containers::image_for(const Member& member) const {
+  WantedImage image =
+      wanted_image(image_of(member.definition), member.definition["credentials"], facts_);
+  image.platform = member.request.platform;
+  if (image.pull != PullPolicy::never) image.pull = member.request.pull.value_or(image.pull);
+  return image;
+}
+
+Result<> Containers::launch(Member& member, const Client& client, StepLog& log) {
+  Request& request = member.request;
+  log.say(fmt::format("{} starts from {}", member.title(), image_of(member.definition)));
+  if (request.host["NetworkMode"].is_null()) request.host.set("NetworkMode", network_);
+  TRY_ASSIGN(member.running.id, create_container(client, request, log));
+  TRY(start_container(client, member.running.id));
+  member.running.options = request.health;
+  member.running.started = Clock::now();
+  return member.service.empty() ? place_->enter(client, member.running.id) : Result<>();
+}
+
+Result<Object> Containers::await_services(const Client& client, StepLog& log) {
+  Object services;
+  for (const auto& member : members_) {
+    if (member.service.empty()) continue;
+    const auto healthy =
+        wait_until_healthy(client, member.running, facts_.host().containers.health_timeout);
+    if (!healthy) {
+      show_output(member, client, log);
+      return fail("{} {}", member.title(), healthy.error().message);
+    }
+    log.say(member.title() + " is ready");
+    TRY_ASSIGN(const Value details, inspect_container(client, member.running.id));
+    services.set(member.service, Object{{"id", member.running.id},
+                                        {"network", network_},
+                                        {"ports", published_ports(details)}});
+  }
+  return services;
+}
+
+void Containers::show_output(const Member& member, const Client& client, StepLog& log) {
+  log.line(fmt::format("##[group]Output of the service '{}'", member.service));
+  const auto shown = log_output(client, member.running.id, log);
+  if (!shown) log.line("It cannot be read: " + shown.error().message);
+  log.line("##[endgroup]");
+}
+
+}  // namespace gpu_runner::container

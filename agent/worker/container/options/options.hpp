@@ -1,0 +1,21 @@
+// Reads the `options` of a container as `docker create` would. What is allowed is not asked here.
+#pragma once
+
+#include <string_view>
+
+#include "agent/worker/container/api/request.hpp"
+
+namespace gpu_runner::container {
+
+// What names in the options refer to.
+struct Surroundings {
+  // For `-e NAME`.
+  Environment environment;
+  // Where the path of a file such as `--env-file` starts.
+  fs::path folder;
+};
+
+[[nodiscard]] Result<> read_options(std::string_view text, const Surroundings& around,
+                                    Request& request);
+
+}  // namespace gpu_runner::container

@@ -1,0 +1,111 @@
+#include "agent/worker/container/places/layout.hpp"
+
+#include <set>
+
+#include "support/text.hpp"
+
+namespace gpu_runner::container {
+namespace {
+
+std::set<fs::path> targets_of(const Request& request) {
+  std::set<fs::path> targets;
+  for (const auto& bind : request.host["Binds"].strings()) {
+    targets.insert(fs::path(split(bind, ':').at(1)) / "");
+  }
+  for (const auto& mount : request.host["Mounts"].array()) {
+    targets.insert(fs::path(mount["Target"].string()) / "");
+  }
+  return targets;
+}
+
+}  // namespace
+
+fs::path home_of_containers(const JobPaths& paths) {
+  return paths.temp() / "_github_home";
+}
+
+Layout::Layout(Kind kind, const JobFacts& facts) {
+  const HostSpec& spec = facts.host();
+  const JobPaths& paths = facts.paths();
+  binds_ = {{home_of_containers(paths), std::string(container_home)},
+            {paths.temp() / "_github_workflow", "/github/workflow"}};
+  // The sandbox gets mounts while the job runs.
+  const std::string following = spec.sandbox.enabled ? "rslave" : "";
+  if (kind == Kind::job) {
+    binds_.push_back({paths.work(), "/__w", following});
+    binds_.push_back({paths.tool_cache(), "/__t"});
+  } else {
+    binds_.push_back({paths.workspace(), "/github/workspace"});
+    binds_.push_back({paths.temp() / "_runner_file_commands", "/github/file_commands"});
+    binds_.push_back({paths.temp(), "/github/runner_temp"});
+  }
+  binds_.push_back({paths.work(), paths.work(), following});
+  binds_.push_back({facts.engine_socket(), "/var/run/docker.sock"});
+  add_provided(spec, paths);
+}
+
+void Layout::add_provided(const HostSpec& spec, const JobPaths& paths) {
+  const auto add = [&](const std::string& path, const char* options) {
+    binds_.push_back({path, path, options});
+  };
+  if (spec.sandbox.enabled) {
+    add(std::string(sandbox_provided), "ro,rslave");
+  } else if (make_folders(spec.state_folder / "store")) {
+    add(spec.state_folder / "store", "ro");
+  }
+  for (const auto& folder : {paths.tool_cache(), paths.ccache(), paths.compilers()}) {
+    add(folder, "");
+  }
+  for (const auto& folder : paths.borrowed_ccaches()) {
+    add(folder, "ro");
+  }
+  for (const auto& file : spec.sandbox.confinement.files) {
+    add(file.first, "ro");
+  }
+  for (const auto& volume : spec.features.volumes) {
+    add(volume.path, volume.writable ? "" : "ro");
+  }
+}
+
+void Layout::mount_in(Request& request) const {
+  const auto taken = targets_of(request);
+  for (const auto& [job, inside, options] : binds_) {
+    if (taken.contains(fs::path(inside) / "")) continue;
+    append(request.host, "Binds",
+           fmt::format("{}:{}{}{}", job, inside, options.empty() ? "" : ":", options));
+  }
+}
+
+std::optional<fs::path> Layout::to_container(const fs::path& path) const {
+  return rewrite(path.string(), &Bind::job, &Bind::inside);
+}
+
+std::optional<fs::path> Layout::to_job(const fs::path& path) const {
+  return rewrite(path.lexically_normal().string(), &Bind::inside, &Bind::job);
+}
+
+Command Layout::translate(Command command) const {
+  const auto translated = [&](const std::string& text) {
+    return rewrite(text, &Bind::job, &Bind::inside).value_or(text);
+  };
+  for (auto& argument : command.arguments) {
+    argument = translated(argument);
+  }
+  for (auto& variable : command.environment) {
+    variable.second = translated(variable.second);
+  }
+  command.folder = translated(command.folder);
+  return command;
+}
+
+std::optional<std::string> Layout::rewrite(std::string_view text, std::string Bind::* from,
+                                           std::string Bind::* to) const {
+  for (const auto& bind : binds_) {
+    if ((bind.*from).empty() || !text.starts_with(bind.*from)) continue;
+    const std::string_view rest = text.substr((bind.*from).size());
+    if (rest.empty() || rest.front() == '/') return bind.*to + std::string(rest);
+  }
+  return std::nullopt;
+}
+
+}  // namespace gpu_runner::container

@@ -1,0 +1,148 @@
+#include "agent/worker/debug/session/wait.hpp"
+
+#include "agent/worker/job/watch.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner::debug {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+constexpr std::int64_t usual_extension = 30;
+constexpr std::int64_t longest_extension = 100'000;
+
+}  // namespace
+
+Vigil::Vigil(const DebugSettings& spec, WaitPlan plan, Countdown::Time latest, Desk& desk,
+             Reception& reception, Session* session)
+    : plan_(std::move(plan)),
+      countdown_(spec, plan_.connect_timeout, Clock::now(), latest),
+      desk_(desk),
+      reception_(reception),
+      session_(session),
+      earlier_visits_(reception.visits()) {
+  plan_.situation.can_retry = plan_.retry != nullptr;
+  plan_.situation.address = reception.scene().place->address();
+  observe();
+}
+
+Ending Vigil::keep() {
+  std::optional<Ending> ending;
+  while (!ending) {
+    const auto order = desk_.next_order(100ms);
+    if (order) ending = obey(*order);
+    observe();
+    if (!ending) ending = look_for_end();
+  }
+  desk_.stop_waiting();
+  return *ending;
+}
+
+void Vigil::observe() {
+  bool entered = reception_.visitors() > 0 || reception_.visits() > earlier_visits_;
+  if (session_ != nullptr) {
+    session_->listen();
+    entered = entered || session_->logins() > 0;
+  }
+  if (entered) countdown_.note_activity(reception_.last_traffic());
+  plan_.situation.deadline = countdown_.deadline();
+  Situation shown = plan_.situation;
+  if (session_ != nullptr && !shown.failed_step.empty() && !session_->verdict().empty()) {
+    shown.verdict = session_->verdict();
+  }
+  desk_.show(std::move(shown));
+}
+
+std::optional<Ending> Vigil::look_for_end() {
+  if (job_interruption() != StopOrder::none) return Ending{.reason = "The job was stopped."};
+  if (plan_.reason_to_end) {
+    std::string reason = plan_.reason_to_end(countdown_.has_been_entered());
+    if (!reason.empty()) return Ending{.reason = std::move(reason)};
+  }
+  const auto time = Clock::now();
+  const bool would_park = plan_.may_park && countdown_.may_park(time);
+  if (plan_.may_park) session_->say_whether_it_would_park(would_park);
+  if (would_park && session_->do_jobs_wait()) {
+    return Ending{Ending::Kind::parked, "Nobody has come, and other jobs wait."};
+  }
+  const Countdown::End end = countdown_.next_end();
+  if (time >= end.time) return Ending{.reason = end.reason};
+  const bool is_near = countdown_.has_been_entered() && end.time - time < 1min;
+  if (!std::exchange(warned_, is_near) && is_near) {
+    reception_.tell_all("The session ends within a minute, unless you type: gpu-runner extend");
+  }
+  return std::nullopt;
+}
+
+std::optional<Ending> Vigil::obey(const Order& order) {
+  countdown_.note_activity(Clock::now());
+  if (order.verb == "retry") return retry(order);
+  if (order.verb == "extend") {
+    extend(order);
+    return std::nullopt;
+  }
+  if (order.verb == "abort") {
+    order.answer(0, "The job fails, and skips its remaining steps.");
+    return Ending{Ending::Kind::aborted, "Someone typed `gpu-runner abort`."};
+  }
+  if (order.verb == "continue") {
+    order.answer(0, "The job goes on.");
+    return Ending{.reason = "Someone typed `gpu-runner continue`."};
+  }
+  order.answer(2, "There is no such command.");
+  return std::nullopt;
+}
+
+std::optional<Ending> Vigil::retry(const Order& order) {
+  if (!plan_.retry) {
+    order.answer(1, "There is no step to retry in this session.");
+    return std::nullopt;
+  }
+  std::optional<Ending> ending;
+  const bool passed = plan_.retry(order, plan_.situation, [&] {
+    ending = attend_retry();
+    return ending.has_value();
+  });
+  if (ending) {
+    order.answer(1, "The step was stopped. " + ending->reason);
+    return ending;
+  }
+  if (passed) {
+    order.answer(0, "The step has passed, and the job goes on.");
+    return Ending{Ending::Kind::passed, "The step has passed."};
+  }
+  countdown_.note_activity(Clock::now());
+  const auto status = plan_.situation.exit_status;
+  order.answer(1, status ? fmt::format("The step has failed again, with exit status {}.", *status)
+                         : "The step has failed again; the job's log says why.");
+  return std::nullopt;
+}
+
+// The time limit and the other commands hold while the step runs, which is not idleness.
+std::optional<Ending> Vigil::attend_retry() {
+  const auto order = desk_.next_order(100ms);
+  countdown_.note_activity(Clock::now());
+  if (order && order->verb == "retry") {
+    order->answer(1, "The step is running already.");
+  } else if (order) {
+    if (auto ending = obey(*order)) return ending;
+  }
+  observe();
+  return look_for_end();
+}
+
+void Vigil::extend(const Order& order) {
+  const auto minutes =
+      order.argument.empty() ? usual_extension : parse_integer(order.argument).value_or(0);
+  if (minutes <= 0) return order.answer(2, "Give a number of minutes: gpu-runner extend 30");
+  const std::chrono::minutes wanted(std::min(minutes, longest_extension));
+  const Milliseconds added = countdown_.extend(wanted);
+  const auto left = std::chrono::ceil<Milliseconds>(countdown_.deadline() - Clock::now());
+  const char* limit =
+      added < wanted ? " That is all that debug.extended_limit and timeout-minutes allow." : "";
+  order.answer(added.count() > 0 ? 0 : 1,
+               fmt::format("Time left: {}.{}", describe_duration(left), limit));
+}
+
+}  // namespace gpu_runner::debug

@@ -1,0 +1,221 @@
+#include "agent/worker/engine/mounts.hpp"
+
+#include <archive.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+
+#include "agent/supervisor/engine/confinement.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner::engine {
+namespace {
+
+using container::Client;
+
+std::string read_from(const Client& engine, const std::string& container, const char* file) {
+  auto answer =
+      engine.open({.target = fmt::format("/containers/{}/archive?path={}", container, file)});
+  const std::string tar = answer ? answer->stream.read_body(16 * mib).value_or("") : "";
+  const std::unique_ptr<archive, decltype(&archive_read_free)> reader(archive_read_new(),
+                                                                      archive_read_free);
+  archive_read_support_format_tar(reader.get());
+  archive_entry* entry = nullptr;
+  if (archive_read_open_memory(reader.get(), tar.data(), tar.size()) != ARCHIVE_OK ||
+      archive_read_next_header(reader.get(), &entry) != ARCHIVE_OK) {
+    return {};
+  }
+  std::string content(tar.size(), '\0');
+  content.resize(
+      std::max<la_ssize_t>(archive_read_data(reader.get(), content.data(), content.size()), 0));
+  return content;
+}
+
+uid_t number(std::string_view digits) {
+  return static_cast<uid_t>(parse_integer(digits).value_or(0));
+}
+
+// The third and fourth field of the line for this name or number.
+User look_up(const std::string& table, const std::string& key) {
+  for (const auto& line : split(table, '\n')) {
+    const auto fields = split(line, ':');
+    if (fields.size() < 4 || (fields[0] != key && fields[2] != key)) continue;
+    return {number(fields[2]), number(fields[3])};
+  }
+  return {number(key), 0};
+}
+
+Result<User> find_user(const Client& engine, const Value& image, std::string name) {
+  if (name.empty()) name = image["Config"]["User"].string();
+  const auto parts = split(name, ':');
+  if (parts.empty() || parts[0] == "root" || parts[0] == "0") return User();
+  if (parts.size() > 1 && parse_integer(parts[0]) && parse_integer(parts[1])) {
+    return User{number(parts[0]), number(parts[1])};
+  }
+  // An image's files can be read only from a container, which need never start.
+  const Object body{{"Image", image["Id"]},
+                    {"User", "0"},
+                    {"Entrypoint", Array(1, "none")},
+                    {"HostConfig", Object{{"NetworkMode", "none"}}}};
+  TRY_ASSIGN(const Value made, engine.post("/containers/create", body));
+  const std::string& id = made["Id"].string();
+  User found = look_up(read_from(engine, id, "/etc/passwd"), parts[0]);
+  if (parts.size() > 1) found.gid = look_up(read_from(engine, id, "/etc/group"), parts[1]).uid;
+  TRY(engine.call({"DELETE", fmt::format("/containers/{}?v=1", id)}));
+  return found;
+}
+
+// The mounts of the container that the client runs in. A step's process has no id here.
+Array mounts_of_client(const Client& engine, int client) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  if (::getsockopt(client, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.pid == 0) return {};
+  const std::string cgroup = read_file(fmt::format("/proc/{}/cgroup", peer.pid)).value_or("");
+  const Value running = engine.get("/containers/json").value_or(Value());
+  for (const auto& each : running.array()) {
+    const std::string& id = each["Id"].string();
+    if (!contains(cgroup, id)) continue;
+    return engine.get(fmt::format("/containers/{}/json", id)).value_or(Value())["Mounts"].array();
+  }
+  return {};
+}
+
+fs::path moved(const fs::path& path, const fs::path& from, const fs::path& to) {
+  return is_within(from, path) ? to : to / path.lexically_relative(from);
+}
+
+// What `id -u` prints in a step: the host's number for the engine's root.
+uid_t number_of_jobs_user() {
+  uid_t inside = 0;
+  uid_t outside = 0;
+  std::ifstream("/proc/self/uid_map") >> inside >> outside;
+  return outside;
+}
+
+// No view can be made of an overlay, such as the tool cache, or on some file systems.
+bool binds_jobs_files_past(const UserView& view, const CreateRequest& request) {
+  std::vector<std::string> sources;
+  for (const auto& bind : request.host["Binds"].strings()) {
+    if (bind.starts_with('/')) sources.push_back(split(bind, ':')[0]);
+  }
+  for (const auto& mount : request.host["Mounts"].array()) {
+    if (mount["Type"].string() == "bind") sources.push_back(mount["Source"].string());
+  }
+  return std::ranges::any_of(sources, [&](const fs::path& source) {
+    std::error_code error;
+    const fs::path real = fs::canonical(source, error);
+    struct stat status{};
+    return ::stat(real.c_str(), &status) == 0 && status.st_uid == 0 && view.find(real) == real;
+  });
+}
+
+struct Search {
+  const HostSpec& spec;
+  const fs::path& engine_socket;
+  Array clients_mounts;
+  const UserView* view = nullptr;
+  std::vector<std::string>& warnings;
+
+  [[nodiscard]] fs::path as_client_means(const fs::path& source) const {
+    fs::path longest;
+    fs::path meant = source;
+    for (const auto& mount : clients_mounts) {
+      const fs::path inside = mount["Destination"].string();
+      if (!is_within(source, inside) || inside.native().size() <= longest.native().size()) continue;
+      longest = inside;
+      meant = moved(source, inside, mount["Source"].string());
+    }
+    return meant;
+  }
+
+  [[nodiscard]] fs::path find(const fs::path& asked) const {
+    const fs::path place = engine_place;
+    const bool is_socket = asked == "/var/run/docker.sock" || asked == "/run/docker.sock";
+    if (is_socket) return spec.container_policy.host_socket ? place / hosts_socket : asked;
+    for (const auto& listed : spec.container_policy.mounts) {
+      if (is_within(asked, split(listed, ':')[0]))
+        return place / host_folders / asked.relative_path();
+    }
+    const fs::path source = as_client_means(asked);
+    if (source == engine_socket && spec.container_policy.host_socket) return place / hosts_socket;
+    // The engine would make it, as root of a whole machine.
+    if (!path_exists(source) && !make_folders(source)) {
+      warnings.push_back(fmt::format(
+          "{} starts as an empty folder that ends with the job. The pool's container_mounts or a "
+          "volume gives containers a folder of the host",
+          asked.string()));
+      const fs::path empty =
+          JobEngine::temp() / "folders" / source.lexically_normal().relative_path();
+      return make_folders(empty, 0777) ? empty : source;
+    }
+    std::error_code error;
+    const fs::path real = fs::canonical(source, error);
+    return view == nullptr || error || view->find(real) == real ? source : view->find(real);
+  }
+};
+
+}  // namespace
+
+Result<> MountSources::fit(CreateRequest& request, const Client& engine, const Value& image,
+                           int client) {
+  std::vector<std::string> binds = request.host["Binds"].strings();
+  Array mounts = request.host["Mounts"].array();
+  if (binds.empty() && mounts.empty()) return {};
+  Search search{engine_.spec(), engine_.addresses().engine_socket, mounts_of_client(engine, client),
+                nullptr, request.warnings};
+  TRY_ASSIGN(const User user, find_user(engine, image, request.config["User"].string()));
+  if (user.uid != 0) {
+    TRY_ASSIGN(search.view, view_for(user));
+    if (user.uid == number_of_jobs_user() && binds_jobs_files_past(*search.view, request)) {
+      request.warnings.emplace_back(
+          "The container runs as its root, who is the job's user outside. No other user of it "
+          "could own the folders that it mounts");
+      request.config.set("User", "0:0");
+      search.view = nullptr;
+    }
+  }
+  for (auto& bind : binds) {
+    const auto colon = bind.find(':');
+    if (!bind.starts_with('/') || colon == std::string::npos) continue;
+    bind.replace(0, colon, search.find(bind.substr(0, colon)));
+  }
+  for (auto& mount : mounts) {
+    if (mount["Type"].string() != "bind") continue;
+    Object changed = mount.object();
+    const fs::path source = mount["Source"].string();
+    // Unlike -v, this makes no folder.
+    const bool is_listed =
+        !engine_.spec().container_policy.mounts.empty() || !search.clients_mounts.empty();
+    if (path_exists(source) || is_listed) changed.set("Source", search.find(source).string());
+    mount = std::move(changed);
+  }
+  request.host.merge({{"Binds", binds}, {"Mounts", std::move(mounts)}});
+  return {};
+}
+
+Result<const UserView*> MountSources::view_for(const User& user) {
+  const std::scoped_lock lock(mutex_);
+  const std::pair key{user.uid, user.gid};
+  if (!views_.contains(key)) {
+    TRY_ASSIGN(views_[key], UserView::make(engine_, paths_, user));
+  }
+  return &views_[key];
+}
+
+void add_mount(CreateRequest& request, const fs::path& source, const std::string& target) {
+  std::vector<std::string> binds = request.host["Binds"].strings();
+  const auto is_bound = [&](const std::string& bind) {
+    return contains(bind + ":", ":" + target + ":");
+  };
+  const auto is_mounted = [&](const Value& mount) { return mount["Target"].string() == target; };
+  if (std::ranges::any_of(binds, is_bound) ||
+      std::ranges::any_of(request.host["Mounts"].array(), is_mounted))
+    return;
+  binds.push_back(fmt::format("{}:{}:ro", source.string(), target));
+  request.host.set("Binds", binds);
+}
+
+}  // namespace gpu_runner::engine

@@ -1,0 +1,372 @@
+#include "agent/worker/engine/request.hpp"
+
+#include <fmt/format.h>
+#include <grp.h>
+
+#include <algorithm>
+#include <set>
+
+#include "agent/common/engine/terms.hpp"
+#include "agent/common/system/mounts.hpp"
+#include "agent/common/system/ulimits.hpp"
+#include "protocol/value/json.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner::engine {
+namespace {
+
+using Gpus = std::vector<LeasedGpu>;
+
+constexpr std::string_view nvidia_hook = "nvidia-container-runtime-hook";
+
+bool is_gpu_device(const std::string& name, const JobResources& resources) {
+  const auto uses_it = [&](const LeasedGpu& gpu) {
+    return std::ranges::count(gpu.devices, name) > 0;
+  };
+  const bool is_cdi_name = !name.starts_with('/') && contains(name, "gpu=");
+  return is_cdi_name || name == "/dev/kfd" || is_within(name, "/dev/dri") ||
+         name.starts_with("/dev/nvidia") || std::ranges::any_of(resources.gpus, uses_it);
+}
+
+bool is_real_nvidia(const LeasedGpu& gpu) {
+  return gpu.vendor == "nvidia" && !gpu.devices.empty() && !gpu.uuid.empty();
+}
+
+Value device_entry(const std::string& path) {
+  return Object{{"PathOnHost", path}, {"PathInContainer", path}, {"CgroupPermissions", "rw"}};
+}
+
+void append(Object& object, const char* key, Value item) {
+  Array items = object[key].array();
+  items.push_back(std::move(item));
+  object.set(key, std::move(items));
+}
+
+// How a request asks for GPUs.
+struct Wish {
+  std::set<std::string> ways;
+  // Numbers or UUIDs, where it names some.
+  std::vector<std::string> names;
+  // Those of `--gpus capabilities=`, which choose among the driver's libraries.
+  std::set<std::string> capabilities;
+};
+
+void take_device_requests(CreateRequest& request, Wish& wish) {
+  Array others;
+  for (const auto& each : request.host["DeviceRequests"].array()) {
+    const auto ids = each["DeviceIDs"].strings();
+    if (each["Driver"].string() == "cdi" && !contains(join(ids, " "), "gpu=")) {
+      others.push_back(each);
+      continue;
+    }
+    wish.ways.insert("--gpus");
+    for (const auto& id : ids) {
+      wish.names.push_back(id.substr(id.find('=') + 1));
+    }
+    for (std::int64_t number = 0; number < std::min<std::int64_t>(each["Count"].integer(), 1024);
+         ++number) {
+      wish.names.push_back(std::to_string(number));
+    }
+    for (const auto& list : each["Capabilities"].array()) {
+      std::ranges::copy(list.strings(), std::inserter(wish.capabilities, wish.capabilities.end()));
+    }
+  }
+  wish.capabilities.erase("gpu");
+  request.host.set("DeviceRequests", std::move(others));
+}
+
+Result<> take_devices(CreateRequest& request, const Terms& terms, Wish& wish) {
+  const JobResources& resources = terms.spec.resources;
+  const Value asked = request.host["Devices"];
+  request.host.set("Devices", Array());
+  for (const auto& each : asked.array()) {
+    const std::string& name = each["PathOnHost"].string();
+    const auto is_pools = [&](const std::string& device) { return is_within(device, name); };
+    if (is_gpu_device(name, resources)) {
+      wish.ways.insert("--device");
+    } else if (name == "/dev/mem") {
+      // Old ROCm examples have it, and nothing reads it.
+      append(request.host, "Binds", "/dev/null:/dev/mem");
+    } else if (terms.is_own && name.starts_with('/') && !path_exists(name)) {
+      return bad_input("{}this job has no device {}; the pool's devices gives it one", refusal_mark,
+                       name);
+    } else if (each["PathInContainer"].string() != name ||
+               std::ranges::none_of(resources.devices, is_pools)) {
+      append(request.host, "Devices", each);
+    }
+  }
+  return {};
+}
+
+Result<Wish> take_wish(CreateRequest& request, const Terms& terms) {
+  Wish wish;
+  take_device_requests(request, wish);
+  TRY(take_devices(request, terms, wish));
+  const std::string runtime = request.host["Runtime"].string();
+  if (runtime == "nvidia" || runtime == "amd") {
+    wish.ways.insert("--runtime " + runtime);
+    request.host.set("Runtime", "");
+  }
+  for (const auto& rule : request.host["DeviceCgroupRules"].strings()) {
+    // The major numbers of DRM and of NVIDIA.
+    if (rule.starts_with("c 226:") || rule.starts_with("c 195:"))
+      wish.ways.insert("--device-cgroup-rule");
+  }
+  request.host.set("DeviceCgroupRules", {});
+  for (const char* name : {"NVIDIA_VISIBLE_DEVICES", "AMD_VISIBLE_DEVICES"}) {
+    const std::string value = request.variables[name];
+    // An image's own value counts only where the engine calls a vendor's tools unasked.
+    if (terms.is_own && terms.toolkit == Toolkit::none && value.empty()) {
+      request.variables.erase(name);
+      continue;
+    }
+    request.variables[name] = "void";
+    if (value.empty() || value == "void" || value == "none") continue;
+    if (wish.ways.empty()) wish.names = split(value, ',');
+    wish.ways.insert(name);
+  }
+  return wish;
+}
+
+// A name that is none of the job's was written for another machine, and means all.
+Gpus choose(const Gpus& all, const std::vector<std::string>& names) {
+  Gpus chosen;
+  for (std::size_t number = 0; number < all.size(); ++number) {
+    const auto is_this = [&](const auto& name) {
+      return name == std::to_string(number) || name == all[number].uuid;
+    };
+    if (std::ranges::any_of(names, is_this)) chosen.push_back(all[number]);
+  }
+  return names.empty() || chosen.size() != names.size() ? all : chosen;
+}
+
+template <typename Describe>
+std::string list_of(const Gpus& gpus, Describe describe, std::string_view separator = ",") {
+  std::vector<std::string> texts(gpus.size());
+  std::ranges::transform(gpus, texts.begin(), describe);
+  return join(texts, separator);
+}
+
+// A container holds only its own GPUs, so they are numbered from zero there. A value that a step
+// only passed on is the job's, and goes; one that it chose itself stays.
+void set_gpu_variables(CreateRequest& request, const Terms& terms, const Gpus& gpus) {
+  const Environment& outside = terms.spec.environment;
+  for (const char* name : {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"}) {
+    const auto jobs = outside.find(name);
+    const auto given = request.variables.find(name);
+    if (jobs != outside.end() && given != request.variables.end() && *given == *jobs)
+      request.variables.erase(given);
+  }
+  if (gpus.empty()) return;
+  const std::string uuids = list_of(gpus, &LeasedGpu::uuid);
+  const bool sees_all =
+      !terms.is_own && request.host["Privileged"].boolean() && !gpus.front().uuid.empty();
+  if (gpus.front().vendor == "nvidia") {
+    const auto number = [&](const LeasedGpu& gpu) { return std::to_string(&gpu - gpus.data()); };
+    if (!gpus.front().uuid.empty()) request.variables["NVIDIA_VISIBLE_DEVICES"] = uuids;
+    request.variables.emplace("CUDA_VISIBLE_DEVICES", sees_all ? uuids : list_of(gpus, number));
+  } else if (sees_all) {
+    request.variables.emplace("ROCR_VISIBLE_DEVICES", uuids);
+  }
+  for (const char* name : {"CUDA_DEVICE_ORDER", "GPU_RUNNER_POOL", "GPU_RUNNER_GPU_COUNT",
+                           "GPU_RUNNER_GPUS", "NCCL_MNNVL_ENABLE"}) {
+    if (const auto found = outside.find(name); found != outside.end())
+      request.variables.insert(*found);
+  }
+}
+
+Result<> request_nvidia(CreateRequest& request, const Terms& terms, const Gpus& gpus,
+                        const Wish& wish) {
+  if (std::ranges::none_of(gpus, is_real_nvidia)) return {};
+  if (terms.toolkit == Toolkit::none) {
+    return fail("{}: a container with an NVIDIA GPU needs NVIDIA's container toolkit; install it",
+                no_engine_mark);
+  }
+  const bool by_cdi = terms.toolkit == Toolkit::cdi;
+  const auto name = [&](const LeasedGpu& gpu) {
+    return (by_cdi ? "nvidia.com/gpu=" : "") + gpu.uuid;
+  };
+  Object asked{{"Driver", by_cdi ? "cdi" : "nvidia"},
+               {"DeviceIDs", split(list_of(gpus, name), ',')}};
+  Array capabilities{"gpu"};
+  capabilities.insert(capabilities.end(), wish.capabilities.begin(), wish.capabilities.end());
+  if (!by_cdi) asked.set("Capabilities", Array(1, Value(std::move(capabilities))));
+  // Podman calls the hook for every container, and that reads NVIDIA_VISIBLE_DEVICES.
+  if (by_cdi || terms.kind == Kind::docker)
+    append(request.host, "DeviceRequests", std::move(asked));
+  return {};
+}
+
+// A limit of zero or less is none.
+void set_smaller(Object& host, const char* field, std::int64_t limit) {
+  const std::int64_t asked = host[field].integer();
+  if (limit > 0 && (asked <= 0 || asked > limit)) host.set(field, limit);
+}
+
+void set_list(CreateRequest& request, const char* field, const std::vector<int>& numbers,
+              const Terms& terms) {
+  if (numbers.empty()) return;
+  if (!request.host[field].string().empty())
+    request.warnings.push_back(fmt::format("{} is replaced by the job's own", field));
+  request.host.set(field, terms.is_own ? "" : fmt::format("{}", fmt::join(numbers, ",")));
+}
+
+// No container can exceed its engine's hard limits, and `--ulimit memlock=-1` would fail its start.
+void fit_ulimits(Object& host, const Terms& terms) {
+  std::vector<Ulimit> usual = terms.spec.resources.ulimits;
+  // Beside other ulimits, Podman would set this one higher than it may.
+  if (terms.kind == Kind::podman) usual.insert(usual.begin(), {"nproc", 1 << 22});
+  Object by_name;
+  for (const auto& [name, value] : usual) {
+    by_name.set(name, Object{{"Name", name}, {"Soft", value}, {"Hard", value}});
+  }
+  for (const auto& each : host["Ulimits"].array()) {
+    by_name.set(each["Name"].string(), each);
+  }
+  Array limits;
+  for (const auto& [name, limit] : by_name) {
+    const auto lowered = [&name, &limit](const char* bound) {
+      return attainable({name, limit[bound].integer()}).value;
+    };
+    limits.emplace_back(
+        Object{{"Name", name}, {"Soft", lowered("Soft")}, {"Hard", lowered("Hard")}});
+  }
+  host.set("Ulimits", std::move(limits));
+}
+
+// Many images lack these groups. In a sandbox the GPUs' nodes need none.
+void fit_groups(Object& host, const Terms& terms) {
+  std::set<std::string> groups;
+  for (const auto& name : host["GroupAdd"].strings()) {
+    if (name != "video" && name != "render") {
+      groups.insert(name);
+    } else if (const group* found = ::getgrnam(name.c_str())) {
+      groups.insert(std::to_string(found->gr_gid));
+    }
+  }
+  for (const gid_t group : terms.spec.sandbox.groups) {
+    groups.insert(std::to_string(group));
+  }
+  host.set("GroupAdd", Array(groups.begin(), groups.end()));
+}
+
+// In a user namespace the hook cannot change a device filter, and the job's allows its GPUs
+// already.
+Result<> keep_hook_from_cgroups() {
+  const fs::path file = "/etc/nvidia-container-runtime/config.toml";
+  constexpr std::string_view table = "[nvidia-container-cli]";
+  TRY_ASSIGN(const std::string text, read_file(file));
+  std::string changed;
+  for (const auto& line :
+       split(contains(text, table) ? text : fmt::format("{}\n{}", text, table), '\n')) {
+    if (!trim(line).starts_with("no-cgroups")) changed += line + '\n';
+    if (trim(line) == table) changed += "no-cgroups = true\n";
+  }
+  TRY(write_file("/run/nvidia-config.toml", changed));
+  TRY_ASSIGN(const auto mount, DetachedMount::of_one("/run/nvidia-config.toml"));
+  return mount.attach(file);
+}
+
+}  // namespace
+
+CreateRequest::CreateRequest(const Value& body) {
+  // Engines read these names in any letter case.
+  config.merge(body.object());
+  host.merge(config["HostConfig"].object());
+  for (const auto& text : config["Env"].strings()) {
+    const auto equals = text.find('=');
+    if (equals != std::string::npos) variables[text.substr(0, equals)] = text.substr(equals + 1);
+  }
+}
+
+Value CreateRequest::body() const {
+  Array texts;
+  for (const auto& [name, value] : variables) {
+    texts.emplace_back(fmt::format("{}={}", name, value));
+  }
+  Object all = config;
+  all.merge({{"Env", std::move(texts)}, {"HostConfig", host}});
+  return all;
+}
+
+Result<> fit_devices(CreateRequest& request, const Terms& terms) {
+  const JobResources& resources = terms.spec.resources;
+  TRY_ASSIGN(const Wish wish, take_wish(request, terms));
+  Gpus gpus;
+  if (!wish.ways.empty()) gpus = choose(resources.gpus, wish.names);
+  if (!request.config["Labels"][gpus_label].is_null() && gpus.empty()) gpus = resources.gpus;
+  // Such a container has all of the engine's nodes anyway.
+  if (request.host["Privileged"].boolean()) gpus = resources.gpus;
+  if (!wish.ways.empty()) {
+    request.warnings.push_back(
+        fmt::format("{}: narrowed to {}", join({wish.ways.begin(), wish.ways.end()}, ", "),
+                    gpus.empty() ? "no GPU, as this job's pool has none"
+                                 : "this job's GPUs, " + list_of(gpus, &LeasedGpu::pci, ", ")));
+  }
+  std::set<std::string> nodes(resources.devices.begin(), resources.devices.end());
+  for (const auto& gpu : gpus) {
+    nodes.insert(gpu.devices.begin(), gpu.devices.end());
+  }
+  for (const auto& node : nodes) {
+    append(request.host, "Devices", device_entry(node));
+  }
+  set_gpu_variables(request, terms, gpus);
+  // A privileged container that did not ask needs no libraries.
+  const bool needs_libraries =
+      !wish.ways.empty() || !request.config["Labels"][gpus_label].is_null();
+  return needs_libraries || terms.toolkit != Toolkit::none
+             ? request_nvidia(request, terms, gpus, wish)
+             : Result<>();
+}
+
+void fit_limits(CreateRequest& request, const Terms& terms) {
+  const JobResources& resources = terms.spec.resources;
+  Object& host = request.host;
+  // Runtimes that size their heap by the limit look for it in their own cgroup only. Podman starts
+  // no container whose limit it cannot set.
+  const bool has_controller = !terms.is_own || path_exists("/sys/fs/cgroup/memory.max") ||
+                              path_exists("/sys/fs/cgroup/memory");
+  if (has_controller && host["MemorySwap"].integer() <= 0)
+    set_smaller(host, "Memory", static_cast<std::int64_t>(resources.memory_bytes));
+  // Workflows often name both. Docker then ignores the size, and Podman refuses.
+  if (host["IpcMode"].string() == "host") host.set("ShmSize", 0);
+  // Docker refuses more than it has itself, and it has only the job's.
+  if (const auto cpus = std::ssize(resources.cpus); cpus > 0 && host["NanoCpus"].integer() > 0)
+    set_smaller(host, "NanoCpus", cpus * 1'000'000'000);
+  set_list(request, "CpusetCpus", resources.cpus, terms);
+  set_list(request, "CpusetMems", resources.numa_nodes, terms);
+  host.set("OomScoreAdj",
+           std::max<std::int64_t>(host["OomScoreAdj"].integer(), oom_score(terms.spec)));
+  fit_ulimits(host, terms);
+  fit_groups(host, terms);
+}
+
+Toolkit prepare_toolkit(const HostSpec& spec) {
+  if (std::ranges::none_of(spec.resources.gpus, is_real_nvidia)) return Toolkit::none;
+  const std::string path = engine_search_path();
+  const auto hook = find_program(nvidia_hook, path);
+  // The host's CDI files name nodes that the job lacks, and may be from an older driver.
+  const bool generates = !hook && find_program("nvidia-ctk", path);
+  if ((hook || generates) && is_folder("/etc/cdi"))
+    std::ignore = mount_new("tmpfs", "/etc/cdi", "mode=755");
+  if (generates) {
+    const Command command{{"nvidia-ctk", "cdi", "generate", "--output=/run/cdi/nvidia.yaml"},
+                          {{"PATH", path}}};
+    std::ignore = run_program(command, std::chrono::minutes(2));
+  }
+  if (!hook)
+    return list_folder("/etc/cdi").empty() && list_folder("/run/cdi").empty() ? Toolkit::none
+                                                                              : Toolkit::cdi;
+  std::ignore = keep_hook_from_cgroups();
+  const Object call{{"path", hook->string()},
+                    {"args", Array{nvidia_hook, "prestart"}},
+                    {"env", Array(1, "PATH=" + path)}};
+  const Object for_podman{{"version", "1.0.0"},
+                          {"hook", call},
+                          {"when", Object{{"always", true}}},
+                          {"stages", Array(1, "prestart")}};
+  std::ignore = write_file(Instance::hooks() / "nvidia.json", to_json(for_podman));
+  return Toolkit::hook;
+}
+
+}  // namespace gpu_runner::engine

@@ -1,0 +1,337 @@
+#include "agent/worker/engine/shared_images.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+
+#include "agent/common/engine/terms.hpp"
+#include "agent/engine/registry.hpp"
+#include "agent/services/images/puller.hpp"
+#include "agent/services/images/requests.hpp"
+#include "agent/supervisor/engine/proof.hpp"
+#include "protocol/http/url.hpp"
+#include "protocol/value/json.hpp"
+#include "support/crypto.hpp"
+#include "support/sockets.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner::engine {
+namespace {
+
+using container::Client;
+using container::Report;
+
+// A request of requests.hpp, and its answer.
+struct Offer {
+  container::Call request;
+  Array images;
+  // Why the job must have a copy of its own of what was found.
+  std::string unshared;
+
+  [[nodiscard]] bool found() const { return !images.empty() || !unshared.empty(); }
+};
+
+Client errand_of(const JobEngine& engine, StopCheck should_stop) {
+  return Client::through([&] { return engine.ask_root(Errand::image); }, std::move(should_stop));
+}
+
+Result<Offer> ask_store(
+    const JobEngine& engine, const std::string& target, const Value& body,
+    const Report& report = {}, const StopCheck& should_stop = [] { return false; }) {
+  Offer offer{
+      {.method = "POST", .target = target, .body = body, .patience = std::chrono::hours(24)}};
+  auto answer = errand_of(engine, should_stop).ask(offer.request);
+  if (!answer) return fail("{}", interrupted);
+  if (!answer->ok()) return fail("the node's store gave no answer: {}", answer->read_message());
+  std::string failure;
+  const auto read = read_reports(*answer, [&](const Value& line) {
+    if (line["images"].is_array()) offer.images = line["images"].array();
+    offer.unshared += line["unshared"].string();
+    failure += line["failure"].string();
+    if (report && line["status"].is_string()) report(line);
+  });
+  if (!read && failure.empty()) return fail("{}", interrupted);
+  if (contains(failure, evicted_mark) && !body["again"].boolean()) {
+    Object again = body.object();
+    again.set("again", true);
+    return ask_store(engine, target, again, report, should_stop);
+  }
+  if (!failure.empty()) return fail("{}", failure);
+  return offer;
+}
+
+Object request_for(const WantedImage& wanted) {
+  return {{"name", wanted.name}, {"platform", wanted.platform}, {"login", wanted.login}};
+}
+
+EngineRoot root_of(const JobEngine& engine) {
+  return {engine.kind(), JobEngine::data()};
+}
+
+bool has_layers(const JobEngine& engine, const Image& image) {
+  return image.layers.empty() || root_of(engine).has_layer(image.layer_ids().back());
+}
+
+Result<> add_layers(const JobEngine& engine, const Array& offered) {
+  for (const auto& each : offered) {
+    TRY(root_of(engine).add_layers(each["image"]["layers"].array(),
+                                   fs::path(engine_place) / granted_folder));
+  }
+  return {};
+}
+
+// False if Docker cannot be restarted for it. The repository's next jobs then start with the
+// layers.
+Result<bool> change_root(JobEngine& engine, const Array& offered,
+                         const std::function<Result<>()>& change) {
+  if (engine.kind() == Kind::podman) return change().map([] { return true; });
+  TRY_ASSIGN(const bool changed, engine.while_stopped(change));
+  for (const auto& each : changed ? Array() : offered) {
+    std::ignore = ask_store(engine, "/remember", Object{{"key", each["key"]}});
+  }
+  return changed;
+}
+
+// Such as a container of the job's. The node cannot reach it, and must not store what it serves.
+bool is_jobs_registry(const JobEngine& engine, const Reference& name) {
+  if (!is_on_loopback(name) || !engine.spec().features.private_network) return false;
+  const auto parts = split(name.domain, ':');
+  const auto listens = [&](std::int64_t number) {
+    const int port = static_cast<int>(number);
+    return !engine.spec().features.has_host_port(port) &&
+           connect_to_loopback(port, parts[0] == "localhost" ? loopback_address : parts[0]);
+  };
+  return parts.size() > 1 ? listens(parse_integer(parts[1]).value_or(0))
+                          : listens(443) || listens(80);
+}
+
+// The job's loopback is not the host's.
+bool can_reach(const JobEngine& engine, const Reference& name) {
+  const auto port = parse_integer(name.domain.substr(name.domain.find(':') + 1)).value_or(0);
+  return !is_on_loopback(name) || (engine.spec().features.private_network &&
+                                   engine.spec().features.has_host_port(static_cast<int>(port)));
+}
+
+}  // namespace
+
+// One image on its way to the engine.
+class SharedImages::Delivery {
+ public:
+  Delivery(
+      SharedImages& images, WantedImage wanted, Reference name, Report report = [](const Value&) {},
+      StopCheck should_stop = [] { return false; })
+      : images_(images),
+        engine_(images.engine_),
+        wanted_(std::move(wanted)),
+        name_(std::move(name)),
+        report_(std::move(report)),
+        should_stop_(std::move(should_stop)) {}
+
+  Result<> run() {
+    if (!wanted_.policy) return from_registry();
+    // Podman gives this domain to images that come from no registry.
+    const bool is_any_enough = wanted_.policy != PullPolicy::always || name_.domain == "localhost";
+    TRY_ASSIGN(const bool is_there, from_node(is_any_enough));
+    if (is_there) return {};
+    if (wanted_.policy == PullPolicy::never) {
+      return fail(
+          "The image {} is not on this node, and the pull policy is \"never\"; load it, or "
+          "change containers.pull",
+          name_.short_name());
+    }
+    auto pulled = from_registry();
+    if (pulled || should_stop_() || container::is_final(pulled.error().message) ||
+        !from_node(true).value_or(false)) {
+      return pulled;
+    }
+    warn(fmt::format("Cannot pull {}, so the node's copy is used: {}", name_.short_name(),
+                     pulled.error().message));
+    return {};
+  }
+
+  // The operator's image. With `copies`, also one that was pulled.
+  Result<bool> from_node(bool copies) {
+    if (copies && images_.has(wanted_.name)) return true;
+    if (!engine_.is_own()) return false;
+    Object request = request_for(wanted_);
+    request.set("copies", copies && !is_jobs_registry(engine_, name_));
+    TRY_ASSIGN(const Offer offer, ask_store(engine_, "/find", request, report_, should_stop_));
+    if (offer.found()) TRY(install(offer));
+    return offer.found();
+  }
+
+ private:
+  void warn(const std::string& text) const { report_(Object{{"status", text}, {"warning", true}}); }
+
+  Result<> from_registry() {
+    if (!engine_.is_own() || is_jobs_registry(engine_, name_)) return pull_itself();
+    TRY_ASSIGN(const Offer offer,
+               ask_store(engine_, "/pull", request_for(wanted_), report_, should_stop_));
+    return install(offer);
+  }
+
+  Result<> pull_itself() {
+    TRY_ASSIGN(const auto use, engine_.use());
+    return container::pull_image(Client(engine_.socket(), should_stop_),
+                                 {name_.full(), wanted_.platform, wanted_.login}, report_);
+  }
+
+  Result<> install(const Offer& offer) {
+    const bool is_pulled = offer.request.target == "/pull";
+    if (offer.images.empty()) {
+      if (!images_.has_explained_.test_and_set()) warn(describe_no_sharing(offer.unshared));
+      return is_pulled ? pull_itself() : copy(offer);
+    }
+    const Image image = decode_image(offer.images.front()["image"]);
+    if (root_of(engine_).id_of(name_) == image.id) return {};
+    TRY_ASSIGN(const bool is_shared, change_root(engine_, offer.images, [&]() -> Result<> {
+                 TRY(add_layers(engine_, offer.images));
+                 return root_of(engine_).add_image(image);
+               }));
+    if (is_shared) return {};
+    const bool has_all = has_layers(engine_, image);
+    if (!has_all) {
+      report_(Object{{"status",
+                      "Docker takes the node's layers only while nothing is attached to it, "
+                      "so this job gets a copy of its own"}});
+    }
+    if (is_pulled && can_reach(engine_, name_)) return pull_itself();
+    return has_all ? load([&](const BodySink& sink) { return sink(without_layers(image)); })
+                   : copy(offer);
+  }
+
+  // Docker does not look for the layers that it has.
+  static std::string without_layers(const Image& image) {
+    const Object manifest{{"Config", "config"}, {"Layers", image.layer_ids()}};
+    return pack({{"config", from_base64(image.files[image.id].string()).value_or("")},
+                 {"manifest.json", to_json(Array(1, manifest))}});
+  }
+
+  Result<> copy(const Offer& offer) {
+    container::Call request = offer.request;
+    Object body = request.body.object();
+    body.set("archive", true);
+    request.body = body;
+    TRY_ASSIGN(auto answer, errand_of(engine_, should_stop_).open(request));
+    if (answer.status == 201) {
+      return load([&](const BodySink& sink) { return pass_body(answer.stream, sink); });
+    }
+    const Value said = parse_json(answer.read_message()).value_or(Value());
+    return fail("cannot copy the node's image: {}", said["failure"].string());
+  }
+
+  Result<> load(const Upload& archive) {
+    if (name_.tag.empty()) {
+      return fail("this job's engine cannot take the node's image by its digest; name it by a tag");
+    }
+    TRY_ASSIGN(const auto use, engine_.use());
+    TRY_ASSIGN(const std::string id, load_image(*use, archive));
+    TRY(use->post(fmt::format("/images/{}/tag?repo={}&tag={}", id,
+                              escape_url_component(name_.repository()), name_.tag)));
+    return {};
+  }
+
+  SharedImages& images_;
+  JobEngine& engine_;
+  WantedImage wanted_;
+  Reference name_;
+  Report report_;
+  StopCheck should_stop_;
+};
+
+void SharedImages::prepare() {
+  if (!engine_.is_own() || !engine_.shares() || engine_.kind() == Kind::podman) return;
+  const auto offer = ask_store(engine_, "/wanted", Object());
+  if (offer) std::ignore = add_layers(engine_, offer->images);
+}
+
+Result<> SharedImages::pull(Exchange& exchange) {
+  const std::string given = exchange.parameter("fromImage");
+  const std::string tag = exchange.parameter("tag");
+  auto name = parse_reference(given);
+  if (name && !tag.empty()) {
+    name = parse_reference(name->repository() + (contains(tag, ":") ? "@" : ":") + tag);
+  }
+  if (!given.empty()) TRY(check_allowed(name ? name->full() : given));
+  // An import, all tags of a repository, or a name that the engine may know better.
+  if (!name || (tag.empty() && !given.ends_with(name->suffix()))) {
+    TRY_ASSIGN(const auto use, engine_.use());
+    return exchange.forward(engine_.socket());
+  }
+  WantedImage wanted{name->full(), exchange.parameter("platform"),
+                     exchange.header("X-Registry-Auth")};
+  if (const std::lock_guard held(mutex_); missed_.erase(name->full()) > 0)
+    wanted.policy = PullPolicy::always;
+  if (const auto policy = parse_integer(exchange.header(container::policy_header))) {
+    wanted.policy = static_cast<PullPolicy>(*policy);
+  }
+  bool has_reported = false;
+  const Report report = [&](const Value& line) {
+    has_reported = true;
+    std::ignore = exchange.report(line);
+  };
+  const StopCheck has_left = [&] {
+    pollfd wait{exchange.client().fd(), 0};
+    return ::poll(&wait, 1, 0) > 0;
+  };
+  auto done = Delivery(*this, wanted, *name, report, has_left).run();
+  if (done) return exchange.report(Value());
+  // Client libraries tell a missing image by this status.
+  if (has_reported || !container::is_refusal(done.error().message)) return done;
+  return exchange.reply(404, Object{{"message", done.error().message}});
+}
+
+Result<bool> SharedImages::look_up(const std::string& name) {
+  const auto parsed = parse_reference(name);
+  if (!parsed || !check_allowed(name)) return false;
+  const bool copies = engine_.spec().containers.pull != PullPolicy::always;
+  TRY_ASSIGN(const bool found, Delivery(*this, {name}, *parsed).from_node(copies));
+  if (const std::lock_guard held(mutex_); !found) missed_.insert(parsed->full());
+  return found;
+}
+
+void SharedImages::provide_layers(const std::vector<WantedImage>& images) {
+  Array offered;
+  for (const auto& wanted : engine_.is_own() ? images : std::vector<WantedImage>()) {
+    const auto name = parse_reference(wanted.name);
+    if (!name || !check_allowed(wanted.name) || is_jobs_registry(engine_, *name)) continue;
+    // Where the engine's own pull would fail, it needs the name too.
+    if (!can_reach(engine_, *name)) {
+      std::ignore =
+          Delivery(*this, {wanted.name, wanted.platform, wanted.login, PullPolicy::always}, *name)
+              .run();
+      continue;
+    }
+    const auto offer = ask_store(engine_, "/pull", request_for(wanted));
+    if (!offer && !container::is_final(offer.error().message)) {
+      std::ignore = Delivery(*this, wanted, *name).from_node(true);
+    }
+    for (const auto& each : offer ? offer->images : Array()) {
+      if (!has_layers(engine_, decode_image(each["image"]))) offered.push_back(each);
+    }
+  }
+  if (offered.empty()) return;
+  std::ignore = change_root(engine_, offered, [&] { return add_layers(engine_, offered); });
+}
+
+bool SharedImages::has(const std::string& name) {
+  const auto parsed = parse_reference(name);
+  if (!parsed) return false;
+  // An engine that does not share may keep its names elsewhere.
+  if (engine_.is_own() && !has_explained_.test()) return !root_of(engine_).id_of(*parsed).empty();
+  const auto use = engine_.use();
+  return use && (*use)->get("/images/" + parsed->short_name() + "/json");
+}
+
+Result<> SharedImages::check_allowed(const std::string& name) const {
+  const auto& allowed = engine_.spec().container_policy.images;
+  if (allowed.empty()) return {};
+  TRY_ASSIGN(const Reference parsed, parse_reference(name));
+  if (std::ranges::any_of(allowed, [&](const auto& pattern) { return parsed.matches(pattern); })) {
+    return {};
+  }
+  return bad_input("{}the image {} is not allowed; the pool's container_images allows it",
+                   refusal_mark, parsed.short_name());
+}
+
+}  // namespace gpu_runner::engine

@@ -1,0 +1,188 @@
+#include "agent/worker/steps/action_step.hpp"
+
+#include "agent/worker/actions/host_check.hpp"
+#include "agent/worker/checkout/checkout.hpp"
+#include "agent/worker/container/places/layout.hpp"
+#include "agent/worker/steps/docker_action.hpp"
+#include "agent/worker/steps/step_loop.hpp"
+#include "agent/worker/steps/tmate.hpp"
+#include "agent/worker/steps/variables.hpp"
+#include "support/text.hpp"
+
+namespace gpu_runner {
+namespace {
+
+void warn_about_inputs(StepRun& run, const Object& given) {
+  Object declared;
+  std::vector<std::string> valid;
+  for (const auto& input : run.node.action->manifest.inputs) {
+    declared.set(input.name, true);
+    valid.push_back(input.name);
+    if (input.deprecation_message && given.find(input.name) != nullptr) {
+      run.log.warning(fmt::format("Input '{}' has been deprecated with message: {}", input.name,
+                                  *input.deprecation_message));
+    }
+  }
+  if (run.node.action->manifest.kind == ActionManifest::Kind::docker) {
+    // An image or a Dockerfile alone declares nothing.
+    if (valid.empty()) return;
+    declared.merge({{"entrypoint", true}, {"args", true}});
+  }
+  std::vector<std::string> unexpected;
+  for (const auto& entry : given) {
+    if (declared.find(entry.first) == nullptr) unexpected.push_back(entry.first);
+  }
+  if (unexpected.empty()) return;
+  run.log.warning(fmt::format("Unexpected input(s) '{}', valid inputs are ['{}']",
+                              join(unexpected, "', '"), join(valid, "', '")));
+}
+
+Result<Object> with_defaults(StepRun& run, const Object& given) {
+  Object inputs;
+  inputs.merge(given);
+  for (const auto& input : run.node.action->manifest.inputs) {
+    if (inputs.find(input.name) != nullptr) continue;
+    TRY_ASSIGN(std::string value, evaluate_text(input.default_value, run.scope()));
+    inputs.set(input.name, std::move(value));
+  }
+  return inputs;
+}
+
+void log_heading(StepRun& run, const Object& inputs) {
+  if (run.stage == Stage::post) {
+    run.log.line("Post job cleanup.");
+    return;
+  }
+  run.log.line("##[group]Run " + to_string(run.node.step.uses));
+  const char* heading = "with:";
+  for (const auto& [name, value] : inputs) {
+    if (value.string().empty()) continue;
+    if (heading != nullptr) run.log.line(std::exchange(heading, nullptr));
+    run.log.line(fmt::format("  {}: {}", name, value.string()));
+  }
+  run.log_env();
+  run.log.line("##[endgroup]");
+}
+
+const std::string& script_of(const ActionManifest& manifest, Stage stage) {
+  if (stage == Stage::main) return manifest.main;
+  return stage == Stage::pre ? manifest.pre : manifest.post;
+}
+
+Object action_variables(const StepRun& run, const Object& inputs) {
+  Object variables(KeyCase::exact);
+  for (const auto& [name, value] : run.node.state) {
+    variables.set("STATE_" + name, value);
+  }
+  for (const auto& [name, value] : inputs) {
+    variables.set(input_variable(name), value);
+  }
+  variables.merge(run.shop.facts.spec().job.action_variables);
+  return variables;
+}
+
+Result<Outcome> run_javascript(StepRun& run, const Object& inputs) {
+  const Action& action = *run.node.action;
+  const JobFacts& facts = run.shop.facts;
+  const fs::path script = action.folder / script_of(action.manifest, run.stage);
+  if (!path_exists(script)) return fail("File not found: '{}'", script.string());
+  const int version = choose_node_version(action.manifest.node_version, facts, run.env(), run.log);
+  const auto found = run.shop.node_runtimes.program(version, run.place(), run.log, run.fetching());
+  if (!found)
+    run.effects.runner_cause = fmt::format("The runner could not provide Node.js {}.", version);
+  TRY_ASSIGN(const fs::path node, found);
+  if (version == 24 && action.manifest.node_version < 24) {
+    run.shop.node_runtimes.note_upgraded(to_string(run.node.step.uses));
+  }
+
+  Object variables = action_variables(run, inputs);
+  // The workflow's data would be for another build of Node.js.
+  variables.set("NODE_ICU_DATA", {});
+  std::vector<std::string> arguments{node.string(), script.string()};
+  TRY_ASSIGN(const fs::path remedy,
+             actions_cache::provide_host_check_remedy(facts.spec().job, facts.paths().temp()));
+  if (!remedy.empty()) arguments.insert(arguments.begin() + 1, {"--require", remedy.string()});
+  TRY_ASSIGN(const int status,
+             run.run_process(std::move(arguments), facts.paths().workspace(), variables));
+  return status == 0 ? Outcome::success : Outcome::failure;
+}
+
+Result<Outcome> run_composite(StepRun& run, Object inputs) {
+  StepFrame inner{run.frame.job, run.node.children, &run, std::move(inputs)};
+  const Outcome outcome = run_steps(run.shop, inner, schedule(inner.list, run.stage));
+  if (run.stage == Stage::main) {
+    TRY_ASSIGN(const Object outputs,
+               evaluate_text_map(run.node.action->manifest.outputs, run.inner_scope(inner)));
+    run.effects.outputs.merge(outputs);
+  }
+  return outcome;
+}
+
+// Its programs run in the sandbox also when steps run in a container, so PATH stays. HOME
+// holds the steps' git settings.
+Environment checkout_environment(const StepRun& run) {
+  Environment environment = run.shop.facts.host_environment();
+  for (const auto& [name, value] : run.env()) {
+    if (name != "PATH") environment[name] = value.string();
+  }
+  if (&run.place() != &run.shop.sandbox) {
+    environment["HOME"] = container::home_of_containers(run.shop.facts.paths());
+  }
+  return environment;
+}
+
+Result<Outcome> run_native_checkout(StepRun& run, const Object& inputs) {
+  if (run.stage == Stage::post) {
+    const auto finished = finish_checkout(run.node.state);
+    if (!finished) run.log.warning(finished.error().message);
+    return Outcome::success;
+  }
+  const JobFacts& facts = run.shop.facts;
+  const Fetching fetching = run.fetching();
+  const CheckoutTask task{.inputs = inputs,
+                          .version = run.node.step.uses.ref,
+                          .github = facts.github(),
+                          .origin = facts.spec().job.origin,
+                          .workspace = facts.paths().workspace(),
+                          .temp = facts.paths().temp(),
+                          .store = run.shop.store,
+                          .log = fetching.progress,
+                          .add_mask = [&](std::string_view secret) { run.shop.log.hide(secret); },
+                          .should_stop = fetching.should_stop,
+                          .environment = checkout_environment(run),
+                          .use_warm_trees = facts.host().checkout.warm_trees > 0};
+  TRY_ASSIGN(const CheckoutResult result, run_checkout(task));
+  run.effects.outputs = {{"ref", result.ref}, {"commit", result.commit}};
+  run.effects.state.merge(result.state);
+  return Outcome::success;
+}
+
+Result<> load_local_action(StepRun& run) {
+  TRY(load_action(run.node, run.nesting(), run.shop.actions, run.fetching()));
+  if (has_stage(run.node, Stage::pre)) {
+    run.log.warning(fmt::format("`pre` execution is not supported for local action from '{}'",
+                                to_string(run.node.step.uses)));
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<Outcome> run_action(StepRun& run) {
+  if (!run.node.action) TRY(load_local_action(run));
+  TRY_ASSIGN(const Object given, evaluate_text_map(run.node.step.with, run.scope()));
+  const Action& action = *run.node.action;
+  if (run.stage == Stage::main && !action.is_native_checkout) warn_about_inputs(run, given);
+  TRY_ASSIGN(Object inputs, with_defaults(run, given));
+  log_heading(run, inputs);
+  if (action.is_native_checkout) return run_native_checkout(run, inputs);
+  if (debug::is_tmate(action.reference)) return debug::run_tmate(run, inputs);
+  if (action.manifest.kind == ActionManifest::Kind::node) return run_javascript(run, inputs);
+  if (action.manifest.kind == ActionManifest::Kind::docker) {
+    return run_docker_action(run, inputs, action_variables(run, inputs),
+                             script_of(action.manifest, run.stage));
+  }
+  return run_composite(run, std::move(inputs));
+}
+
+}  // namespace gpu_runner

@@ -1,0 +1,21 @@
+// The one loop that runs a list of steps: a job's, or a composite action's.
+#pragma once
+
+#include "agent/worker/steps/step_run.hpp"
+
+namespace gpu_runner {
+
+struct ScheduledStep {
+  StepNode* node = nullptr;
+  Stage stage = Stage::main;
+  // In the journal. The steps of a composite action log under their caller's instead.
+  int number = 0;
+};
+
+// The steps of `list` that have this stage, in the order in which they run, not yet numbered.
+[[nodiscard]] std::vector<ScheduledStep> schedule(const StepList& list, Stage stage);
+
+// Gives the worst conclusion. No background step is left running.
+Outcome run_steps(Workshop& shop, StepFrame& frame, const std::vector<ScheduledStep>& steps);
+
+}  // namespace gpu_runner

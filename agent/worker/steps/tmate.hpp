@@ -1,0 +1,15 @@
+// mxschmitt/action-tmate, built in: its inputs and outputs, on the runner's own sessions.
+#pragma once
+
+#include "agent/worker/steps/step_run.hpp"
+
+namespace gpu_runner::debug {
+
+[[nodiscard]] bool is_tmate(const ActionReference& reference);
+
+// For any version.
+[[nodiscard]] Result<std::shared_ptr<const Action>> tmate_action(const ActionReference& reference);
+
+[[nodiscard]] Result<Outcome> run_tmate(StepRun& run, const Object& inputs);
+
+}  // namespace gpu_runner::debug
