@@ -31,10 +31,45 @@ endfunction()
 
 add_layer(support fmt::fmt tl::expected OpenSSL::Crypto Threads::Threads)
 add_layer(config support tomlplusplus::tomlplusplus)
-add_layer(protocol support Boost::headers Boost::url OpenSSL::SSL nlohmann_json::nlohmann_json
-          PkgConfig::yaml)
-add_layer(agent protocol config PkgConfig::git2 ${archive_library} PkgConfig::pcre2
-          PkgConfig::xxhash PkgConfig::zlib)
+
+add_layer(protocol/value support Boost::headers nlohmann_json::nlohmann_json)
+add_layer(protocol/expression protocol_value)
+add_layer(protocol/job protocol_expression)
+add_layer(protocol/journal protocol_job)
+add_layer(protocol/workflow protocol_job PkgConfig::yaml)
+add_layer(protocol/http support Boost::headers Boost::url OpenSSL::SSL)
+add_layer(protocol/gitea protocol_http protocol_job)
+add_layer(protocol/github protocol_http protocol_journal)
+add_library(protocol INTERFACE)
+target_link_libraries(protocol INTERFACE protocol_workflow protocol_gitea protocol_github)
+
+add_subdirectory(agent/worker/ccache/programs)
+add_layer(agent/common protocol_http protocol_job)
+add_layer(agent/contract agent_common protocol_journal)
+add_layer(agent/supervisor agent_contract compiler_cover_bytes)
+add_layer(agent/git agent_common PkgConfig::git2 PkgConfig::zlib)
+add_layer(agent/engine agent_common ${archive_library})
+add_layer(agent/log protocol_http protocol_journal PkgConfig::pcre2)
+add_layer(agent/services agent_contract agent_git agent_engine protocol_github
+          PkgConfig::xxhash)
+add_layer(agent/worker agent_contract agent_git agent_engine agent_log protocol_workflow
+          compiler_launcher_bytes)
+add_library(agent STATIC agent/agent.cpp)
+target_link_libraries(agent PUBLIC agent_supervisor agent_services agent_worker)
+
+# The proof that root's code calls nothing of the other users, and no libarchive, libgit2 or libyaml:
+# all of it is linked, with no library but those named here.
+file(CONFIGURE OUTPUT supervisor_alone.cpp CONTENT "int main() {}\n")
+add_executable(supervisor_alone "${PROJECT_BINARY_DIR}/supervisor_alone.cpp")
+set(archives "")
+foreach(name agent_supervisor agent_contract agent_common protocol_journal protocol_job
+             protocol_expression protocol_value protocol_http support compiler_cover_bytes)
+  list(APPEND archives $<TARGET_FILE:${name}>)
+  add_dependencies(supervisor_alone ${name})
+endforeach()
+target_link_libraries(supervisor_alone PRIVATE project_options -Wl,--whole-archive ${archives}
+                      -Wl,--no-whole-archive,--no-gc-sections fmt::fmt Boost::url OpenSSL::SSL
+                      Threads::Threads)
 
 add_layer(daemon/loop protocol spdlog::spdlog PkgConfig::systemd)
 add_layer(daemon/state protocol)
@@ -46,9 +81,6 @@ add_layer(daemon/forge daemon_workflow daemon_state)
 add_layer(daemon/app daemon_forge daemon_node CLI11::CLI11)
 add_library(daemon ALIAS daemon_app)
 
-add_subdirectory(agent/worker/ccache/programs)
-target_link_libraries(agent PUBLIC compiler_cover_bytes compiler_launcher_bytes)
-
 # It also runs in the operator's images, so it needs nothing but the C library.
 file(GLOB probe_sources CONFIGURE_DEPENDS daemon/gpu/probe/*.cpp)
 add_carried_program(gpu_probe ${probe_sources})
@@ -59,7 +91,7 @@ foreach(file index.html style.css icon.svg api.js app.js dom.js gpus.js jobs.js 
   string(MAKE_C_IDENTIFIER "page_${file}" name)
   embed_text(daemon_app ${name} daemon/app/web/page/${file})
 endforeach()
-embed_text(agent debug_command_script agent/worker/debug/shell/gpu-runner.sh)
+embed_text(agent_worker debug_command_script agent/worker/debug/shell/gpu-runner.sh)
 target_compile_definitions(support PRIVATE GPU_RUNNER_VERSION="${PROJECT_VERSION}")
 
 set(commit_source "${PROJECT_BINARY_DIR}/embedded/commit.cpp")

@@ -3,8 +3,8 @@
 
 #include <cstdlib>
 
+#include "agent/agent.hpp"
 #include "agent/services/mirrors/remote_file.hpp"
-#include "agent/supervisor/supervisor.hpp"
 #include "agent/worker/debug/shell/client.hpp"
 #include "daemon/app/arguments/arguments.hpp"
 #include "daemon/app/commands.hpp"

@@ -1,17 +1,22 @@
 #include "agent/common/tool_files.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <ctime>
 #include <functional>
 #include <memory>
 
-#include "agent/supervisor/sandbox/stored_tools.hpp"
+#include "support/crypto.hpp"
+#include "support/process.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::tools {
@@ -120,6 +125,15 @@ Result<> replace_in_file(const fs::path& path, const FileState& state, std::stri
   return written;
 }
 
+// A copy must not take the room that running jobs need.
+bool has_room(const fs::path& folder) {
+  constexpr std::uint64_t ample = 2048 * mib;
+  struct statvfs disk{};
+  return ::statvfs(folder.c_str(), &disk) == 0 &&
+         disk.f_bavail * disk.f_frsize >= std::min(ample, disk.f_blocks * disk.f_frsize / 5) &&
+         disk.f_favail >= disk.f_files / 20;
+}
+
 }  // namespace
 
 FileTime file_time_now() {
@@ -185,6 +199,40 @@ Result<> flush_files(const fs::path& folder) {
   std::ignore =
       for_each([](int file) { return ::sync_file_range(file, 0, 0, SYNC_FILE_RANGE_WRITE); });
   return for_each(::fsync);
+}
+
+void say(const Fd& channel, const Result<>& outcome) {
+  const std::string_view text = outcome ? done : outcome.error().message;
+  ::send(channel.get(), text.data(), text.size(), MSG_NOSIGNAL);
+}
+
+Result<> run_tar(Direction direction, const fs::path& folder, const Fd& pipe,
+                 const std::vector<std::string>& names) {
+  const bool packs = direction == Direction::pack;
+  Command command{{"tar", "--file=-", "--numeric-owner", "--warning=none"},
+                  {{"PATH", "/usr/bin:/bin"}},
+                  folder};
+  const auto options = packs ? std::array{"--create", "--format=posix", "--sparse", "--no-unquote"}
+                             : std::array{"--extract", "--ignore-zeros", "--no-same-owner", "-p"};
+  command.arguments.insert(command.arguments.end(), options.begin(), options.end());
+  for (const auto& name : names) {
+    command.arguments.push_back("./" + name);
+  }
+  const Fd errors(::memfd_create("errors", MFD_CLOEXEC));
+  TRY_ASSIGN(Process tar, Process::start(command, {packs ? -1 : pipe.get(), packs ? pipe.get() : -1,
+                                                   errors.get()}));
+  do {
+    if (!packs && !has_room(folder)) return fail("the disk is nearly full");
+  } while (!is_readable(tar.exit_fd(), 20));
+  if (tar.wait() == 0) return {};
+  std::array<char, 512> text{};
+  const auto size = std::max<ssize_t>(::pread(errors.get(), text.data(), text.size(), 0), 0);
+  const std::string_view said(text.data(), static_cast<std::size_t>(size));
+  return fail("the copy failed: {}", said.substr(0, said.find('\n')));
+}
+
+std::string folder_of(std::string_view tool) {
+  return sha256_hex(tool).substr(0, 20);
 }
 
 }  // namespace gpu_runner::tools

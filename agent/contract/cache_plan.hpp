@@ -48,4 +48,15 @@ struct CachePlan {
 // For a job of `run`, or what all of its jobs start from.
 [[nodiscard]] fs::path artifact_folder(const fs::path& state_folder, const Job& job);
 
+struct S3Credentials {
+  std::string key_id;
+  std::string secret;
+  // Empty unless they are temporary.
+  std::string session_token;
+};
+
+// Lines of NAME=VALUE, with the names of AWS's variables in any letter case. Refuses a file that
+// jobs could read too.
+[[nodiscard]] Result<S3Credentials> read_s3_credentials(const fs::path& file);
+
 }  // namespace gpu_runner::actions_cache

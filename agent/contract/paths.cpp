@@ -31,4 +31,17 @@ fs::path JobPaths::map(const fs::path& host, const fs::path& job, Mapping::Life 
   return mappings_.back().job;
 }
 
+// An archive holds what a forge's resolver says, so no other forge's may write to the same entry.
+EntryPaths entry_on_host(const HostSpec& spec, StoreRequest::Kind kind, std::string_view url) {
+  if (kind != StoreRequest::Kind::archive) return entry_paths(spec.state_folder, kind, url);
+  return entry_paths(spec.state_folder, kind,
+                     fmt::format("{}#{}", url, spec.identity.resolver_hash));
+}
+
+fs::path entry_in_job(const HostSpec& spec, StoreRequest::Kind kind, std::string_view url) {
+  const fs::path folder = entry_on_host(spec, kind, url).folder;
+  return spec.sandbox.enabled ? fs::path(sandbox_provided) / to_string(kind) / folder.filename()
+                              : folder;
+}
+
 }  // namespace gpu_runner

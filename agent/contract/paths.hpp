@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "agent/common/mirrors/entry.hpp"
 #include "agent/contract/spec.hpp"
 #include "protocol/job/trust.hpp"
 
@@ -66,5 +67,15 @@ class JobPaths {
 constexpr std::string_view sandbox_user = "runner";
 constexpr std::string_view sandbox_home = "/home/runner";
 constexpr std::string_view sandbox_provided = "/home/.gpu-runner";
+
+// In the sandbox. Each refusal of sudo makes this file, for the job's verdict.
+constexpr const char* sudo_refusal_note = "/tmp/.gpu-runner-refused-sudo";
+
+// Where the host has an entry of the store.
+[[nodiscard]] EntryPaths entry_on_host(const HostSpec& spec, StoreRequest::Kind kind,
+                                       std::string_view url);
+// Where the job sees an entry, once it has asked for it.
+[[nodiscard]] fs::path entry_in_job(const HostSpec& spec, StoreRequest::Kind kind,
+                                    std::string_view url);
 
 }  // namespace gpu_runner

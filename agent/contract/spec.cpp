@@ -1,5 +1,7 @@
 #include "agent/contract/spec.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 
@@ -39,6 +41,15 @@ int cpu_shares(const JobResources& resources) {
 bool offers_hosts_network(const HostSpec& spec) {
   return !spec.features.private_network ||
          std::ranges::count(spec.container_policy.namespaces, "network") > 0;
+}
+
+User store_user(const SandboxSpec& sandbox) {
+  if (!sandbox.enabled) return {::geteuid(), ::getegid()};
+  return {sandbox.store_uid, sandbox.store_uid};
+}
+
+uid_t first_store_id(const HostSpec& spec) {
+  return spec.features.first_sudo_uid;
 }
 
 }  // namespace gpu_runner

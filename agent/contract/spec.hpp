@@ -10,6 +10,8 @@
 #include <string>
 #include <vector>
 
+#include "agent/common/system/ulimits.hpp"
+#include "agent/common/system/user.hpp"
 #include "agent/contract/cache_plan.hpp"
 #include "agent/contract/identity.hpp"
 #include "config/settings.hpp"
@@ -28,13 +30,6 @@ struct LeasedGpu {
   std::string uuid;
   // What a process must open to use it, shared nodes included. Empty when simulated.
   std::vector<std::string> devices;
-};
-
-struct Ulimit {
-  // As `docker --ulimit` names it: "memlock", "nofile".
-  std::string name;
-  // -1 for unlimited.
-  std::int64_t value = -1;
 };
 
 // What the node has set aside for one job. The sandbox and the job's containers both keep to it.
@@ -84,6 +79,9 @@ struct SandboxSpec {
   fs::path cgroup;
   Confinement confinement;
 };
+
+// A job's own address in its private network, as slirp4netns chooses it.
+constexpr std::string_view private_address = "198.19.254.100";
 
 struct HostPort {
   std::string address;
@@ -191,5 +189,11 @@ struct ServiceAddresses {
 
 // Whether `--network host` means the host's network, and not the job's.
 [[nodiscard]] bool offers_hosts_network(const HostSpec& spec);
+
+// Owns what is kept between jobs. Without a sandbox that is the runner's own user.
+[[nodiscard]] User store_user(const SandboxSpec& sandbox);
+
+// The ids of stored images and build caches: id_range_size of them from here on.
+[[nodiscard]] uid_t first_store_id(const HostSpec& spec);
 
 }  // namespace gpu_runner

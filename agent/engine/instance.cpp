@@ -10,6 +10,7 @@
 
 #include "agent/common/engine/client.hpp"
 #include "agent/common/engine/host_engine.hpp"
+#include "agent/common/system/connections.hpp"
 #include "agent/common/system/fork.hpp"
 #include "agent/common/system/mounts.hpp"
 #include "protocol/http/node_network.hpp"
@@ -116,26 +117,6 @@ std::string last_words(const fs::path& log) {
 }
 
 }  // namespace
-
-std::string engine_search_path() {
-  return environment_variable("PATH") +
-         ":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-}
-
-Result<Program> find_engine(EngineSetting choice) {
-  using enum EngineSetting;
-  if (choice == none) return fail("containers.engine is \"none\"");
-  const auto dockerd = find_program("dockerd", engine_search_path());
-  const auto podman_path = find_program("podman", engine_search_path());
-  const bool prefers_podman = choice == automatic && podman_path &&
-                              (!dockerd || contains(find_host_socket().string(), "podman"));
-  if (choice == podman || prefers_podman) {
-    if (podman_path) return Program{Kind::podman, *podman_path};
-    return fail("podman is not installed; install it, or change containers.engine");
-  }
-  if (dockerd) return Program{Kind::docker, *dockerd};
-  return fail("{} is not installed; install it", choice == docker ? "Docker" : "Docker or Podman");
-}
 
 Result<> make_room_for_engine() {
   TRY(replace_by_own("/run", "lock"));
@@ -281,7 +262,7 @@ Result<Process> Instance::launch(std::vector<std::string> arguments, const fs::p
     process.emplace(std::move(started));
     return {};
   }));
-  for (const auto end = container::Clock::now() + 2min; !container::connect_to(socket);) {
+  for (const auto end = container::Clock::now() + 2min; !connect_at(socket);) {
     if (is_readable(process->exit_fd(), 2) || container::Clock::now() > end) {
       return fail("{}", last_words(log));
     }

@@ -3,24 +3,11 @@
 
 #include <vector>
 
+#include "agent/common/engine/host_engine.hpp"
 #include "config/settings.hpp"
 #include "support/process.hpp"
 
 namespace gpu_runner::engine {
-
-enum class Kind { docker, podman };
-
-struct Program {
-  Kind kind = Kind::docker;
-  // Of dockerd or podman.
-  fs::path path;
-};
-
-// Where an engine and its helpers are looked for.
-[[nodiscard]] std::string engine_search_path();
-
-// It only looks at files, so every job can ask.
-[[nodiscard]] Result<Program> find_engine(EngineSetting choice);
 
 // Engines write to fixed paths in /run and /etc. This gives the caller's mount namespace such
 // folders of its own, with the entries that they had.

@@ -1,27 +1,10 @@
-// Gets an image onto the node.
+// Has an engine pull an image, and tells what its errors mean.
 #pragma once
 
 #include "agent/common/engine/client.hpp"
-#include "agent/log/job_log.hpp"
 #include "config/settings.hpp"
 
 namespace gpu_runner::container {
-
-struct Login {
-  std::string user;
-  std::string password;
-};
-
-struct WantedImage {
-  std::string name;
-  PullPolicy pull = PullPolicy::always;
-  // Such as linux/amd64; empty for the node's.
-  std::string platform;
-  Login login;
-};
-
-// Where the registry is out of reach, the node's copy will do. Where it says no, it will not.
-[[nodiscard]] Result<> provide_image(const Client& client, const WantedImage& image, StepLog& log);
 
 // Tells the job's socket the number of a PullPolicy. It then knows that the image is wanted, not a
 // pull.
@@ -44,6 +27,8 @@ using Report = std::function<void(const Value&)>;
 
 // Whether such an error is the registry's no.
 [[nodiscard]] bool is_refusal(const std::string& message);
+// Whether it is one of the node's. Those have their remedy, and another try would change nothing.
+[[nodiscard]] bool is_from_node(const std::string& message);
 // Whether it means more than that the registry is out of reach.
 [[nodiscard]] bool is_final(const std::string& message);
 

@@ -7,7 +7,7 @@
 
 #include <algorithm>
 
-#include "agent/git/library.hpp"
+#include "agent/common/mirrors/checksum.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::git {

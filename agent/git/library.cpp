@@ -5,6 +5,7 @@
 #include <cctype>
 #include <mutex>
 
+#include "agent/common/mirrors/checksum.hpp"
 #include "support/text.hpp"
 
 // Where libgit2 is built on mbedTLS, its start-up parses all of the system's certificates, which
@@ -68,11 +69,6 @@ Result<Repository> open_repository(const fs::path& folder) {
                                     nullptr),
             "open the repository " + folder.string()));
   return repository;
-}
-
-bool is_object_id(std::string_view text) {
-  return text.size() == GIT_OID_HEXSZ &&
-         std::ranges::all_of(text, [](unsigned char c) { return std::isxdigit(c) != 0; });
 }
 
 std::string to_text(const git_oid* id) {

@@ -63,8 +63,6 @@ constexpr std::string_view damage_note = " (the repository's objects are damaged
 // `folder` is a working tree or a bare repository; the folders above it are not searched.
 [[nodiscard]] Result<Repository> open_repository(const fs::path& folder);
 
-// Forty hexadecimal digits.
-[[nodiscard]] bool is_object_id(std::string_view text);
 [[nodiscard]] std::string to_text(const git_oid* id);
 [[nodiscard]] inline std::string_view raw_bytes(const git_oid& id) {
   return {reinterpret_cast<const char*>(id.id), GIT_OID_RAWSZ};

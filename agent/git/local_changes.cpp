@@ -7,6 +7,7 @@
 #include <array>
 
 #include "agent/git/copy_objects.hpp"
+#include "agent/git/library.hpp"
 #include "agent/git/local_repository.hpp"
 #include "agent/git/mirror.hpp"
 #include "support/process.hpp"

@@ -1,5 +1,6 @@
 #include "agent/git/local_repository.hpp"
 
+#include "agent/git/library.hpp"
 #include "agent/git/refs.hpp"
 #include "protocol/http/url.hpp"
 #include "support/text.hpp"

@@ -5,6 +5,7 @@
 
 #include <cstdio>
 
+#include "agent/common/mirrors/checksum.hpp"
 #include "agent/common/mirrors/entry.hpp"
 #include "agent/git/copy_objects.hpp"
 #include "support/text.hpp"

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "agent/git/refs.hpp"
+#include "support/files.hpp"
 
 namespace gpu_runner {
 

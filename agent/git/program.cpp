@@ -5,6 +5,7 @@
 
 #include <limits>
 
+#include "agent/common/system/apart.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::git {
@@ -43,17 +44,6 @@ Result<std::string> output_of(const Command& command, std::string_view input) {
   if (git.wait() == 0) return read_from_start(out.get());
   const std::string complaint = read_from_start(errors.get()).value_or("");
   return fail("git {} failed: {}", command.arguments.at(1), trim(utf8_prefix(complaint, 2 * kib)));
-}
-
-Result<Fd> make_memory_file() {
-  Fd file(::memfd_create("text", MFD_CLOEXEC));
-  if (!file) return fail_errno("cannot make a file in memory");
-  return file;
-}
-
-Result<std::string> read_from_start(int file) {
-  ::lseek(file, 0, SEEK_SET);
-  return read_all(file, std::numeric_limits<std::uint32_t>::max());
 }
 
 }  // namespace gpu_runner::git

@@ -22,8 +22,4 @@ void add_setting(Environment& environment, const std::string& key, const std::st
 // holds its complaint.
 [[nodiscard]] Result<std::string> output_of(const Command& command, std::string_view input = {});
 
-// A file without a name, through which processes pass a text of any size.
-[[nodiscard]] Result<Fd> make_memory_file();
-[[nodiscard]] Result<std::string> read_from_start(int file);
-
 }  // namespace gpu_runner::git

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "agent/git/library.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::git {

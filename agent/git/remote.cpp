@@ -5,6 +5,8 @@
 #include <span>
 #include <thread>
 
+#include "agent/common/mirrors/checksum.hpp"
+#include "agent/git/library.hpp"
 #include "agent/git/transport.hpp"
 #include "protocol/http/backoff.hpp"
 #include "protocol/http/node_network.hpp"

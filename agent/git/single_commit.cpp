@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "agent/common/mirrors/checksum.hpp"
 #include "agent/git/program.hpp"
 #include "agent/git/remote.hpp"
 #include "protocol/http/backoff.hpp"

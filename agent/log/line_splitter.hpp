@@ -15,7 +15,7 @@ constexpr std::size_t longest_whole_line = std::size_t{1024} * 1024;
 enum class LineKind { whole, piece };
 
 // LF, CRLF and a lone CR each end a line. A leading BOM is dropped; NUL and invalid bytes become
-// U+FFFD. Lines are not masked: the masker only says where a long one may be cut.
+// U+FFFD. DebugLines are not masked: the masker only says where a long one may be cut.
 class LineSplitter {
  public:
   // The text is valid during the call, which may add secrets to the masker.

@@ -16,7 +16,6 @@
 #include "agent/contract/preforked_agent.hpp"
 #include "agent/contract/signals.hpp"
 #include "agent/contract/spec_files.hpp"
-#include "agent/services/tools/service.hpp"
 #include "agent/supervisor/debug/broker.hpp"
 #include "agent/supervisor/disk/disk_guard.hpp"
 #include "agent/supervisor/disk/disk_image.hpp"
@@ -26,9 +25,6 @@
 #include "agent/supervisor/mirrors/fetch.hpp"
 #include "agent/supervisor/mirrors/loans.hpp"
 #include "agent/supervisor/sandbox/sandbox.hpp"
-#include "agent/worker/init.hpp"
-#include "agent/worker/ports/ports.hpp"
-#include "agent/worker/steps/job_runner.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -38,9 +34,10 @@ using Clock = std::chrono::steady_clock;
 // Watches the job until its first process has ended.
 class Keeper {
  public:
-  Keeper(const HostSpec& spec, pid_t init, Fd requests, StoreHolds& holds, SideServices& services,
-         DiskGuard& disk)
-      : spec_(spec),
+  Keeper(const EntryPoints& entry, const HostSpec& spec, pid_t init, Fd requests, StoreHolds& holds,
+         SideServices& services, DiskGuard& disk)
+      : entry_(entry),
+        spec_(spec),
         init_(init),
         process_(open_process(init)),
         requests_(std::move(requests)),
@@ -64,7 +61,8 @@ class Keeper {
       if (waits[0].revents != 0 || Clock::now() >= disk_.next_look()) guard_disk();
       if (waits[0].revents != 0) return wait_for_child(init_);
       if (waits[1].revents != 0) take_signal(signals);
-      if (waits[2].revents != 0 && !serve_store_request(requests_, spec_, process_, holds_)) {
+      if (waits[2].revents != 0 &&
+          !serve_store_request(entry_, requests_, spec_, process_, holds_)) {
         requests_.reset();
       }
       for (const pollfd& wait : std::span(waits).subspan(first_listener)) {
@@ -117,6 +115,7 @@ class Keeper {
     return static_cast<int>(std::chrono::ceil<Milliseconds>(bounded).count());
   }
 
+  const EntryPoints& entry_;
   const HostSpec& spec_;
   pid_t init_;
   Fd process_;
@@ -134,40 +133,40 @@ int report(const Error& error) {
   return EXIT_FAILURE;
 }
 
-Result<int> keep_job() {
+Result<int> keep_job(const EntryPoints& entry) {
   TRY_ASSIGN(const HostSpec spec, take_host_spec().map(with_limited_disk));
   const JobPaths paths(spec);
   TRY_ASSIGN(Sandbox sandbox, Sandbox::prepare(spec, paths));
-  TRY_ASSIGN(std::vector<SideService> offered, forward_host_ports(spec, sandbox));
-  TRY_ASSIGN(const int cache_port, actions_cache::offer(spec, sandbox, offered));
+  std::vector<SideService> offered;
+  const Offers offers{entry, spec, paths, sandbox, offered};
+  TRY(offers.host_ports());
+  TRY_ASSIGN(const int cache_port, offers.caches());
   TRY_ASSIGN(const ServiceAddresses addresses,
-             engine::offer(spec, paths, sandbox, {cache_port}, offered));
-  TRY(ccache::offer_compilers(spec, paths, sandbox.compilers(), offered));
-  TRY_ASSIGN(const tools::ToolClient tools, tools::offer(spec, paths, offered));
+             engine::offer(entry, spec, paths, sandbox, {cache_port}, offered));
+  TRY(offers.compilers());
+  TRY_ASSIGN(ToolsLine tools, offers.tools());
   TRY_ASSIGN(debug::DoormanOffer doorman, debug::offer_doorman(spec));
   offered.push_back(std::move(doorman.service));
-  debug::Lines& lines = doorman.lines;
+
   SideServices services(std::move(offered));
   TRY_ASSIGN(StoreChannel channel, make_store_channel());
   TRY_ASSIGN(StoreHolds holds, StoreHolds::make());
-  const auto worker = [&] {
-    StoreClient store(std::move(channel.job_end));
-    return run_job(spec, paths, addresses, store, tools, std::move(lines));
-  };
+  WorkerLines lines{std::move(channel.job_end), std::move(tools), std::move(doorman.lines)};
   const auto first_process = [&](const Result<>& entered) {
     if (!entered) return report(entered.error());
     close_all_but({journal_descriptor, worker_spec_descriptor, proxies_descriptor,
-                   channel.job_end.get(), tools.descriptor(), lines.doorman.get(),
-                   lines.attach.get(), lines.parked.get()});
-    return run_init(worker);
+                   lines.store.get(), lines.tools.channel.get(), lines.debug.doorman.get(),
+                   lines.debug.attach.get(), lines.debug.parked.get()});
+    return entry.run_job(spec, paths, addresses, lines);
   };
   TRY_ASSIGN(const pid_t init, sandbox.start(addresses.engine_socket, first_process));
   ::close(worker_spec_descriptor);
   DiskGuard disk(spec, paths, init, sandbox.volume_additions());
-  channel.job_end.reset();
+  lines.store.reset();
   // The line to the doorman stays open here, or the worker's end would start it.
-  lines.attach.reset();
-  const int status = Keeper(spec, init, std::move(channel.keeper_end), holds, services, disk).run();
+  lines.debug.attach.reset();
+  const int status =
+      Keeper(entry, spec, init, std::move(channel.keeper_end), holds, services, disk).run();
   services.wait_for_all();
   kill_descendants();
   disk.clear_up();
@@ -177,14 +176,14 @@ Result<int> keep_job() {
 
 }  // namespace
 
-int agent_main() {
+int supervise(const EntryPoints& entry) {
   ::prctl(PR_SET_NAME, "gpu-runner");
   ::umask(022);
   // The daemon's folder may be hidden from the job, or unmounted while the job runs.
   if (::chdir("/") != 0) return EXIT_FAILURE;
   wait_for_job_if_spare();
   adopt_orphans();
-  const auto status = keep_job();
+  const auto status = keep_job(entry);
   return status ? *status : report(status.error());
 }
 

@@ -1,11 +1,12 @@
-// The agent's main process, and the only part of it that stays root. It builds the sandbox, holds
-// the job's locks, keeps its time, and answers its requests to the store. It runs no step.
+// The agent's main process. It builds the sandbox, holds the job's locks, keeps its time, and forks
+// a process for each service and request. It runs no step, and never reads the job.
 #pragma once
+
+#include "agent/contract/entry_points.hpp"
 
 namespace gpu_runner {
 
-// The `agent` command, with the descriptors of spec_files.hpp. Exits when no process of the job is
-// left.
-[[nodiscard]] int agent_main();
+// Returns an exit status when no process of the job is left.
+[[nodiscard]] int supervise(const EntryPoints& entry);
 
 }  // namespace gpu_runner

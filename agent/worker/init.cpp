@@ -6,6 +6,7 @@
 
 #include "agent/common/system/fork.hpp"
 #include "agent/contract/signals.hpp"
+#include "agent/worker/steps/job_runner.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -20,7 +21,7 @@ std::optional<int> reap(pid_t worker) {
 }
 
 // Inside a pid namespace `keeper` is 0, as is every sender outside it.
-int supervise(pid_t worker, pid_t keeper) {
+int watch_worker(pid_t worker, pid_t keeper) {
   const sigset_t signals = agent_signals();
   for (;;) {
     siginfo_t info{};
@@ -36,7 +37,8 @@ int supervise(pid_t worker, pid_t keeper) {
 
 }  // namespace
 
-int run_init(const std::function<int()>& worker) {
+int run_first_process(const HostSpec& spec, const JobPaths& paths, const ServiceAddresses& services,
+                      WorkerLines& lines) {
   const pid_t keeper = ::getppid();
   ::prctl(PR_SET_PDEATHSIG, kill_signal);
   adopt_orphans();
@@ -44,11 +46,11 @@ int run_init(const std::function<int()>& worker) {
     // The worker ends its parent's other children as the job's orphans, so it must never get
     // another.
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-    return ::getppid() == init ? worker() : EXIT_FAILURE;
+    return ::getppid() == init ? run_job(spec, paths, services, std::move(lines)) : EXIT_FAILURE;
   });
   if (!child) throw std::runtime_error(child.error().message);
   close_all_but({});
-  const int status = supervise(*child, keeper);
+  const int status = watch_worker(*child, keeper);
   // The kernel does this for a pid namespace.
   if (::getpid() != 1) kill_descendants();
   return status;

@@ -4,9 +4,14 @@
 
 #include <functional>
 
+#include "agent/contract/entry_points.hpp"
+#include "agent/contract/paths.hpp"
+#include "agent/contract/spec.hpp"
+
 namespace gpu_runner {
 
-// Runs `worker` in a child and gives its exit status.
-[[nodiscard]] int run_init(const std::function<int()>& worker);
+// Runs the worker in a child, and gives its exit status.
+[[nodiscard]] int run_first_process(const HostSpec& spec, const JobPaths& paths,
+                                    const ServiceAddresses& services, WorkerLines& lines);
 
 }  // namespace gpu_runner

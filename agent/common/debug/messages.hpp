@@ -18,8 +18,4 @@ struct Message {
 // Nothing once the other end is closed.
 [[nodiscard]] std::optional<Message> receive_message(const Fd& socket);
 
-// The path may be longer than a socket's address.
-[[nodiscard]] Result<Fd> listen_at(const fs::path& path);
-[[nodiscard]] Result<Fd> connect_at(const fs::path& path);
-
 }  // namespace gpu_runner::debug

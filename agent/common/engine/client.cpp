@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "agent/common/system/connections.hpp"
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"
 
@@ -42,18 +43,6 @@ Result<> send_call(HttpStream& stream, const Call& call) {
 
 }  // namespace
 
-// Through a descriptor, because the path may be too long for a socket's address.
-Result<Fd> connect_to(const fs::path& path) {
-  TRY_ASSIGN(const Fd file, open_file(path, O_PATH));
-  sockaddr_un address{.sun_family = AF_UNIX};
-  fmt::format("/proc/self/fd/{}", file.get()).copy(address.sun_path, sizeof address.sun_path - 1);
-  Fd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
-    return fail_errno("cannot connect to {}", path.string());
-  }
-  return socket;
-}
-
 std::string Answer::read_message() {
   const std::string body = stream.read_body(largest_answer).value_or("");
   const Value answer = parse_json(body).value_or(Value());
@@ -69,7 +58,7 @@ Result<Answer> Client::ask(const Call& call) const {
         "This node has no container engine that the runner can use. Install Docker or Podman, "
         "see `gpu-runner doctor`, or send the job to another node");
   }
-  auto socket = connect_ ? connect_() : connect_to(socket_);
+  auto socket = connect_ ? connect_() : connect_at(socket_);
   if (!socket) return lost_engine(socket.error());
   const timeval longest_send{.tv_sec = 120};
   ::setsockopt(socket->get(), SOL_SOCKET, SO_SNDTIMEO, &longest_send, sizeof longest_send);
@@ -153,6 +142,14 @@ Result<> read_reports(Answer& answer, const std::function<void(const Value&)>& t
 
 Failure lost_engine(const Error& cause) {
   return fail("The container engine does not answer: {}", cause.message);
+}
+
+Result<> remove_container(const Client& client, const std::string& id) {
+  // Podman's "force" would first wait ten seconds for a gentler signal.
+  TRY(client.ask({"POST", fmt::format("/containers/{}/kill", id)}));
+  TRY_ASSIGN(Answer answer, client.ask({"DELETE", fmt::format("/containers/{}?force=1&v=1", id)}));
+  if (answer.ok() || answer.status == 404) return {};
+  return fail("{}", answer.read_message());
 }
 
 }  // namespace gpu_runner::container

@@ -13,8 +13,6 @@ namespace gpu_runner::container {
 using Clock = std::chrono::steady_clock;
 using LineSink = std::function<void(std::string_view)>;
 
-[[nodiscard]] Result<Fd> connect_to(const fs::path& path);
-
 struct Call {
   std::string method = "GET";
   // Without the API's version.
@@ -74,5 +72,8 @@ class Client {
 [[nodiscard]] Result<> read_reports(Answer& answer, const std::function<void(const Value&)>& take);
 
 [[nodiscard]] Failure lost_engine(const Error& cause);
+
+// With its processes and its unnamed volumes.
+[[nodiscard]] Result<> remove_container(const Client& client, const std::string& id);
 
 }  // namespace gpu_runner::container

@@ -4,17 +4,18 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "agent/worker/container/api/lifetime.hpp"
+#include "agent/common/engine/client.hpp"
 #include "protocol/http/url.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
+#include "support/text.hpp"
 
 namespace gpu_runner::engine {
 namespace {
 
 using container::Client;
 
-constexpr int stored_format = 1;
+constexpr int record_format = 1;
 
 fs::path record_file(const fs::path& job_folder) {
   return socket_folder(job_folder) / "record.json";
@@ -72,7 +73,7 @@ Result<> sweep(const fs::path& job_folder, Result<> (Sweep::*part)() const) {
   if (!has_leftovers(job_folder)) return {};
   TRY_ASSIGN(const std::string text, read_file(record_file(job_folder)));
   TRY_ASSIGN(const Value record, parse_json(text));
-  if (record["format"].integer() != stored_format) {
+  if (record["format"].integer() != record_format) {
     return fail("{} is from a newer gpu-runner", record_file(job_folder).string());
   }
   const auto done = (Sweep(record).*part)();
@@ -101,6 +102,26 @@ fs::path find_host_socket() {
   return {};
 }
 
+std::string engine_search_path() {
+  return environment_variable("PATH") +
+         ":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+}
+
+Result<Program> find_engine(EngineSetting choice) {
+  using enum EngineSetting;
+  if (choice == none) return fail("containers.engine is \"none\"");
+  const auto dockerd = find_program("dockerd", engine_search_path());
+  const auto podman_path = find_program("podman", engine_search_path());
+  const bool prefers_podman = choice == automatic && podman_path &&
+                              (!dockerd || contains(find_host_socket().string(), "podman"));
+  if (choice == podman || prefers_podman) {
+    if (podman_path) return Program{Kind::podman, *podman_path};
+    return fail("podman is not installed; install it, or change containers.engine");
+  }
+  if (dockerd) return Program{Kind::docker, *dockerd};
+  return fail("{} is not installed; install it", choice == docker ? "Docker" : "Docker or Podman");
+}
+
 fs::path socket_folder(const fs::path& job_folder) {
   return job_folder / "engine";
 }
@@ -111,7 +132,7 @@ fs::path socket_on_host(const fs::path& job_folder) {
 
 Result<std::string> write_record(const fs::path& job_folder, const fs::path& engine) {
   const std::string token = random_hex(5);
-  const Object record{{"format", stored_format}, {"engine", engine.string()}, {"token", token}};
+  const Object record{{"format", record_format}, {"engine", engine.string()}, {"token", token}};
   TRY(replace_file(record_file(job_folder), to_json(record)));
   return token;
 }

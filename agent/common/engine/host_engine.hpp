@@ -1,13 +1,28 @@
-// The host's own Docker or Podman. A job without a sandbox uses it, and this removes what such a
-// job has made there, also after its keeper or the daemon was killed. Everything here blocks, and
-// costs nothing for any other job.
+// The host's own Docker or Podman. A job's engine runs its programs. A job without a sandbox uses
+// it as it is, and this removes what such a job has made there, also after its keeper or the daemon
+// was killed. Everything here blocks, and costs nothing for any other job.
 #pragma once
 
 #include <string>
 
+#include "config/settings.hpp"
 #include "support/files.hpp"
 
 namespace gpu_runner::engine {
+
+enum class Kind { docker, podman };
+
+struct Program {
+  Kind kind = Kind::docker;
+  // Of dockerd or podman.
+  fs::path path;
+};
+
+// Where an engine and its helpers are looked for.
+[[nodiscard]] std::string engine_search_path();
+
+// It only looks at files, so every job can ask.
+[[nodiscard]] Result<Program> find_engine(EngineSetting choice);
 
 // DOCKER_HOST if that is set, else the first of the usual sockets. Empty if there is none.
 [[nodiscard]] fs::path find_host_socket();

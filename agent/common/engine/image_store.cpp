@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <set>
 
-#include "agent/supervisor/ids/job_ids.hpp"
+#include "agent/common/system/user.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
 #include "support/files.hpp"

@@ -73,4 +73,10 @@ void trim_images(const fs::path& state_folder, std::uint64_t budget);
 // Deletes the scratch that nobody works in.
 void clear_scratch(const fs::path& state_folder);
 
+// The store as the puller has it, and an empty folder there.
+struct Workplace {
+  ImageStore store;
+  fs::path scratch;
+};
+
 }  // namespace gpu_runner::engine

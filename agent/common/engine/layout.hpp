@@ -2,8 +2,8 @@
 // is, so prove_sharing() tries it with the installed version.
 #pragma once
 
+#include "agent/common/engine/host_engine.hpp"
 #include "agent/common/engine/reference.hpp"
-#include "agent/engine/instance.hpp"
 #include "protocol/value/value.hpp"
 
 namespace gpu_runner::engine {

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cctype>
 
 namespace gpu_runner::git {
 
@@ -46,6 +47,11 @@ bool file_ends_with_checksum(const fs::path& path) {
     left -= static_cast<std::size_t>(count);
   }
   return read_all(file->get(), checksum_size).value_or("") == sum.finish();
+}
+
+bool is_object_id(std::string_view text) {
+  return text.size() == 2 * checksum_size &&
+         std::ranges::all_of(text, [](unsigned char c) { return std::isxdigit(c) != 0; });
 }
 
 }  // namespace gpu_runner::git

@@ -41,4 +41,7 @@ void append_checksum(std::string& bytes);
 // For a file of any size. False also if it cannot be read.
 [[nodiscard]] bool file_ends_with_checksum(const fs::path& path);
 
+// Forty hexadecimal digits.
+[[nodiscard]] bool is_object_id(std::string_view text);
+
 }  // namespace gpu_runner::git

@@ -1,4 +1,4 @@
-// The job's side of the store: it sends each request to the keeper.
+// Both ends of the line on which the worker asks the keeper for an entry of the store.
 //
 // A request holds a token, so the keeper gets only a socket, from which the process that it forks
 // reads the request. That is one message with a second socket attached. The answer comes on this

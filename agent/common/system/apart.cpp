@@ -1,20 +1,21 @@
 #include "agent/common/system/apart.hpp"
 
 #include <poll.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <array>
 #include <cstdlib>
+#include <limits>
 
 #include "agent/common/system/fork.hpp"
-#include "agent/git/program.hpp"
 #include "protocol/value/json.hpp"
 #include "support/process.hpp"
 
 namespace gpu_runner {
 
 Result<ChildWork> ChildWork::start(const Work& work) {
-  TRY_ASSIGN(Fd report, git::make_memory_file());
+  TRY_ASSIGN(Fd report, make_memory_file());
   const auto work_and_report = [&] {
     const auto done = work();
     const Object outcome =
@@ -42,6 +43,17 @@ Result<Value> ChildWork::finish(const Fd& answer) const {
 Result<Value> run_apart(const Work& work, const Fd& answer) {
   TRY_ASSIGN(const ChildWork child, ChildWork::start(work));
   return child.finish(answer);
+}
+
+Result<Fd> make_memory_file() {
+  Fd file(::memfd_create("text", MFD_CLOEXEC));
+  if (!file) return fail_errno("cannot make a file in memory");
+  return file;
+}
+
+Result<std::string> read_from_start(int file) {
+  ::lseek(file, 0, SEEK_SET);
+  return read_all(file, std::numeric_limits<std::uint32_t>::max());
 }
 
 }  // namespace gpu_runner

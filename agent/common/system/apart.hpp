@@ -30,4 +30,8 @@ class ChildWork {
 // Starts and finishes it.
 [[nodiscard]] Result<Value> run_apart(const Work& work, const Fd& answer);
 
+// A file without a name, through which processes pass a text of any size.
+[[nodiscard]] Result<Fd> make_memory_file();
+[[nodiscard]] Result<std::string> read_from_start(int file);
+
 }  // namespace gpu_runner

@@ -6,92 +6,119 @@
 #include <sched.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <deque>
+#include <list>
 #include <thread>
 #include <vector>
 
-#include "agent/supervisor/helpers/side_service.hpp"
-#include "protocol/http/stream.hpp"
+#include "agent/common/system/fork.hpp"
 
-namespace gpu_runner::engine {
+namespace gpu_runner {
 namespace {
 
-Fd copy_of(const Fd& descriptor) {
-  return Fd(::fcntl(descriptor.get(), F_DUPFD_CLOEXEC, 0));
+// Further ones wait in the listener's queue.
+constexpr std::size_t most_connections = 256;
+
+class Conversation {
+ public:
+  Conversation(Fd connection, const std::function<void(Fd)>& handle)
+      : socket_(::fcntl(connection.get(), F_DUPFD_CLOEXEC, 0)),
+        thread_([this, &handle, connection = std::move(connection)]() mutable {
+          handle(std::move(connection));
+          hang_up();
+          ended_ = true;
+        }) {}
+
+  void hang_up() const { ::shutdown(socket_.get(), SHUT_RDWR); }
+  [[nodiscard]] bool has_ended() const { return ended_; }
+
+ private:
+  Fd socket_;
+  std::atomic<bool> ended_ = false;
+  std::jthread thread_;
+};
+
+// False once `until` is readable.
+bool wait_for(int socket, short event, int until) {
+  std::array<pollfd, 2> waits{{{socket, event}, {until, POLLIN}}};
+  return TEMP_FAILURE_RETRY(::poll(waits.data(), waits.size(), -1)) > 0 && waits[1].revents == 0;
 }
 
-// Each sender gets a socket of its own, by which the answers to it are known.
-void relay_datagrams(const Fd& listener, const Fd& owner, int port) {
-  constexpr std::size_t most_senders = 256;
-  struct Sender {
-    sockaddr_in address;
-    Fd onward;
-  };
-  std::deque<Sender> senders;
-  std::vector<char> buffer(64 * kib);
-  for (;;) {
-    std::vector<pollfd> waits{{owner.get(), POLLIN}, {listener.get(), POLLIN}};
-    for (const Sender& sender : senders) {
-      waits.push_back({sender.onward.get(), POLLIN});
-    }
-    if (::poll(waits.data(), waits.size(), -1) > 0 && waits[0].revents != 0) return;
-    for (std::size_t index = 0; index < senders.size(); ++index) {
-      if (waits[index + 2].revents == 0) continue;
-      const auto& [address, onward] = senders[index];
-      const ssize_t count = ::recv(onward.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
-      if (count < 0) continue;
-      ::sendto(listener.get(), buffer.data(), count, MSG_DONTWAIT,
-               reinterpret_cast<const sockaddr*>(&address), sizeof address);
-    }
-    sockaddr_in from{};
-    socklen_t size = sizeof from;
-    const ssize_t count = ::recvfrom(listener.get(), buffer.data(), buffer.size(), MSG_DONTWAIT,
-                                     reinterpret_cast<sockaddr*>(&from), &size);
-    if (count < 0) continue;
-    auto sender = std::ranges::find(senders, from.sin_port,
-                                    [](const Sender& each) { return each.address.sin_port; });
-    if (sender == senders.end()) {
-      if (senders.size() == most_senders) senders.pop_front();
-      Fd onward = connect_to_loopback(port, loopback_address, Transport::udp).value_or(Fd());
-      sender = senders.insert(senders.end(), {from, std::move(onward)});
-    }
-    ::send(sender->onward.get(), buffer.data(), count, MSG_DONTWAIT);
+bool pass_on(int to, std::string_view data, int until) {
+  while (!data.empty() && wait_for(to, POLLOUT, until)) {
+    const ssize_t count = ::send(to, data.data(), data.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (count < 0 && errno != EAGAIN) break;
+    if (count > 0) data.remove_prefix(static_cast<std::size_t>(count));
   }
+  return data.empty();
 }
 
-// An engine's root may stay in the host's network, but not go there.
-bool enter(const Fd& network) {
-  return is_same_file(network, own_network()) || ::setns(network.get(), CLONE_NEWNET) == 0;
-}
-
-void serve_port(const Fd& listener, const Fd& owner, const Fd& network, int port,
-                Transport transport) {
-  // The threads of the connections inherit it.
-  if (!enter(network)) return;
-  if (transport == Transport::udp) return relay_datagrams(listener, owner, port);
-  serve_connections(listener, owner, [port](Fd connection) {
-    const auto onward = connect_to_loopback(port);
-    if (onward) relay(connection.get(), onward->get());
-  });
+sockaddr_un address_through(const Fd& file, const std::string& rest) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  fmt::format("/proc/self/fd/{}{}", file.get(), rest)
+      .copy(address.sun_path, sizeof address.sun_path - 1);
+  return address;
 }
 
 }  // namespace
 
-void copy_stream(int from, int to) {
-  std::vector<char> buffer(128 * kib);
+Result<Fd> listen_at(const fs::path& path, Callers callers, int type) {
+  TRY_ASSIGN(const Fd folder, open_file(path.parent_path(), O_PATH | O_DIRECTORY));
+  const sockaddr_un address = address_through(folder, "/" + path.filename().string());
+  Fd listener(::socket(AF_UNIX, type | SOCK_CLOEXEC, 0));
+  if (::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
+      (callers == Callers::anybody && ::chmod(address.sun_path, 0666) != 0) ||
+      ::listen(listener.get(), SOMAXCONN) != 0) {
+    return fail_errno("cannot listen at {}", path.string());
+  }
+  return listener;
+}
+
+Result<Fd> connect_at(const fs::path& path) {
+  TRY_ASSIGN(const Fd file, open_file(path, O_PATH));
+  const sockaddr_un address = address_through(file, "");
+  Fd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
+    return fail_errno("cannot connect to {}", path.string());
+  }
+  return socket;
+}
+
+void serve_connections(const Fd& listener, const Fd& job, const std::function<void(Fd)>& handle) {
+  std::list<Conversation> conversations;
   for (;;) {
-    const ssize_t count = TEMP_FAILURE_RETRY(::recv(from, buffer.data(), buffer.size(), 0));
-    if (count <= 0 || !send_all(to, {buffer.data(), static_cast<std::size_t>(count)})) break;
+    const bool full = conversations.size() >= most_connections;
+    std::array<pollfd, 2> waits{{{job.get(), POLLIN}, {full ? -1 : listener.get(), POLLIN}}};
+    ::poll(waits.data(), waits.size(), full ? 50 : -1);
+    if (waits[0].revents != 0) break;
+    conversations.remove_if([](const Conversation& each) { return each.has_ended(); });
+    if (waits[1].revents == 0) continue;
+    Fd connection(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (connection) conversations.emplace_back(std::move(connection), handle);
+  }
+  for (const auto& conversation : conversations) {
+    conversation.hang_up();
+  }
+}
+
+void copy_stream(int from, int to, int until) {
+  std::vector<char> buffer(128 * kib);
+  while (wait_for(from, POLLIN, until)) {
+    const ssize_t count = ::recv(from, buffer.data(), buffer.size(), 0);
+    if (count <= 0 || !pass_on(to, {buffer.data(), static_cast<std::size_t>(count)}, until)) break;
   }
   ::shutdown(to, SHUT_WR);
 }
 
-void relay(int one, int other) {
-  const std::jthread back(copy_stream, other, one);
-  copy_stream(one, other);
+void relay(int one, int other, int until) {
+  const std::jthread back(copy_stream, other, one, until);
+  copy_stream(one, other, until);
 }
 
 Fd own_network() {
@@ -99,11 +126,8 @@ Fd own_network() {
 }
 
 Fd network_of(const Fd& process) {
-  Fd network;
-  std::thread([&] {
-    if (::setns(process.get(), CLONE_NEWNET) == 0) network = own_network();
-  }).join();
-  return network;
+  return on_a_thread(
+      [&] { return ::setns(process.get(), CLONE_NEWNET) == 0 ? own_network() : Fd(); });
 }
 
 bool is_same_file(const Fd& one, const Fd& other) {
@@ -113,18 +137,4 @@ bool is_same_file(const Fd& one, const Fd& other) {
          first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
-Result<int> bridge_port(LoopbackPort from, LoopbackPort to, const Fd& owner, Transport transport) {
-  Result<LoopbackListener> listener = fail("cannot enter a network namespace");
-  std::thread([&] {
-    if (!enter(from.network)) return;
-    listener = listen_on_loopback(from.port, loopback_address, transport);
-  }).join();
-  if (!listener) return Failure(listener.error());
-  // It owns all that it uses, and ends with its process at the latest.
-  std::thread(serve_port, std::move(listener->socket), copy_of(owner), copy_of(to.network), to.port,
-              transport)
-      .detach();
-  return listener->port;
-}
-
-}  // namespace gpu_runner::engine
+}  // namespace gpu_runner

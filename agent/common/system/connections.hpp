@@ -1,29 +1,33 @@
-// Carries bytes between sockets, also from one network namespace to another.
+// Sockets that block: making them at a path, serving them, and carrying bytes between them.
 #pragma once
 
-#include "support/sockets.hpp"
+#include <sys/socket.h>
 
-namespace gpu_runner::engine {
+#include <functional>
 
-// Until `from` has ended, which `to` is then told.
-void copy_stream(int from, int to);
+#include "support/files.hpp"
 
+namespace gpu_runner {
+
+enum class Callers { owner, anybody };
+
+// The path may be longer than a socket's address. `type` is as for socket().
+[[nodiscard]] Result<Fd> listen_at(const fs::path& path, Callers callers = Callers::owner,
+                                   int type = SOCK_STREAM);
+[[nodiscard]] Result<Fd> connect_at(const fs::path& path);
+
+// Calls `handle` on a thread for each connection, until `job` is readable. Then it shuts the
+// connections down and waits for the threads.
+void serve_connections(const Fd& listener, const Fd& job, const std::function<void(Fd)>& handle);
+
+// Until `from` has ended, which `to` is then told, or the descriptor `until` is readable.
+void copy_stream(int from, int to, int until = -1);
 // Both ways, until both have ended.
-void relay(int one, int other);
+void relay(int one, int other, int until = -1);
 
 // The network namespace of a process; empty without the right to enter it.
 [[nodiscard]] Fd network_of(const Fd& process);
 [[nodiscard]] Fd own_network();
 [[nodiscard]] bool is_same_file(const Fd& one, const Fd& other);
 
-struct LoopbackPort {
-  const Fd& network;
-  int port = 0;
-};
-
-// Makes what is sent to `from` arrive at `to`, until the process `owner` ends. Gives the port of
-// `from`, which is a free one if it was 0.
-[[nodiscard]] Result<int> bridge_port(LoopbackPort from, LoopbackPort to, const Fd& owner,
-                                      Transport transport = Transport::tcp);
-
-}  // namespace gpu_runner::engine
+}  // namespace gpu_runner

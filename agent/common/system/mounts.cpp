@@ -13,6 +13,7 @@
 
 #include "agent/common/system/fork.hpp"
 #include "agent/common/system/mount_table.hpp"
+#include "support/process.hpp"
 
 namespace gpu_runner {
 namespace {

@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-namespace gpu_runner::git {
+namespace gpu_runner {
 
 std::size_t useful_threads() {
   constexpr int most = 8;
@@ -36,4 +36,4 @@ Result<> for_each_at_once(std::size_t count, std::size_t threads,
   return result;
 }
 
-}  // namespace gpu_runner::git
+}  // namespace gpu_runner

@@ -6,7 +6,7 @@
 
 #include "support/error.hpp"
 
-namespace gpu_runner::git {
+namespace gpu_runner {
 
 // The cores that this process may use, up to the number from which file systems stop gaining.
 [[nodiscard]] std::size_t useful_threads();
@@ -16,4 +16,4 @@ namespace gpu_runner::git {
 [[nodiscard]] Result<> for_each_at_once(std::size_t count, std::size_t threads,
                                         const std::function<Result<>(std::size_t)>& work);
 
-}  // namespace gpu_runner::git
+}  // namespace gpu_runner

@@ -12,25 +12,10 @@
 
 #include <array>
 
-#include "agent/contract/paths.hpp"
-#include "agent/supervisor/disk/disk_image.hpp"
-#include "agent/supervisor/view/layer.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
-
-// Not in the state folder: two runners on one machine must not hand out the same id.
-constexpr std::string_view lock_folder = "/run/gpu-runner-users";
-
-std::string with_entry(std::string_view table, const std::string& entry) {
-  const std::string own_prefix = fmt::format("{}:", sandbox_user);
-  std::string result = entry;
-  for (const auto& line : split(table, '\n')) {
-    if (!line.empty() && !line.starts_with(own_prefix)) result.append(line) += '\n';
-  }
-  return result;
-}
 
 // The session keyring is inherited, so it is the operator's or shared by all jobs of the service.
 // The user's keyrings outlive the job that had this id before. A kernel may have none of them.
@@ -45,25 +30,6 @@ void start_with_empty_keyrings() {
 }
 
 }  // namespace
-
-Result<std::optional<Fd>> try_lock_id(uid_t id) {
-  TRY(make_folders(lock_folder, 0700));
-  return try_lock_file(fs::path(lock_folder) / std::to_string(id));
-}
-
-Result<UserLease> lease_user(const SandboxSpec& sandbox) {
-  for (int index = 1; index <= sandbox.job_uids; ++index) {
-    const uid_t uid = sandbox.store_uid + index;
-    TRY_ASSIGN(auto lock, try_lock_id(uid));
-    if (lock) return UserLease{{uid, sandbox.store_uid, sandbox.groups}, std::move(*lock)};
-  }
-  return fail("all {} user ids for jobs are in use; raise sandbox.uid_count", sandbox.job_uids);
-}
-
-User store_user(const SandboxSpec& sandbox) {
-  if (!sandbox.enabled) return {::geteuid(), ::getegid()};
-  return {sandbox.store_uid, sandbox.store_uid};
-}
 
 Result<> become(const User& user) {
   for (unsigned long capability = 0; ::prctl(PR_CAPBSET_READ, capability) >= 0; ++capability) {
@@ -84,21 +50,18 @@ void shield_process() {
   ::prctl(PR_SET_DUMPABLE, 0);
 }
 
-bool keep_capability(int capability) {
+bool keep_capability(std::optional<int> capability) {
   __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
   std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
-  sets[CAP_TO_INDEX(capability)] = {.effective = CAP_TO_MASK(capability),
-                                    .permitted = CAP_TO_MASK(capability)};
+  if (capability) {
+    sets[CAP_TO_INDEX(*capability)] = {.effective = CAP_TO_MASK(*capability),
+                                       .permitted = CAP_TO_MASK(*capability)};
+  }
   return ::syscall(SYS_capset, &header, sets.data()) == 0;
 }
 
-std::string passwd_with(const User& user, std::string_view host_passwd) {
-  return with_entry(host_passwd, fmt::format("{}:*:{}:{}:gpu-runner job:{}:/bin/bash\n",
-                                             sandbox_user, user.uid, user.gid, sandbox_home));
-}
-
-std::string group_with(const User& user, std::string_view host_group) {
-  return with_entry(host_group, fmt::format("{}:x:{}:\n", sandbox_user, user.gid));
+Result<> drop_capabilities() {
+  return keep_capability(std::nullopt) ? Result<>() : fail_errno("cannot drop capabilities");
 }
 
 Result<> provide_folder(const fs::path& folder, const User& owner, mode_t mode) {
@@ -116,22 +79,6 @@ Result<> provide_folder(const fs::path& folder, const User& owner, mode_t mode) 
     return fail_errno("cannot give {} to user {}", folder.string(), owner.uid);
   }
   return {};
-}
-
-Result<> remove_job_tree(const fs::path& tree) {
-  drop_disk_image(tree);
-  const Fd folder(::open(tree.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-  struct stat status{};
-  if (::fstat(folder.get(), &status) != 0 || status.st_uid == ::geteuid()) return remove_tree(tree);
-  // With layers it has files of many owners. No process of the job is left to swap a folder for a
-  // link, and the removal follows none.
-  if (path_exists(layers_of(tree))) return remove_tree(tree);
-  // This changes the calling thread alone, and suspends root's rights over files.
-  const int before = ::setfsuid(status.st_uid);
-  std::ignore = empty_folder(folder.get(), ".");
-  ::setfsuid(static_cast<uid_t>(before));
-  // What is left, containers have written as other users. No link is followed.
-  return remove_tree(tree);
 }
 
 }  // namespace gpu_runner

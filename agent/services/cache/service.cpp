@@ -7,15 +7,14 @@
 #include <cstdio>
 #include <optional>
 
-#include "agent/common/system/user.hpp"
+#include "agent/common/system/connections.hpp"
 #include "agent/contract/cache_plan.hpp"
-#include "agent/contract/identity.hpp"
 #include "agent/contract/spec_files.hpp"
 #include "agent/services/cache/artifacts/api_v3.hpp"
 #include "agent/services/cache/artifacts/api_v4.hpp"
 #include "agent/services/cache/entries/api.hpp"
+#include "agent/services/cache/files/draft.hpp"
 #include "agent/services/cache/web/forward.hpp"
-#include "agent/supervisor/helpers/side_service.hpp"
 
 namespace gpu_runner::actions_cache {
 namespace {
@@ -25,22 +24,14 @@ constexpr std::string_view cache_v2 = "/twirp/github.actions.results.api.v1.Cach
 constexpr std::string_view artifacts_v3 = "/_apis/pipelines/";
 constexpr std::string_view artifacts_v4 = "/twirp/github.actions.results.api.v1.ArtifactService/";
 
-// Each open upload and download holds a file.
-void allow_many_files() {
-  rlimit limit{};
-  ::getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  ::setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 // A bucket that cannot be used costs hits, but no job.
-std::vector<Bucket> open_buckets(const HostSpec& spec) {
+std::vector<Bucket> open_buckets(const HostSpec& spec, const Result<S3Credentials>& credentials) {
   if (spec.cache.settings.s3_url.empty()) return {};
   const auto folder = [](const std::string& name) {
     return fmt::format("actions-cache/{}/", name);
   };
   const std::string& name = spec.cache.folder_name;
-  const auto bucket = Bucket::open(spec.cache.settings, folder(name));
+  const auto bucket = Bucket::open(spec.cache.settings, credentials, folder(name));
   if (bucket) {
     return {*bucket, bucket->other_folder(folder(spec.identity.name_by_url(name)),
                                           spec.identity.repository_creation)};
@@ -49,44 +40,22 @@ std::vector<Bucket> open_buckets(const HostSpec& spec) {
   return {};
 }
 
-bool move_if_absent(const fs::path& from, const fs::path& to) {
-  return ::renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_NOREPLACE) == 0;
-}
-
-// A job of the first release that is still running may make that folder anew.
-void take_over_by_url(const JobIdentity& job, const fs::path& folder) {
-  const auto earlier = job.find_folder_by_url(folder);
-  if (!earlier || move_if_absent(*earlier, folder)) return;
-  for (const auto& name : list_folder(*earlier)) {
-    move_if_absent(*earlier / name, folder / name);
-  }
-  ::rmdir(earlier->c_str());
-}
-
 class Service {
  public:
-  Service(const HostSpec& spec, int port)
-      : address_(fmt::format("http://127.0.0.1:{}", port)),
+  Service(const HostSpec& spec, const CacheStart& start, std::string token)
+      : address_(fmt::format("http://127.0.0.1:{}", start.port)),
+        token_(std::move(token)),
         forge_{spec.cache.results_url, spec.ca_pem, spec.cache.refuses_newer_artifacts},
-        blobs_(address_) {}
-
-  Result<> open(const HostSpec& spec) {
-    TRY(join_node_network(spec));
-    TRY_ASSIGN(token_, take_cache_token());
-    const User owner = store_user(spec.sandbox);
-    if (spec.cache.keeps_caches) {
-      const fs::path folder = spec.state_folder / "actions-cache" / spec.cache.folder_name;
-      take_over_by_url(spec.identity, folder);
-      TRY_ASSIGN(const fs::path reached, reach(folder, owner));
-      store_.emplace(Shelf(reached), open_buckets(spec), spec.cache.scopes);
+        blobs_(address_) {
+    if (start.caches) {
+      store_.emplace(Shelf(path_of(start.caches)), open_buckets(spec, start.credentials),
+                     spec.cache.scopes);
       caches_.emplace(*store_, blobs_, spec.cache.mode);
     }
-    if (spec.cache.keeps_artifacts) {
-      TRY_ASSIGN(const fs::path reached, reach(spec.cache.artifacts, owner));
-      old_artifacts_.emplace(ArtifactFolder(reached), address_);
-      artifacts_.emplace(ArtifactFolder(reached), blobs_);
+    if (start.artifacts) {
+      old_artifacts_.emplace(ArtifactFolder(path_of(start.artifacts)), address_);
+      artifacts_.emplace(ArtifactFolder(path_of(start.artifacts)), blobs_);
     }
-    return spec.sandbox.enabled ? become(owner) : Result<>();
   }
 
   Answer answer(Call& call) {
@@ -102,19 +71,11 @@ class Service {
   }
 
  private:
-  // The store's user cannot enter the state folder, so a descriptor is its only way to this one.
-  Result<fs::path> reach(const fs::path& folder, const User& owner) {
-    TRY(provide_folder(folder, owner, 0700));
-    TRY_ASSIGN(Fd held, open_file(folder, O_RDONLY | O_DIRECTORY | O_NOFOLLOW));
-    folders_.push_back(std::move(held));
-    return path_of(folders_.back());
-  }
-
   // As the job reaches it.
   std::string address_;
   std::string token_;
   Forge forge_;
-  std::vector<Fd> folders_;
+
   Blobs blobs_;
   std::optional<EntryStore> store_;
   std::optional<CacheApi> caches_;
@@ -124,17 +85,14 @@ class Service {
 
 }  // namespace
 
-int serve(const HostSpec& spec, int port, const Fd& listener, const Fd& job) {
-  allow_many_files();
-  Service service(spec, port);
-  if (const auto opened = service.open(spec); !opened) {
-    tell_operator(fmt::format("cannot serve caches and artifacts: {}", opened.error().message));
-    return EXIT_FAILURE;
-  }
+Result<> serve(const HostSpec& spec, const CacheStart& start, const Fd& listener, const Fd& job) {
+  TRY(join_node_network(spec));
+  TRY_ASSIGN(std::string token, take_cache_token());
+  Service service(spec, start, std::move(token));
   serve_connections(listener, job, [&](Fd connection) {
     converse(std::move(connection), [&](Call& call) { return service.answer(call); });
   });
-  return EXIT_SUCCESS;
+  return {};
 }
 
 }  // namespace gpu_runner::actions_cache

@@ -6,82 +6,55 @@
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
 
-#include "agent/common/system/fork.hpp"
-#include "agent/supervisor/engine/host_side.hpp"
-#include "agent/supervisor/ids/job_ids.hpp"
-#include "agent/supervisor/view/host_view.hpp"
+#include "agent/common/system/mounts.hpp"
+#include "agent/engine/transfer.hpp"
+#include "protocol/value/json.hpp"
+#include "support/crypto.hpp"
 #include "support/files.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::engine {
 namespace {
 
-constexpr const char* store_place = "/run/gpu-runner-images";
+constexpr const char* sample_name = "localhost/proof:1";
 
-// Some images have owners near 2^30, which fail a pull unless they are mapped. They go to the
-// host's ids from 2^31 on, which nobody has because many programs take them as negative. No file
-// keeps such an owner in the store. A runner in a user namespace of its own cannot give them.
-Result<Fd> make_store_namespace(uid_t first) {
-  constexpr uid_t half = 1U << 31U;
-  const std::string own = fmt::format("0 {} {}\n", first, id_range_size);
-  const std::string wide =
-      own + fmt::format("{} {} {}\n", id_range_size, half, half - id_range_size);
-  return make_namespace_as(first, [&] {
-    auto made = make_user_namespace(wide, wide);
-    return made ? std::move(made) : make_user_namespace(own, own);
-  });
+// Its second layer deletes a file and replaces a folder. Engines mark these in several ways, and
+// with the wrong one the old files come back without any error.
+std::string sample() {
+  const std::string lower = pack({{"x/", ""},
+                                  {"x/kept", "kept-text"},
+                                  {"x/old", "old-text"},
+                                  {"x/y/", ""},
+                                  {"x/y/a", "old-text"}});
+  const std::string upper = pack({{"x/", ""},
+                                  {"x/.wh.old", ""},
+                                  {"x/y/", ""},
+                                  {"x/y/.wh..wh..opq", ""},
+                                  {"x/y/b", "new-text"}});
+  const std::vector<std::string> layers{"sha256:" + sha256_hex(lower),
+                                        "sha256:" + sha256_hex(upper)};
+  const Object config{{"os", "linux"},
+                      {"created", "2020-01-01T00:00:00Z"},
+                      {"config", Object{{"Cmd", Array(1, "none")}}},
+                      {"rootfs", Object{{"type", "layers"}, {"diff_ids", layers}}}};
+  const Object manifest{{"Config", "config"}, {"Layers", std::vector<std::string>{"1", "2"}}};
+  return pack({{"1", lower},
+               {"2", upper},
+               {"config", to_json(config)},
+               {"manifest.json", to_json(Array(1, manifest))}});
 }
 
-Result<> enter_store(const HostSpec& spec, const ImageStore& store, const Fd& users) {
-  TRY(stop_propagation());
-  TRY_ASSIGN(const auto mount, DetachedMount::of(store.folder(), MountAccess::writable));
-  TRY(mount_new("tmpfs", spec.state_folder, "mode=0"));
-  TRY(hide_host_services());
-  TRY(mount_new("proc", "/proc", ""));
-  TRY(mount.attach(store_place));
-  const bool entered = ::chdir("/") == 0 && ::setgroups(0, nullptr) == 0 &&
-                       ::setns(users.get(), CLONE_NEWUSER) == 0 && ::setresgid(0, 0, 0) == 0 &&
-                       ::setresuid(0, 0, 0) == 0 && ::unshare(CLONE_NEWNS | CLONE_NEWIPC) == 0 &&
-                       ::prctl(PR_SET_PDEATHSIG, SIGKILL) == 0;
-  if (!entered) return fail_errno("cannot become the user of the node's images");
-  shield_process();
-  return {};
+Result<std::string> fetch(const container::Client& client, const std::string& target) {
+  TRY_ASSIGN(auto answer, client.open({.target = target}));
+  return answer.stream.read_body(mib);
 }
 
 }  // namespace
-
-Result<> run_in_store(const HostSpec& spec, Kind kind, std::vector<int> kept, const StoreWork& work,
-                      const std::function<void()>& meanwhile) {
-  const ImageStore store(spec.state_folder, kind);
-  const uid_t owner = first_store_id(spec);
-  TRY(store.create(owner));
-  TRY_ASSIGN(const auto scratch, store.make_scratch(owner));
-  TRY_ASSIGN(const Fd users, make_store_namespace(owner));
-  TRY_ASSIGN(Pipe complaint, make_pipe());
-  kept.push_back(complaint.write.get());
-  const auto run = [&] {
-    const auto done = enter_store(spec, store, users).and_then([&] {
-      close_all_but(kept);
-      return work(ImageStore(store_place), fs::path(store_place) / "scratch" / scratch.first);
-    });
-    if (!done)
-      std::ignore = write_all(complaint.write.get(), done.error().message.substr(0, 4 * kib));
-    return done ? EXIT_SUCCESS : EXIT_FAILURE;
-  };
-  TRY_ASSIGN(const pid_t child, fork_to(run, {}, CLONE_NEWNS | CLONE_NEWPID));
-  complaint.write.reset();
-  if (meanwhile) meanwhile();
-  const std::string cause = read_all(complaint.read.get(), 4 * kib).value_or("");
-  const int status = wait_for_child(child);
-  const fs::path used = store.folder() / "scratch" / scratch.first;
-  if (remove_tree(used)) ::unlink(use_file(used).c_str());
-  if (status == EXIT_SUCCESS) return {};
-  return fail("{}", cause.empty() ? fmt::format("it ended with the status {}", status) : cause);
-}
 
 Puller::Puller(const NodeNetwork& network, const Program& program, ImageStore store,
                const fs::path& folder)
@@ -116,48 +89,31 @@ Result<Image> Puller::finish() {
   return image;
 }
 
-std::string pack(const std::vector<std::pair<std::string, std::string>>& files) {
-  std::string packed;
-  const std::unique_ptr<archive, decltype(&archive_write_free)> tar(archive_write_new(),
-                                                                    archive_write_free);
-  const auto append = [](archive*, void* text, const void* bytes, std::size_t count) {
-    static_cast<std::string*>(text)->append(static_cast<const char*>(bytes), count);
-    return static_cast<la_ssize_t>(count);
+Result<> try_sample(const Program& program, const fs::path& scratch) {
+  const StopCheck is_late = [end = container::Clock::now() + std::chrono::minutes(2)] {
+    return container::Clock::now() > end;
   };
-  archive_write_set_format_ustar(tar.get());
-  archive_write_open(tar.get(), &packed, nullptr, append, nullptr);
-  for (const auto& [name, content] : files) {
-    const std::unique_ptr<archive_entry, decltype(&archive_entry_free)> entry(archive_entry_new(),
-                                                                              archive_entry_free);
-    archive_entry_copy_pathname(entry.get(), name.c_str());
-    archive_entry_set_mode(entry.get(), (name.ends_with('/') ? S_IFDIR : S_IFREG) | 0755);
-    archive_entry_set_size(entry.get(), std::ssize(content));
-    archive_write_header(tar.get(), entry.get());
-    archive_write_data(tar.get(), content.data(), content.size());
+  const ImageStore store(scratch);
+  TRY(make_folders(store.layers()));
+  const auto put_in = [&]() -> Result<Image> {
+    Puller puller({}, program, store, scratch / "first");
+    TRY_ASSIGN(const auto client, puller.start({}, is_late));
+    TRY(load_image(client, [](const BodySink& sink) { return sink(sample()); }));
+    return puller.finish();
+  };
+  TRY_ASSIGN(Image image, put_in());
+  image.name = sample_name;
+  Puller reader({}, program, store, scratch / "second");
+  TRY_ASSIGN(const auto client, reader.start(image.layers, is_late, &image));
+  const Object request{{"Image", sample_name}, {"HostConfig", Object{{"NetworkMode", "none"}}}};
+  TRY(client.post("/containers/create?name=proof", request));
+  TRY_ASSIGN(const std::string files, fetch(client, "/containers/proof/archive?path=/x"));
+  TRY_ASSIGN(const std::string saved, fetch(client, fmt::format("/images/{}/get", sample_name)));
+  if (contains(files, "old-text")) return fail("files that an image has deleted come back");
+  if (contains(files, "kept-text") && contains(files, "new-text") && contains(saved, "old-text")) {
+    return {};
   }
-  archive_write_close(tar.get());
-  return packed;
-}
-
-Result<std::string> load_image(const container::Client& client, const Upload& archive) {
-  TRY_ASSIGN(auto answer, client.open({.method = "POST",
-                                       .target = "/images/load?quiet=1",
-                                       .upload = archive,
-                                       .patience = std::chrono::hours(2)}));
-  std::string name;
-  TRY(read_reports(answer, [&](const Value& report) {
-    const std::string_view line = trim(report["stream"].string());
-    if (line.starts_with("Loaded")) name = line.substr(line.rfind(' ') + 1);
-  }));
-  return name;
-}
-
-Result<> pass_body(HttpStream& from, const BodySink& sink) {
-  for (;;) {
-    TRY_ASSIGN(const std::string_view piece, from.read_piece());
-    if (piece.empty()) return {};
-    TRY(sink(piece));
-  }
+  return fail("files of an image are missing");
 }
 
 }  // namespace gpu_runner::engine

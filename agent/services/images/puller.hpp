@@ -3,21 +3,12 @@
 
 #include "agent/common/engine/client.hpp"
 #include "agent/common/engine/image_store.hpp"
-#include "agent/contract/spec.hpp"
+#include "agent/engine/instance.hpp"
 #include "protocol/http/node_network.hpp"
 
 namespace gpu_runner::engine {
 
-// Gets the store as it is mounted for it, and an empty folder there.
-using StoreWork = std::function<Result<>(const ImageStore&, const fs::path& scratch)>;
-
-// For root, without threads. Runs `work` in a child with namespaces of its own but the host's
-// network, which keeps only the descriptors `kept`. The caller runs `meanwhile`.
-[[nodiscard]] Result<> run_in_store(const HostSpec& spec, Kind kind, std::vector<int> kept,
-                                    const StoreWork& work,
-                                    const std::function<void()>& meanwhile = {});
-
-// For StoreWork, one at a time.
+// One at a time.
 class Puller {
  public:
   Puller(const NodeNetwork& network, const Program& program, ImageStore store,
@@ -39,13 +30,7 @@ class Puller {
   std::vector<Fd> held_;
 };
 
-// A small tar file of names and contents. The name of a folder ends with a slash.
-[[nodiscard]] std::string pack(const std::vector<std::pair<std::string, std::string>>& files);
-
-// Gives an engine what `save` has written, and returns its name for the image.
-using Upload = std::function<Result<>(const BodySink&)>;
-[[nodiscard]] Result<std::string> load_image(const container::Client& client,
-                                             const Upload& archive);
-[[nodiscard]] Result<> pass_body(HttpStream& from, const BodySink& sink);
+// Fails unless a small image comes unchanged through a store in `scratch`.
+[[nodiscard]] Result<> try_sample(const Program& program, const fs::path& scratch);
 
 }  // namespace gpu_runner::engine

@@ -7,10 +7,12 @@
 #include <algorithm>
 #include <thread>
 
+#include "agent/common/engine/terms.hpp"
 #include "agent/common/system/envelope.hpp"
 #include "agent/contract/spec_files.hpp"
 #include "agent/engine/pull.hpp"
 #include "agent/engine/registry.hpp"
+#include "agent/engine/transfer.hpp"
 #include "agent/services/images/puller.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"

@@ -14,18 +14,8 @@
 
 namespace gpu_runner::engine {
 
-// What root answers about a name in the host's engine, if jobs may have that image.
-constexpr std::string_view from_operator = "operator";
-constexpr std::string_view from_public_pull = "public";
-
-constexpr std::string_view interrupted = "the node's pull was interrupted";
-
-struct Workplace {
-  ImageStore store;
-  fs::path scratch;
-};
-
-// Where the node shares no images, `place` says why. `root` takes the questions of grants.cpp.
+// Where the node shares no images, `place` says why. `root` takes the questions of
+// supervisor/engine/grants.cpp.
 void answer_request(const HostSpec& spec, const Program& program, const Result<Workplace>& place,
                     Fd line, const Fd& root);
 

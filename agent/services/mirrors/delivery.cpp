@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "agent/common/system/apart.hpp"
+#include "agent/git/library.hpp"
 #include "agent/git/pack_writer.hpp"
 #include "agent/git/program.hpp"
 #include "agent/git/refs.hpp"
@@ -93,7 +95,7 @@ Result<std::vector<git_oid>> list_objects(const fs::path& mirror, const Ids& rev
 Result<> deliver(const fs::path& mirror, const StoreRequest& request,
                  const MirrorDelivery& delivery, const Object& details, int shown_refs) {
   TRY_ASSIGN(const git::Repository repository, git::open_repository(mirror));
-  TRY_ASSIGN(const std::string shown_text, git::read_from_start(shown_refs));
+  TRY_ASSIGN(const std::string shown_text, read_from_start(shown_refs));
   const git::Refs shown = git::parse_packed_refs(shown_text);
   git::Refs refs = choose_refs(shown, request, delivery, details);
   const std::string& commit = details["commit"].string();

@@ -5,7 +5,6 @@
 #include "agent/git/program.hpp"
 #include "agent/git/single_commit.hpp"
 #include "agent/services/mirrors/archive_cache.hpp"
-#include "agent/services/mirrors/fill.hpp"
 #include "agent/services/mirrors/unpack.hpp"
 #include "support/text.hpp"
 

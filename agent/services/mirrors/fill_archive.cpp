@@ -3,7 +3,6 @@
 
 #include "agent/common/mirrors/entry.hpp"
 #include "agent/services/mirrors/archive_cache.hpp"
-#include "agent/services/mirrors/fill.hpp"
 #include "agent/services/mirrors/unpack.hpp"
 #include "protocol/github/job/action_archive.hpp"
 

@@ -4,12 +4,14 @@
 #include <algorithm>
 #include <span>
 
+#include "agent/common/mirrors/checksum.hpp"
+#include "agent/common/mirrors/request.hpp"
 #include "agent/git/copy_objects.hpp"
+#include "agent/git/library.hpp"
 #include "agent/git/mirror.hpp"
 #include "agent/git/program.hpp"
 #include "agent/git/remote.hpp"
 #include "agent/git/single_commit.hpp"
-#include "agent/services/mirrors/fill.hpp"
 #include "agent/services/mirrors/upkeep.hpp"
 
 namespace gpu_runner {

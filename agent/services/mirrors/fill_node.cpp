@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "agent/common/mirrors/entry.hpp"
-#include "agent/services/mirrors/fill.hpp"
 #include "agent/services/mirrors/unpack.hpp"
 #include "protocol/http/blocking.hpp"
 #include "support/crypto.hpp"

@@ -7,37 +7,15 @@
 #include <cstdio>
 
 #include "agent/common/mirrors/checksum.hpp"
+#include "agent/common/mirrors/packs.hpp"
 #include "agent/git/program.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
 
-constexpr std::size_t most_packs = 16;
-constexpr const char* replaced_list = "replaced-packs";
-
-// Without the ending.
-std::vector<std::string> pack_names(const fs::path& mirror) {
-  std::vector<std::string> names;
-  for (const fs::path file : list_folder(mirror / "objects/pack")) {
-    if (file.extension() == ".idx") names.push_back(file.stem());
-  }
-  return names;
-}
-
 fs::path pack_file(const fs::path& mirror, const std::string& name, const char* ending) {
   return mirror / "objects/pack" / (name + ending);
-}
-
-std::vector<std::string> replaced_packs(const fs::path& mirror) {
-  return split(trim(read_file(mirror / replaced_list).value_or("")), '\n');
-}
-
-std::vector<std::string> current_packs(const fs::path& mirror) {
-  const auto replaced = replaced_packs(mirror);
-  auto names = pack_names(mirror);
-  std::erase_if(names, [&](const auto& name) { return std::ranges::count(replaced, name) != 0; });
-  return names;
 }
 
 // A pack that is larger than twice all smaller ones together stays, so that the bulk of a large
@@ -100,10 +78,6 @@ Result<std::string> write_pack(const fs::path& mirror, const std::vector<std::st
 
 }  // namespace
 
-bool has_too_many_packs(const fs::path& mirror) {
-  return current_packs(mirror).size() > most_packs;
-}
-
 Result<> merge_packs(const fs::path& mirror) {
   TRY_ASSIGN(const Fd turn, open_file(mirror / "objects", O_RDONLY | O_DIRECTORY));
   if (::flock(turn.get(), LOCK_EX | LOCK_NB) != 0 || !has_too_many_packs(mirror)) return {};
@@ -117,10 +91,6 @@ Result<> merge_packs(const fs::path& mirror) {
   std::erase(replaced, name);
   TRY(replace_file(mirror / replaced_list, join(replaced, "\n") + '\n', 0644));
   return remove_tree(work);
-}
-
-bool has_replaced_packs(const fs::path& mirror) {
-  return path_exists(mirror / replaced_list);
 }
 
 Result<> remove_replaced_packs(const fs::path& mirror) {

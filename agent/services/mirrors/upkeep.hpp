@@ -8,12 +8,9 @@
 
 namespace gpu_runner {
 
-[[nodiscard]] bool has_too_many_packs(const fs::path& mirror);
-
 // Needs no lock from the caller, and does nothing if another process is at it. It runs git.
 [[nodiscard]] Result<> merge_packs(const fs::path& mirror);
 
-[[nodiscard]] bool has_replaced_packs(const fs::path& mirror);
 // For one who has the mirror alone.
 [[nodiscard]] Result<> remove_replaced_packs(const fs::path& mirror);
 

@@ -1,5 +1,3 @@
-// A request is one message with a pipe for tar. The answer is one message too: `done`, or an error.
-// After a tool that it sends, the worker says in a second message whether the copy counts.
 #include "agent/services/tools/service.hpp"
 
 #include <fcntl.h>
@@ -15,57 +13,13 @@
 
 #include "agent/common/system/envelope.hpp"
 #include "agent/common/tool_files.hpp"
-#include "agent/supervisor/sandbox/stored_tools.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::tools {
 namespace {
 
-constexpr std::string_view fetch_request = "fetch";
-constexpr std::string_view done = "done";
 constexpr std::string_view draft_prefix = ".draft-";
-
-void say(const Fd& channel, const Result<>& outcome) {
-  const std::string_view text = outcome ? done : outcome.error().message;
-  ::send(channel.get(), text.data(), text.size(), MSG_NOSIGNAL);
-}
-
-// A copy must not take the room that running jobs need.
-bool has_room(const fs::path& folder) {
-  constexpr std::uint64_t ample = 2048 * mib;
-  struct statvfs disk{};
-  return ::statvfs(folder.c_str(), &disk) == 0 &&
-         disk.f_bavail * disk.f_frsize >= std::min(ample, disk.f_blocks * disk.f_frsize / 5) &&
-         disk.f_favail >= disk.f_files / 20;
-}
-
-enum class Direction { pack, unpack };
-
-Result<> run_tar(Direction direction, const fs::path& folder, const Fd& pipe,
-                 const std::vector<std::string>& names = {}) {
-  const bool packs = direction == Direction::pack;
-  Command command{{"tar", "--file=-", "--numeric-owner", "--warning=none"},
-                  {{"PATH", "/usr/bin:/bin"}},
-                  folder};
-  const auto options = packs ? std::array{"--create", "--format=posix", "--sparse", "--no-unquote"}
-                             : std::array{"--extract", "--ignore-zeros", "--no-same-owner", "-p"};
-  command.arguments.insert(command.arguments.end(), options.begin(), options.end());
-  for (const auto& name : names) {
-    command.arguments.push_back("./" + name);
-  }
-  const Fd errors(::memfd_create("errors", MFD_CLOEXEC));
-  TRY_ASSIGN(Process tar, Process::start(command, {packs ? -1 : pipe.get(), packs ? pipe.get() : -1,
-                                                   errors.get()}));
-  do {
-    if (!packs && !has_room(folder)) return fail("the disk is nearly full");
-  } while (!is_readable(tar.exit_fd(), 20));
-  if (tar.wait() == 0) return {};
-  std::array<char, 512> text{};
-  const auto size = std::max<ssize_t>(::pread(errors.get(), text.data(), text.size(), 0), 0);
-  const std::string_view said(text.data(), static_cast<std::size_t>(size));
-  return fail("the copy failed: {}", said.substr(0, said.find('\n')));
-}
 
 // Those that a kill or a loss of power has left.
 void remove_old_drafts() {
@@ -81,42 +35,25 @@ void remove_old_drafts() {
 // The store's user cannot enter the state folder, so all paths here start in a level's folder.
 class Service {
  public:
-  Service(const HostSpec& spec, const JobPaths& paths, const StoredTools& stored, const Fd& channel,
+  Service(const HostSpec& spec, const JobPaths& paths, const ToolsStart& start, const Fd& channel,
           const Fd& job)
-      : spec_(spec), paths_(paths), stored_(stored), channel_(channel), job_(job) {}
+      : spec_(spec), paths_(paths), start_(start), channel_(channel), job_(job) {}
 
-  int run() {
-    const auto opened = open();
+  void run() const {
     while (auto request = next_message()) {
-      if (!opened) {
+      if (!start_.levels) {
         request->attached.reset();
         if (request->text != fetch_request) std::ignore = next_message();
-        say(channel_, opened);
+        say(channel_, Failure(start_.levels.error()));
       } else if (request->text == fetch_request) {
         say(channel_, send_all(std::move(request->attached)));
       } else {
         keep(std::move(*request));
       }
     }
-    return EXIT_SUCCESS;
   }
 
  private:
-  Result<> open() {
-    const User owner = store_user(spec_.sandbox);
-    const auto open_levels = [&]() -> Result<> {
-      for (std::size_t level = 0; level < stored_.levels().size(); ++level) {
-        TRY(provide_folder(stored_.folder(level), owner, 0755));
-        TRY_ASSIGN(levels_.emplace_back(),
-                   open_file(stored_.folder(level), O_RDONLY | O_DIRECTORY));
-      }
-      return {};
-    };
-    auto opened = open_levels();
-    if (spec_.sandbox.enabled) TRY(become(owner));
-    return opened;
-  }
-
   [[nodiscard]] std::optional<Envelope> next_message() const {
     std::array<pollfd, 2> waits{{{channel_.get(), POLLIN}, {job_.get(), POLLIN}}};
     TEMP_FAILURE_RETRY(::poll(waits.data(), waits.size(), -1));
@@ -124,12 +61,12 @@ class Service {
   }
 
   [[nodiscard]] Result<> enter(std::size_t level) const {
-    if (::fchdir(levels_.at(level).get()) == 0) return {};
+    if (::fchdir(start_.levels->at(level).get()) == 0) return {};
     return fail_errno("cannot enter the folder of the stored tools");
   }
 
   [[nodiscard]] Result<> send_all(Fd pipe) const {
-    for (const auto& [level, folder] : stored_.tools()) {
+    for (const auto& [level, folder] : start_.tools) {
       TRY(enter(level));
       TRY(run_tar(Direction::pack, folder, pipe, list_folder(folder)));
     }
@@ -137,8 +74,9 @@ class Service {
   }
 
   [[nodiscard]] Result<> enter_writable(const std::string& level) const {
-    const auto& levels = stored_.levels();
-    if (levels.empty()) return fail("the job's image is not known before the job starts");
+    const auto& levels = spec_.identity.readable_levels;
+    if (spec_.tool_folder.empty())
+      return fail("the job's image is not known before the job starts");
     if (level != levels.front() && level != spec_.identity.trust_level) {
       return fail("the job may not write there");
     }
@@ -148,7 +86,7 @@ class Service {
   // The text is "LEVEL/NAME/VERSION/ARCH".
   void keep(Envelope request) const {
     const auto slash = request.text.find('/');
-    const std::string folder = StoredTools::folder_of(request.text.substr(slash + 1));
+    const std::string folder = folder_of(request.text.substr(slash + 1));
     const std::string draft = std::string(draft_prefix) + random_hex(8);
     const auto entered = enter_writable(request.text.substr(0, slash));
     // Of a great many tools the newest are shown, and this one is evidently still wanted.
@@ -183,51 +121,16 @@ class Service {
 
   const HostSpec& spec_;
   const JobPaths& paths_;
-  const StoredTools& stored_;
+  const ToolsStart& start_;
   const Fd& channel_;
   const Fd& job_;
-  std::vector<Fd> levels_;
 };
 
 }  // namespace
 
-Result<> ToolClient::fetch_all(const fs::path& tool_cache) const {
-  TRY_ASSIGN(Pipe pipe, make_pipe());
-  TRY(send_envelope(channel_, std::string(fetch_request), pipe.write));
-  pipe.write.reset();
-  auto unpacked = run_tar(Direction::unpack, tool_cache, pipe.read);
-  pipe.read.reset();
-  auto answer = await_answer();
-  return unpacked ? answer : unpacked;
-}
-
-Result<> ToolClient::keep(const fs::path& tool_cache, const std::string& tool,
-                          const std::string& level, const std::function<Result<>()>& check) const {
-  TRY_ASSIGN(Pipe pipe, make_pipe());
-  TRY(send_envelope(channel_, fmt::format("{}/{}", level, tool), pipe.read));
-  pipe.read.reset();
-  const auto packed =
-      run_tar(Direction::pack, tool_cache, pipe.write, {tool, tool + std::string(marker_suffix)});
-  pipe.write.reset();
-  say(channel_, packed.and_then(check));
-  return await_answer();
-}
-
-Result<> ToolClient::await_answer() const {
-  const auto answer = receive_envelope(channel_);
-  if (answer && answer->text == done) return {};
-  return fail("{}", answer ? answer->text : "the node's store gave no answer");
-}
-
-Result<ToolClient> offer(const HostSpec& spec, const JobPaths& paths,
-                         std::vector<SideService>& services) {
-  TRY_ASSIGN(SocketPair ends, make_socket_pair(SOCK_SEQPACKET));
-  const StoredTools stored(spec);
-  services.push_back(
-      {std::move(ends.first), [&spec, &paths, stored](const Fd& channel, const Fd& job) {
-         return Service(spec, paths, stored, channel, job).run();
-       }});
-  return ToolClient(std::move(ends.second), !stored.tools().empty());
+void serve(const HostSpec& spec, const JobPaths& paths, const ToolsStart& start, const Fd& channel,
+           const Fd& job) {
+  Service(spec, paths, start, channel, job).run();
 }
 
 }  // namespace gpu_runner::tools

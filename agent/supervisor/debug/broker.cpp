@@ -9,6 +9,7 @@
 
 #include "agent/common/debug/keys.hpp"
 #include "agent/common/debug/messages.hpp"
+#include "agent/common/system/connections.hpp"
 #include "agent/common/system/envelope.hpp"
 #include "agent/contract/notices.hpp"
 #include "agent/contract/parked.hpp"
@@ -135,7 +136,8 @@ int serve(const HostSpec& spec, const Fd& requests, const Fd& job) {
 Result<DoormanOffer> offer_doorman(const HostSpec& spec) {
   TRY_ASSIGN(SocketPair ends, make_socket_pair(SOCK_SEQPACKET));
   // A state folder on a file system without sockets costs only `attach`.
-  Lines lines{std::move(ends.second), listen_at(attach_socket(spec.job_folder)).value_or(Fd())};
+  DebugLines lines{std::move(ends.second),
+                   listen_at(attach_socket(spec.job_folder)).value_or(Fd())};
   if (!spec.debug.reopened.empty()) {
     TRY_ASSIGN(lines.parked, open_file(parked_files(spec.debug.reopened), O_RDONLY));
   }

@@ -12,23 +12,15 @@
 // Any answer may be {"error"} instead.
 #pragma once
 
+#include "agent/contract/entry_points.hpp"
 #include "agent/contract/spec.hpp"
 #include "agent/supervisor/helpers/side_service.hpp"
 
 namespace gpu_runner::debug {
 
-// What the worker gets from the keeper.
-struct Lines {
-  Fd doorman;
-  // The listener for `attach`.
-  Fd attach;
-  // The workspace of the parked job that this one reopens, or none.
-  Fd parked;
-};
-
 struct DoormanOffer {
   SideService service;
-  Lines lines;
+  DebugLines lines;
 };
 
 [[nodiscard]] Result<DoormanOffer> offer_doorman(const HostSpec& spec);

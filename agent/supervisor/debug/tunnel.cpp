@@ -4,7 +4,6 @@
 
 #include <array>
 
-#include "agent/common/debug/messages.hpp"
 #include "agent/supervisor/debug/port.hpp"
 #include "support/text.hpp"
 

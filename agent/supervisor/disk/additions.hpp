@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "agent/common/system/mounts.hpp"
+#include "agent/contract/spec.hpp"
 #include "support/walk.hpp"
 
 namespace gpu_runner {

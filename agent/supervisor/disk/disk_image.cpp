@@ -1,13 +1,22 @@
 #include "agent/supervisor/disk/disk_image.hpp"
 
 #include <fcntl.h>
+#include <grp.h>
+#include <linux/capability.h>
+#include <linux/keyctl.h>
 #include <linux/loop.h>
+#include <sys/fsuid.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <array>
+
 #include "agent/contract/paths.hpp"
+#include "agent/supervisor/view/layer.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -97,6 +106,22 @@ bool has_disk_image(const fs::path& tree) {
 
 void drop_disk_image(const fs::path& tree) {
   if (has_disk_image(tree)) ::umount2(tree.c_str(), MNT_DETACH | UMOUNT_NOFOLLOW);
+}
+
+Result<> remove_job_tree(const fs::path& tree) {
+  drop_disk_image(tree);
+  const Fd folder(::open(tree.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  struct stat status{};
+  if (::fstat(folder.get(), &status) != 0 || status.st_uid == ::geteuid()) return remove_tree(tree);
+  // With layers it has files of many owners. No process of the job is left to swap a folder for a
+  // link, and the removal follows none.
+  if (path_exists(layers_of(tree))) return remove_tree(tree);
+  // This changes the calling thread alone, and suspends root's rights over files.
+  const int before = ::setfsuid(status.st_uid);
+  std::ignore = empty_folder(folder.get(), ".");
+  ::setfsuid(static_cast<uid_t>(before));
+  // What is left, containers have written as other users. No link is followed.
+  return remove_tree(tree);
 }
 
 }  // namespace gpu_runner

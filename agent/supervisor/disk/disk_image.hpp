@@ -19,4 +19,8 @@ namespace gpu_runner {
 // Drops it with all its files. Does nothing to an ordinary folder.
 void drop_disk_image(const fs::path& tree);
 
+// Removes a tree that a job wrote, once the job has ended; as far as possible with the job's
+// rights.
+[[nodiscard]] Result<> remove_job_tree(const fs::path& tree);
+
 }  // namespace gpu_runner

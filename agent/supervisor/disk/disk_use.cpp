@@ -12,7 +12,6 @@
 #include "agent/common/system/fork.hpp"
 #include "agent/supervisor/cgroup/hierarchy.hpp"
 #include "agent/supervisor/disk/disk_image.hpp"
-#include "agent/supervisor/disk/volumes.hpp"
 #include "support/text.hpp"
 #include "support/walk.hpp"
 

@@ -5,7 +5,6 @@
 
 #include <cstdio>
 
-#include "agent/contract/identity.hpp"
 #include "agent/contract/paths.hpp"
 #include "agent/supervisor/view/layer.hpp"
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/common/system/mounts.hpp"
+#include "agent/contract/spec.hpp"
 
 namespace gpu_runner {
 

@@ -13,6 +13,7 @@
 
 #include <algorithm>
 
+#include "agent/common/engine/terms.hpp"
 #include "agent/common/system/apart.hpp"
 #include "agent/common/system/connections.hpp"
 #include "agent/common/system/fork.hpp"
@@ -161,10 +162,10 @@ Result<> become_engines_root(const HostSide& host, const Fd& users) {
   return {};
 }
 
-Result<> furnish(const std::vector<Cgroup>& all) {
+Result<> furnish(const EntryPoints& entry, const std::vector<Cgroup>& all) {
   TRY(mount_new("proc", "/proc", ""));
   TRY(mount_cgroups(all));
-  TRY(make_room_for_engine());
+  TRY(entry.make_room_for_engine());
   // A container's `rslave` mount needs that.
   if (::mount(nullptr, "/", nullptr, MS_REC | MS_SHARED, nullptr) == 0) return {};
   return fail_errno("cannot share the engine's mounts");
@@ -185,12 +186,6 @@ Result<> try_mapping(const fs::path& scratch, const Fd& mapping) {
   auto works = on_a_thread([&] { return try_overlay(scratch, mapping); });
   std::ignore = remove_tree(scratch);
   return works;
-}
-
-// Whoever acts as a namespace's owner has all rights in it, so that is an id which nobody has.
-Result<Fd> make_network(const HostSpec& spec, const User& user) {
-  const uid_t owner = first_store_id(spec) + user.uid - spec.sandbox.store_uid;
-  return make_namespace_as(owner, make_network_with_owner);
 }
 
 uid_t host_id(const HostSide& host, uid_t own, uid_t id) {
@@ -280,7 +275,7 @@ Result<> Confined::start(const HostSide& host, std::vector<int> kept,
   const auto first_process = [&] {
     ::prctl(PR_SET_NAME, process_name);
     close_all_but(kept);
-    const auto furnished = furnish(all);
+    const auto furnished = furnish(host.entry, all);
     return reap_until_end_of(
         [&] { return body(furnished.map([&] { return stays ? Fd(network_.get()) : Fd(); })); });
   };

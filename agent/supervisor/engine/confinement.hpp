@@ -10,24 +10,9 @@
 
 namespace gpu_runner::engine {
 
-// An engine needs power over its network, which only the user namespace that owns it has. So a
-// job's private network is made here, whether or not the job will use containers.
-[[nodiscard]] Result<Fd> make_network(const HostSpec& spec, const User& user);
-
 // Why containers cannot be built on id-mapped mounts there, if they cannot. It makes and removes
 // the folder.
 [[nodiscard]] Result<> try_mapping(const fs::path& scratch, const Fd& mapping);
-
-// Below engine_place.
-constexpr std::string_view hosts_resolv_conf = "host-resolv.conf";
-// The pool's container_mounts, each at its path below this.
-constexpr std::string_view host_folders = "host";
-// For container_host_socket.
-constexpr std::string_view hosts_socket = "host.sock";
-// A job with the host's network has one of these: the name servers for its bridges, or why they
-// have no way out.
-constexpr std::string_view bridge_resolv_conf = "resolv.conf";
-constexpr std::string_view no_uplink_note = "no-uplink";
 
 // What root holds while the engine runs.
 class Confined {

@@ -8,12 +8,14 @@
 #include <thread>
 
 #include "agent/common/engine/host_engine.hpp"
+#include "agent/common/engine/terms.hpp"
+#include "agent/common/system/connections.hpp"
 #include "agent/common/system/envelope.hpp"
 #include "agent/common/system/fork.hpp"
 #include "agent/contract/spec_files.hpp"
-#include "agent/services/images/puller.hpp"
-#include "agent/services/images/requests.hpp"
 #include "agent/supervisor/engine/proof.hpp"
+#include "agent/supervisor/engine/store_process.hpp"
+#include "protocol/http/stream.hpp"
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"
 
@@ -43,7 +45,7 @@ Result<Envelope> answer(const HostSide& host, const std::string& question, std::
     return fail("root does not understand the question");
   }
   if (words.front() == "connect") {
-    TRY_ASSIGN(Fd socket, container::connect_to(find_host_socket()));
+    TRY_ASSIGN(Fd socket, connect_at(find_host_socket()));
     return Envelope{.attached = std::move(socket)};
   }
   if (words.front() == "origin") {
@@ -60,7 +62,7 @@ Result<Envelope> answer(const HostSide& host, const std::string& question, std::
 }
 
 Result<> serve(const HostSide& host, Fd& line, std::vector<Fd>& held) {
-  const Result<> shares = host.store_mapping ? prove_sharing(host.spec, host.program)
+  const Result<> shares = host.store_mapping ? prove_sharing(host.entry, host.spec, host.program)
                                              : fail("{}", host.no_mapping_cause);
   TRY_ASSIGN(SocketPair channel, make_socket_pair(SOCK_SEQPACKET));
   const std::vector<int> kept{line.get(), channel.second.get(), proxies_descriptor};
@@ -73,7 +75,8 @@ Result<> serve(const HostSide& host, Fd& line, std::vector<Fd>& held) {
     }
   };
   const auto work = [&](const Result<Workplace>& place) {
-    answer_request(host.spec, host.program, place, std::move(line), channel.second);
+    host.entry.answer_image_request(host.spec, host.program, place, std::move(line),
+                                    channel.second);
     return Result<>();
   };
   if (shares) {

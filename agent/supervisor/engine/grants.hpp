@@ -5,9 +5,6 @@
 
 namespace gpu_runner::engine {
 
-// Below engine_place: a read-only folder for each layer that the job has been granted.
-constexpr std::string_view granted_folder = "layers";
-
 // Fails if one has been evicted. Gives the locks of those that the job did not have yet, which the
 // caller keeps until the job has ended.
 [[nodiscard]] Result<std::vector<Fd>> grant_layers(const HostSide& host,

@@ -23,8 +23,4 @@ std::vector<int> HostSide::descriptors() const {
   return {job.get(), store_mapping.get(), mounts.get(), place.get(), proxies_descriptor};
 }
 
-uid_t first_store_id(const HostSpec& spec) {
-  return spec.features.first_sudo_uid;
-}
-
 }  // namespace gpu_runner::engine

@@ -1,25 +1,14 @@
-// What a job's engine asks of root. A request is one byte and a socket. Root forks a process for
-// it, which leaves all that comes through the socket to a child without root.
+// What root knows of one job's engine, for each of the processes that it forks for it.
 #pragma once
 
 #include "agent/common/system/mounts.hpp"
+#include "agent/contract/entry_points.hpp"
 #include "agent/contract/paths.hpp"
-#include "agent/engine/instance.hpp"
 
 namespace gpu_runner::engine {
 
-enum class Errand : char { image = 'i', view = 'v', build_cache = 'c', base_images = 'b' };
-
-// Of the engine's first process, which steps see.
-constexpr const char* process_name = "job-engine";
-
-// In the engine's view of the files. Only root writes to this folder itself.
-constexpr std::string_view engine_place = "/home/.gpu-runner-engine";
-// Below it: HostSide::folder.
-constexpr std::string_view own_folder = "own";
-
-// What root knows of one job's engine.
 struct HostSide {
+  const EntryPoints& entry;
   const HostSpec& spec;
   const JobPaths& paths;
   const ServiceAddresses& addresses;
@@ -47,8 +36,5 @@ struct HostSide {
   // The descriptors that an errand's process keeps.
   [[nodiscard]] std::vector<int> descriptors() const;
 };
-
-// The ids of stored images and build caches: id_range_size of them from here on.
-[[nodiscard]] uid_t first_store_id(const HostSpec& spec);
 
 }  // namespace gpu_runner::engine

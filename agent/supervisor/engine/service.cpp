@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -11,15 +12,16 @@
 #include <array>
 
 #include "agent/common/engine/host_engine.hpp"
+#include "agent/common/engine/terms.hpp"
 #include "agent/common/system/connections.hpp"
 #include "agent/common/system/envelope.hpp"
 #include "agent/common/system/fork.hpp"
 #include "agent/contract/spec_files.hpp"
 #include "agent/supervisor/cgroup/usage.hpp"
 #include "agent/supervisor/engine/confinement.hpp"
+#include "agent/supervisor/engine/grants.hpp"
+#include "agent/supervisor/engine/stored_caches.hpp"
 #include "agent/supervisor/engine/user_views.hpp"
-#include "agent/worker/engine/builds.hpp"
-#include "agent/worker/engine/proxy.hpp"
 
 namespace gpu_runner::engine {
 namespace {
@@ -33,30 +35,32 @@ std::string address_through(const Fd& folder, std::string_view name) {
   return fmt::format("/proc/{}/fd/{}/{}", ::getpid(), folder.get(), name);
 }
 
-Result<Fd> listen_at(const std::string& path) {
-  Fd listener(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  sockaddr_un address{.sun_family = AF_UNIX};
-  path.copy(address.sun_path, longest_address);
-  // Only the job's mounts lead to it, and a container's user may be anybody.
-  if (::bind(listener.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 ||
-      ::chmod(address.sun_path, 0666) != 0 || ::listen(listener.get(), SOMAXCONN) != 0) {
-    return fail_errno("cannot make the job's socket to the container engine");
-  }
-  return listener;
-}
-
 // For container_host_socket. The job's ids could not open the host's socket themselves.
 Result<> relay_to_hosts_engine(const HostSide& host) {
-  TRY_ASSIGN(const Fd listener, listen_at(address_through(host.place, hosts_socket)));
+  TRY_ASSIGN(const Fd listener,
+             listen_at(address_through(host.place, hosts_socket), Callers::anybody));
   TRY(fork_to([&] {
     close_all_but({listener.get(), host.job.get()});
     serve_connections(listener, host.job, [](Fd client) {
-      const auto engine = container::connect_to(find_host_socket());
+      const auto engine = connect_at(find_host_socket());
       if (engine) relay(client.get(), engine->get());
     });
     return EXIT_SUCCESS;
   }));
   return {};
+}
+
+// The engine's user namespace has no right to look at a step, but the job's user has it outside. In
+// the job's own /proc no other process can be meant.
+void serve_base_images_errand(const HostSide& host, const Fd& line) {
+  if (::setns(host.job.get(), CLONE_NEWPID | CLONE_NEWNS) != 0) return;
+  const auto child = fork_to([&] {
+    close_all_but({line.get()});
+    if (!become(host.user)) return EXIT_FAILURE;
+    host.entry.send_clients_files(line);
+    return EXIT_SUCCESS;
+  });
+  if (child) wait_for_child(*child);
 }
 
 int run_errand(const HostSide& host, Envelope request) {
@@ -73,7 +77,7 @@ int run_errand(const HostSide& host, Envelope request) {
   else if (is(Errand::build_cache))
     serve_cache_errand(host, std::move(request.attached));
   else if (is(Errand::base_images))
-    serve_base_images_errand(host, std::move(request.attached));
+    serve_base_images_errand(host, request.attached);
   return EXIT_SUCCESS;
 }
 
@@ -104,12 +108,10 @@ Result<> run_own_engine(HostSide& host, const Sandbox& sandbox, const Fd& listen
   TRY_ASSIGN(SocketPair line, make_socket_pair(SOCK_SEQPACKET));
   const bool shares = static_cast<bool>(host.store_mapping);
   const auto serve = [&](Result<Fd> network) {
-    if (!network) return refuse_clients(listener, host.job, network.error());
-    const auto proxy = join_node_network(host.spec);
-    if (!proxy) return refuse_clients(listener, host.job, proxy.error());
-    JobEngine engine({host.spec, host.addresses, *proxy}, host.program, std::move(line.second),
-                     std::move(*network), shares);
-    return serve_clients(engine, host.paths, listener, host.job);
+    if (!network) return host.entry.refuse_clients(listener, host.job, network.error());
+    OwnEngine own{host.program, std::move(line.second), std::move(*network), shares};
+    return host.entry.serve_engine(host.spec, host.paths, host.addresses, std::move(own), listener,
+                                   host.job);
   };
   TRY(confined.start(host, {listener.get(), host.job.get(), line.second.get(), proxies_descriptor},
                      serve));
@@ -124,30 +126,22 @@ Result<> run_own_engine(HostSide& host, const Sandbox& sandbox, const Fd& listen
 int serve_own_engine(HostSide host, const Sandbox& sandbox, const Fd& listener) {
   const auto done = run_own_engine(host, sandbox, listener);
   if (done) return EXIT_SUCCESS;
-  return become(host.user) ? refuse_clients(listener, host.job, done.error()) : EXIT_FAILURE;
-}
-
-int serve_hosts_engine(const HostSpec& spec, const JobPaths& paths,
-                       const ServiceAddresses& addresses, const Fd& listener, const Fd& job) {
-  const auto proxy = join_node_network(spec);
-  if (!proxy) return refuse_clients(listener, job, proxy.error());
-  JobEngine engine({spec, addresses, *proxy}, find_host_socket());
-  const int status = serve_clients(engine, paths, listener, job);
-  // The runner may have died too, and then does this only at its next start.
-  std::ignore = remove_containers(spec.job_folder);
-  return status;
+  return become(host.user) ? host.entry.refuse_clients(listener, host.job, done.error())
+                           : EXIT_FAILURE;
 }
 
 }  // namespace
 
-Result<ServiceAddresses> offer(const HostSpec& spec, const JobPaths& paths, const Sandbox& sandbox,
+Result<ServiceAddresses> offer(const EntryPoints& entry, const HostSpec& spec,
+                               const JobPaths& paths, const Sandbox& sandbox,
                                ServiceAddresses addresses, std::vector<SideService>& services) {
   const auto program = find_engine(spec.containers.engine);
   const bool is_wanted = spec.containers.engine != EngineSetting::none;
   if (spec.sandbox.enabled ? !program : !is_wanted || find_host_socket().empty()) return addresses;
   TRY(make_folders(socket_folder(spec.job_folder), 0700));
   TRY_ASSIGN(Fd folder, open_file(socket_folder(spec.job_folder), O_PATH));
-  TRY_ASSIGN(Fd listener, listen_at(address_through(folder, "socket")));
+  // Only the job's mounts lead to it, and a container's user may be anybody.
+  TRY_ASSIGN(Fd listener, listen_at(socket_on_host(spec.job_folder), Callers::anybody));
   addresses.engine_socket = spec.sandbox.enabled ? fs::path(sandbox_provided) / "docker.sock"
                                                  : socket_on_host(spec.job_folder);
   if (addresses.engine_socket.native().size() > longest_address) {
@@ -157,9 +151,14 @@ Result<ServiceAddresses> offer(const HostSpec& spec, const JobPaths& paths, cons
   }
   addresses.has_podman = program && program->kind == Kind::podman;
   const auto serve = [&, program, addresses](const Fd& socket, const Fd& job) {
-    if (!spec.sandbox.enabled) return serve_hosts_engine(spec, paths, addresses, socket, job);
-    return serve_own_engine({spec, paths, addresses, sandbox.user(), job, *program}, sandbox,
-                            socket);
+    if (spec.sandbox.enabled) {
+      return serve_own_engine({entry, spec, paths, addresses, sandbox.user(), job, *program},
+                              sandbox, socket);
+    }
+    const int status = entry.serve_engine(spec, paths, addresses, std::nullopt, socket, job);
+    // The runner may have died too, and then does this only at its next start.
+    std::ignore = remove_containers(spec.job_folder);
+    return status;
   };
   services.push_back({std::move(listener), serve, {proxies_descriptor}});
   return addresses;

@@ -4,6 +4,7 @@
 // is the host's.
 #pragma once
 
+#include "agent/contract/entry_points.hpp"
 #include "agent/supervisor/helpers/side_service.hpp"
 #include "agent/supervisor/sandbox/sandbox.hpp"
 
@@ -11,8 +12,9 @@ namespace gpu_runner::engine {
 
 // Unless the node has no engine, it adds a service, and adds that to the addresses. The references
 // must outlive the service.
-[[nodiscard]] Result<ServiceAddresses> offer(const HostSpec& spec, const JobPaths& paths,
-                                             const Sandbox& sandbox, ServiceAddresses addresses,
+[[nodiscard]] Result<ServiceAddresses> offer(const EntryPoints& entry, const HostSpec& spec,
+                                             const JobPaths& paths, const Sandbox& sandbox,
+                                             ServiceAddresses addresses,
                                              std::vector<SideService>& services);
 
 }  // namespace gpu_runner::engine

@@ -1,6 +1,5 @@
-// Root's part in the build cache. A stored one is caches/REPOSITORY/LEVEL/builds/ENGINE-HASH, where
-// HASH covers the names of the workflow and the job. It holds root's `record`, and the job's
-// `files`, which root only renames.
+#include "agent/supervisor/engine/stored_caches.hpp"
+
 #include <fcntl.h>
 #include <grp.h>
 #include <sched.h>
@@ -10,11 +9,9 @@
 #include <algorithm>
 
 #include "agent/common/engine/host_engine.hpp"
+#include "agent/common/engine/terms.hpp"
 #include "agent/common/system/apart.hpp"
 #include "agent/supervisor/engine/grants.hpp"
-#include "agent/supervisor/ids/job_ids.hpp"
-#include "agent/worker/engine/build_cache.hpp"
-#include "agent/worker/engine/builds.hpp"
 #include "support/crypto.hpp"
 #include "support/files.hpp"
 #include "support/host.hpp"
@@ -135,7 +132,7 @@ Result<> keep(const HostSide& host) {
   TRY_ASSIGN(const Value layers, run_as_owner(host, [&]() -> Result<Value> {
                // The job's links then lead nowhere else.
                if (::chroot(".") != 0) return fail_errno("cannot enter the engine's folder");
-               return pack_build_cache(host.program.kind, granted);
+               return host.entry.pack_build_cache(host.program.kind, granted);
              }));
   // Without its record, what a kill leaves is only waiting for eviction.
   ::unlink((cache / "record").c_str());

@@ -5,15 +5,13 @@
 
 #include <array>
 
-#include "agent/common/system/mount_table.hpp"
+#include "agent/common/engine/terms.hpp"
 #include "agent/supervisor/disk/volumes.hpp"
 #include "agent/supervisor/engine/confinement.hpp"
 #include "protocol/http/stream.hpp"
 
 namespace gpu_runner::engine {
 namespace {
-
-using Request = std::array<uid_t, 2>;
 
 // Those that the job can write, as the host and the job have them.
 std::vector<JobPaths::Mapping> writable_folders(const HostSpec& spec, const JobPaths& paths) {
@@ -25,10 +23,6 @@ std::vector<JobPaths::Mapping> writable_folders(const HostSpec& spec, const JobP
     folders.push_back({volume_folder(spec, volume), volume.path, cache});
   }
   return folders;
-}
-
-fs::path place_of(const User& user, std::size_t folder) {
-  return fmt::format("views/{}.{}/{}", user.uid, user.gid, folder);
 }
 
 // Lines of a uid_map that swap the job's id with `shown`, and keep the rest of its range.
@@ -64,58 +58,15 @@ Result<> show_folders(const HostSide& host, const User& user) {
         folder.life == JobPaths::Mapping::Life::job
             ? mount.map_owner(swap)
             : mount.map_owner(make_owner_mapping({status.st_uid, status.st_gid}, shown));
-    if (is_mapped_now) TRY(host.show(mount, place_of(user, index)));
+    if (is_mapped_now) TRY(host.show(mount, view_folder(user) / std::to_string(index)));
   }
   return {};
 }
 
 }  // namespace
 
-Result<UserView> UserView::make(const JobEngine& engine, const JobPaths& paths, const User& user) {
-  TRY_ASSIGN(const Fd line, engine.ask_root(Errand::view));
-  const Request request{user.uid, user.gid};
-  TRY(send_all(line.get(), {reinterpret_cast<const char*>(request.data()), sizeof request}));
-  TRY_ASSIGN(const std::string complaint, read_all(line.get(), mib));
-  if (!complaint.empty()) return fail("{}", complaint);
-
-  UserView view;
-  const auto folders = writable_folders(engine.spec(), paths);
-  TRY_ASSIGN(auto table, read_mount_table());
-  std::erase_if(table, [](const MountEntry& mount) {
-    return is_within(mount.point, engine_place) || mount_id_of(mount.point) != mount.id;
-  });
-  // The job may have moved a folder that has a mount in it, and an overlay may cover the host's
-  // folder.
-  for (const auto& mount : table) {
-    for (std::size_t index = 0; index < folders.size(); ++index) {
-      const fs::path place = engine_place / place_of(user, index);
-      std::error_code missing;
-      if (fs::equivalent(mount.point, place, missing)) view.folders_[mount.point] = place;
-    }
-  }
-  // The deepest first, so that each takes along what is in it.
-  for (auto mount = table.rbegin(); mount != table.rend(); ++mount) {
-    const fs::path parent = mount->point.parent_path();
-    if (view.find(parent) == parent) continue;
-    const fs::path& point = mount->point;
-    const bool has_view = view.folders_.contains(point);
-    TRY_ASSIGN(const auto inner, DetachedMount::unchanged(has_view ? view.find(point) : point));
-    TRY(inner.attach(view.find(parent) / point.filename()));
-  }
-  return view;
-}
-
-fs::path UserView::find(const fs::path& path) const {
-  for (auto folder = folders_.rbegin(); folder != folders_.rend(); ++folder) {
-    if (path == folder->first) return folder->second;
-    if (is_within(path, folder->first))
-      return folder->second / path.lexically_relative(folder->first);
-  }
-  return path;
-}
-
 void serve_view_errand(const HostSide& host, const Fd& line) {
-  Request request{};
+  ViewRequest request{};
   if (::recv(line.get(), request.data(), sizeof request, MSG_WAITALL) != sizeof request) return;
   const auto shown = show_folders(host, {request[0], request[1]});
   if (!shown) std::ignore = send_all(line.get(), shown.error().message);

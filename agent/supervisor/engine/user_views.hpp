@@ -1,24 +1,9 @@
-// The job's folders for a container whose user is not root. In such a view that user owns what the
-// job's user owns, so each can change the other's files.
+// Mounts the job's folders so that a container's user owns what the job's user owns.
 #pragma once
 
-#include "agent/worker/engine/job_engine.hpp"
+#include "agent/supervisor/engine/host_side.hpp"
 
 namespace gpu_runner::engine {
-
-// For the process in front of the engine.
-class UserView {
- public:
-  [[nodiscard]] static Result<UserView> make(const JobEngine& engine, const JobPaths& paths,
-                                             const User& user);
-
-  // Where the view has this path of the job. Any other stays as it is.
-  [[nodiscard]] fs::path find(const fs::path& path) const;
-
- private:
-  // From a folder of the job to its mount in the view.
-  std::map<fs::path, fs::path> folders_;
-};
 
 // For root's process of an Errand::view. The request is the user's two numbers.
 void serve_view_errand(const HostSide& host, const Fd& line);

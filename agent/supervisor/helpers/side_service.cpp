@@ -17,27 +17,6 @@ namespace gpu_runner {
 namespace {
 
 constexpr int milliseconds_to_end = 5 * 60 * 1000;
-// Further ones wait in the listener's queue.
-constexpr std::size_t most_connections = 256;
-
-class Conversation {
- public:
-  Conversation(Fd connection, const std::function<void(Fd)>& handle)
-      : socket_(::fcntl(connection.get(), F_DUPFD_CLOEXEC, 0)),
-        thread_([this, &handle, connection = std::move(connection)]() mutable {
-          handle(std::move(connection));
-          hang_up();
-          ended_ = true;
-        }) {}
-
-  void hang_up() const { ::shutdown(socket_.get(), SHUT_RDWR); }
-  [[nodiscard]] bool has_ended() const { return ended_; }
-
- private:
-  Fd socket_;
-  std::atomic<bool> ended_ = false;
-  std::jthread thread_;
-};
 
 }  // namespace
 
@@ -70,23 +49,6 @@ void SideServices::wait_for_all() const {
   for (const Fd& process : processes_) {
     pollfd wait{process.get(), POLLIN};
     ::poll(&wait, 1, milliseconds_to_end);
-  }
-}
-
-void serve_connections(const Fd& listener, const Fd& job, const std::function<void(Fd)>& handle) {
-  std::list<Conversation> conversations;
-  for (;;) {
-    const bool full = conversations.size() >= most_connections;
-    std::array<pollfd, 2> waits{{{job.get(), POLLIN}, {full ? -1 : listener.get(), POLLIN}}};
-    ::poll(waits.data(), waits.size(), full ? 50 : -1);
-    if (waits[0].revents != 0) break;
-    conversations.remove_if([](const Conversation& each) { return each.has_ended(); });
-    if (waits[1].revents == 0) continue;
-    Fd connection(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    if (connection) conversations.emplace_back(std::move(connection), handle);
-  }
-  for (const auto& conversation : conversations) {
-    conversation.hang_up();
   }
 }
 

@@ -36,8 +36,4 @@ class SideServices {
   std::vector<Fd> processes_;
 };
 
-// The service's part: calls `handle` on a thread for each connection, until `job` is readable. Then
-// it shuts the connections down and waits for the threads.
-void serve_connections(const Fd& listener, const Fd& job, const std::function<void(Fd)>& handle);
-
 }  // namespace gpu_runner

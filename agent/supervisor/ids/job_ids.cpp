@@ -1,19 +1,45 @@
 #include "agent/supervisor/ids/job_ids.hpp"
 
+#include <fcntl.h>
 #include <grp.h>
 #include <linux/capability.h>
+#include <linux/keyctl.h>
 #include <linux/securebits.h>
 #include <sched.h>
+#include <sys/fsuid.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <array>
 #include <limits>
 #include <set>
 
 #include "agent/common/system/mounts.hpp"
+#include "agent/contract/paths.hpp"
+#include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
+
+// Not in the state folder: two runners on one machine must not hand out the same id.
+constexpr std::string_view lock_folder = "/run/gpu-runner-users";
+
+std::string with_entry(std::string_view table, const std::string& entry) {
+  const std::string own_prefix = fmt::format("{}:", sandbox_user);
+  std::string result = entry;
+  for (const auto& line : split(table, '\n')) {
+    if (!line.empty() && !line.starts_with(own_prefix)) result.append(line) += '\n';
+  }
+  return result;
+}
+
+// Nothing if a job on this machine has the id.
+Result<std::optional<Fd>> try_lock_id(uid_t id) {
+  TRY(make_folders(lock_folder, 0700));
+  return try_lock_file(fs::path(lock_folder) / std::to_string(id));
+}
 
 // Moves ids to the range that starts at `root`, except those in `kept`.
 std::string id_map(uid_t root, const std::set<uid_t>& kept) {
@@ -45,6 +71,24 @@ Result<std::vector<Fd>> try_lock_range(uid_t first) {
 }
 
 }  // namespace
+
+Result<UserLease> lease_user(const SandboxSpec& sandbox) {
+  for (int index = 1; index <= sandbox.job_uids; ++index) {
+    const uid_t uid = sandbox.store_uid + index;
+    TRY_ASSIGN(auto lock, try_lock_id(uid));
+    if (lock) return UserLease{{uid, sandbox.store_uid, sandbox.groups}, std::move(*lock)};
+  }
+  return fail("all {} user ids for jobs are in use; raise sandbox.uid_count", sandbox.job_uids);
+}
+
+std::string passwd_with(const User& user, std::string_view host_passwd) {
+  return with_entry(host_passwd, fmt::format("{}:*:{}:{}:gpu-runner job:{}:/bin/bash\n",
+                                             sandbox_user, user.uid, user.gid, sandbox_home));
+}
+
+std::string group_with(const User& user, std::string_view host_group) {
+  return with_entry(host_group, fmt::format("{}:x:{}:\n", sandbox_user, user.gid));
+}
 
 Result<IdRange> lease_ids(const HostSpec& spec) {
   // Many programs take an id as a signed number.
@@ -91,6 +135,12 @@ Result<> become_within(const IdRange& range, const User& user) {
   if (!changed) return fail_errno("cannot become user {} in a user namespace", user.uid);
   shield_process();
   return {};
+}
+
+// Whoever acts as a namespace's owner has all rights in it, so that is an id which nobody has.
+Result<Fd> make_network(const HostSpec& spec, const User& user) {
+  const uid_t owner = first_store_id(spec) + user.uid - spec.sandbox.store_uid;
+  return make_namespace_as(owner, make_network_with_owner);
 }
 
 }  // namespace gpu_runner

@@ -1,13 +1,25 @@
-// The user and group ids of a job with sudo or containers, whose root is nobody to the host.
+// The ids that a job has to itself: its user's, and for sudo or containers a range whose root is
+// nobody to the host.
 #pragma once
 
 #include <functional>
 
 #include "agent/common/system/user.hpp"
+#include "agent/contract/spec.hpp"
 
 namespace gpu_runner {
 
-constexpr uid_t id_range_size = 1 << 20;
+// A user id that no other job on the machine has while this lives.
+struct UserLease {
+  User user;
+  Fd lock;
+};
+
+[[nodiscard]] Result<UserLease> lease_user(const SandboxSpec& sandbox);
+
+// The host's /etc/passwd and /etc/group with the job's user in place of any of the same name.
+[[nodiscard]] std::string passwd_with(const User& user, std::string_view host_passwd);
+[[nodiscard]] std::string group_with(const User& user, std::string_view host_group);
 
 // No other job on the machine has these ids while this lives.
 struct IdRange {
@@ -29,5 +41,9 @@ struct IdRange {
 
 // Gives up the host's root for good. Setuid programs lead to the root of the range.
 [[nodiscard]] Result<> become_within(const IdRange& range, const User& user);
+
+// An engine needs power over its network, which only the user namespace that owns it has. So a
+// job's private network is made here, whether or not the job will use containers.
+[[nodiscard]] Result<Fd> make_network(const HostSpec& spec, const User& user);
 
 }  // namespace gpu_runner

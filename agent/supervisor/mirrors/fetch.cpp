@@ -3,18 +3,15 @@
 #include <sched.h>
 #include <sys/resource.h>
 
+#include "agent/common/mirrors/checksum.hpp"
 #include "agent/common/mirrors/client.hpp"
 #include "agent/common/mirrors/entry.hpp"
+#include "agent/common/mirrors/packs.hpp"
 #include "agent/common/system/apart.hpp"
 #include "agent/common/system/fork.hpp"
 #include "agent/common/system/mounts.hpp"
 #include "agent/contract/paths.hpp"
 #include "agent/contract/spec_files.hpp"
-#include "agent/git/library.hpp"
-#include "agent/git/program.hpp"
-#include "agent/services/mirrors/delivery.hpp"
-#include "agent/services/mirrors/fill.hpp"
-#include "agent/services/mirrors/upkeep.hpp"
 #include "agent/supervisor/mirrors/loans.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
@@ -25,20 +22,14 @@ namespace {
 
 using Kind = StoreRequest::Kind;
 
-// An archive holds what a forge's resolver says, so no other forge's may write to the same entry.
-std::string entry_key(const HostSpec& spec, StoreRequest::Kind kind, std::string_view url) {
-  if (kind != Kind::archive) return std::string(url);
-  return fmt::format("{}#{}", url, spec.identity.resolver_hash);
-}
-
 // One request, from a job that is not trusted.
 class Errand {
  public:
-  Errand(const HostSpec& spec, StoreRequest request, const Fd& answer)
-      : spec_(spec),
+  Errand(const EntryPoints& code, const HostSpec& spec, StoreRequest request, const Fd& answer)
+      : code_(code),
+        spec_(spec),
         request_(std::move(request)),
-        entry_(entry_paths(spec.state_folder, request_.kind,
-                           entry_key(spec, request_.kind, request_.url))),
+        entry_(entry_on_host(spec, request_.kind, request_.url)),
         answer_(answer) {}
 
   Result<> run(const Fd& job, const StoreHolds& holds) {
@@ -48,7 +39,7 @@ class Errand {
     }
     if (has_replaced_packs(entry_.folder)) prune_if_alone();
     TRY_ASSIGN(const Fd use, use_folder(entry_.folder));
-    TRY_ASSIGN(shown_refs_, git::make_memory_file());
+    TRY_ASSIGN(shown_refs_, make_memory_file());
     TRY_ASSIGN(Value details, run_apart([this] { return fill(); }, answer_));
     TRY(holds.add({use_file(entry_.folder)}, use));
     if (request_.kind == Kind::mirror && request_.delivery) {
@@ -105,7 +96,8 @@ class Errand {
     TRY(join_node_network(spec_));
     TRY_ASSIGN(const auto resolver,
                request_.kind == Kind::archive ? take_action_resolver() : ActionResolver());
-    return fill_entry({request_, folder, spec_.ca_pem, progress, resolver, shown_refs_.get()});
+    return code_.fill_entry(
+        {request_, folder, spec_.ca_pem, progress, resolver, shown_refs_.get()});
   }
 
   // The objects and the warm tree are made side by side. Neither needs the mirror's lock.
@@ -114,7 +106,7 @@ class Errand {
     const auto write_objects = [&]() -> Result<Value> {
       TRY_ASSIGN(const fs::path mirror, become_store_user());
       TRY_ASSIGN(const std::vector<Fd> files, receive_files(answer_, delivery));
-      TRY(deliver(mirror, request_, delivery, details, shown_refs_.get()));
+      TRY(code_.deliver(mirror, request_, delivery, details, shown_refs_.get()));
       return Value();
     };
     TRY_ASSIGN(const ChildWork objects, ChildWork::start(write_objects));
@@ -122,7 +114,8 @@ class Errand {
       TRY(objects.finish(answer_));
       return details;
     }
-    const auto tree = warm::prepare_tree(spec_, request_, details["commit"].string(), answer_);
+    const auto tree =
+        warm::prepare_tree(code_, spec_, request_, details["commit"].string(), answer_);
     TRY(objects.finish(answer_));
     const auto lent =
         tree.and_then([&](const auto& ready) { return warm::lend_tree(spec_, ready, holds); });
@@ -140,7 +133,7 @@ class Errand {
     if (!alone || !*alone) return;
     const auto prune = [this]() -> Result<Value> {
       TRY_ASSIGN(const fs::path folder, become_owner());
-      TRY(remove_replaced_packs(folder));
+      TRY(code_.remove_replaced_packs(folder));
       return Value();
     };
     std::ignore = run_apart(prune, answer_);
@@ -152,7 +145,7 @@ class Errand {
     const auto child = fork_to([this] {
       constexpr int lowest_priority = 19;
       ::setpriority(PRIO_PROCESS, 0, lowest_priority);
-      return become_owner().and_then(merge_packs) ? EXIT_SUCCESS : EXIT_FAILURE;
+      return become_owner().and_then(code_.merge_packs) ? EXIT_SUCCESS : EXIT_FAILURE;
     });
     return child ? std::optional(*child) : std::nullopt;
   }
@@ -191,6 +184,7 @@ class Errand {
     return folder;
   }
 
+  const EntryPoints& code_;
   const HostSpec& spec_;
   StoreRequest request_;
   EntryPaths entry_;
@@ -200,34 +194,28 @@ class Errand {
 
 }  // namespace
 
-bool serve_store_request(const Fd& channel, const HostSpec& spec, const Fd& job,
-                         StoreHolds& holds) {
+bool serve_store_request(const EntryPoints& code, const Fd& channel, const HostSpec& spec,
+                         const Fd& job, StoreHolds& holds) {
   const auto call = receive_envelope(channel);
   if (!call) return false;
   holds.collect();
   // If this fails, the job sees its socket closed.
-  std::ignore = fork_to([&] {
-                  close_all_but({call->attached.get(), job.get(), holds.descriptor(),
-                                 proxies_descriptor, resolver_descriptor});
-                  const auto received = receive_envelope(call->attached);
-                  if (!received) return EXIT_FAILURE;
-                  adopt_orphans();
-                  const auto answered =
-                      decode_store_request(received->text).and_then([&](StoreRequest request) {
-                        return Errand(spec, std::move(request), received->attached).run(job, holds);
-                      });
-                  if (!answered)
-                    Errand::send(received->attached, "error", answered.error().message);
-                  kill_descendants();
-                  return EXIT_SUCCESS;
-                }).or_else([](const Error& error) { fmt::print(stderr, "{}\n", error.message); });
+  std::ignore =
+      fork_to([&] {
+        close_all_but({call->attached.get(), job.get(), holds.descriptor(), proxies_descriptor,
+                       resolver_descriptor});
+        const auto received = receive_envelope(call->attached);
+        if (!received) return EXIT_FAILURE;
+        adopt_orphans();
+        const auto answered =
+            decode_store_request(received->text).and_then([&](StoreRequest request) {
+              return Errand(code, spec, std::move(request), received->attached).run(job, holds);
+            });
+        if (!answered) Errand::send(received->attached, "error", answered.error().message);
+        kill_descendants();
+        return EXIT_SUCCESS;
+      }).or_else([](const Error& error) { fmt::print(stderr, "{}\n", error.message); });
   return true;
-}
-
-fs::path entry_in_job(const HostSpec& spec, StoreRequest::Kind kind, std::string_view url) {
-  const fs::path folder = entry_paths(spec.state_folder, kind, entry_key(spec, kind, url)).folder;
-  return spec.sandbox.enabled ? fs::path(sandbox_provided) / to_string(kind) / folder.filename()
-                              : folder;
 }
 
 }  // namespace gpu_runner

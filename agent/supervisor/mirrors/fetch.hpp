@@ -1,7 +1,7 @@
 // The keeper's side of the store: it has each requested entry filled, then shows it to the job.
 #pragma once
 
-#include "agent/common/mirrors/request.hpp"
+#include "agent/contract/entry_points.hpp"
 #include "agent/contract/spec.hpp"
 #include "agent/supervisor/mirrors/holds.hpp"
 
@@ -9,10 +9,7 @@ namespace gpu_runner {
 
 // Takes one request from `channel` and answers it in a child process. `job` is a descriptor of the
 // job's first process. False once the job has closed the channel.
-bool serve_store_request(const Fd& channel, const HostSpec& spec, const Fd& job, StoreHolds& holds);
-
-// Where the job sees an entry, once it has asked for it.
-[[nodiscard]] fs::path entry_in_job(const HostSpec& spec, StoreRequest::Kind kind,
-                                    std::string_view url);
+bool serve_store_request(const EntryPoints& code, const Fd& channel, const HostSpec& spec,
+                         const Fd& job, StoreHolds& holds);
 
 }  // namespace gpu_runner

@@ -69,8 +69,9 @@ Fd open_below(const Fd& folder, const std::string& path) {
 
 }  // namespace
 
-Result<ReadyTree> prepare_tree(const HostSpec& spec, const StoreRequest& request,
-                               const std::string& commit, const Fd& answer) {
+Result<ReadyTree> prepare_tree(const EntryPoints& code, const HostSpec& spec,
+                               const StoreRequest& request, const std::string& commit,
+                               const Fd& answer) {
   const EntryPaths mirror = entry_paths(spec.state_folder, StoreRequest::Kind::mirror, request.url);
   const JobPaths paths(spec);
   if (!is_within(request.path, paths.home())) return fail("the folder is outside the job's home");
@@ -78,7 +79,8 @@ Result<ReadyTree> prepare_tree(const HostSpec& spec, const StoreRequest& request
   TRY_ASSIGN(const Owner owner, owner_of_home(home, mirror.folder));
   TRY_ASSIGN(ReadyTree tree, take_spare(spec, request.url, owner.uid));
   const auto prepare = [&]() -> Result<Value> {
-    TRY_ASSIGN(const std::size_t written, Spare(tree.folder).prepare(mirror.folder, commit, owner));
+    TRY_ASSIGN(const std::size_t written,
+               Spare(tree.folder).prepare(code, mirror.folder, commit, owner));
     return Value(written);
   };
   TRY_ASSIGN(const Value written, run_apart(prepare, answer));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/common/mirrors/request.hpp"
+#include "agent/contract/entry_points.hpp"
 #include "agent/contract/spec.hpp"
 #include "agent/supervisor/mirrors/holds.hpp"
 
@@ -19,8 +20,9 @@ struct ReadyTree {
 
 // For an errand, which has made sure that the job may read `commit` of the mirror. The request is
 // withdrawn when `answer` is closed.
-[[nodiscard]] Result<ReadyTree> prepare_tree(const HostSpec& spec, const StoreRequest& request,
-                                             const std::string& commit, const Fd& answer);
+[[nodiscard]] Result<ReadyTree> prepare_tree(const EntryPoints& code, const HostSpec& spec,
+                                             const StoreRequest& request, const std::string& commit,
+                                             const Fd& answer);
 
 // Gives a folder in the job's home that holds `files` and `manifest`.
 [[nodiscard]] Result<fs::path> lend_tree(const HostSpec& spec, const ReadyTree& tree,

@@ -134,8 +134,8 @@ Result<> sweep(const Fd& top, const Fd& trash, Manifest& manifest,
   manifest.top.state = State::partial;
   if (next) manifest.owner = next->owner;
   TRY(sweeper.discard_strangers(top.get(), manifest.top));
-  return git::for_each_at_once(
-      entries.size(), std::min(git::useful_threads(), entries.size() / entries_per_thread),
+  return for_each_at_once(
+      entries.size(), std::min(useful_threads(), entries.size() / entries_per_thread),
       [&](std::size_t number) { return sweeper.visit(top.get(), entries[number]); });
 }
 

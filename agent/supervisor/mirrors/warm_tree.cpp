@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <grp.h>
+#include <linux/capability.h>
 #include <linux/magic.h>
 #include <sys/prctl.h>
 #include <sys/vfs.h>
@@ -10,26 +11,21 @@
 #include <cstdio>
 #include <ctime>
 
-#include "agent/git/library.hpp"
-#include "agent/worker/warm_tree/update.hpp"
-
 namespace gpu_runner::warm {
 namespace {
 
 constexpr int folder_flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW;
 
-// Gives the mirror's path from there on. This process has the job's user id, but is outside the
-// job's namespaces, so the job cannot reach it. become() would empty that user's keyrings.
-Result<fs::path> give_up_root(const fs::path& mirror, const Owner& owner) {
-  if (owner.uid == ::geteuid()) return mirror;
-  git::start_library();
+// This process then has the job's user id, but is outside the job's namespaces, so the job cannot
+// reach it. become() would empty that user's keyrings. It keeps the right to make the mirror its
+// root, which libgit2 must be started before.
+Result<> give_up_root(const Owner& owner) {
   const bool changed =
-      ::chroot(mirror.c_str()) == 0 && ::chdir("/") == 0 && ::setgroups(0, nullptr) == 0 &&
+      ::prctl(PR_SET_KEEPCAPS, 1) == 0 && ::setgroups(0, nullptr) == 0 &&
       ::setresgid(owner.gid, owner.gid, owner.gid) == 0 &&
-      ::setresuid(owner.uid, owner.uid, owner.uid) == 0 &&
+      ::setresuid(owner.uid, owner.uid, owner.uid) == 0 && keep_capability(CAP_SYS_CHROOT) &&
       ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && ::prctl(PR_SET_DUMPABLE, 0) == 0;
-  if (!changed) return fail_errno("cannot become user {}", owner.uid);
-  return "/";
+  return changed ? Result<>() : fail_errno("cannot become user {}", owner.uid);
 }
 
 }  // namespace
@@ -41,8 +37,8 @@ bool records_every_write(const fs::path& folder) {
   return type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC;
 }
 
-Result<std::size_t> Spare::prepare(const fs::path& mirror, const std::string& commit,
-                                   const Owner& owner) const {
+Result<std::size_t> Spare::prepare(const EntryPoints& code, const fs::path& mirror,
+                                   const std::string& commit, const Owner& owner) const {
   TRY_ASSIGN(const Fd top, open_files(owner));
   // One time for all files, so that make takes none of them for older than another.
   NextUse next{owner};
@@ -51,8 +47,13 @@ Result<std::size_t> Spare::prepare(const fs::path& mirror, const std::string& co
   // A new file: the last job may still have a link to the old one.
   TRY(remove_tree(folder_ / "manifest"));
   TRY_ASSIGN(const Fd record, open_file(folder_ / "manifest", O_WRONLY | O_CREAT | O_EXCL, 0644));
-  TRY_ASSIGN(const fs::path objects, give_up_root(mirror, owner));
-  TRY_ASSIGN(const std::size_t written, update(objects, commit, top, manifest.top, next.time));
+  const bool changes_user = owner.uid != ::geteuid();
+  if (changes_user) {
+    if (::chdir(mirror.c_str()) != 0) return fail_errno("cannot enter {}", mirror.string());
+    TRY(give_up_root(owner).and_then(code.lock_into_folder));
+  }
+  TRY_ASSIGN(const std::size_t written,
+             code.update_tree(changes_user ? "/" : mirror, commit, top, manifest.top, next.time));
   TRY(write_all(record.get(), encode_manifest(manifest)));
   return written;
 }

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "agent/contract/entry_points.hpp"
 #include "agent/supervisor/mirrors/sweep.hpp"
 
 namespace gpu_runner::warm {
@@ -23,8 +24,8 @@ class Spare {
   // Makes it `commit` of the mirror, with `owner` as the owner and every file as new as this call.
   // Root becomes that user before it reads the mirror, so this is for a process that then ends.
   // Gives the number of files written.
-  [[nodiscard]] Result<std::size_t> prepare(const fs::path& mirror, const std::string& commit,
-                                            const Owner& owner) const;
+  [[nodiscard]] Result<std::size_t> prepare(const EntryPoints& code, const fs::path& mirror,
+                                            const std::string& commit, const Owner& owner) const;
 
   // Moves it into an open folder, as NAME/files beside NAME/manifest.
   [[nodiscard]] Result<> lend(const Fd& folder, const std::string& name) const;

@@ -17,6 +17,7 @@
 
 #include "agent/common/system/fork.hpp"
 #include "agent/common/system/mounts.hpp"
+#include "agent/contract/spec.hpp"
 #include "support/host.hpp"
 #include "support/text.hpp"
 

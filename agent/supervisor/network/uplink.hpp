@@ -8,8 +8,6 @@ namespace gpu_runner {
 constexpr const char* uplink_device = "eth0";
 // From the block for benchmarks, so that the job's network hides no real one.
 constexpr std::string_view private_subnet = "198.19.254.0/24";
-// slirp4netns chooses the rest.
-constexpr std::string_view private_address = "198.19.254.100";
 constexpr std::string_view private_name_server = "198.19.254.3";
 constexpr const char* private_address6 = "fd00::100";
 constexpr const char* private_gateway6 = "fe80::2";

@@ -11,8 +11,8 @@
 #include <set>
 
 #include "agent/common/ccache.hpp"
-#include "agent/common/system/envelope.hpp"
 #include "agent/common/system/mounts.hpp"
+#include "agent/contract/paths.hpp"
 #include "support/files.hpp"
 #include "support/text.hpp"
 
@@ -97,35 +97,6 @@ bool is_in_view(const HostCompiler& compiler) {
          seen.st_mtim.tv_sec == compiler.status.st_mtim.tv_sec;
 }
 
-// Through its folder's descriptor, because an address is short.
-Result<Fd> listen_in(const fs::path& folder) {
-  TRY_ASSIGN(const Fd opened, open_file(folder, O_PATH));
-  sockaddr_un address{.sun_family = AF_UNIX};
-  fmt::format("/proc/self/fd/{}/{}", opened.get(), socket_name)
-      .copy(address.sun_path, sizeof address.sun_path - 1);
-  Fd listener(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
-  if (::bind(listener.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 ||
-      ::chmod(address.sun_path, 0666) != 0 || ::listen(listener.get(), SOMAXCONN) != 0) {
-    return fail_errno("cannot make a socket in {}", folder.string());
-  }
-  return listener;
-}
-
-int hand_out(const std::vector<HostCompiler>& compilers, const User& user, const Fd& listener,
-             const Fd& job) {
-  std::map<std::string, Fd> files;
-  for (const auto& compiler : compilers) {
-    files.emplace(compiler.path, open_compiler(compiler.path, O_PATH));
-  }
-  if (!become(user)) return EXIT_FAILURE;
-  serve_connections(listener, job, [&](const Fd& caller) {
-    const auto request = receive_envelope(caller);
-    const auto file = request ? files.find(request->text) : files.end();
-    if (file != files.end()) std::ignore = send_envelope(caller, file->first, file->second);
-  });
-  return EXIT_SUCCESS;
-}
-
 }  // namespace
 
 std::vector<HostCompiler> find_compilers(const HostSpec& spec) {
@@ -173,18 +144,12 @@ Result<> cover_compilers(const std::vector<HostCompiler>& compilers,
   return {};
 }
 
-Result<> offer_compilers(const HostSpec& spec, const JobPaths& paths,
-                         const std::vector<HostCompiler>& compilers,
-                         std::vector<SideService>& services) {
-  if (compilers.empty()) return {};
-  const auto mapping =
-      std::ranges::find(paths.mappings(), paths.compilers(), &JobPaths::Mapping::job);
-  TRY_ASSIGN(Fd listener, listen_in(mapping->host));
-  const auto serve = [compilers, user = store_user(spec.sandbox)](const Fd& socket, const Fd& job) {
-    return hand_out(compilers, user, socket, job);
-  };
-  services.push_back({std::move(listener), serve});
-  return {};
+std::map<std::string, Fd> open_compilers(const std::vector<HostCompiler>& compilers) {
+  std::map<std::string, Fd> files;
+  for (const auto& compiler : compilers) {
+    files.emplace(compiler.path, open_compiler(compiler.path, O_PATH));
+  }
+  return files;
 }
 
 }  // namespace gpu_runner::ccache

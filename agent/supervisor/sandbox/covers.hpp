@@ -7,11 +7,11 @@
 
 #include <sys/stat.h>
 
+#include <map>
 #include <optional>
 #include <vector>
 
-#include "agent/contract/paths.hpp"
-#include "agent/supervisor/helpers/side_service.hpp"
+#include "agent/contract/spec.hpp"
 
 namespace gpu_runner::ccache {
 
@@ -29,9 +29,7 @@ struct HostCompiler {
 [[nodiscard]] Result<> cover_compilers(const std::vector<HostCompiler>& compilers,
                                        std::optional<uid_t> job_root);
 
-// Adds the service that hands out the descriptors.
-[[nodiscard]] Result<> offer_compilers(const HostSpec& spec, const JobPaths& paths,
-                                       const std::vector<HostCompiler>& compilers,
-                                       std::vector<SideService>& services);
+// Outside the sandbox: the real files, by their paths.
+[[nodiscard]] std::map<std::string, Fd> open_compilers(const std::vector<HostCompiler>& compilers);
 
 }  // namespace gpu_runner::ccache

@@ -6,8 +6,8 @@
 #include "agent/common/engine/host_engine.hpp"
 #include "agent/common/system/fork.hpp"
 #include "agent/common/system/mounts.hpp"
+#include "agent/supervisor/cgroup/confinement.hpp"
 #include "agent/supervisor/disk/volumes.hpp"
-#include "agent/supervisor/engine/confinement.hpp"
 #include "agent/supervisor/sandbox/stored_tools.hpp"
 #include "agent/supervisor/sandbox/unprivileged.hpp"
 #include "agent/supervisor/sudo/furnish.hpp"
@@ -76,7 +76,7 @@ Result<Sandbox> Sandbox::prepare(const HostSpec& spec, const JobPaths& paths) {
     if (!spec.sandbox.enabled) TRY(enter_user_namespace());
     // Early, because its uplink takes longest to start.
     const bool has_engine = spec.sandbox.enabled && engine::find_engine(spec.containers.engine);
-    const Fd owned = has_engine ? engine::make_network(spec, sandbox.user()).value_or(Fd()) : Fd();
+    const Fd owned = has_engine ? make_network(spec, sandbox.user()).value_or(Fd()) : Fd();
     TRY_ASSIGN(sandbox.network_, PrivateNetwork::make(owned));
   }
   if (spec.sandbox.enabled) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "agent/contract/paths.hpp"
 #include "agent/supervisor/view/layer.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
@@ -23,10 +24,6 @@ StoredTools::StoredTools(const HostSpec& spec) : spec_(&spec) {
   find_tools();
 }
 
-std::string StoredTools::folder_of(std::string_view tool) {
-  return sha256_hex(tool).substr(0, 20);
-}
-
 fs::path StoredTools::folder(std::size_t level) const {
   const std::string& place = spec_->tool_folder;
   return caches_of(*spec_) / levels_.at(level) / "tools" /
@@ -34,7 +31,7 @@ fs::path StoredTools::folder(std::size_t level) const {
 }
 
 void StoredTools::find_tools() {
-  std::vector<std::pair<std::time_t, Tool>> found;
+  std::vector<std::pair<std::time_t, StoredTool>> found;
   std::set<std::string> names;
   for (std::size_t level = 0; level < levels_.size(); ++level) {
     const fs::path parent = folder(level);
@@ -45,7 +42,7 @@ void StoredTools::find_tools() {
                           ::lstat((parent / name).c_str(), &status) == 0 &&
                           status.st_uid == store_user(spec_->sandbox).uid;
       if (usable && names.insert(name).second)
-        found.emplace_back(status.st_mtime, Tool{level, name});
+        found.emplace_back(status.st_mtime, StoredTool{level, name});
     }
   }
   std::ranges::sort(found, std::greater(), [](const auto& each) { return each.first; });

@@ -4,35 +4,20 @@
 // it. So a job's view stays the same while other jobs add tools.
 #pragma once
 
-#include "agent/common/system/user.hpp"
-#include "agent/contract/paths.hpp"
+#include "agent/common/tool_files.hpp"
+#include "agent/contract/spec.hpp"
 
 namespace gpu_runner::tools {
 
-// An installer says that NAME/VERSION/ARCH is whole by making the file NAME/VERSION/ARCH.complete.
-constexpr std::string_view marker_suffix = ".complete";
-
-// Stands for the tool cache's path in what jobs without a sandbox keep, as each has another one.
-constexpr std::string_view path_placeholder = "/gpu-runner-tool-cache";
-
 class StoredTools {
  public:
-  struct Tool {
-    // An index into levels().
-    std::size_t level = 0;
-    std::string folder;
-  };
-
   explicit StoredTools(const HostSpec& spec);
-
-  // Of "NAME/VERSION/ARCH".
-  [[nodiscard]] static std::string folder_of(std::string_view tool);
 
   // The job's readable_levels(). Empty if its image is not known before it starts.
   [[nodiscard]] const std::vector<std::string>& levels() const { return levels_; }
   // Holds that level's tools for jobs that run where this one does: on the host, or in one image.
   [[nodiscard]] fs::path folder(std::size_t level) const;
-  [[nodiscard]] const std::vector<Tool>& tools() const { return tools_; }
+  [[nodiscard]] const std::vector<StoredTool>& tools() const { return tools_; }
 
   // In the job's new mount namespace: lays the tools under the job's own folder on the host, which
   // takes all that the job writes. Where that is impossible the folder stays empty, and the worker
@@ -46,7 +31,7 @@ class StoredTools {
   const HostSpec* spec_;
 
   std::vector<std::string> levels_;
-  std::vector<Tool> tools_;
+  std::vector<StoredTool> tools_;
 };
 
 }  // namespace gpu_runner::tools

@@ -100,11 +100,4 @@ Result<> cover_with_own_file(const HostSpec& spec, const fs::path& file, std::st
   return mount.attach(file);
 }
 
-Result<> drop_capabilities() {
-  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
-  const std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> none{};
-  if (::syscall(SYS_capset, &header, none.data()) == 0) return {};
-  return fail_errno("cannot drop capabilities");
-}
-
 }  // namespace gpu_runner

@@ -16,6 +16,5 @@ namespace gpu_runner {
 [[nodiscard]] Result<> separate_files(const HostSpec& spec, const JobPaths& paths);
 [[nodiscard]] Result<> cover_with_own_file(const HostSpec& spec, const fs::path& file,
                                            std::string_view content);
-[[nodiscard]] Result<> drop_capabilities();
 
 }  // namespace gpu_runner

@@ -19,7 +19,5 @@ namespace gpu_runner {
 constexpr std::string_view sudo_program = "/usr/bin/sudo";
 // Where the explanation lies on a host that has no sudo to replace.
 constexpr std::string_view sudo_refusal_folder = "/home/.gpu-runner/no-sudo";
-// Each refusal makes this file, for the job's verdict.
-constexpr const char* sudo_refusal_note = "/tmp/.gpu-runner-refused-sudo";
 
 }  // namespace gpu_runner

@@ -4,7 +4,8 @@
 
 #include <array>
 
-#include "agent/supervisor/cgroup/confinement.hpp"
+#include "agent/contract/spec.hpp"
+#include "support/error.hpp"
 
 namespace gpu_runner {
 

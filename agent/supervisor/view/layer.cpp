@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "agent/common/system/fork.hpp"
+#include "support/process.hpp"
 
 namespace gpu_runner {
 namespace {

@@ -3,7 +3,7 @@
 #include "agent/common/engine/terms.hpp"
 #include "agent/log/line_splitter.hpp"
 #include "agent/worker/container/definition.hpp"
-#include "agent/worker/job/run_locally.hpp"
+#include "agent/worker/job/place.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
 

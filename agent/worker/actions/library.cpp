@@ -1,7 +1,6 @@
 #include "agent/worker/actions/library.hpp"
 
 #include "agent/worker/checkout/checkout.hpp"
-#include "agent/worker/steps/tmate.hpp"
 #include "protocol/http/url.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
@@ -56,6 +55,38 @@ Result<> copy_tree(const fs::path& from, const fs::path& to) {
   return {};
 }
 
+// The scripts' names only say that the stages exist.
+constexpr std::string_view tmate_manifest = R"(
+name: Debugging with tmate
+description: Built into gpu-runner
+inputs:
+  limit-access-to-actor: {default: auto}
+  detached: {default: 'false'}
+  connect-timeout-seconds: {default: ''}
+  github-token: {default: ''}
+  sudo: {default: ''}
+  install-dependencies: {default: ''}
+  msys2-location: {default: ''}
+  tmate-server-host: {default: ''}
+  tmate-server-port: {default: ''}
+  tmate-server-rsa-fingerprint: {default: ''}
+  tmate-server-ed25519-fingerprint: {default: ''}
+runs:
+  using: node24
+  main: built-in
+  post: built-in
+  post-if: '!cancelled()'
+)";
+
+// For any version.
+Result<std::shared_ptr<const Action>> tmate_action(const ActionReference& reference) {
+  const std::string text = reference.path.empty()
+                               ? std::string(tmate_manifest)
+                               : replace_all(tmate_manifest, "'false'", "'true'");
+  TRY_ASSIGN(ActionManifest read, read_action_manifest("action-tmate", text));
+  return std::make_shared<const Action>(Action{reference, {}, std::move(read)});
+}
+
 }  // namespace
 
 Result<std::shared_ptr<const Action>> ActionLibrary::load(const ActionReference& reference,
@@ -66,7 +97,7 @@ Result<std::shared_ptr<const Action>> ActionLibrary::load(const ActionReference&
     return std::make_shared<const Action>(
         Action{.reference = reference, .is_native_checkout = true});
   }
-  if (debug::is_tmate(reference)) return debug::tmate_action(reference);
+  if (is_tmate(reference)) return tmate_action(reference);
   if (reference.kind != Kind::self) return load_original(reference, fetching);
   ActionReference resolved = own_repository(around);
   resolved.path = reference.path;
@@ -169,6 +200,12 @@ std::string ActionLibrary::server_of(const ActionReference& reference) const {
     server.pop_back();
   }
   return server;
+}
+
+bool is_tmate(const ActionReference& reference) {
+  return reference.kind == ActionReference::Kind::remote &&
+         (reference.path.empty() || reference.path == "detached") &&
+         equals_ignoring_case(reference.repository, "mxschmitt/action-tmate");
 }
 
 }  // namespace gpu_runner

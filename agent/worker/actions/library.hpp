@@ -57,4 +57,7 @@ class ActionLibrary {
   std::map<std::string, fs::path> folders_;
 };
 
+// mxschmitt/action-tmate, which is built in.
+[[nodiscard]] bool is_tmate(const ActionReference& reference);
+
 }  // namespace gpu_runner

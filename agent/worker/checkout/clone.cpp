@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "agent/git/config_file.hpp"
+#include "agent/git/library.hpp"
 #include "agent/git/refs.hpp"
 #include "agent/worker/checkout/fetch.hpp"
 #include "agent/worker/checkout/git_program.hpp"

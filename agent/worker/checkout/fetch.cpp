@@ -1,5 +1,7 @@
 #include "agent/worker/checkout/fetch.hpp"
 
+#include "agent/common/mirrors/checksum.hpp"
+#include "agent/git/library.hpp"
 #include "agent/git/refs.hpp"
 #include "agent/worker/checkout/git_program.hpp"
 #include "support/text.hpp"

@@ -8,7 +8,7 @@
 
 #include "agent/git/access.hpp"
 #include "agent/git/program.hpp"
-#include "agent/worker/job/run_locally.hpp"
+#include "agent/worker/job/place.hpp"
 #include "protocol/http/backoff.hpp"
 #include "support/text.hpp"
 

@@ -5,8 +5,8 @@
 #include <cctype>
 #include <charconv>
 
+#include "agent/common/mirrors/checksum.hpp"
 #include "agent/git/access.hpp"
-#include "agent/git/refs.hpp"
 #include "agent/worker/checkout/fork_guard.hpp"
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"

@@ -183,7 +183,7 @@ Result<> check_out_submodules(const CheckoutTask& task, const CheckoutSettings& 
   std::deque<Pending> all;
   TRY(enlist(task, settings, all));
   for (std::size_t first = 0; first < all.size();) {
-    TRY(git::for_each_at_once(all.size() - first, most_at_once, [&](std::size_t number) {
+    TRY(for_each_at_once(all.size() - first, most_at_once, [&](std::size_t number) {
       return check_out_one(shared, own, all[first + number]);
     }));
     TRY(leave_to_git(task, all, first));

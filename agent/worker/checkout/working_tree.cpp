@@ -6,7 +6,7 @@
 #include <cstdio>
 
 #include "agent/git/config_file.hpp"
-#include "agent/git/refs.hpp"
+#include "agent/git/library.hpp"
 #include "agent/worker/checkout/git_program.hpp"
 #include "agent/worker/warm_tree/index_file.hpp"
 #include "support/files.hpp"

@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "agent/engine/pull.hpp"
 #include "agent/log/job_log.hpp"
+#include "agent/worker/container/api/image.hpp"
 #include "agent/worker/container/api/request.hpp"
 #include "agent/worker/container/health.hpp"
 #include "agent/worker/container/places/job_place.hpp"

@@ -1,5 +1,6 @@
 #include "agent/worker/container/definition.hpp"
 
+#include "agent/engine/pull.hpp"
 #include "agent/worker/container/options/flags.hpp"
 #include "agent/worker/job/shell.hpp"
 #include "support/text.hpp"

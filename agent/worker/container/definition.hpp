@@ -1,7 +1,7 @@
 // From an evaluated `container:`, or one of `services:`, to a request.
 #pragma once
 
-#include "agent/engine/pull.hpp"
+#include "agent/worker/container/api/image.hpp"
 #include "agent/worker/container/api/request.hpp"
 #include "agent/worker/job/facts.hpp"
 

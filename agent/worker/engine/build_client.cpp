@@ -9,7 +9,6 @@
 
 #include "agent/common/system/envelope.hpp"
 #include "agent/common/system/fork.hpp"
-#include "agent/worker/engine/builds.hpp"
 #include "protocol/value/json.hpp"
 #include "protocol/workflow/yaml.hpp"
 #include "support/crypto.hpp"
@@ -264,20 +263,12 @@ BuildOrder look_at_client(const JobEngine& engine, int socket) {
   return on_a_thread([&] { return read_order(files); });
 }
 
-// The engine's user namespace has no right to look at a step, but the job's user has it outside. In
-// the job's own /proc no other process can be meant.
-void serve_base_images_errand(const HostSide& host, Fd line) {
-  if (::setns(host.job.get(), CLONE_NEWPID | CLONE_NEWNS) != 0) return;
-  const auto child = fork_to([&] {
-    close_all_but({line.get()});
-    const auto client = become(host.user) ? receive_envelope(line) : std::nullopt;
-    if (!client) return EXIT_FAILURE;
-    for (const auto& [name, file] : files_of_peer(client->attached.get())) {
-      std::ignore = send_envelope(line, name, file);
-    }
-    return EXIT_SUCCESS;
-  });
-  if (child) wait_for_child(*child);
+void send_clients_files(const Fd& line) {
+  const auto client = receive_envelope(line);
+  if (!client) return;
+  for (const auto& [name, file] : files_of_peer(client->attached.get())) {
+    std::ignore = send_envelope(line, name, file);
+  }
 }
 
 }  // namespace gpu_runner::engine

@@ -33,11 +33,4 @@ class Builds {
   bool is_cache_settled_ = false;
 };
 
-// For root's processes of Errand::build_cache and Errand::base_images.
-void serve_cache_errand(const HostSide& host, Fd line);
-void serve_base_images_errand(const HostSide& host, Fd line);
-
-// For root, once the job and all of its engine's processes have ended.
-void keep_build_cache(const HostSide& host);
-
 }  // namespace gpu_runner::engine

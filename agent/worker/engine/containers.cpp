@@ -8,11 +8,12 @@
 #include "agent/common/engine/host_engine.hpp"
 #include "agent/common/system/connections.hpp"
 #include "agent/common/system/proxy_variables.hpp"
-#include "agent/supervisor/engine/confinement.hpp"
 #include "agent/worker/container/api/lifetime.hpp"
+#include "agent/worker/ports/ports.hpp"
 #include "protocol/http/url.hpp"
 #include "protocol/value/json.hpp"
 #include "support/host.hpp"
+#include "support/sockets.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::engine {
@@ -75,7 +76,7 @@ Containers::Containers(const JobEngine& engine, const JobPaths& paths, std::stri
       paths_(paths),
       token_(std::move(token)),
       terms_{engine.spec(), engine.kind(), engine.is_own(), find_toolkit(engine)},
-      sources_(engine, paths) {}
+      sources_(engine) {}
 
 Result<> Containers::create(Exchange& exchange, const Client& client, const Value& body) {
   CreateRequest request(body);

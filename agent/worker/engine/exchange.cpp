@@ -29,7 +29,7 @@ void close_after(HttpHeaders& headers) {
 }
 
 Result<HttpStream> connect(const fs::path& socket) {
-  auto connection = container::connect_to(socket);
+  auto connection = connect_at(socket);
   if (!connection) return container::lost_engine(connection.error());
   return HttpStream(std::move(*connection));
 }

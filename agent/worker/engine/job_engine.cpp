@@ -61,14 +61,14 @@ Kind kind_at(const fs::path& socket) {
 
 }  // namespace
 
-JobEngine::JobEngine(Setup setup, const Program& program, Fd root, Fd network, bool shares)
+JobEngine::JobEngine(Setup setup, OwnEngine own)
     : setup_(std::move(setup)),
-      kind_(program.kind),
+      kind_(own.program.kind),
       socket_(Instance::socket()),
-      root_(std::move(root)),
-      network_(std::move(network)),
-      shares_(shares),
-      instance_(Instance::Options{program, Instance::Purpose::containers, own_place(), proxy(),
+      root_(std::move(own.root)),
+      network_(std::move(own.network)),
+      shares_(own.shares),
+      instance_(Instance::Options{own.program, Instance::Purpose::containers, own_place(), proxy(),
                                   spec().ca_pem, network_.get()}) {}
 
 JobEngine::JobEngine(Setup setup, fs::path host_socket)

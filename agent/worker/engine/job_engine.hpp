@@ -6,7 +6,10 @@
 #include <mutex>
 
 #include "agent/common/engine/client.hpp"
-#include "agent/supervisor/engine/host_side.hpp"
+#include "agent/common/engine/terms.hpp"
+#include "agent/contract/entry_points.hpp"
+#include "agent/contract/spec.hpp"
+#include "agent/engine/instance.hpp"
 
 namespace gpu_runner::engine {
 
@@ -23,8 +26,7 @@ class JobEngine {
     Environment proxy;
   };
 
-  // One of the job's own. `root` takes errands. `network` is as in Instance::Options.
-  JobEngine(Setup setup, const Program& program, Fd root, Fd network, bool shares);
+  JobEngine(Setup setup, OwnEngine own);
   // The host's, for a job without a sandbox.
   JobEngine(Setup setup, fs::path host_socket);
 
@@ -44,7 +46,7 @@ class JobEngine {
   // connection to a container. The calling thread must hold no Use.
   [[nodiscard]] Result<bool> while_stopped(const std::function<Result<>()>& change);
 
-  // Whether HostSide::store_mapping is set.
+  // As in OwnEngine.
   [[nodiscard]] bool shares() const { return shares_; }
   // The engine's root, and its TMPDIR.
   [[nodiscard]] static fs::path data();

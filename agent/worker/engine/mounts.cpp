@@ -8,7 +8,6 @@
 #include <array>
 #include <fstream>
 
-#include "agent/supervisor/engine/confinement.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::engine {
@@ -200,7 +199,7 @@ Result<const UserView*> MountSources::view_for(const User& user) {
   const std::scoped_lock lock(mutex_);
   const std::pair key{user.uid, user.gid};
   if (!views_.contains(key)) {
-    TRY_ASSIGN(views_[key], UserView::make(engine_, paths_, user));
+    TRY_ASSIGN(views_[key], UserView::make(engine_, user));
   }
   return &views_[key];
 }

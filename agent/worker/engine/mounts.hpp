@@ -1,15 +1,16 @@
 // Finds what the source of a container's mount means in a job's own engine.
 #pragma once
 
-#include "agent/supervisor/engine/user_views.hpp"
+#include "agent/worker/engine/job_engine.hpp"
 #include "agent/worker/engine/request.hpp"
+#include "agent/worker/engine/user_view.hpp"
 
 namespace gpu_runner::engine {
 
 // For any number of threads.
 class MountSources {
  public:
-  MountSources(const JobEngine& engine, const JobPaths& paths) : engine_(engine), paths_(paths) {}
+  explicit MountSources(const JobEngine& engine) : engine_(engine) {}
 
   // `image` is the engine's description of it, and `client` the socket of the request.
   [[nodiscard]] Result<> fit(CreateRequest& request, const container::Client& engine,
@@ -19,7 +20,7 @@ class MountSources {
   [[nodiscard]] Result<const UserView*> view_for(const User& user);
 
   const JobEngine& engine_;
-  const JobPaths& paths_;
+
   std::mutex mutex_;
   std::map<std::pair<uid_t, gid_t>, UserView> views_;
 };

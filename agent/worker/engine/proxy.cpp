@@ -6,12 +6,14 @@
 #include "agent/common/engine/reference.hpp"
 #include "agent/common/engine/terms.hpp"
 #include "agent/common/system/connections.hpp"
+#include "agent/common/system/mounts.hpp"
 #include "agent/common/system/proxy_variables.hpp"
-#include "agent/supervisor/engine/confinement.hpp"
-#include "agent/supervisor/helpers/side_service.hpp"
+#include "agent/contract/spec_files.hpp"
 #include "agent/worker/engine/builds.hpp"
 #include "agent/worker/engine/containers.hpp"
+#include "agent/worker/ports/ports.hpp"
 #include "protocol/http/url.hpp"
+#include "support/sockets.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::engine {
@@ -160,7 +162,12 @@ Result<> use_bridges_name_servers() {
 
 }  // namespace
 
-int serve_clients(JobEngine& engine, const JobPaths& paths, const Fd& listener, const Fd& job) {
+int serve_engine(const HostSpec& spec, const JobPaths& paths, const ServiceAddresses& addresses,
+                 std::optional<OwnEngine> own, const Fd& listener, const Fd& job) {
+  const auto variables = join_node_network(spec);
+  if (!variables) return refuse_clients(listener, job, variables.error());
+  const JobEngine::Setup setup{spec, addresses, *variables};
+  JobEngine engine = own ? JobEngine(setup, std::move(*own)) : JobEngine(setup, find_host_socket());
   const auto token = engine.is_own() ? use_bridges_name_servers().map([] { return std::string(); })
                                      : write_record(engine.spec().job_folder, engine.socket());
   if (!token) return refuse_clients(listener, job, token.error());

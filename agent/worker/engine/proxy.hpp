@@ -3,12 +3,18 @@
 // nothing: it has no more rights than the engine.
 #pragma once
 
-#include "agent/worker/engine/job_engine.hpp"
+#include <optional>
+
+#include "agent/contract/entry_points.hpp"
+#include "agent/contract/paths.hpp"
+#include "agent/contract/spec.hpp"
 
 namespace gpu_runner::engine {
 
 // Both return when `job` is readable, with an exit status.
-int serve_clients(JobEngine& engine, const JobPaths& paths, const Fd& listener, const Fd& job);
+// Without `own`, the clients get the host's engine.
+int serve_engine(const HostSpec& spec, const JobPaths& paths, const ServiceAddresses& addresses,
+                 std::optional<OwnEngine> own, const Fd& listener, const Fd& job);
 int refuse_clients(const Fd& listener, const Fd& job, const Error& cause);
 
 }  // namespace gpu_runner::engine

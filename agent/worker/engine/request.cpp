@@ -9,6 +9,7 @@
 #include "agent/common/engine/terms.hpp"
 #include "agent/common/system/mounts.hpp"
 #include "agent/common/system/ulimits.hpp"
+#include "agent/engine/instance.hpp"
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"
 

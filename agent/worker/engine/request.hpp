@@ -2,8 +2,8 @@
 // whole machine; here they get the job's share of it.
 #pragma once
 
+#include "agent/common/engine/host_engine.hpp"
 #include "agent/contract/spec.hpp"
-#include "agent/engine/instance.hpp"
 
 namespace gpu_runner::engine {
 

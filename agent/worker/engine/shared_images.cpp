@@ -6,9 +6,7 @@
 
 #include "agent/common/engine/terms.hpp"
 #include "agent/engine/registry.hpp"
-#include "agent/services/images/puller.hpp"
-#include "agent/services/images/requests.hpp"
-#include "agent/supervisor/engine/proof.hpp"
+#include "agent/engine/transfer.hpp"
 #include "protocol/http/url.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"

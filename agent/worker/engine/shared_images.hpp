@@ -5,7 +5,6 @@
 #include <set>
 
 #include "agent/engine/pull.hpp"
-#include "agent/supervisor/engine/grants.hpp"
 #include "agent/worker/engine/exchange.hpp"
 #include "agent/worker/engine/job_engine.hpp"
 

@@ -11,7 +11,6 @@
 #include <set>
 
 #include "agent/common/system/fork.hpp"
-#include "agent/worker/debug/shell/wire.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -24,11 +23,11 @@ class LocalDialogue final : public Dialogue {
         input_(std::move(input)),
         output_(std::move(output)),
         errors_(std::move(errors)) {
-    debug::stop_blocking(input_.get());
+    stop_blocking(input_.get());
   }
 
   void write(std::string_view bytes, const StopCheck& should_stop) override {
-    debug::write_patiently(input_.get(), bytes, should_stop);
+    write_patiently(input_.get(), bytes, should_stop);
   }
 
   void close_input() override { input_.reset(); }
@@ -123,6 +122,25 @@ void kill_marked_processes(const std::string& mark) {
     }
     ::usleep(5000);
   }
+}
+
+bool write_patiently(int descriptor, std::string_view bytes, const StopCheck& should_stop) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(descriptor, bytes.data(), bytes.size());
+    if (count >= 0) {
+      bytes.remove_prefix(static_cast<std::size_t>(count));
+      continue;
+    }
+    if (errno != EAGAIN && errno != EINTR) return false;
+    pollfd wait{descriptor, POLLOUT};
+    const bool ready = ::poll(&wait, 1, 100) > 0;
+    if (ready ? (wait.revents & POLLOUT) == 0 : should_stop()) return false;
+  }
+  return true;
+}
+
+void stop_blocking(int descriptor) {
+  ::fcntl(descriptor, F_SETFL, ::fcntl(descriptor, F_GETFL) | O_NONBLOCK);
 }
 
 }  // namespace gpu_runner

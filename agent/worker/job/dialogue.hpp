@@ -39,4 +39,9 @@ class Dialogue {
 // Kills the processes with `mark` in their environment, and all in their sessions.
 void kill_marked_processes(const std::string& mark);
 
+// As write_all(), for a descriptor that does not block. It gives up when `should_stop` says so.
+bool write_patiently(int descriptor, std::string_view bytes, const StopCheck& should_stop);
+
+void stop_blocking(int descriptor);
+
 }  // namespace gpu_runner

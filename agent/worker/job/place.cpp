@@ -8,7 +8,6 @@
 #include <thread>
 
 #include "agent/common/system/fork.hpp"
-#include "agent/worker/job/run_locally.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

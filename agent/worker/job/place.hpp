@@ -64,4 +64,9 @@ class LocalPlace final : public Place {
   const JobFacts& facts_;
 };
 
+// What LocalPlace::run() does, also for a program that is no step's.
+[[nodiscard]] Result<int> run_locally(const Command& command, const OutputSink& output,
+                                      const StopCheck& should_stop,
+                                      std::chrono::milliseconds stop_grace);
+
 }  // namespace gpu_runner

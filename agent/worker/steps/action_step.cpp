@@ -176,7 +176,7 @@ Result<Outcome> run_action(StepRun& run) {
   TRY_ASSIGN(Object inputs, with_defaults(run, given));
   log_heading(run, inputs);
   if (action.is_native_checkout) return run_native_checkout(run, inputs);
-  if (debug::is_tmate(action.reference)) return debug::run_tmate(run, inputs);
+  if (is_tmate(action.reference)) return debug::run_tmate(run, inputs);
   if (action.manifest.kind == ActionManifest::Kind::node) return run_javascript(run, inputs);
   if (action.manifest.kind == ActionManifest::Kind::docker) {
     return run_docker_action(run, inputs, action_variables(run, inputs),

@@ -5,7 +5,6 @@
 #include <array>
 
 #include "agent/common/engine/terms.hpp"
-#include "agent/supervisor/sudo/furnish.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

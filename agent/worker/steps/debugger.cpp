@@ -4,7 +4,7 @@ namespace gpu_runner::debug {
 
 using namespace std::chrono_literals;
 
-Debugger::Debugger(const JobFacts& facts, JobLog& log, Place& sandbox, Lines lines)
+Debugger::Debugger(const JobFacts& facts, JobLog& log, Place& sandbox, DebugLines lines)
     : facts_(facts),
       log_(log),
       lines_(std::move(lines)),

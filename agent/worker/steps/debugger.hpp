@@ -1,7 +1,7 @@
 // Debug sessions as the step loop sees them. A job that opens none has one sleeping thread for it.
 #pragma once
 
-#include "agent/supervisor/debug/broker.hpp"
+#include "agent/contract/entry_points.hpp"
 #include "agent/worker/debug/parking.hpp"
 #include "agent/worker/debug/session/wait.hpp"
 #include "agent/worker/steps/lifecycle.hpp"
@@ -10,7 +10,7 @@ namespace gpu_runner::debug {
 
 class Debugger {
  public:
-  Debugger(const JobFacts& facts, JobLog& log, Place& sandbox, Lines lines);
+  Debugger(const JobFacts& facts, JobLog& log, Place& sandbox, DebugLines lines);
   Debugger(const Debugger&) = delete;
   Debugger& operator=(const Debugger&) = delete;
   ~Debugger() { close(); }
@@ -62,7 +62,7 @@ class Debugger {
 
   const JobFacts& facts_;
   JobLog& log_;
-  Lines lines_;
+  DebugLines lines_;
   // When the job's own time is nearly up.
   Countdown::Time latest_ = Countdown::Time::max();
   std::atomic<int> step_number_ = 1;

@@ -1,7 +1,7 @@
 #include "agent/worker/steps/docker_action.hpp"
 
-#include "agent/worker/actions/action_images.hpp"
 #include "agent/worker/container/containers.hpp"
+#include "agent/worker/container/places/layout.hpp"
 #include "agent/worker/container/places/provisions.hpp"
 #include "agent/worker/container/places/single_run.hpp"
 #include "agent/worker/job/shell.hpp"

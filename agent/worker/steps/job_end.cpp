@@ -4,10 +4,9 @@
 
 #include <csignal>
 
+#include "agent/common/engine/terms.hpp"
 #include "agent/common/system/fork.hpp"
-#include "agent/supervisor/engine/host_side.hpp"
 #include "agent/worker/ccache/ccache.hpp"
-#include "agent/worker/steps/debugger.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

@@ -1,5 +1,6 @@
 #include "agent/worker/steps/job_runner.hpp"
 
+#include "agent/common/mirrors/client.hpp"
 #include "agent/contract/spec_files.hpp"
 #include "agent/worker/actions/action_images.hpp"
 #include "agent/worker/actions/host_check.hpp"
@@ -139,7 +140,7 @@ WorkerSpec with_services(WorkerSpec spec, const actions_cache::CachePlan& cache,
 }  // namespace
 
 int run_job(const HostSpec& host, const JobPaths& paths, const ServiceAddresses& services,
-            Store& store, const tools::ToolClient& tools, debug::Lines lines) {
+            WorkerLines lines) {
   auto given = join_node_network(host).and_then([](const auto&) { return take_worker_spec(); });
   if (!given) {
     fmt::print(stderr, "{}\n", given.error().message);
@@ -149,13 +150,15 @@ int run_job(const HostSpec& host, const JobPaths& paths, const ServiceAddresses&
   JobLog log{JournalWriter(Fd(journal_descriptor))};
   log.hide_secrets_of(spec.job, spec.environment);
   const JobFacts facts(host, spec, paths, services.engine_socket);
+  StoreClient store(std::move(lines.store));
+  const tools::ToolClient tools(std::move(lines.tools.channel), lines.tools.has_tools);
   LocalPlace sandbox(facts);
   container::Containers containers(facts);
   container::ActionImages action_images(facts);
   ActionLibrary actions(facts, store);
   NodeRuntimes node_runtimes(facts, store);
   tools::ToolCache tool_cache(facts, tools);
-  debug::Debugger debugger(facts, log, sandbox, std::move(lines));
+  debug::Debugger debugger(facts, log, sandbox, std::move(lines.debug));
   Workshop shop{facts,         log,   debugger, sandbox,       containers,
                 action_images, store, actions,  node_runtimes, tool_cache};
 

@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include "agent/worker/container/containers.hpp"
-#include "agent/worker/tools/tool_cache.hpp"
 #include "support/host.hpp"
 #include "support/version.hpp"
 

@@ -4,10 +4,8 @@
 
 #include "agent/worker/steps/action_step.hpp"
 #include "agent/worker/steps/blame.hpp"
-#include "agent/worker/steps/debugger.hpp"
 #include "agent/worker/steps/full_disk.hpp"
 #include "agent/worker/steps/script_step.hpp"
-#include "agent/worker/tools/tool_cache.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

@@ -3,7 +3,6 @@
 #include <ranges>
 
 #include "agent/worker/steps/background.hpp"
-#include "agent/worker/steps/debugger.hpp"
 #include "agent/worker/steps/lifecycle.hpp"
 
 namespace gpu_runner {

@@ -1,11 +1,8 @@
 #include "agent/worker/steps/step_run.hpp"
 
-#include "agent/worker/container/containers.hpp"
-#include "agent/worker/steps/debugger.hpp"
 #include "agent/worker/steps/hash_files.hpp"
 #include "agent/worker/steps/step_output.hpp"
 #include "agent/worker/steps/variables.hpp"
-#include "agent/worker/tools/tool_cache.hpp"
 
 namespace gpu_runner {
 namespace {

@@ -11,29 +11,6 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-// The scripts' names only say that the stages exist.
-constexpr std::string_view manifest = R"(
-name: Debugging with tmate
-description: Built into gpu-runner
-inputs:
-  limit-access-to-actor: {default: auto}
-  detached: {default: 'false'}
-  connect-timeout-seconds: {default: ''}
-  github-token: {default: ''}
-  sudo: {default: ''}
-  install-dependencies: {default: ''}
-  msys2-location: {default: ''}
-  tmate-server-host: {default: ''}
-  tmate-server-port: {default: ''}
-  tmate-server-rsa-fingerprint: {default: ''}
-  tmate-server-ed25519-fingerprint: {default: ''}
-runs:
-  using: node24
-  main: built-in
-  post: built-in
-  post-if: '!cancelled()'
-)";
-
 Milliseconds connect_timeout(const Object& inputs, const DebugSettings& spec) {
   const auto seconds = parse_integer(trim(inputs["connect-timeout-seconds"].string())).value_or(0);
   if (seconds <= 0) return spec.connect_timeout;
@@ -100,19 +77,6 @@ Outcome start(StepRun& run, const Object& inputs) {
 }
 
 }  // namespace
-
-bool is_tmate(const ActionReference& reference) {
-  return reference.kind == ActionReference::Kind::remote &&
-         (reference.path.empty() || reference.path == "detached") &&
-         equals_ignoring_case(reference.repository, "mxschmitt/action-tmate");
-}
-
-Result<std::shared_ptr<const Action>> tmate_action(const ActionReference& reference) {
-  const std::string text =
-      reference.path.empty() ? std::string(manifest) : replace_all(manifest, "'false'", "'true'");
-  TRY_ASSIGN(ActionManifest read, read_action_manifest("action-tmate", text));
-  return std::make_shared<const Action>(Action{reference, {}, std::move(read)});
-}
 
 Result<Outcome> run_tmate(StepRun& run, const Object& inputs) {
   Debugger& debugger = run.shop.debugger;

@@ -5,11 +5,6 @@
 
 namespace gpu_runner::debug {
 
-[[nodiscard]] bool is_tmate(const ActionReference& reference);
-
-// For any version.
-[[nodiscard]] Result<std::shared_ptr<const Action>> tmate_action(const ActionReference& reference);
-
 [[nodiscard]] Result<Outcome> run_tmate(StepRun& run, const Object& inputs);
 
 }  // namespace gpu_runner::debug

@@ -2,8 +2,6 @@
 
 #include <fcntl.h>
 
-#include "agent/supervisor/sandbox/stored_tools.hpp"
-
 namespace gpu_runner::tools {
 
 ToolCache::ToolCache(const JobFacts& facts, const ToolClient& client)

@@ -7,8 +7,8 @@
 
 #include "agent/common/tool_files.hpp"
 #include "agent/log/job_log.hpp"
-#include "agent/services/tools/service.hpp"
 #include "agent/worker/job/facts.hpp"
+#include "agent/worker/tools/client.hpp"
 
 namespace gpu_runner::tools {
 

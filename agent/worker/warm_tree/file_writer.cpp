@@ -42,9 +42,9 @@ Result<> write_one(git_repository* mirror, const Fd& top, const WantedFile& file
 Result<> write_files(const fs::path& mirror, const Fd& top, const std::vector<WantedFile>& files,
                      const timespec& time) {
   const std::size_t batches = (files.size() + batch_size - 1) / batch_size;
-  const std::size_t threads = std::min(git::useful_threads(), batches);
+  const std::size_t threads = std::min(useful_threads(), batches);
   std::atomic<std::size_t> next = 0;
-  return git::for_each_at_once(threads, threads, [&](std::size_t) -> Result<> {
+  return for_each_at_once(threads, threads, [&](std::size_t) -> Result<> {
     // libgit2's repositories serve one thread each.
     TRY_ASSIGN(const git::Repository repository, git::open_repository(mirror));
     for (std::size_t batch = next++; batch < batches; batch = next++) {

@@ -8,6 +8,7 @@
 #include <map>
 #include <set>
 
+#include "agent/common/system/user.hpp"
 #include "agent/git/library.hpp"
 #include "agent/worker/warm_tree/file_writer.hpp"
 #include "support/text.hpp"
@@ -148,6 +149,12 @@ Result<std::size_t> update(const fs::path& mirror, const std::string& commit, co
   TRY(stamp_folders(top, entry, ".", time, newest));
   TRY(wait_for_clock(top, newest));
   return planner.files.size();
+}
+
+Result<> lock_into_folder() {
+  git::start_library();
+  if (::chroot(".") != 0) return fail_errno("cannot enter the mirror");
+  return drop_capabilities();
 }
 
 }  // namespace gpu_runner::warm

@@ -11,4 +11,7 @@ namespace gpu_runner::warm {
 [[nodiscard]] Result<std::size_t> update(const fs::path& mirror, const std::string& commit,
                                          const Fd& top, Entry& entry, const timespec& time);
 
+// Makes the current folder the root, and gives up the capability that this takes.
+[[nodiscard]] Result<> lock_into_folder();
+
 }  // namespace gpu_runner::warm

@@ -1,6 +1,7 @@
 // What `doctor` finds of the sandbox, the disk and the clock.
 #include <sys/timex.h>
 
+#include "agent/agent.hpp"
 #include "agent/supervisor/engine/proof.hpp"
 #include "daemon/app/doctor/findings.hpp"
 #include "daemon/node/agent_spec.hpp"
@@ -25,7 +26,7 @@ Findings check_sandbox(const Settings& settings, const fs::path& state_folder) {
   }
   if (findings.empty()) findings.push_back({"sandbox", ok, "namespaces, devices and limits"});
   if (spec->host.sandbox.enabled && engine::find_engine(spec->host.containers.engine)) {
-    const auto shared = engine::check_sharing(spec->host, engine::Proof::fresh);
+    const auto shared = engine::check_sharing(entry_points(), spec->host, engine::Proof::fresh);
     findings.push_back(shared ? Finding{"images", ok, "jobs share one copy of each"}
                               : Finding{"images", warning, shared.error().message});
   }

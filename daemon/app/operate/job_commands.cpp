@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "agent/common/debug/messages.hpp"
+#include "agent/common/system/connections.hpp"
 #include "agent/contract/notices.hpp"
 #include "agent/contract/parked.hpp"
 #include "agent/worker/debug/shell/client.hpp"
@@ -123,7 +124,7 @@ class Reopening {
                pool->name);
     const fs::path socket = debug::attach_socket(job->journal().parent_path());
     Result<Fd> worker;
-    while (job->state() != NodeJob::State::ended && !(worker = debug::connect_at(socket))) {
+    while (job->state() != NodeJob::State::ended && !(worker = connect_at(socket))) {
       co_await job->changed().wait_for(50ms);
     }
     Result<int> status = fail("it did not start");
@@ -174,7 +175,7 @@ Result<int> attach_command(const Invocation& invocation, const std::string& job,
     return reopen(invocation, parked, script_of(words));
   }
   if (!folder) return Failure(folder.error());
-  const auto worker = debug::connect_at(debug::attach_socket(folder->path()));
+  const auto worker = connect_at(debug::attach_socket(folder->path()));
   if (worker) return debug::visit(*worker, script_of(words), who);
   return fail("job {} is neither running nor parked; `gpu-runner logs {}` shows how it stands", id,
               id);

@@ -9,6 +9,7 @@
 #include "agent/common/mirrors/entry.hpp"
 #include "agent/common/system/user.hpp"
 #include "agent/contract/cache_plan.hpp"
+#include "agent/contract/spec.hpp"
 #include "agent/services/cache/artifacts/folder.hpp"
 #include "daemon/app/log_printer.hpp"
 #include "daemon/app/run/run_display.hpp"

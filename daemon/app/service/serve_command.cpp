@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "agent/agent.hpp"
 #include "agent/supervisor/engine/proof.hpp"
 #include "config/credentials.hpp"
 #include "config/settings.hpp"
@@ -72,7 +73,8 @@ Result<std::unique_ptr<Node>> open_served_node(const Executor& executor,
   TRY(keep_credentials_for_agents(settings));
   // Before any thread starts. open_node() says what is wrong with the settings.
   if (const auto spec = make_common_spec(settings, carried.state_folder)) {
-    const auto shared = engine::check_sharing(spec->host, engine::Proof::remembered);
+    const auto shared =
+        engine::check_sharing(entry_points(), spec->host, engine::Proof::remembered);
     if (!shared) log_warning("{}", shared.error().message);
   }
   return open_node(executor, std::move(settings), carried.state_folder, carried.machine);

@@ -6,6 +6,7 @@
 #include "agent/common/system/user.hpp"
 #include "agent/contract/paths.hpp"
 #include "agent/supervisor/cgroup/job_cgroup.hpp"
+#include "agent/supervisor/disk/disk_image.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/node/closing/closing.hpp"
 #include "daemon/state/job_folder.hpp"

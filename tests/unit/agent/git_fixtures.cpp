@@ -6,6 +6,7 @@
 #include <array>
 
 #include "agent/common/mirrors/entry.hpp"
+#include "agent/common/system/apart.hpp"
 #include "agent/git/program.hpp"
 #include "agent/services/mirrors/delivery.hpp"
 #include "agent/services/mirrors/fill.hpp"
@@ -171,7 +172,7 @@ Result<StoreItem> PlainStore::fetch(const StoreRequest& request, const Progress&
   const EntryPaths paths = entry_paths(state_, request.kind, request.url);
   TRY(make_folders(paths.folder));
   TRY_ASSIGN(const Fd lock, lock_file(paths.lock));
-  TRY_ASSIGN(const Fd shown, git::make_memory_file());
+  TRY_ASSIGN(const Fd shown, make_memory_file());
   TRY_ASSIGN(Value details, fill_entry({.request = request,
                                         .entry = paths.folder,
                                         .progress = progress,

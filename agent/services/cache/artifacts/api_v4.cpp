@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "agent/services/cache/files/draft.hpp"
 #include "protocol/http/url.hpp"
 
 namespace gpu_runner::actions_cache {

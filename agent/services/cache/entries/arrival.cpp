@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "agent/services/cache/files/draft.hpp"
+
 namespace gpu_runner::actions_cache {
 
 Result<> Arrival::send(int socket, std::uint64_t offset, std::uint64_t count) {

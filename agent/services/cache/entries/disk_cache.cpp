@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <set>
 
+#include "agent/services/cache/files/draft.hpp"
+
 namespace gpu_runner::actions_cache {
 namespace {
 

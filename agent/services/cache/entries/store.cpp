@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "agent/services/cache/entries/arrival.hpp"
+#include "agent/services/cache/files/draft.hpp"
 
 namespace gpu_runner::actions_cache {
 namespace {

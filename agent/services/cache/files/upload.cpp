@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "agent/services/cache/files/draft.hpp"
+
 namespace gpu_runner::actions_cache {
 namespace {
 

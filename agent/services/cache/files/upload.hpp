@@ -12,7 +12,9 @@
 #include <string>
 #include <vector>
 
-#include "agent/services/cache/files/draft.hpp"
+#include "support/error.hpp"
+#include "support/fd.hpp"
+#include "support/files.hpp"
 
 namespace gpu_runner::actions_cache {
 

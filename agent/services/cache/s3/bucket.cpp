@@ -26,10 +26,11 @@ std::string_view remedy_for(int status) {
 
 }  // namespace
 
-Result<Bucket> Bucket::open(const CacheSettings& settings, std::string folder) {
+Result<Bucket> Bucket::open(const CacheSettings& settings, const Result<S3Credentials>& credentials,
+                            std::string folder) {
   Bucket bucket;
   TRY_ASSIGN(bucket.url_, parse_url(settings.s3_url));
-  TRY_ASSIGN(bucket.credentials_, read_s3_credentials(settings.s3_credentials_file));
+  TRY_ASSIGN(bucket.credentials_, credentials);
   bucket.url_.target.erase(bucket.url_.target.find_last_not_of('/') + 1);
   bucket.region_ = settings.s3_region;
   bucket.folder_ = std::move(folder);

@@ -50,7 +50,9 @@ class Bucket {
   };
 
   // Reads the credentials, and asks nothing of the store. `folder` ends with a slash.
-  [[nodiscard]] static Result<Bucket> open(const CacheSettings& settings, std::string folder);
+  [[nodiscard]] static Result<Bucket> open(const CacheSettings& settings,
+                                           const Result<S3Credentials>& credentials,
+                                           std::string folder);
 
   // It lists only the objects that were written at or after `since`.
   [[nodiscard]] Bucket other_folder(std::string folder, Timestamp since) const;

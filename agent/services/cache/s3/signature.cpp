@@ -7,9 +7,7 @@
 #include <array>
 
 #include "support/crypto.hpp"
-#include "support/files.hpp"
 #include "support/text.hpp"
-#include "support/typed_text.hpp"
 
 namespace gpu_runner::actions_cache {
 namespace {
@@ -36,26 +34,6 @@ std::string query_text(const Query& query) {
 }
 
 }  // namespace
-
-Result<S3Credentials> read_s3_credentials(const fs::path& file) {
-  TRY_ASSIGN(const Fd opened, open_regular_file(file));
-  struct stat status{};
-  if (::fstat(opened.get(), &status) != 0 || (status.st_mode & S_IROTH) != 0) {
-    return bad_input("every user, and so every job, may read {}; give it mode 0600", file.string());
-  }
-  TRY_ASSIGN(const std::string text, read_all(opened.get(), 64 * kib));
-  std::map<std::string, std::string> values;
-  for (const std::string_view line : split(decode_typed_text(text), '\n')) {
-    const std::size_t equals = line.find('=');
-    if (equals == std::string_view::npos) continue;
-    values.emplace(to_upper(trim(line.substr(0, equals))), unquoted(line.substr(equals + 1)));
-  }
-  S3Credentials credentials{values["AWS_ACCESS_KEY_ID"], values["AWS_SECRET_ACCESS_KEY"],
-                            values["AWS_SESSION_TOKEN"]};
-  if (!credentials.key_id.empty() && !credentials.secret.empty()) return credentials;
-  return bad_input("{} needs the lines AWS_ACCESS_KEY_ID=... and AWS_SECRET_ACCESS_KEY=...",
-                   file.string());
-}
 
 void sign(HttpRequest& request, const Url& url, const Query& query, const std::string& region,
           const S3Credentials& credentials) {

@@ -4,6 +4,7 @@
 
 #include <cctype>
 
+#include "agent/services/cache/files/draft.hpp"
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"
 

@@ -43,12 +43,4 @@ Result<> log_output(const Client& client, const std::string& id, StepLog& log) {
   }
 }
 
-Result<> remove_container(const Client& client, const std::string& id) {
-  // Podman's "force" would first wait ten seconds for a gentler signal.
-  TRY(client.ask({"POST", fmt::format("/containers/{}/kill", id)}));
-  TRY_ASSIGN(Answer answer, client.ask({"DELETE", fmt::format("/containers/{}?force=1&v=1", id)}));
-  if (answer.ok() || answer.status == 404) return {};
-  return fail("{}", answer.read_message());
-}
-
 }  // namespace gpu_runner::container

@@ -14,7 +14,5 @@ namespace gpu_runner::container {
 [[nodiscard]] Result<Value> inspect_container(const Client& client, const std::string& id);
 // What it has printed, as plain lines: none of it is a workflow command.
 [[nodiscard]] Result<> log_output(const Client& client, const std::string& id, StepLog& log);
-// With its processes and its unnamed volumes.
-[[nodiscard]] Result<> remove_container(const Client& client, const std::string& id);
 
 }  // namespace gpu_runner::container

@@ -7,7 +7,6 @@
 #include <thread>
 
 #include "agent/worker/container/api/exec.hpp"
-#include "agent/worker/debug/shell/wire.hpp"
 
 namespace gpu_runner::container {
 namespace {
@@ -25,12 +24,12 @@ class ExecDialogue final : public Dialogue {
         stream_(std::move(stream)),
         framed_(!window),
         unread_(stream_.take_unread()) {
-    debug::stop_blocking(stream_.fd());
+    stop_blocking(stream_.fd());
     if (window) resize(*window);
   }
 
   void write(std::string_view bytes, const StopCheck& should_stop) override {
-    debug::write_patiently(stream_.fd(), bytes, should_stop);
+    write_patiently(stream_.fd(), bytes, should_stop);
   }
 
   void close_input() override { ::shutdown(stream_.fd(), SHUT_WR); }

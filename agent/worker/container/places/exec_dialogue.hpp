@@ -1,7 +1,6 @@
 // A program in the job's container that a person talks to.
 #pragma once
 
-#include "agent/common/engine/client.hpp"
 #include "agent/worker/job/dialogue.hpp"
 
 namespace gpu_runner::container {

@@ -1,7 +1,9 @@
 // Runs one program of a step in the job's container.
 #pragma once
 
+#include "agent/common/engine/client.hpp"
 #include "agent/worker/container/places/stopper.hpp"
+#include "support/process.hpp"
 
 namespace gpu_runner::container {
 

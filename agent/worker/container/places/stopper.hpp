@@ -1,7 +1,7 @@
 // Stops the processes of one step in a container, for which the Engine API has no call.
 #pragma once
 
-#include "agent/common/engine/client.hpp"
+#include "support/error.hpp"
 
 namespace gpu_runner::container {
 

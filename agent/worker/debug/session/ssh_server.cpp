@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <array>
 
-#include "agent/common/debug/messages.hpp"
 #include "agent/worker/debug/session/sshd_config.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"

@@ -5,7 +5,8 @@
 
 #include <thread>
 
-#include "agent/supervisor/helpers/side_service.hpp"
+#include "agent/common/system/connections.hpp"
+#include "support/fd.hpp"
 
 namespace gpu_runner::debug {
 

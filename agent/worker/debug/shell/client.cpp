@@ -8,8 +8,9 @@
 #include <csignal>
 #include <thread>
 
-#include "agent/common/debug/messages.hpp"
+#include "agent/common/system/connections.hpp"
 #include "agent/worker/debug/shell/wire.hpp"
+#include "agent/worker/job/dialogue.hpp"
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"
 

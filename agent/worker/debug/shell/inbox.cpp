@@ -6,7 +6,6 @@
 
 #include <array>
 
-#include "agent/common/debug/messages.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

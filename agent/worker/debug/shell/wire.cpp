@@ -4,7 +4,7 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "agent/common/debug/messages.hpp"
+#include "agent/worker/job/dialogue.hpp"
 
 namespace gpu_runner::debug {
 namespace {
@@ -46,25 +46,6 @@ std::optional<Frame> receive_frame(int socket) {
   auto bytes = read_exactly(socket, size);
   if (!bytes) return std::nullopt;
   return Frame{static_cast<Frame::Kind>(header->front()), std::move(*bytes)};
-}
-
-bool write_patiently(int descriptor, std::string_view bytes, const StopCheck& should_stop) {
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(descriptor, bytes.data(), bytes.size());
-    if (count >= 0) {
-      bytes.remove_prefix(static_cast<std::size_t>(count));
-      continue;
-    }
-    if (errno != EAGAIN && errno != EINTR) return false;
-    pollfd wait{descriptor, POLLOUT};
-    const bool ready = ::poll(&wait, 1, 100) > 0;
-    if (ready ? (wait.revents & POLLOUT) == 0 : should_stop()) return false;
-  }
-  return true;
-}
-
-void stop_blocking(int descriptor) {
-  ::fcntl(descriptor, F_SETFL, ::fcntl(descriptor, F_GETFL) | O_NONBLOCK);
 }
 
 }  // namespace gpu_runner::debug

@@ -30,9 +30,4 @@ bool send_frame(int socket, Frame::Kind kind, std::string_view bytes, const Stop
 // Nothing at the end of the connection.
 [[nodiscard]] std::optional<Frame> receive_frame(int socket);
 
-// As write_all(), for a descriptor that does not block. It gives up when `should_stop` says so.
-bool write_patiently(int descriptor, std::string_view bytes, const StopCheck& should_stop);
-
-void stop_blocking(int descriptor);
-
 }  // namespace gpu_runner::debug
