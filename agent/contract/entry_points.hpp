@@ -1,4 +1,5 @@
-// The code that the keeper's children run once they have given up root, and what root hands to it.
+// The code that the supervisor's children run once they have given up root, and what root hands to
+// it.
 //
 // Root's library is not linked to the others, and reaches them through this table alone. So each
 // way out of root's code is listed here.
@@ -17,7 +18,7 @@
 namespace gpu_runner {
 
 struct DebugLines {
-  Fd doorman;
+  Fd broker;
   // The listener for `attach`.
   Fd attach;
   // The workspace of the parked job that this one reopens, or none.
@@ -30,7 +31,7 @@ struct ToolsLine {
   bool has_tools = false;
 };
 
-// The worker's lines to the keeper and its services.
+// The worker's lines to the supervisor and its services.
 struct WorkerLines {
   Fd store;
   ToolsLine tools;
@@ -40,7 +41,7 @@ struct WorkerLines {
 // An engine of the job's own, whose root is the job's user.
 struct OwnEngine {
   engine::Program program;
-  // Takes errands.
+  // Takes requests.
   Fd root;
   // For its bridges and pulls, if that is not the network of the process in front of it.
   Fd network;
@@ -89,7 +90,7 @@ struct EntryPoints {
 
   // As root of the store's ids, which is nobody to the host.
   void (&answer_image_request)(const HostSpec&, const engine::Program&,
-                               const Result<engine::Workplace>&, Fd line, const Fd& root);
+                               const Result<engine::MountedStore>&, Fd line, const Fd& root);
   Result<> (&try_sample)(const engine::Program&, const fs::path& scratch);
   Result<std::vector<std::string>> (&pack_build_cache)(engine::Kind,
                                                        std::vector<std::string> granted);

@@ -13,7 +13,7 @@ struct AgentStart {
   // From copies_above(). They become the agent's descriptors 0, 1, 2 and so on.
   std::vector<Fd> descriptors;
   // The agent makes this file before it does anything else, and holds a record lock on it. Such a
-  // lock names its process, is not inherited, and ends with it. Empty for a spare.
+  // lock names its process, is not inherited, and ends with it. Empty for a preforked agent.
   fs::path mark;
   // The folder of the cgroup to start in, or empty.
   fs::path cgroup;

@@ -27,7 +27,7 @@ std::optional<pid_t> holder_of(const Fd& mark) {
 
 Result<AgentHandle> launch_agent(const AgentSpec& spec, const JournalWriter& journal,
                                  const std::vector<int>& locks, const fs::path& cgroup,
-                                 SpareAgent& spare) {
+                                 PreforkedAgent& preforked) {
   const fs::path& job_folder = spec.host.job_folder;
   TRY_ASSIGN(const std::vector<Fd> shares, write_spec_files(spec));
   TRY_ASSIGN(const Fd output,
@@ -39,7 +39,7 @@ Result<AgentHandle> launch_agent(const AgentSpec& spec, const JournalWriter& jou
   TRY_ASSIGN(std::vector<Fd> copies, copies_above(descriptors));
 
   const AgentStart start{std::move(copies), mark_file(job_folder), cgroup};
-  const auto taken = spare.take(start);
+  const auto taken = preforked.take(start);
   TRY_ASSIGN(const pid_t id, taken ? Result<pid_t>(*taken) : exec_agent(start));
   return AgentHandle{id, open_process(id)};
 }

@@ -20,7 +20,7 @@ struct AgentHandle {
 // `cgroup` is the folder of the cgroup to start it in, or empty.
 [[nodiscard]] Result<AgentHandle> launch_agent(const AgentSpec& spec, const JournalWriter& journal,
                                                const std::vector<int>& locks,
-                                               const fs::path& cgroup, SpareAgent& spare);
+                                               const fs::path& cgroup, PreforkedAgent& preforked);
 
 // Whether an agent has ever started in this folder.
 [[nodiscard]] bool has_had_agent(const fs::path& job_folder);

@@ -20,7 +20,7 @@
 namespace gpu_runner {
 namespace {
 
-// A spare answers as fast as a fork, unless somebody has stopped it.
+// A preforked agent answers as fast as a fork, unless somebody has stopped it.
 constexpr int milliseconds_to_answer = 2000;
 
 // A job arrives as one envelope for each descriptor. The last says where the agent belongs.
@@ -51,7 +51,7 @@ std::optional<AgentStart> receive_job(const Fd& socket) {
 
 }  // namespace
 
-void SpareAgent::renew() {
+void PreforkedAgent::renew() {
   if (socket_) return;
   auto ends = make_socket_pair(SOCK_SEQPACKET);
   const auto null = open_file("/dev/null", O_WRONLY);
@@ -64,13 +64,14 @@ void SpareAgent::renew() {
   process_ = open_process(*id);
 }
 
-std::optional<pid_t> SpareAgent::take(const AgentStart& start) {
+std::optional<pid_t> PreforkedAgent::take(const AgentStart& start) {
   if (!socket_) return std::nullopt;
   pollfd answer{socket_.get(), POLLIN};
   const bool sent = send(start).has_value();
   while (sent && ::poll(&answer, 1, milliseconds_to_answer) < 0 && errno == EINTR) {
   }
-  // Once the spare is gone, only an agent can still hold the other end, and that answers first.
+  // Once the preforked agent is gone, only an agent can still hold the other end, and that answers
+  // first.
   signal_process(process_, SIGKILL);
   pid_t id = 0;
   while (sent && ::recv(socket_.get(), &id, sizeof id, 0) < 0 && errno == EINTR) {
@@ -79,7 +80,7 @@ std::optional<pid_t> SpareAgent::take(const AgentStart& start) {
   return id > 0 ? std::optional(id) : std::nullopt;
 }
 
-Result<> SpareAgent::send(const AgentStart& start) const {
+Result<> PreforkedAgent::send(const AgentStart& start) const {
   const Object places{{"mark", start.mark.string()}, {"cgroup", start.cgroup.string()}};
   for (const Fd& descriptor : start.descriptors) {
     const bool is_last = &descriptor == &start.descriptors.back();
@@ -88,7 +89,7 @@ Result<> SpareAgent::send(const AgentStart& start) const {
   return {};
 }
 
-void SpareAgent::dismiss() {
+void PreforkedAgent::dismiss() {
   socket_.reset();
   if (!process_) return;
   signal_process(process_, SIGKILL);
@@ -98,14 +99,14 @@ void SpareAgent::dismiss() {
   process_.reset();
 }
 
-void wait_for_job_if_spare() {
+void wait_for_job_if_preforked() {
   if (!is_socket(STDIN_FILENO)) return;
   // OpenSSL sets itself up at its first use.
   std::ignore = sha256_hex("");
   Fd socket(STDIN_FILENO);
   auto start = receive_job(socket);
   if (!start) ::_exit(EXIT_SUCCESS);
-  // Moving this process into the cgroup would take longer than the spare saves.
+  // Moving this process into the cgroup would take longer than the preforked agent saves.
   const auto forked = fork_into(start->cgroup, CLONE_PARENT);
   if (!forked || *forked != 0) ::_exit(EXIT_SUCCESS);
   // If the daemon has died meanwhile, the next one adopts this agent.

@@ -9,14 +9,14 @@
 
 namespace gpu_runner {
 
-// Each spare serves one job, so that no two jobs share a layout of memory. It knows no secret, and
-// ends with the process that started it.
-class SpareAgent {
+// Each preforked agent serves one job, so that no two jobs share a layout of memory. It knows no
+// secret, and ends with the process that started it.
+class PreforkedAgent {
  public:
-  SpareAgent() { renew(); }
-  SpareAgent(const SpareAgent&) = delete;
-  SpareAgent& operator=(const SpareAgent&) = delete;
-  ~SpareAgent() { dismiss(); }
+  PreforkedAgent() { renew(); }
+  PreforkedAgent(const PreforkedAgent&) = delete;
+  PreforkedAgent& operator=(const PreforkedAgent&) = delete;
+  ~PreforkedAgent() { dismiss(); }
 
   // Starts one if there is none. Jobs start without it too, so a failure is not reported.
   void renew();
@@ -33,8 +33,8 @@ class SpareAgent {
   Fd process_;
 };
 
-// In a spare, this waits for the job and returns in the process that is to be its agent, with
-// everything as exec_agent() leaves it. In any other agent it returns at once.
-void wait_for_job_if_spare();
+// In a preforked agent, this waits for the job and returns in the process that is to be its agent,
+// with everything as exec_agent() leaves it. In any other agent it returns at once.
+void wait_for_job_if_preforked();
 
 }  // namespace gpu_runner

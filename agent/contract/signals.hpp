@@ -1,4 +1,5 @@
-// How a job is told to stop. Each signal goes from the daemon to the keeper and on to the worker.
+// How a job is told to stop. Each signal goes from the daemon to the supervisor and on to the
+// worker.
 #pragma once
 
 #include <csignal>
@@ -7,7 +8,7 @@ namespace gpu_runner {
 
 constexpr int cancel_signal = SIGTERM;
 constexpr int shutdown_signal = SIGUSR1;
-// Sent by the keeper, which keeps the job's time.
+// Sent by the supervisor, which keeps the job's time.
 constexpr int time_limit_signal = SIGUSR2;
 // Ends every process of the job at once.
 constexpr int kill_signal = SIGQUIT;

@@ -170,7 +170,7 @@ struct AgentSpec {
   WorkerSpec worker;
 };
 
-// Where the job finds the keeper's services.
+// Where the job finds the supervisor's services.
 struct ServiceAddresses {
   // On the job's loopback; 0 without that service.
   int cache_port = 0;

@@ -1,7 +1,7 @@
 // How a spec reaches an agent: as one file in memory for each share of it.
 //
-// The keeper reads only the host's part, and holds the other files unread. So no process that it
-// forks has a secret in its memory, but for the one that the process then reads for itself.
+// The supervisor reads only the host's part, and holds the other files unread. So no process that
+// it forks has a secret in its memory, but for the one that the process then reads for itself.
 #pragma once
 
 #include <string>

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "agent/common/engine/terms.hpp"
+#include "agent/common/engine/interface.hpp"
 #include "protocol/http/url.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"

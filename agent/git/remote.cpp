@@ -110,9 +110,9 @@ Fault explain(int code, const RemoteAccess& access, const std::optional<Fault>& 
 }
 
 // One conversation with the server. Without a repository it only lists.
-class Conversation {
+class ConnectionThread {
  public:
-  Conversation(const RemoteAccess& access, const Url& url, const std::optional<Url>& proxy)
+  ConnectionThread(const RemoteAccess& access, const Url& url, const std::optional<Url>& proxy)
       : access_(access),
         url_(url.text()),
         transport_(access.ca_pem, access.token.empty() ? std::nullopt : std::optional(url)) {
@@ -180,13 +180,13 @@ class Conversation {
   ProgressMeter meter_{access_};
 };
 
-Result<RemoteRefs> converse(const RemoteAccess& access, git_repository* repository,
-                            const std::vector<std::string>& sources) {
+Result<RemoteRefs> start_interactive(const RemoteAccess& access, git_repository* repository,
+                                     const std::vector<std::string>& sources) {
   TRY_ASSIGN(const Url url, parse_repository_url(access.url));
   TRY_ASSIGN(const std::optional<Url> proxy, proxy_for(url));
   Backoff backoff(1s, 8s);
   for (int tries = 1;; ++tries) {
-    auto result = Conversation(access, url, proxy).hold(repository, sources);
+    auto result = ConnectionThread(access, url, proxy).hold(repository, sources);
     if (result) return std::move(*result);
     const std::string& cause = result.error().message;
     if (!result.error().worth_retrying || tries == most_tries) {
@@ -205,12 +205,12 @@ bool RemoteRefs::names(const std::string& id) const {
 }
 
 Result<RemoteRefs> list_remote(const RemoteAccess& access) {
-  return converse(access, nullptr, {});
+  return start_interactive(access, nullptr, {});
 }
 
 Result<RemoteRefs> fetch_objects(const RemoteAccess& access, git_repository* repository,
                                  const std::vector<std::string>& sources) {
-  return converse(access, repository, sources);
+  return start_interactive(access, repository, sources);
 }
 
 }  // namespace gpu_runner::git

@@ -32,10 +32,10 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 // Watches the job until its first process has ended.
-class Keeper {
+class Supervisor {
  public:
-  Keeper(const EntryPoints& entry, const HostSpec& spec, pid_t init, Fd requests, StoreHolds& holds,
-         SideServices& services, DiskGuard& disk)
+  Supervisor(const EntryPoints& entry, const HostSpec& spec, pid_t init, Fd requests,
+             StoreHolds& holds, SideServices& services, DiskGuard& disk)
       : entry_(entry),
         spec_(spec),
         init_(init),
@@ -133,7 +133,7 @@ int report(const Error& error) {
   return EXIT_FAILURE;
 }
 
-Result<int> keep_job(const EntryPoints& entry) {
+Result<int> supervise_job(const EntryPoints& entry) {
   TRY_ASSIGN(const HostSpec spec, take_host_spec().map(with_limited_disk));
   const JobPaths paths(spec);
   TRY_ASSIGN(Sandbox sandbox, Sandbox::prepare(spec, paths));
@@ -145,17 +145,17 @@ Result<int> keep_job(const EntryPoints& entry) {
              engine::offer(entry, spec, paths, sandbox, {cache_port}, offered));
   TRY(offers.compilers());
   TRY_ASSIGN(ToolsLine tools, offers.tools());
-  TRY_ASSIGN(debug::DoormanOffer doorman, debug::offer_doorman(spec));
-  offered.push_back(std::move(doorman.service));
+  TRY_ASSIGN(debug::BrokerOffer broker, debug::offer_broker(spec));
+  offered.push_back(std::move(broker.service));
 
   SideServices services(std::move(offered));
   TRY_ASSIGN(StoreChannel channel, make_store_channel());
   TRY_ASSIGN(StoreHolds holds, StoreHolds::make());
-  WorkerLines lines{std::move(channel.job_end), std::move(tools), std::move(doorman.lines)};
+  WorkerLines lines{std::move(channel.job_end), std::move(tools), std::move(broker.lines)};
   const auto first_process = [&](const Result<>& entered) {
     if (!entered) return report(entered.error());
     close_all_but({journal_descriptor, worker_spec_descriptor, proxies_descriptor,
-                   lines.store.get(), lines.tools.channel.get(), lines.debug.doorman.get(),
+                   lines.store.get(), lines.tools.channel.get(), lines.debug.broker.get(),
                    lines.debug.attach.get(), lines.debug.parked.get()});
     return entry.run_job(spec, paths, addresses, lines);
   };
@@ -163,10 +163,10 @@ Result<int> keep_job(const EntryPoints& entry) {
   ::close(worker_spec_descriptor);
   DiskGuard disk(spec, paths, init, sandbox.volume_additions());
   lines.store.reset();
-  // The line to the doorman stays open here, or the worker's end would start it.
+  // The line to the debug broker stays open here, or the worker's end would start it.
   lines.debug.attach.reset();
   const int status =
-      Keeper(entry, spec, init, std::move(channel.keeper_end), holds, services, disk).run();
+      Supervisor(entry, spec, init, std::move(channel.supervisor_end), holds, services, disk).run();
   services.wait_for_all();
   kill_descendants();
   disk.clear_up();
@@ -181,9 +181,9 @@ int supervise(const EntryPoints& entry) {
   ::umask(022);
   // The daemon's folder may be hidden from the job, or unmounted while the job runs.
   if (::chdir("/") != 0) return EXIT_FAILURE;
-  wait_for_job_if_spare();
+  wait_for_job_if_preforked();
   adopt_orphans();
-  const auto status = keep_job(entry);
+  const auto status = supervise_job(entry);
   return status ? *status : report(status.error());
 }
 

@@ -20,15 +20,15 @@ std::optional<int> reap(pid_t worker) {
   return std::nullopt;
 }
 
-// Inside a pid namespace `keeper` is 0, as is every sender outside it.
-int watch_worker(pid_t worker, pid_t keeper) {
+// Inside a pid namespace `supervisor` is 0, as is every sender outside it.
+int watch_worker(pid_t worker, pid_t supervisor) {
   const sigset_t signals = agent_signals();
   for (;;) {
     siginfo_t info{};
     const int signal = ::sigwaitinfo(&signals, &info);
     if (signal == SIGCHLD) {
       if (const auto status = reap(worker)) return *status;
-    } else if (signal > 0 && info.si_pid == keeper) {
+    } else if (signal > 0 && info.si_pid == supervisor) {
       if (signal == kill_signal) return 128 + SIGKILL;
       ::kill(worker, signal);
     }
@@ -37,20 +37,20 @@ int watch_worker(pid_t worker, pid_t keeper) {
 
 }  // namespace
 
-int run_first_process(const HostSpec& spec, const JobPaths& paths, const ServiceAddresses& services,
-                      WorkerLines& lines) {
-  const pid_t keeper = ::getppid();
+int run_first_process(const HostSpec& spec, const JobPaths& paths,
+                      const ServiceAddresses& addresses, WorkerLines& lines) {
+  const pid_t supervisor = ::getppid();
   ::prctl(PR_SET_PDEATHSIG, kill_signal);
   adopt_orphans();
   const auto child = fork_to([&, init = ::getpid()] {
     // The worker ends its parent's other children as the job's orphans, so it must never get
     // another.
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-    return ::getppid() == init ? run_job(spec, paths, services, std::move(lines)) : EXIT_FAILURE;
+    return ::getppid() == init ? run_job(spec, paths, addresses, std::move(lines)) : EXIT_FAILURE;
   });
   if (!child) throw std::runtime_error(child.error().message);
   close_all_but({});
-  const int status = watch_worker(*child, keeper);
+  const int status = watch_worker(*child, supervisor);
   // The kernel does this for a pid namespace.
   if (::getpid() != 1) kill_descendants();
   return status;

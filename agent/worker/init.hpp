@@ -1,5 +1,5 @@
-// The first process of a job. It reaps orphans, passes the keeper's signals to the worker, and ends
-// every other process when the worker ends or the keeper goes.
+// The first process of a job. It reaps orphans, passes the supervisor's signals to the worker, and
+// ends every other process when the worker ends or the supervisor goes.
 #pragma once
 
 #include <functional>
@@ -12,6 +12,6 @@ namespace gpu_runner {
 
 // Runs the worker in a child, and gives its exit status.
 [[nodiscard]] int run_first_process(const HostSpec& spec, const JobPaths& paths,
-                                    const ServiceAddresses& services, WorkerLines& lines);
+                                    const ServiceAddresses& addresses, WorkerLines& lines);
 
 }  // namespace gpu_runner

@@ -105,7 +105,7 @@ Task<> empty_cgroup(const JobCgroup& cgroup) {
 
 Result<std::shared_ptr<LocalJob>> LocalJob::create(JobFolder folder, AgentSpec spec,
                                                    const Pool& pool, health::HealthPoller& poller,
-                                                   SpareAgent& spare) {
+                                                   PreforkedAgent& preforked) {
   TRY_ASSIGN(auto lock, folder.try_lock());
   if (!lock) return fail("the folder of the new job {} is in use", folder.id());
   JobRecord record{
@@ -120,7 +120,7 @@ Result<std::shared_ptr<LocalJob>> LocalJob::create(JobFolder folder, AgentSpec s
   auto job = std::make_shared<LocalJob>(std::move(folder), std::move(*lock), std::move(record),
                                         pool, poller);
   job->spec_ = std::move(spec);
-  job->spare_ = &spare;
+  job->preforked_ = &preforked;
   return job;
 }
 
@@ -340,7 +340,7 @@ Result<> LocalJob::launch() {
   std::vector<int> locks = lease_ ? lease_->lock_descriptors() : std::vector<int>();
   locks.push_back(lock_.get());
   TRY_ASSIGN(const JournalWriter writer, JournalWriter::append_to(journal()));
-  TRY_ASSIGN(agent_, launch_agent(spec_, writer, locks, cgroup_.for_agent(), *spare_));
+  TRY_ASSIGN(agent_, launch_agent(spec_, writer, locks, cgroup_.for_agent(), *preforked_));
   exit_.emplace();
   return {};
 }

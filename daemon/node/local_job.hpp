@@ -25,7 +25,7 @@ class LocalJob final : public NodeJob {
   [[nodiscard]] static Result<std::shared_ptr<LocalJob>> create(JobFolder folder, AgentSpec spec,
                                                                 const Pool& pool,
                                                                 health::HealthPoller& poller,
-                                                                SpareAgent& spare);
+                                                                PreforkedAgent& preforked);
   // `room` is empty for a job from before the machine's last start.
   [[nodiscard]] static std::shared_ptr<LocalJob> adopt(Orphan orphan, const Pool& pool, Room room,
                                                        health::HealthPoller& poller);
@@ -92,7 +92,7 @@ class LocalJob final : public NodeJob {
   // Dropped once the agent has it, with the job's secrets.
   AgentSpec spec_;
   // Null for a job that was adopted.
-  SpareAgent* spare_ = nullptr;
+  PreforkedAgent* preforked_ = nullptr;
 
   State state_ = State::waiting;
   Notifier changed_;

@@ -58,13 +58,13 @@ class LocalPlace final : public PlaceInLine {
 class LocalNode final : public Node {
  public:
   LocalNode(const Executor& executor, Settings settings, Machine machine, std::vector<Pool> pools,
-            AgentSpec common_spec, std::unique_ptr<SpareAgent> spare)
+            AgentSpec common_spec, std::unique_ptr<PreforkedAgent> preforked)
       : tasks_(executor),
         settings_(std::move(settings)),
         machine_(std::move(machine)),
         pools_(std::move(pools)),
         common_spec_(std::move(common_spec)),
-        spare_(std::move(spare)),
+        preforked_(std::move(preforked)),
         numbers_(state_folder()),
         disk_(state_folder(), settings_),
         drains_(state_folder(), [this] { on_health_changed(); }),
@@ -142,7 +142,7 @@ class LocalNode final : public Node {
     AgentSpec spec =
         spec_for_job(common_spec_, settings_.ccache, std::move(job), std::move(runner_name));
     TRY_ASSIGN(auto accepted,
-               LocalJob::create(std::move(folder), std::move(spec), pool, poller_, *spare_));
+               LocalJob::create(std::move(folder), std::move(spec), pool, poller_, *preforked_));
 
     if (stop_reason_) accepted->stop(*stop_reason_);
     active_.add(accepted, std::move(run_times), reservation.use_for(pool));
@@ -317,7 +317,7 @@ class LocalNode final : public Node {
   // The report of the job that has just ended goes first.
   Task<> renew_spare() {
     if (!finishing_) co_await room_changed_.wait_for(std::chrono::milliseconds(50));
-    if (!finishing_) spare_->renew();
+    if (!finishing_) preforked_->renew();
   }
 
   Task<> clear_up_earlier_jobs() {
@@ -332,7 +332,7 @@ class LocalNode final : public Node {
   std::vector<Pool> pools_;
   std::list<Pool> former_pools_;
   AgentSpec common_spec_;
-  std::unique_ptr<SpareAgent> spare_;
+  std::unique_ptr<PreforkedAgent> preforked_;
   JobNumbers numbers_;
   DiskBudget disk_;
   Drains drains_;
@@ -357,7 +357,7 @@ Result<std::unique_ptr<Node>> open_node(const Executor& executor, Settings setti
   TRY(health::check_programs(settings.health));
   TRY(open_state_folder(state_folder));
   // It loads while the rest is set up.
-  auto spare = std::make_unique<SpareAgent>();
+  auto preforked = std::make_unique<PreforkedAgent>();
   // Before discovery, whose threads a fork would not survive.
   TRY_ASSIGN(AgentSpec spec, make_common_spec(settings, fs::canonical(state_folder)));
   const DiskSpace space = measure_space(state_folder, settings);
@@ -378,7 +378,7 @@ Result<std::unique_ptr<Node>> open_node(const Executor& executor, Settings setti
   const bool takes_turns =
       obstacle && std::ranges::count(settings.pools, PoolNetwork::own, &PoolSettings::network) > 0;
   auto node = std::make_unique<LocalNode>(executor, std::move(settings), std::move(machine),
-                                          std::move(pools), std::move(spec), std::move(spare));
+                                          std::move(pools), std::move(spec), std::move(preforked));
   if (takes_turns) node->run_one_at_a_time(*obstacle);
   return node;
 }

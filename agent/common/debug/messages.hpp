@@ -1,4 +1,4 @@
-// The messages between the worker and the doorman: JSON, with a descriptor or none.
+// The messages between the worker and the debug broker: JSON, with a descriptor or none.
 #pragma once
 
 #include <optional>

@@ -1,6 +1,6 @@
 // The host's own Docker or Podman. A job's engine runs its programs. A job without a sandbox uses
-// it as it is, and this removes what such a job has made there, also after its keeper or the daemon
-// was killed. Everything here blocks, and costs nothing for any other job.
+// it as it is, and this removes what such a job has made there, also after its supervisor or the
+// daemon was killed. Everything here blocks, and costs nothing for any other job.
 #pragma once
 
 #include <string>

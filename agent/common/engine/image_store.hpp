@@ -74,7 +74,7 @@ void trim_images(const fs::path& state_folder, std::uint64_t budget);
 void clear_scratch(const fs::path& state_folder);
 
 // The store as the puller has it, and an empty folder there.
-struct Workplace {
+struct MountedStore {
   ImageStore store;
   fs::path scratch;
 };

@@ -1,9 +1,9 @@
-// Both ends of the line on which the worker asks the keeper for an entry of the store.
+// Both ends of the line on which the worker asks the supervisor for an entry of the store.
 //
-// A request holds a token, so the keeper gets only a socket, from which the process that it forks
-// reads the request. That is one message with a second socket attached. The answer comes on this
-// one as lines of JSON, and closing it withdraws the request. A delivery's files are sent on it
-// too.
+// A request holds a token, so the supervisor gets only a socket, from which the process that it
+// forks reads the request. That is one message with a second socket attached. The answer comes on
+// this one as lines of JSON, and closing it withdraws the request. A delivery's files are sent on
+// it too.
 #pragma once
 
 #include "agent/common/mirrors/request.hpp"
@@ -12,7 +12,7 @@ namespace gpu_runner {
 
 struct StoreChannel {
   Fd job_end;
-  Fd keeper_end;
+  Fd supervisor_end;
 };
 
 [[nodiscard]] Result<StoreChannel> make_store_channel();
@@ -29,7 +29,7 @@ class StoreClient final : public Store {
   Fd channel_;
 };
 
-// For the keeper.
+// For the supervisor.
 [[nodiscard]] Result<StoreRequest> decode_store_request(std::string_view text);
 
 // For the process that delivers: sets `delivery.files`, and gives their owners.

@@ -40,7 +40,7 @@ Result<Value> ChildWork::finish(const Fd& answer) const {
   return outcome["value"];
 }
 
-Result<Value> run_apart(const Work& work, const Fd& answer) {
+Result<Value> run_in_child(const Work& work, const Fd& answer) {
   TRY_ASSIGN(const ChildWork child, ChildWork::start(work));
   return child.finish(answer);
 }

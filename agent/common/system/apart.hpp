@@ -1,4 +1,4 @@
-// Work of an errand that is done in a child process, which may give up root.
+// Work of root's that is done in a child process, which may give up root.
 #pragma once
 
 #include <sys/types.h>
@@ -28,7 +28,7 @@ class ChildWork {
 };
 
 // Starts and finishes it.
-[[nodiscard]] Result<Value> run_apart(const Work& work, const Fd& answer);
+[[nodiscard]] Result<Value> run_in_child(const Work& work, const Fd& answer);
 
 // A file without a name, through which processes pass a text of any size.
 [[nodiscard]] Result<Fd> make_memory_file();

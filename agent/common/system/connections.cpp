@@ -25,9 +25,9 @@ namespace {
 // Further ones wait in the listener's queue.
 constexpr std::size_t most_connections = 256;
 
-class Conversation {
+class ConnectionThread {
  public:
-  Conversation(Fd connection, const std::function<void(Fd)>& handle)
+  ConnectionThread(Fd connection, const std::function<void(Fd)>& handle)
       : socket_(::fcntl(connection.get(), F_DUPFD_CLOEXEC, 0)),
         thread_([this, &handle, connection = std::move(connection)]() mutable {
           handle(std::move(connection));
@@ -91,19 +91,19 @@ Result<Fd> connect_at(const fs::path& path) {
 }
 
 void serve_connections(const Fd& listener, const Fd& job, const std::function<void(Fd)>& handle) {
-  std::list<Conversation> conversations;
+  std::list<ConnectionThread> threads;
   for (;;) {
-    const bool full = conversations.size() >= most_connections;
+    const bool full = threads.size() >= most_connections;
     std::array<pollfd, 2> waits{{{job.get(), POLLIN}, {full ? -1 : listener.get(), POLLIN}}};
     ::poll(waits.data(), waits.size(), full ? 50 : -1);
     if (waits[0].revents != 0) break;
-    conversations.remove_if([](const Conversation& each) { return each.has_ended(); });
+    threads.remove_if([](const ConnectionThread& each) { return each.has_ended(); });
     if (waits[1].revents == 0) continue;
     Fd connection(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    if (connection) conversations.emplace_back(std::move(connection), handle);
+    if (connection) threads.emplace_back(std::move(connection), handle);
   }
-  for (const auto& conversation : conversations) {
-    conversation.hang_up();
+  for (const auto& connection_thread : threads) {
+    connection_thread.hang_up();
   }
 }
 

@@ -48,7 +48,7 @@ class Service {
         forge_{spec.cache.results_url, spec.ca_pem, spec.cache.refuses_newer_artifacts},
         blobs_(address_) {
     if (start.caches) {
-      store_.emplace(Shelf(path_of(start.caches)), open_buckets(spec, start.credentials),
+      store_.emplace(DiskCache(path_of(start.caches)), open_buckets(spec, start.credentials),
                      spec.cache.scopes);
       caches_.emplace(*store_, blobs_, spec.cache.mode);
     }
@@ -90,7 +90,7 @@ Result<> serve(const HostSpec& spec, const CacheStart& start, const Fd& listener
   TRY_ASSIGN(std::string token, take_cache_token());
   Service service(spec, start, std::move(token));
   serve_connections(listener, job, [&](Fd connection) {
-    converse(std::move(connection), [&](Call& call) { return service.answer(call); });
+    serve_http(std::move(connection), [&](Call& call) { return service.answer(call); });
   });
   return {};
 }

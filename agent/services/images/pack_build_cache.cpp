@@ -7,7 +7,7 @@
 #include <array>
 #include <set>
 
-#include "agent/common/engine/terms.hpp"
+#include "agent/common/engine/interface.hpp"
 #include "agent/engine/build_layout.hpp"
 #include "protocol/value/json.hpp"
 #include "support/files.hpp"

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "agent/common/engine/terms.hpp"
+#include "agent/common/engine/interface.hpp"
 #include "agent/common/system/envelope.hpp"
 #include "agent/contract/spec_files.hpp"
 #include "agent/engine/pull.hpp"
@@ -36,7 +36,7 @@ struct Record {
 
 class Request {
  public:
-  Request(const HostSpec& spec, const Program& program, const Result<Workplace>& place, Fd line,
+  Request(const HostSpec& spec, const Program& program, const Result<MountedStore>& place, Fd line,
           const Fd& root)
       : spec_(spec), program_(program), place_(place), line_(std::move(line)), root_(root) {}
 
@@ -373,7 +373,7 @@ class Request {
 
   const HostSpec& spec_;
   const Program& program_;
-  const Result<Workplace>& place_;
+  const Result<MountedStore>& place_;
   HttpStream line_;
   const Fd& root_;
   // For the engine that pulls.
@@ -386,7 +386,7 @@ class Request {
 
 }  // namespace
 
-void answer_request(const HostSpec& spec, const Program& program, const Result<Workplace>& place,
+void answer_request(const HostSpec& spec, const Program& program, const Result<MountedStore>& place,
                     Fd line, const Fd& root) {
   Request(spec, program, place, std::move(line), root).answer();
 }

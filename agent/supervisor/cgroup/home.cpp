@@ -33,7 +33,7 @@ bool has_limits(const fs::path& folder) {
   return (!memory.empty() && memory != "max") || !read_value(folder / "cpuset.cpus").empty();
 }
 
-// The runner has helpers: the monitor and the spare agent.
+// The runner has helpers: the monitor and the preforked agent.
 bool are_all_ours(const std::vector<std::string>& processes) {
   const auto ours =
       find_processes([self = ::getpid()](const ProcessInfo& each) { return each.id == self; });

@@ -1,6 +1,6 @@
 // A job's cgroups, in version 1, version 2 or both.
 //
-//   NAME/agent       the keeper, which the job's limits leave alone (version 2 only)
+//   NAME/agent       the supervisor, which the job's limits leave alone (version 2 only)
 //   NAME/job         has the limits and the device filter
 //   NAME/job/steps   the sandbox's processes (version 2 only; in version 1 they are in job)
 //   NAME/job/engine  the container engine, which may make cgroups below it

@@ -22,7 +22,7 @@ struct JobUsage {
 // For a job that has ended, before its cgroup is removed. Its containers are included.
 [[nodiscard]] JobUsage measure_usage(const JobCgroup& cgroup, const fs::path& job_folder);
 
-// The keeper makes these files for the last two of those.
+// The supervisor makes these files for the last two of those.
 [[nodiscard]] fs::path out_of_disk_marker(const fs::path& job_folder);
 [[nodiscard]] fs::path full_disk_marker(const fs::path& job_folder);
 

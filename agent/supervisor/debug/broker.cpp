@@ -77,7 +77,7 @@ Result<> keep_informed(const HostSpec& spec, const Fd& worker, Tunnel* tunnel) {
   return {};
 }
 
-Result<> keep_door(const HostSpec& spec, const Value& request, const Fd& worker) {
+Result<> serve_session(const HostSpec& spec, const Value& request, const Fd& worker) {
   TRY(send_keys(spec.debug, request, worker));
   TRY_ASSIGN(const Fd slot, take_slot(spec));
   TRY_ASSIGN(const Fd wish, open_file(verdict_file(spec.job_folder), O_WRONLY | O_CREAT));
@@ -124,7 +124,7 @@ int serve(const HostSpec& spec, const Fd& requests, const Fd& job) {
     const Fd& worker = request->attached;
     const auto served = request->body["wants"].string() == "parking"
                             ? keep_workspace(spec, request->body, worker)
-                            : keep_door(spec, request->body, worker);
+                            : serve_session(spec, request->body, worker);
     ::unlink(verdict_file(spec.job_folder).c_str());
     ::unlink(would_park_file(spec.job_folder).c_str());
     if (!served) std::ignore = send_message(worker, {{"error", served.error().message}});
@@ -133,7 +133,7 @@ int serve(const HostSpec& spec, const Fd& requests, const Fd& job) {
 
 }  // namespace
 
-Result<DoormanOffer> offer_doorman(const HostSpec& spec) {
+Result<BrokerOffer> offer_broker(const HostSpec& spec) {
   TRY_ASSIGN(SocketPair ends, make_socket_pair(SOCK_SEQPACKET));
   // A state folder on a file system without sockets costs only `attach`.
   DebugLines lines{std::move(ends.second),
@@ -144,7 +144,7 @@ Result<DoormanOffer> offer_doorman(const HostSpec& spec) {
   const auto service = [&spec](const Fd& requests, const Fd& job) {
     return serve(spec, requests, job);
   };
-  return DoormanOffer{{std::move(ends.first), service}, std::move(lines)};
+  return BrokerOffer{{std::move(ends.first), service}, std::move(lines)};
 }
 
 }  // namespace gpu_runner::debug

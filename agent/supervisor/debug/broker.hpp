@@ -1,8 +1,8 @@
-// The keeper's part of debug sessions: all that needs the host's network, the node's keys or the
-// state folder. It starts with the worker's first request.
+// The supervisor's part of debug sessions: all that needs the host's network, the node's keys or
+// the state folder. It starts with the worker's first request.
 //
 // A request comes with a socket of its own for the answers:
-// - {"wants": "door", "has_keys", "actor_only"} gets any number of {"problem"} and {"key",
+// - {"wants": "session", "has_keys", "actor_only"} gets any number of {"problem"} and {"key",
 // "owner"},
 //   and then {"port", "host", "jump"} with the listener. Until the worker closes the socket, it
 //   gets
@@ -18,11 +18,11 @@
 
 namespace gpu_runner::debug {
 
-struct DoormanOffer {
+struct BrokerOffer {
   SideService service;
   DebugLines lines;
 };
 
-[[nodiscard]] Result<DoormanOffer> offer_doorman(const HostSpec& spec);
+[[nodiscard]] Result<BrokerOffer> offer_broker(const HostSpec& spec);
 
 }  // namespace gpu_runner::debug

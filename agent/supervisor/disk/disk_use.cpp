@@ -206,9 +206,10 @@ std::vector<pid_t> DiskUse::job_processes() const {
 }
 
 std::vector<pid_t> DiskUse::helpers() const {
-  std::vector<pid_t> found = find_processes([&, keeper = ::getpid()](const ProcessInfo& process) {
-    return process.parent == keeper && process.id != first_process_;
-  });
+  std::vector<pid_t> found =
+      find_processes([&, supervisor = ::getpid()](const ProcessInfo& process) {
+        return process.parent == supervisor && process.id != first_process_;
+      });
   found.push_back(::getpid());
   return found;
 }

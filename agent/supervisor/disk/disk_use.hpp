@@ -11,7 +11,7 @@
 
 namespace gpu_runner {
 
-// For the job's keeper, whose other descendants are the job's helpers.
+// For the job's supervisor, whose other descendants are the job's helpers.
 class DiskUse {
  public:
   struct Disk {

@@ -13,7 +13,7 @@
 
 #include <algorithm>
 
-#include "agent/common/engine/terms.hpp"
+#include "agent/common/engine/interface.hpp"
 #include "agent/common/system/apart.hpp"
 #include "agent/common/system/connections.hpp"
 #include "agent/common/system/fork.hpp"
@@ -297,9 +297,9 @@ Result<> Confined::start(const HostSide& host, std::vector<int> kept,
         ::setns(host.mounts.get(), CLONE_NEWNS) != 0) {
       return fail_errno("cannot enter the job's sandbox");
     }
-    return run_apart(in_sandbox, Fd());
+    return run_in_child(in_sandbox, Fd());
   };
-  TRY(run_apart(enter, Fd()));
+  TRY(run_in_child(enter, Fd()));
   return {};
 }
 

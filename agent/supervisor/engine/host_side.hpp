@@ -33,7 +33,7 @@ struct HostSide {
 
   // Attaches `mount` below engine_place, where the job cannot change its flags.
   [[nodiscard]] Result<> show(const DetachedMount& mount, const fs::path& relative) const;
-  // The descriptors that an errand's process keeps.
+  // The descriptors that a request's process keeps.
   [[nodiscard]] std::vector<int> descriptors() const;
 };
 

@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "agent/common/engine/terms.hpp"
+#include "agent/common/engine/interface.hpp"
 #include "agent/supervisor/engine/confinement.hpp"
 #include "agent/supervisor/engine/store_process.hpp"
 #include "protocol/value/json.hpp"

@@ -12,14 +12,14 @@
 #include <array>
 
 #include "agent/common/engine/host_engine.hpp"
-#include "agent/common/engine/terms.hpp"
+#include "agent/common/engine/interface.hpp"
 #include "agent/common/system/connections.hpp"
 #include "agent/common/system/envelope.hpp"
 #include "agent/common/system/fork.hpp"
 #include "agent/contract/spec_files.hpp"
 #include "agent/supervisor/cgroup/usage.hpp"
 #include "agent/supervisor/engine/confinement.hpp"
-#include "agent/supervisor/engine/grants.hpp"
+#include "agent/supervisor/engine/images.hpp"
 #include "agent/supervisor/engine/stored_caches.hpp"
 #include "agent/supervisor/engine/user_views.hpp"
 
@@ -28,7 +28,7 @@ namespace {
 
 constexpr std::size_t longest_address = sizeof sockaddr_un::sun_path - 1;
 // Further requests wait, so that a job cannot fill the node with root's processes.
-constexpr int most_errands = 512;
+constexpr int most_requests = 512;
 
 // A socket's address is short, and the state folder's path need not be.
 std::string address_through(const Fd& folder, std::string_view name) {
@@ -52,7 +52,7 @@ Result<> relay_to_hosts_engine(const HostSide& host) {
 
 // The engine's user namespace has no right to look at a step, but the job's user has it outside. In
 // the job's own /proc no other process can be meant.
-void serve_base_images_errand(const HostSide& host, const Fd& line) {
+void serve_base_images_request(const HostSide& host, const Fd& line) {
   if (::setns(host.job.get(), CLONE_NEWPID | CLONE_NEWNS) != 0) return;
   const auto child = fork_to([&] {
     close_all_but({line.get()});
@@ -63,30 +63,30 @@ void serve_base_images_errand(const HostSide& host, const Fd& line) {
   if (child) wait_for_child(*child);
 }
 
-int run_errand(const HostSide& host, Envelope request) {
+int run_request(const HostSide& host, Envelope request) {
   std::vector<int> kept = host.descriptors();
   kept.push_back(request.attached.get());
   close_all_but(kept);
-  const auto is = [&](Errand errand) {
-    return request.text == std::string(1, static_cast<char>(errand));
+  const auto is = [&](RootRequest request) {
+    return request.text == std::string(1, static_cast<char>(request));
   };
-  if (is(Errand::image))
-    serve_image_errand(host, std::move(request.attached));
-  else if (is(Errand::view))
-    serve_view_errand(host, request.attached);
-  else if (is(Errand::build_cache))
-    serve_cache_errand(host, std::move(request.attached));
-  else if (is(Errand::base_images))
-    serve_base_images_errand(host, request.attached);
+  if (is(RootRequest::image))
+    serve_image_request(host, std::move(request.attached));
+  else if (is(RootRequest::view))
+    serve_view_request(host, request.attached);
+  else if (is(RootRequest::build_cache))
+    serve_cache_request(host, std::move(request.attached));
+  else if (is(RootRequest::base_images))
+    serve_base_images_request(host, request.attached);
   return EXIT_SUCCESS;
 }
 
-void serve_errands(const HostSide& host, Fd requests) {
+void serve_root_requests(const HostSide& host, Fd requests) {
   Fd memory = watch_memory_limit(host.spec.sandbox.confinement.v1_cgroups);
   for (int running = 0;;) {
     while (running > 0 && ::waitpid(-1, nullptr, WNOHANG) > 0)
       --running;
-    const bool full = running >= most_errands;
+    const bool full = running >= most_requests;
     std::array<pollfd, 3> waits{
         {{host.job.get(), POLLIN}, {full ? -1 : requests.get(), POLLIN}, {memory.get(), POLLIN}}};
     ::poll(waits.data(), waits.size(), full ? 50 : -1);
@@ -98,7 +98,7 @@ void serve_errands(const HostSide& host, Fd requests) {
     if (waits[1].revents == 0) continue;
     auto request = receive_envelope(requests);
     if (!request) requests.reset();
-    if (request && fork_to([&] { return run_errand(host, std::move(*request)); })) ++running;
+    if (request && fork_to([&] { return run_request(host, std::move(*request)); })) ++running;
   }
 }
 
@@ -118,7 +118,7 @@ Result<> run_own_engine(HostSide& host, const Sandbox& sandbox, const Fd& listen
   line.second.reset();
   // If the engine's processes are killed, a client is refused instead of left waiting.
   ::close(listener.get());
-  serve_errands(host, std::move(line.first));
+  serve_root_requests(host, std::move(line.first));
   keep_build_cache(host);
   return {};
 }
@@ -146,7 +146,7 @@ Result<ServiceAddresses> offer(const EntryPoints& entry, const HostSpec& spec,
                                                  : socket_on_host(spec.job_folder);
   if (addresses.engine_socket.native().size() > longest_address) {
     addresses.engine_socket = address_through(folder, "socket");
-    // It stays open for as long as the keeper lives.
+    // It stays open for as long as the supervisor lives.
     std::ignore = folder.release();
   }
   addresses.has_podman = program && program->kind == Kind::podman;

@@ -9,9 +9,9 @@
 #include <algorithm>
 
 #include "agent/common/engine/host_engine.hpp"
-#include "agent/common/engine/terms.hpp"
+#include "agent/common/engine/interface.hpp"
 #include "agent/common/system/apart.hpp"
-#include "agent/supervisor/engine/grants.hpp"
+#include "agent/supervisor/engine/images.hpp"
 #include "support/crypto.hpp"
 #include "support/files.hpp"
 #include "support/host.hpp"
@@ -50,7 +50,7 @@ auto other_caches(const HostSide& host) {
   return found;
 }
 
-// Whoever has waited for this knows that an errand of the same job has let go of its caches.
+// Whoever has waited for this knows that a request of the same job has let go of its caches.
 Result<Fd> take_turn(const HostSide& host) {
   return lock_file(socket_folder(host.spec.job_folder) / "build-cache.lock");
 }
@@ -107,7 +107,7 @@ Result<Value> run_as_owner(const HostSide& host, const Work& work) {
                          ::setresuid(0, 0, 0) == 0;
     return entered ? work() : fail_errno("cannot take the store's ids");
   };
-  return run_apart(enter_and_work, Fd());
+  return run_in_child(enter_and_work, Fd());
 }
 
 Result<> copy_out(const HostSide& host, const fs::path& to) {
@@ -149,7 +149,7 @@ Result<> keep(const HostSide& host) {
 
 }  // namespace
 
-void serve_cache_errand(const HostSide& host, Fd line) {
+void serve_cache_request(const HostSide& host, Fd line) {
   auto choice = CacheChoice::same_job;
   if (!host.store_mapping || ::read(line.get(), &choice, 1) != 1) return;
   const auto turn = take_turn(host);

@@ -7,8 +7,8 @@
 
 namespace gpu_runner::engine {
 
-// For the process of an Errand::build_cache.
-void serve_cache_errand(const HostSide& host, Fd line);
+// For the process of a RootRequest::build_cache.
+void serve_cache_request(const HostSide& host, Fd line);
 
 // Once the job and all of its engine's processes have ended.
 void keep_build_cache(const HostSide& host);

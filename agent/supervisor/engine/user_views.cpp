@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "agent/common/engine/terms.hpp"
+#include "agent/common/engine/interface.hpp"
 #include "agent/supervisor/disk/volumes.hpp"
 #include "agent/supervisor/engine/confinement.hpp"
 #include "protocol/http/stream.hpp"
@@ -65,7 +65,7 @@ Result<> show_folders(const HostSide& host, const User& user) {
 
 }  // namespace
 
-void serve_view_errand(const HostSide& host, const Fd& line) {
+void serve_view_request(const HostSide& host, const Fd& line) {
   ViewRequest request{};
   if (::recv(line.get(), request.data(), sizeof request, MSG_WAITALL) != sizeof request) return;
   const auto shown = show_folders(host, {request[0], request[1]});

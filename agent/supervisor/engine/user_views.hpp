@@ -5,7 +5,7 @@
 
 namespace gpu_runner::engine {
 
-// For root's process of an Errand::view. The request is the user's two numbers.
-void serve_view_errand(const HostSide& host, const Fd& line);
+// For root's process of a RootRequest::view. The request is the user's two numbers.
+void serve_view_request(const HostSide& host, const Fd& line);
 
 }  // namespace gpu_runner::engine

@@ -23,7 +23,8 @@ struct Offers {
   // Gives the port of the service for caches and artifacts, which is 0 if the job needs none.
   [[nodiscard]] Result<int> caches() const;
   [[nodiscard]] Result<> compilers() const;
-  // Gives the worker's end. The keeper must hold that too, or its closing would start the service.
+  // Gives the worker's end. The supervisor must hold that too, or its closing would start the
+  // service.
   [[nodiscard]] Result<ToolsLine> tools() const;
 };
 

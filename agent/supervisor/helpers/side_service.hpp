@@ -1,4 +1,4 @@
-// A service that the keeper offers to its job, from a process that the job cannot reach.
+// A service that the supervisor offers to its job, from a process that the job cannot reach.
 //
 // The process starts with the first connection, so a job that never asks pays nothing, and it needs
 // no daemon.
@@ -13,15 +13,15 @@ namespace gpu_runner {
 
 struct SideService {
   Fd listener;
-  // Runs with the keeper's rights and no descriptors but these, and gives an exit status. `job` is
-  // the job's first process: it leads into the job's namespaces, and is readable once the job has
-  // ended. The keeper then waits for this to return, for five minutes at most.
+  // Runs with the supervisor's rights and no descriptors but these, and gives an exit status. `job`
+  // is the job's first process: it leads into the job's namespaces, and is readable once the job
+  // has ended. The supervisor then waits for this to return, for five minutes at most.
   std::function<int(const Fd& listener, const Fd& job)> serve;
   // Those of spec_files.hpp that it may read.
   std::vector<int> shares;
 };
 
-// The keeper's part.
+// The supervisor's part.
 class SideServices {
  public:
   explicit SideServices(std::vector<SideService> services) : waiting_(std::move(services)) {}

@@ -23,9 +23,9 @@ namespace {
 using Kind = StoreRequest::Kind;
 
 // One request, from a job that is not trusted.
-class Errand {
+class Fetch {
  public:
-  Errand(const EntryPoints& code, const HostSpec& spec, StoreRequest request, const Fd& answer)
+  Fetch(const EntryPoints& code, const HostSpec& spec, StoreRequest request, const Fd& answer)
       : code_(code),
         spec_(spec),
         request_(std::move(request)),
@@ -40,7 +40,7 @@ class Errand {
     if (has_replaced_packs(entry_.folder)) prune_if_alone();
     TRY_ASSIGN(const Fd use, use_folder(entry_.folder));
     TRY_ASSIGN(shown_refs_, make_memory_file());
-    TRY_ASSIGN(Value details, run_apart([this] { return fill(); }, answer_));
+    TRY_ASSIGN(Value details, run_in_child([this] { return fill(); }, answer_));
     TRY(holds.add({use_file(entry_.folder)}, use));
     if (request_.kind == Kind::mirror && request_.delivery) {
       TRY_ASSIGN(details, deliver_with_tree(*request_.delivery, details.object(), holds));
@@ -136,7 +136,7 @@ class Errand {
       TRY(code_.remove_replaced_packs(folder));
       return Value();
     };
-    std::ignore = run_apart(prune, answer_);
+    std::ignore = run_in_child(prune, answer_);
   }
 
   // Beside the job, and ended with it. A local mirror keeps the packs that its source has.
@@ -209,9 +209,9 @@ bool serve_store_request(const EntryPoints& code, const Fd& channel, const HostS
         adopt_orphans();
         const auto answered =
             decode_store_request(received->text).and_then([&](StoreRequest request) {
-              return Errand(code, spec, std::move(request), received->attached).run(job, holds);
+              return Fetch(code, spec, std::move(request), received->attached).run(job, holds);
             });
-        if (!answered) Errand::send(received->attached, "error", answered.error().message);
+        if (!answered) Fetch::send(received->attached, "error", answered.error().message);
         kill_descendants();
         return EXIT_SUCCESS;
       }).or_else([](const Error& error) { fmt::print(stderr, "{}\n", error.message); });

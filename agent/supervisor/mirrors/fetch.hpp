@@ -1,4 +1,4 @@
-// The keeper's side of the store: it has each requested entry filled, then shows it to the job.
+// The supervisor's side of the store: it has each requested entry filled, then shows it to the job.
 #pragma once
 
 #include "agent/contract/entry_points.hpp"

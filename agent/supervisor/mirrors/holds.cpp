@@ -9,7 +9,7 @@ Result<StoreHolds> StoreHolds::make() {
   return StoreHolds(std::move(sockets));
 }
 
-// A lock lasts while its descriptor is on the way, so the keeper need not hurry to collect it.
+// A lock lasts while its descriptor is on the way, so the supervisor need not hurry to collect it.
 Result<> StoreHolds::add(const Hold& hold, const Fd& lock) const {
   return send_envelope(sockets_.first, hold.path + '\0' + hold.lent_to, lock);
 }

@@ -1,5 +1,5 @@
-// The locks on all that a job has from the store. Errands take them, and the keeper keeps them
-// until the job has ended, so that nothing is evicted or pruned under it.
+// The locks on all that a job has from the store. Requests' processes take them, and the supervisor
+// keeps them until the job has ended, so that nothing is evicted or pruned under it.
 #pragma once
 
 #include <map>
@@ -22,11 +22,11 @@ class StoreHolds {
  public:
   [[nodiscard]] static Result<StoreHolds> make();
 
-  // For an errand, which must keep this descriptor open.
+  // For a request's process, which must keep this descriptor open.
   [[nodiscard]] int descriptor() const { return sockets_.first.get(); }
   [[nodiscard]] Result<> add(const Hold& hold, const Fd& lock) const;
 
-  // For the keeper: takes over what errands have added, and gives all that is held.
+  // For the supervisor: takes over what those have added, and gives all that is held.
   std::vector<Hold> collect();
 
  private:

@@ -22,31 +22,31 @@ Result<Fd> open_home(const JobPaths& paths) {
 }
 
 // Those that need the least work come first.
-std::vector<EntryPaths> spares_for(const HostSpec& spec, const std::string& url, uid_t user) {
+std::vector<EntryPaths> trees_for(const HostSpec& spec, const std::string& url, uid_t user) {
   std::vector<std::pair<int, int>> ranks;
-  std::vector<EntryPaths> spares;
+  std::vector<EntryPaths> trees;
   for (int number = 0; number < spec.checkout.warm_trees; ++number) {
     const std::string key = fmt::format("{}\n{}\n{}\n{}", url, spec.identity.repository_key,
                                         spec.identity.trust_level, number);
-    spares.push_back(entry_paths(spec.state_folder, StoreRequest::Kind::tree,
-                                 fmt::format("{}#{}", url, sha256_hex(key))));
-    const auto holder = Spare(spares.back().folder).user();
+    trees.push_back(entry_paths(spec.state_folder, StoreRequest::Kind::tree,
+                                fmt::format("{}#{}", url, sha256_hex(key))));
+    const auto holder = WarmTree(trees.back().folder).user();
     ranks.emplace_back(holder == user ? 0 : 2 - static_cast<int>(holder.has_value()), number);
   }
   std::ranges::sort(ranks);
   std::vector<EntryPaths> sorted;
-  sorted.reserve(spares.size());
+  sorted.reserve(trees.size());
   for (const auto& [rank, number] : ranks) {
-    sorted.push_back(spares[static_cast<std::size_t>(number)]);
+    sorted.push_back(trees[static_cast<std::size_t>(number)]);
   }
   return sorted;
 }
 
-Result<ReadyTree> take_spare(const HostSpec& spec, const std::string& url, uid_t user) {
-  for (const EntryPaths& spare : spares_for(spec, url, user)) {
-    TRY_ASSIGN(Fd use, use_folder(spare.folder));
-    TRY_ASSIGN(auto lock, try_lock_file(spare.lock));
-    if (lock) return ReadyTree{spare.folder, std::move(use), std::move(*lock)};
+Result<ReadyTree> take_tree(const HostSpec& spec, const std::string& url, uid_t user) {
+  for (const EntryPaths& tree : trees_for(spec, url, user)) {
+    TRY_ASSIGN(Fd use, use_folder(tree.folder));
+    TRY_ASSIGN(auto lock, try_lock_file(tree.lock));
+    if (lock) return ReadyTree{tree.folder, std::move(use), std::move(*lock)};
   }
   return fail("all {} are in use (checkout.warm_trees)", spec.checkout.warm_trees);
 }
@@ -77,13 +77,13 @@ Result<ReadyTree> prepare_tree(const EntryPoints& code, const HostSpec& spec,
   if (!is_within(request.path, paths.home())) return fail("the folder is outside the job's home");
   TRY_ASSIGN(const Fd home, open_home(paths));
   TRY_ASSIGN(const Owner owner, owner_of_home(home, mirror.folder));
-  TRY_ASSIGN(ReadyTree tree, take_spare(spec, request.url, owner.uid));
+  TRY_ASSIGN(ReadyTree tree, take_tree(spec, request.url, owner.uid));
   const auto prepare = [&]() -> Result<Value> {
     TRY_ASSIGN(const std::size_t written,
-               Spare(tree.folder).prepare(code, mirror.folder, commit, owner));
+               WarmTree(tree.folder).prepare(code, mirror.folder, commit, owner));
     return Value(written);
   };
-  TRY_ASSIGN(const Value written, run_apart(prepare, answer));
+  TRY_ASSIGN(const Value written, run_in_child(prepare, answer));
   tree.written = written.integer();
   tree.lent_to = fs::path(request.path).lexically_relative(paths.home());
   return tree;
@@ -95,7 +95,7 @@ Result<fs::path> lend_tree(const HostSpec& spec, const ReadyTree& tree, const St
   TRY(holds.add({use_file(tree.folder)}, tree.use));
   TRY(holds.add({tree.folder, tree.lent_to}, tree.lock));
   const std::string name = ".warm-tree-" + random_hex(8);
-  TRY(Spare(tree.folder).lend(home, name));
+  TRY(WarmTree(tree.folder).lend(home, name));
   return paths.home() / name;
 }
 
@@ -109,7 +109,7 @@ void take_back_trees(const HostSpec& spec, StoreHolds& holds) {
   std::ranges::sort(loans, std::greater(), &Hold::lent_to);
   for (const Hold& loan : loans) {
     const Fd checkout = open_below(*home, loan.lent_to);
-    if (checkout) std::ignore = Spare(loan.path).take_back(checkout);
+    if (checkout) std::ignore = WarmTree(loan.path).take_back(checkout);
   }
 }
 

@@ -1,4 +1,4 @@
-// The keeper's side of warm trees: which one a job gets, and getting them back.
+// The supervisor's side of warm trees: which one a job gets, and getting them back.
 #pragma once
 
 #include "agent/common/mirrors/request.hpp"
@@ -18,8 +18,8 @@ struct ReadyTree {
   std::int64_t written = 0;
 };
 
-// For an errand, which has made sure that the job may read `commit` of the mirror. The request is
-// withdrawn when `answer` is closed.
+// For a request's process, which has made sure that the job may read `commit` of the mirror. The
+// request is withdrawn when `answer` is closed.
 [[nodiscard]] Result<ReadyTree> prepare_tree(const EntryPoints& code, const HostSpec& spec,
                                              const StoreRequest& request, const std::string& commit,
                                              const Fd& answer);
@@ -28,8 +28,8 @@ struct ReadyTree {
 [[nodiscard]] Result<fs::path> lend_tree(const HostSpec& spec, const ReadyTree& tree,
                                          const StoreHolds& holds);
 
-// For the keeper, once the job's last process has gone. A tree that cannot be found where the job
-// said it would put it is lost, and the next job's is written anew.
+// For the supervisor, once the job's last process has gone. A tree that cannot be found where the
+// job said it would put it is lost, and the next job's is written anew.
 void take_back_trees(const HostSpec& spec, StoreHolds& holds);
 
 }  // namespace gpu_runner::warm

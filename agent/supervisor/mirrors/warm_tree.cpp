@@ -37,8 +37,8 @@ bool records_every_write(const fs::path& folder) {
   return type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC;
 }
 
-Result<std::size_t> Spare::prepare(const EntryPoints& code, const fs::path& mirror,
-                                   const std::string& commit, const Owner& owner) const {
+Result<std::size_t> WarmTree::prepare(const EntryPoints& code, const fs::path& mirror,
+                                      const std::string& commit, const Owner& owner) const {
   TRY_ASSIGN(const Fd top, open_files(owner));
   // One time for all files, so that make takes none of them for older than another.
   NextUse next{owner};
@@ -58,7 +58,7 @@ Result<std::size_t> Spare::prepare(const EntryPoints& code, const fs::path& mirr
   return written;
 }
 
-Result<> Spare::lend(const Fd& folder, const std::string& name) const {
+Result<> WarmTree::lend(const Fd& folder, const std::string& name) const {
   const fs::path parcel = folder_ / "parcel";
   TRY(remove_tree(parcel / "manifest"));
   if (::link((folder_ / "manifest").c_str(), (parcel / "manifest").c_str()) != 0 ||
@@ -68,7 +68,7 @@ Result<> Spare::lend(const Fd& folder, const std::string& name) const {
   return {};
 }
 
-Result<> Spare::take_back(const Fd& checkout) const {
+Result<> WarmTree::take_back(const Fd& checkout) const {
   TRY_ASSIGN(Manifest manifest, read_manifest(folder_ / "manifest"));
   TRY_ASSIGN(const Fd top, open_files(manifest.owner));
   // Moving a file changes its ctime, so those at the top can never be proved untouched.
@@ -86,13 +86,13 @@ Result<> Spare::take_back(const Fd& checkout) const {
   return swept;
 }
 
-std::optional<uid_t> Spare::user() const {
+std::optional<uid_t> WarmTree::user() const {
   struct stat status{};
   if (::lstat((folder_ / "parcel").c_str(), &status) != 0) return std::nullopt;
   return status.st_uid;
 }
 
-Result<Fd> Spare::open_files(const Owner& owner) const {
+Result<Fd> WarmTree::open_files(const Owner& owner) const {
   TRY(make_folders(folder_, 0700));
   const fs::path files = folder_ / "parcel/files";
   TRY(make_folders(files));
@@ -105,7 +105,7 @@ Result<Fd> Spare::open_files(const Owner& owner) const {
 }
 
 // Without a manifest nothing is proved, and so everything goes.
-Result<Manifest> Spare::sweep_for(const Fd& top, const NextUse& next) const {
+Result<Manifest> WarmTree::sweep_for(const Fd& top, const NextUse& next) const {
   Manifest manifest = read_manifest(folder_ / "manifest").value_or(Manifest());
   TRY(make_folders(folder_ / "trash", 0700));
   TRY_ASSIGN(const Fd trash, open_file(folder_ / "trash", folder_flags));

@@ -17,9 +17,9 @@ namespace gpu_runner::warm {
 [[nodiscard]] bool records_every_write(const fs::path& folder);
 
 // For the holder of its lock.
-class Spare {
+class WarmTree {
  public:
-  explicit Spare(fs::path folder) : folder_(std::move(folder)) {}
+  explicit WarmTree(fs::path folder) : folder_(std::move(folder)) {}
 
   // Makes it `commit` of the mirror, with `owner` as the owner and every file as new as this call.
   // Root becomes that user before it reads the mirror, so this is for a process that then ends.

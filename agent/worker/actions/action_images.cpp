@@ -1,6 +1,6 @@
 #include "agent/worker/actions/action_images.hpp"
 
-#include "agent/common/engine/terms.hpp"
+#include "agent/common/engine/interface.hpp"
 #include "agent/log/line_splitter.hpp"
 #include "agent/worker/container/definition.hpp"
 #include "agent/worker/job/place.hpp"

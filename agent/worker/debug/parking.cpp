@@ -11,7 +11,7 @@
 namespace gpu_runner::debug {
 namespace {
 
-constexpr const char* scene_name = ".gpu-runner-scene.json";
+constexpr const char* context_name = ".gpu-runner-scene.json";
 
 // tar's status 1 is for a file that changed meanwhile.
 constexpr const char* packing =
@@ -37,10 +37,10 @@ Result<> run_script(const char* script, const JobFacts& facts, int input, int ou
 }
 
 // What the place itself sets, such as the variables of the lease, is the next job's own.
-Object lasting_variables(const Scene& scene, const JobLog& log) {
+Object lasting_variables(const ShellContext& context, const JobLog& log) {
   Object variables(KeyCase::exact);
-  const Environment& base = scene.place->environment();
-  for (const auto& [name, value] : scene.environment) {
+  const Environment& base = context.place->environment();
+  for (const auto& [name, value] : context.environment) {
     const auto given = base.find(name);
     if (given != base.end() && given->second == value) continue;
     if (name.starts_with("ACTIONS_") || name.starts_with("STATE_")) continue;
@@ -61,19 +61,19 @@ Value lasting_container(const Value& container, const JobLog& log) {
 
 }  // namespace
 
-Result<> park(const Keepsake& keepsake, const JobFacts& facts, const JobLog& log,
-              const Fd& doorman) {
-  const Situation& situation = keepsake.situation;
-  const Object scene{{"home", facts.paths().home().string()},
-                     {"folder", keepsake.scene.folder.string()},
-                     {"variables", lasting_variables(keepsake.scene, log)},
-                     {"step", situation.failed_step},
-                     {"status", situation.exit_status ? Value(*situation.exit_status) : Value()},
-                     {"verdict", situation.verdict}};
-  TRY(write_file(kept_folder(facts) / scene_name, to_json(scene)));
+Result<> park(const ParkedFailure& failure, const JobFacts& facts, const JobLog& log,
+              const Fd& broker) {
+  const Situation& situation = failure.situation;
+  const Object context{{"home", facts.paths().home().string()},
+                       {"folder", failure.context.folder.string()},
+                       {"variables", lasting_variables(failure.context, log)},
+                       {"step", situation.failed_step},
+                       {"status", situation.exit_status ? Value(*situation.exit_status) : Value()},
+                       {"verdict", situation.verdict}};
+  TRY(write_file(kept_folder(facts) / context_name, to_json(context)));
   TRY_ASSIGN(const Fd socket,
-             ask_doorman(doorman, {{"wants", "parking"},
-                                   {"container", lasting_container(keepsake.container, log)}}));
+             ask_broker(broker, {{"wants", "parking"},
+                                 {"container", lasting_container(failure.container, log)}}));
   TRY_ASSIGN(Message pipe, next_answer(socket));
   Result<> packed = run_script(packing, facts, -1, pipe.attached.get());
   pipe.attached.reset();
@@ -83,23 +83,25 @@ Result<> park(const Keepsake& keepsake, const JobFacts& facts, const JobLog& log
   return packed;
 }
 
-Result<Keepsake> unpark(const Fd& files, const JobFacts& facts, Place& place) {
+Result<ParkedFailure> unpark(const Fd& files, const JobFacts& facts, Place& place) {
   TRY(run_script(unpacking, facts, files.get(), -1));
-  TRY_ASSIGN(const std::string text, read_regular_file(kept_folder(facts) / scene_name, 16 * mib));
+  TRY_ASSIGN(const std::string text,
+             read_regular_file(kept_folder(facts) / context_name, 16 * mib));
   TRY_ASSIGN(const Value kept, parse_json(text, KeyCase::exact));
   // Without a sandbox, each job has paths of its own.
   const auto moved = [&](const Value& value) {
     return replace_all(value.string(), kept["home"].string(), facts.paths().home().string());
   };
-  Keepsake keepsake{{&place, place.environment(), moved(kept["folder"])},
-                    {.failed_step = kept["step"].string(), .verdict = kept["verdict"].string()}};
+  ParkedFailure failure{
+      {&place, place.environment(), moved(kept["folder"])},
+      {.failed_step = kept["step"].string(), .verdict = kept["verdict"].string()}};
   for (const auto& [name, value] : kept["variables"].object()) {
-    keepsake.scene.environment[name] = moved(value);
+    failure.context.environment[name] = moved(value);
   }
   if (kept["status"].is_number()) {
-    keepsake.situation.exit_status = static_cast<int>(kept["status"].integer());
+    failure.situation.exit_status = static_cast<int>(kept["status"].integer());
   }
-  return keepsake;
+  return failure;
 }
 
 }  // namespace gpu_runner::debug

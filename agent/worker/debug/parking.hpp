@@ -8,8 +8,8 @@
 namespace gpu_runner::debug {
 
 // A failure as it was, to open a shell in later.
-struct Keepsake {
-  Scene scene;
+struct ParkedFailure {
+  ShellContext context;
   Situation situation;
   // The job's `container`, evaluated.
   Value container;
@@ -17,9 +17,9 @@ struct Keepsake {
 
 // After the post steps, which take the checkout's credentials away. The temporary folder, with the
 // steps' scripts and command files, and the home folder are left behind.
-[[nodiscard]] Result<> park(const Keepsake& keepsake, const JobFacts& facts, const JobLog& log,
-                            const Fd& doorman);
+[[nodiscard]] Result<> park(const ParkedFailure& failure, const JobFacts& facts, const JobLog& log,
+                            const Fd& broker);
 
-[[nodiscard]] Result<Keepsake> unpark(const Fd& files, const JobFacts& facts, Place& place);
+[[nodiscard]] Result<ParkedFailure> unpark(const Fd& files, const JobFacts& facts, Place& place);
 
 }  // namespace gpu_runner::debug

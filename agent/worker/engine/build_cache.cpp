@@ -123,7 +123,7 @@ bool take_build_cache(JobEngine& engine, CacheChoice choice) {
   std::optional<Merge> merge;
   std::set<std::string> arrived;
   const auto merged = engine.while_stopped([&]() -> Result<> {
-    TRY_ASSIGN(const Fd line, engine.ask_root(Errand::build_cache));
+    TRY_ASSIGN(const Fd line, engine.ask_root(RootRequest::build_cache));
     auto delivery = CacheDelivery::moved;
     if (::write(line.get(), &choice, 1) != 1 || ::read(line.get(), &delivery, 1) != 1) return {};
     merge.emplace();

@@ -237,7 +237,7 @@ ProcessFiles files_of_peer(int socket) {
   ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size);
   ProcessFiles files;
   for (const std::string name : {"root", "cwd", "cmdline", "environ", "fd/0", "fd/2"}) {
-    // An errand must open no device, since the job's filter does not hold for it.
+    // Root's processes must open no device, since the job's filter does not hold for it.
     const int flags = name == "cmdline" || name == "environ" ? O_RDONLY : O_PATH;
     auto file = open_file(fmt::format("/proc/{}/{}", peer.pid, name), flags);
     if (file) files[name] = std::move(*file);
@@ -246,7 +246,7 @@ ProcessFiles files_of_peer(int socket) {
 }
 
 ProcessFiles files_of_step(const JobEngine& engine, int socket) {
-  const auto line = engine.ask_root(Errand::base_images);
+  const auto line = engine.ask_root(RootRequest::base_images);
   if (!line || !send_envelope(*line, "client", Fd(::fcntl(socket, F_DUPFD_CLOEXEC, 0)))) return {};
   ProcessFiles files;
   while (auto file = receive_envelope(*line)) {

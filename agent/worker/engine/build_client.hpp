@@ -18,7 +18,7 @@ struct BuildOrder {
 // Knows `docker build`, `docker buildx build` and `docker compose`. Empty for other clients.
 [[nodiscard]] BuildOrder look_at_client(const JobEngine& engine, int socket);
 
-// For the process of an Errand::base_images, which is among the steps as the job's user.
+// For the process of a RootRequest::base_images, which is among the steps as the job's user.
 void send_clients_files(const Fd& line);
 
 }  // namespace gpu_runner::engine

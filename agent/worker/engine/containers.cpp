@@ -75,7 +75,7 @@ Containers::Containers(const JobEngine& engine, const JobPaths& paths, std::stri
     : engine_(engine),
       paths_(paths),
       token_(std::move(token)),
-      terms_{engine.spec(), engine.kind(), engine.is_own(), find_toolkit(engine)},
+      share_{engine.spec(), engine.kind(), engine.is_own(), find_toolkit(engine)},
       sources_(engine) {}
 
 Result<> Containers::create(Exchange& exchange, const Client& client, const Value& body) {
@@ -84,8 +84,8 @@ Result<> Containers::create(Exchange& exchange, const Client& client, const Valu
   const Value image =
       client.get(fmt::format("/images/{}/json", escape_url_path(request.config["Image"].string())))
           .value_or(Value());
-  TRY(fit_devices(request, terms_));
-  fit_limits(request, terms_);
+  TRY(fit_devices(request, share_));
+  fit_limits(request, share_);
   if (engine_.is_own() && !image.is_null())
     TRY(sources_.fit(request, client, image, exchange.client().fd()));
   add_node_network(request, exchange.parameter("name"));

@@ -46,7 +46,7 @@ class Containers {
   const JobEngine& engine_;
   const JobPaths& paths_;
   std::string token_;
-  Terms terms_;
+  JobShare share_;
   MountSources sources_;
   std::mutex mutex_;
   // By which its containers reach each other.

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <set>
 
-#include "agent/common/engine/terms.hpp"
+#include "agent/common/engine/interface.hpp"
 #include "agent/common/system/envelope.hpp"
 #include "agent/common/system/fork.hpp"
 #include "support/text.hpp"
@@ -140,9 +140,9 @@ std::optional<std::vector<std::string>> JobEngine::pause_containers() const {
   return paused;
 }
 
-Result<Fd> JobEngine::ask_root(Errand errand) const {
+Result<Fd> JobEngine::ask_root(RootRequest request) const {
   TRY_ASSIGN(SocketPair line, make_socket_pair(SOCK_STREAM));
-  TRY(send_envelope(root_, std::string(1, static_cast<char>(errand)), line.second));
+  TRY(send_envelope(root_, std::string(1, static_cast<char>(request)), line.second));
   return std::move(line.first);
 }
 

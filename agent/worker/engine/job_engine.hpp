@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "agent/common/engine/client.hpp"
-#include "agent/common/engine/terms.hpp"
+#include "agent/common/engine/interface.hpp"
 #include "agent/contract/entry_points.hpp"
 #include "agent/contract/spec.hpp"
 #include "agent/engine/instance.hpp"
@@ -55,8 +55,8 @@ class JobEngine {
   // Empty unless the engine's bridges are in another network than the calling thread.
   [[nodiscard]] const Fd& network() const { return network_; }
 
-  // Gives a stream socket to the errand.
-  [[nodiscard]] Result<Fd> ask_root(Errand errand) const;
+  // Gives a stream socket to root's process for it.
+  [[nodiscard]] Result<Fd> ask_root(RootRequest request) const;
 
  private:
   [[nodiscard]] std::optional<std::vector<std::string>> pause_containers() const;

@@ -3,8 +3,8 @@
 #include <csignal>
 
 #include "agent/common/engine/host_engine.hpp"
+#include "agent/common/engine/interface.hpp"
 #include "agent/common/engine/reference.hpp"
-#include "agent/common/engine/terms.hpp"
 #include "agent/common/system/connections.hpp"
 #include "agent/common/system/mounts.hpp"
 #include "agent/common/system/proxy_variables.hpp"

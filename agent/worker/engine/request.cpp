@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <set>
 
-#include "agent/common/engine/terms.hpp"
+#include "agent/common/engine/interface.hpp"
 #include "agent/common/system/mounts.hpp"
 #include "agent/common/system/ulimits.hpp"
 #include "agent/engine/instance.hpp"
@@ -76,8 +76,8 @@ void take_device_requests(CreateRequest& request, Wish& wish) {
   request.host.set("DeviceRequests", std::move(others));
 }
 
-Result<> take_devices(CreateRequest& request, const Terms& terms, Wish& wish) {
-  const JobResources& resources = terms.spec.resources;
+Result<> take_devices(CreateRequest& request, const JobShare& share, Wish& wish) {
+  const JobResources& resources = share.spec.resources;
   const Value asked = request.host["Devices"];
   request.host.set("Devices", Array());
   for (const auto& each : asked.array()) {
@@ -88,7 +88,7 @@ Result<> take_devices(CreateRequest& request, const Terms& terms, Wish& wish) {
     } else if (name == "/dev/mem") {
       // Old ROCm examples have it, and nothing reads it.
       append(request.host, "Binds", "/dev/null:/dev/mem");
-    } else if (terms.is_own && name.starts_with('/') && !path_exists(name)) {
+    } else if (share.is_own && name.starts_with('/') && !path_exists(name)) {
       return bad_input("{}this job has no device {}; the pool's devices gives it one", refusal_mark,
                        name);
     } else if (each["PathInContainer"].string() != name ||
@@ -99,10 +99,10 @@ Result<> take_devices(CreateRequest& request, const Terms& terms, Wish& wish) {
   return {};
 }
 
-Result<Wish> take_wish(CreateRequest& request, const Terms& terms) {
+Result<Wish> take_wish(CreateRequest& request, const JobShare& share) {
   Wish wish;
   take_device_requests(request, wish);
-  TRY(take_devices(request, terms, wish));
+  TRY(take_devices(request, share, wish));
   const std::string runtime = request.host["Runtime"].string();
   if (runtime == "nvidia" || runtime == "amd") {
     wish.ways.insert("--runtime " + runtime);
@@ -117,7 +117,7 @@ Result<Wish> take_wish(CreateRequest& request, const Terms& terms) {
   for (const char* name : {"NVIDIA_VISIBLE_DEVICES", "AMD_VISIBLE_DEVICES"}) {
     const std::string value = request.variables[name];
     // An image's own value counts only where the engine calls a vendor's tools unasked.
-    if (terms.is_own && terms.toolkit == Toolkit::none && value.empty()) {
+    if (share.is_own && share.toolkit == Toolkit::none && value.empty()) {
       request.variables.erase(name);
       continue;
     }
@@ -150,8 +150,8 @@ std::string list_of(const Gpus& gpus, Describe describe, std::string_view separa
 
 // A container holds only its own GPUs, so they are numbered from zero there. A value that a step
 // only passed on is the job's, and goes; one that it chose itself stays.
-void set_gpu_variables(CreateRequest& request, const Terms& terms, const Gpus& gpus) {
-  const Environment& outside = terms.spec.environment;
+void set_gpu_variables(CreateRequest& request, const JobShare& share, const Gpus& gpus) {
+  const Environment& outside = share.spec.environment;
   for (const char* name : {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"}) {
     const auto jobs = outside.find(name);
     const auto given = request.variables.find(name);
@@ -161,7 +161,7 @@ void set_gpu_variables(CreateRequest& request, const Terms& terms, const Gpus& g
   if (gpus.empty()) return;
   const std::string uuids = list_of(gpus, &LeasedGpu::uuid);
   const bool sees_all =
-      !terms.is_own && request.host["Privileged"].boolean() && !gpus.front().uuid.empty();
+      !share.is_own && request.host["Privileged"].boolean() && !gpus.front().uuid.empty();
   if (gpus.front().vendor == "nvidia") {
     const auto number = [&](const LeasedGpu& gpu) { return std::to_string(&gpu - gpus.data()); };
     if (!gpus.front().uuid.empty()) request.variables["NVIDIA_VISIBLE_DEVICES"] = uuids;
@@ -176,14 +176,14 @@ void set_gpu_variables(CreateRequest& request, const Terms& terms, const Gpus& g
   }
 }
 
-Result<> request_nvidia(CreateRequest& request, const Terms& terms, const Gpus& gpus,
+Result<> request_nvidia(CreateRequest& request, const JobShare& share, const Gpus& gpus,
                         const Wish& wish) {
   if (std::ranges::none_of(gpus, is_real_nvidia)) return {};
-  if (terms.toolkit == Toolkit::none) {
+  if (share.toolkit == Toolkit::none) {
     return fail("{}: a container with an NVIDIA GPU needs NVIDIA's container toolkit; install it",
                 no_engine_mark);
   }
-  const bool by_cdi = terms.toolkit == Toolkit::cdi;
+  const bool by_cdi = share.toolkit == Toolkit::cdi;
   const auto name = [&](const LeasedGpu& gpu) {
     return (by_cdi ? "nvidia.com/gpu=" : "") + gpu.uuid;
   };
@@ -193,7 +193,7 @@ Result<> request_nvidia(CreateRequest& request, const Terms& terms, const Gpus& 
   capabilities.insert(capabilities.end(), wish.capabilities.begin(), wish.capabilities.end());
   if (!by_cdi) asked.set("Capabilities", Array(1, Value(std::move(capabilities))));
   // Podman calls the hook for every container, and that reads NVIDIA_VISIBLE_DEVICES.
-  if (by_cdi || terms.kind == Kind::docker)
+  if (by_cdi || share.kind == Kind::docker)
     append(request.host, "DeviceRequests", std::move(asked));
   return {};
 }
@@ -205,18 +205,18 @@ void set_smaller(Object& host, const char* field, std::int64_t limit) {
 }
 
 void set_list(CreateRequest& request, const char* field, const std::vector<int>& numbers,
-              const Terms& terms) {
+              const JobShare& share) {
   if (numbers.empty()) return;
   if (!request.host[field].string().empty())
     request.warnings.push_back(fmt::format("{} is replaced by the job's own", field));
-  request.host.set(field, terms.is_own ? "" : fmt::format("{}", fmt::join(numbers, ",")));
+  request.host.set(field, share.is_own ? "" : fmt::format("{}", fmt::join(numbers, ",")));
 }
 
 // No container can exceed its engine's hard limits, and `--ulimit memlock=-1` would fail its start.
-void fit_ulimits(Object& host, const Terms& terms) {
-  std::vector<Ulimit> usual = terms.spec.resources.ulimits;
+void fit_ulimits(Object& host, const JobShare& share) {
+  std::vector<Ulimit> usual = share.spec.resources.ulimits;
   // Beside other ulimits, Podman would set this one higher than it may.
-  if (terms.kind == Kind::podman) usual.insert(usual.begin(), {"nproc", 1 << 22});
+  if (share.kind == Kind::podman) usual.insert(usual.begin(), {"nproc", 1 << 22});
   Object by_name;
   for (const auto& [name, value] : usual) {
     by_name.set(name, Object{{"Name", name}, {"Soft", value}, {"Hard", value}});
@@ -236,7 +236,7 @@ void fit_ulimits(Object& host, const Terms& terms) {
 }
 
 // Many images lack these groups. In a sandbox the GPUs' nodes need none.
-void fit_groups(Object& host, const Terms& terms) {
+void fit_groups(Object& host, const JobShare& share) {
   std::set<std::string> groups;
   for (const auto& name : host["GroupAdd"].strings()) {
     if (name != "video" && name != "render") {
@@ -245,7 +245,7 @@ void fit_groups(Object& host, const Terms& terms) {
       groups.insert(std::to_string(found->gr_gid));
     }
   }
-  for (const gid_t group : terms.spec.sandbox.groups) {
+  for (const gid_t group : share.spec.sandbox.groups) {
     groups.insert(std::to_string(group));
   }
   host.set("GroupAdd", Array(groups.begin(), groups.end()));
@@ -290,9 +290,9 @@ Value CreateRequest::body() const {
   return all;
 }
 
-Result<> fit_devices(CreateRequest& request, const Terms& terms) {
-  const JobResources& resources = terms.spec.resources;
-  TRY_ASSIGN(const Wish wish, take_wish(request, terms));
+Result<> fit_devices(CreateRequest& request, const JobShare& share) {
+  const JobResources& resources = share.spec.resources;
+  TRY_ASSIGN(const Wish wish, take_wish(request, share));
   Gpus gpus;
   if (!wish.ways.empty()) gpus = choose(resources.gpus, wish.names);
   if (!request.config["Labels"][gpus_label].is_null() && gpus.empty()) gpus = resources.gpus;
@@ -311,21 +311,21 @@ Result<> fit_devices(CreateRequest& request, const Terms& terms) {
   for (const auto& node : nodes) {
     append(request.host, "Devices", device_entry(node));
   }
-  set_gpu_variables(request, terms, gpus);
+  set_gpu_variables(request, share, gpus);
   // A privileged container that did not ask needs no libraries.
   const bool needs_libraries =
       !wish.ways.empty() || !request.config["Labels"][gpus_label].is_null();
-  return needs_libraries || terms.toolkit != Toolkit::none
-             ? request_nvidia(request, terms, gpus, wish)
+  return needs_libraries || share.toolkit != Toolkit::none
+             ? request_nvidia(request, share, gpus, wish)
              : Result<>();
 }
 
-void fit_limits(CreateRequest& request, const Terms& terms) {
-  const JobResources& resources = terms.spec.resources;
+void fit_limits(CreateRequest& request, const JobShare& share) {
+  const JobResources& resources = share.spec.resources;
   Object& host = request.host;
   // Runtimes that size their heap by the limit look for it in their own cgroup only. Podman starts
   // no container whose limit it cannot set.
-  const bool has_controller = !terms.is_own || path_exists("/sys/fs/cgroup/memory.max") ||
+  const bool has_controller = !share.is_own || path_exists("/sys/fs/cgroup/memory.max") ||
                               path_exists("/sys/fs/cgroup/memory");
   if (has_controller && host["MemorySwap"].integer() <= 0)
     set_smaller(host, "Memory", static_cast<std::int64_t>(resources.memory_bytes));
@@ -334,12 +334,12 @@ void fit_limits(CreateRequest& request, const Terms& terms) {
   // Docker refuses more than it has itself, and it has only the job's.
   if (const auto cpus = std::ssize(resources.cpus); cpus > 0 && host["NanoCpus"].integer() > 0)
     set_smaller(host, "NanoCpus", cpus * 1'000'000'000);
-  set_list(request, "CpusetCpus", resources.cpus, terms);
-  set_list(request, "CpusetMems", resources.numa_nodes, terms);
+  set_list(request, "CpusetCpus", resources.cpus, share);
+  set_list(request, "CpusetMems", resources.numa_nodes, share);
   host.set("OomScoreAdj",
-           std::max<std::int64_t>(host["OomScoreAdj"].integer(), oom_score(terms.spec)));
-  fit_ulimits(host, terms);
-  fit_groups(host, terms);
+           std::max<std::int64_t>(host["OomScoreAdj"].integer(), oom_score(share.spec)));
+  fit_ulimits(host, share);
+  fit_groups(host, share);
 }
 
 Toolkit prepare_toolkit(const HostSpec& spec) {

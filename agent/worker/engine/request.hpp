@@ -23,7 +23,7 @@ struct CreateRequest {
 // How NVIDIA's container toolkit adds the driver's libraries.
 enum class Toolkit { none, hook, cdi };
 
-struct Terms {
+struct JobShare {
   const HostSpec& spec;
   Kind kind = Kind::docker;
   // Whether the engine is the job's own.
@@ -35,10 +35,10 @@ struct Terms {
 constexpr std::string_view gpus_label = "gpu-runner.gpus";
 
 // Every way of asking for GPUs gives the job's own. The pool's further devices are always there.
-[[nodiscard]] Result<> fit_devices(CreateRequest& request, const Terms& terms);
+[[nodiscard]] Result<> fit_devices(CreateRequest& request, const JobShare& share);
 
 // CPUs, memory, ulimits and groups.
-void fit_limits(CreateRequest& request, const Terms& terms);
+void fit_limits(CreateRequest& request, const JobShare& share);
 
 // Before the engine starts, in its mount namespace.
 [[nodiscard]] Toolkit prepare_toolkit(const HostSpec& spec);

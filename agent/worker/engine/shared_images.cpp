@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "agent/common/engine/terms.hpp"
+#include "agent/common/engine/interface.hpp"
 #include "agent/engine/registry.hpp"
 #include "agent/engine/transfer.hpp"
 #include "protocol/http/url.hpp"
@@ -29,8 +29,9 @@ struct Offer {
   [[nodiscard]] bool found() const { return !images.empty() || !unshared.empty(); }
 };
 
-Client errand_of(const JobEngine& engine, StopCheck should_stop) {
-  return Client::through([&] { return engine.ask_root(Errand::image); }, std::move(should_stop));
+Client image_client(const JobEngine& engine, StopCheck should_stop) {
+  return Client::through([&] { return engine.ask_root(RootRequest::image); },
+                         std::move(should_stop));
 }
 
 Result<Offer> ask_store(
@@ -38,7 +39,7 @@ Result<Offer> ask_store(
     const Report& report = {}, const StopCheck& should_stop = [] { return false; }) {
   Offer offer{
       {.method = "POST", .target = target, .body = body, .patience = std::chrono::hours(24)}};
-  auto answer = errand_of(engine, should_stop).ask(offer.request);
+  auto answer = image_client(engine, should_stop).ask(offer.request);
   if (!answer) return fail("{}", interrupted);
   if (!answer->ok()) return fail("the node's store gave no answer: {}", answer->read_message());
   std::string failure;
@@ -210,7 +211,7 @@ class SharedImages::Delivery {
     Object body = request.body.object();
     body.set("archive", true);
     request.body = body;
-    TRY_ASSIGN(auto answer, errand_of(engine_, should_stop_).open(request));
+    TRY_ASSIGN(auto answer, image_client(engine_, should_stop_).open(request));
     if (answer.status == 201) {
       return load([&](const BodySink& sink) { return pass_body(answer.stream, sink); });
     }

@@ -12,7 +12,7 @@
 namespace gpu_runner::engine {
 
 Result<UserView> UserView::make(const JobEngine& engine, const User& user) {
-  TRY_ASSIGN(const Fd line, engine.ask_root(Errand::view));
+  TRY_ASSIGN(const Fd line, engine.ask_root(RootRequest::view));
   const ViewRequest request{user.uid, user.gid};
   TRY(send_all(line.get(), {reinterpret_cast<const char*>(request.data()), sizeof request}));
   TRY_ASSIGN(const std::string complaint, read_all(line.get(), mib));

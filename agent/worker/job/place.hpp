@@ -4,8 +4,8 @@
 #include <functional>
 
 #include "agent/log/annotations.hpp"
-#include "agent/worker/job/dialogue.hpp"
 #include "agent/worker/job/facts.hpp"
+#include "agent/worker/job/interactive.hpp"
 #include "support/process.hpp"
 
 namespace gpu_runner {
@@ -36,7 +36,7 @@ class Place {
                                         const StopCheck& should_stop) = 0;
 
   // For debug shells. The program has a terminal if there is a window.
-  [[nodiscard]] virtual Result<std::unique_ptr<Dialogue>> converse(
+  [[nodiscard]] virtual Result<std::unique_ptr<Interactive>> start_interactive(
       const Command& command, std::optional<Window> window) = 0;
   // Kills the processes with `mark` in their environment, and all in their sessions.
   virtual void kill_marked(const std::string& mark) = 0;
@@ -54,9 +54,9 @@ class LocalPlace final : public Place {
   Result<fs::path> find(std::string_view program, std::string_view search_path) override;
   Result<int> run(const Command& command, const OutputSink& output,
                   const StopCheck& should_stop) override;
-  Result<std::unique_ptr<Dialogue>> converse(const Command& command,
-                                             std::optional<Window> window) override {
-    return start_dialogue(command, window);
+  Result<std::unique_ptr<Interactive>> start_interactive(const Command& command,
+                                                         std::optional<Window> window) override {
+    return start_interactive_program(command, window);
   }
   void kill_marked(const std::string& mark) override { kill_marked_processes(mark); }
 

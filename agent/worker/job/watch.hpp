@@ -9,7 +9,7 @@ namespace gpu_runner {
 
 enum class StopOrder { none, cancelled, out_of_time, shutdown };
 
-// What the keeper has told this job so far. It never goes back to none.
+// What the supervisor has told this job so far. It never goes back to none.
 [[nodiscard]] StopOrder job_interruption();
 
 // Asked by the thread that runs the step; only abort() is for other threads.

@@ -77,22 +77,23 @@ Object action_variables(const StepRun& run, const Object& inputs) {
   for (const auto& [name, value] : inputs) {
     variables.set(input_variable(name), value);
   }
-  variables.merge(run.shop.facts.spec().job.action_variables);
+  variables.merge(run.services.facts.spec().job.action_variables);
   return variables;
 }
 
 Result<Outcome> run_javascript(StepRun& run, const Object& inputs) {
   const Action& action = *run.node.action;
-  const JobFacts& facts = run.shop.facts;
+  const JobFacts& facts = run.services.facts;
   const fs::path script = action.folder / script_of(action.manifest, run.stage);
   if (!path_exists(script)) return fail("File not found: '{}'", script.string());
   const int version = choose_node_version(action.manifest.node_version, facts, run.env(), run.log);
-  const auto found = run.shop.node_runtimes.program(version, run.place(), run.log, run.fetching());
+  const auto found =
+      run.services.node_runtimes.program(version, run.place(), run.log, run.fetching());
   if (!found)
     run.effects.runner_cause = fmt::format("The runner could not provide Node.js {}.", version);
   TRY_ASSIGN(const fs::path node, found);
   if (version == 24 && action.manifest.node_version < 24) {
-    run.shop.node_runtimes.note_upgraded(to_string(run.node.step.uses));
+    run.services.node_runtimes.note_upgraded(to_string(run.node.step.uses));
   }
 
   Object variables = action_variables(run, inputs);
@@ -109,7 +110,7 @@ Result<Outcome> run_javascript(StepRun& run, const Object& inputs) {
 
 Result<Outcome> run_composite(StepRun& run, Object inputs) {
   StepFrame inner{run.frame.job, run.node.children, &run, std::move(inputs)};
-  const Outcome outcome = run_steps(run.shop, inner, schedule(inner.list, run.stage));
+  const Outcome outcome = run_steps(run.services, inner, schedule(inner.list, run.stage));
   if (run.stage == Stage::main) {
     TRY_ASSIGN(const Object outputs,
                evaluate_text_map(run.node.action->manifest.outputs, run.inner_scope(inner)));
@@ -121,12 +122,12 @@ Result<Outcome> run_composite(StepRun& run, Object inputs) {
 // Its programs run in the sandbox also when steps run in a container, so PATH stays. HOME
 // holds the steps' git settings.
 Environment checkout_environment(const StepRun& run) {
-  Environment environment = run.shop.facts.host_environment();
+  Environment environment = run.services.facts.host_environment();
   for (const auto& [name, value] : run.env()) {
     if (name != "PATH") environment[name] = value.string();
   }
-  if (&run.place() != &run.shop.sandbox) {
-    environment["HOME"] = container::home_of_containers(run.shop.facts.paths());
+  if (&run.place() != &run.services.sandbox) {
+    environment["HOME"] = container::home_of_containers(run.services.facts.paths());
   }
   return environment;
 }
@@ -137,20 +138,21 @@ Result<Outcome> run_native_checkout(StepRun& run, const Object& inputs) {
     if (!finished) run.log.warning(finished.error().message);
     return Outcome::success;
   }
-  const JobFacts& facts = run.shop.facts;
+  const JobFacts& facts = run.services.facts;
   const Fetching fetching = run.fetching();
-  const CheckoutTask task{.inputs = inputs,
-                          .version = run.node.step.uses.ref,
-                          .github = facts.github(),
-                          .origin = facts.spec().job.origin,
-                          .workspace = facts.paths().workspace(),
-                          .temp = facts.paths().temp(),
-                          .store = run.shop.store,
-                          .log = fetching.progress,
-                          .add_mask = [&](std::string_view secret) { run.shop.log.hide(secret); },
-                          .should_stop = fetching.should_stop,
-                          .environment = checkout_environment(run),
-                          .use_warm_trees = facts.host().checkout.warm_trees > 0};
+  const CheckoutTask task{
+      .inputs = inputs,
+      .version = run.node.step.uses.ref,
+      .github = facts.github(),
+      .origin = facts.spec().job.origin,
+      .workspace = facts.paths().workspace(),
+      .temp = facts.paths().temp(),
+      .store = run.services.store,
+      .log = fetching.progress,
+      .add_mask = [&](std::string_view secret) { run.services.log.hide(secret); },
+      .should_stop = fetching.should_stop,
+      .environment = checkout_environment(run),
+      .use_warm_trees = facts.host().checkout.warm_trees > 0};
   TRY_ASSIGN(const CheckoutResult result, run_checkout(task));
   run.effects.outputs = {{"ref", result.ref}, {"commit", result.commit}};
   run.effects.state.merge(result.state);
@@ -158,7 +160,7 @@ Result<Outcome> run_native_checkout(StepRun& run, const Object& inputs) {
 }
 
 Result<> load_local_action(StepRun& run) {
-  TRY(load_action(run.node, run.nesting(), run.shop.actions, run.fetching()));
+  TRY(load_action(run.node, run.nesting(), run.services.actions, run.fetching()));
   if (has_stage(run.node, Stage::pre)) {
     run.log.warning(fmt::format("`pre` execution is not supported for local action from '{}'",
                                 to_string(run.node.step.uses)));

@@ -24,12 +24,12 @@ bool names(const Step& control, const std::string& id) {
 
 // A step with its own view of the job, so that its thread shares nothing that changes.
 struct BackgroundSteps::Task {
-  Task(Workshop& shop, const StepFrame& parent, StepNode& node, int number)
+  Task(StepServices& services, const StepFrame& parent, StepNode& node, int number)
       : job(parent.job.copy_for_background()),
         list{.results = parent.list.results},
         frame{job, list},
-        log(shop.log, number),
-        run(shop, frame, node, Stage::main, log),
+        log(services.log, number),
+        run(services, frame, node, Stage::main, log),
         name(name_of(node, Stage::main, run.scope())) {}
 
   JobState job;
@@ -43,8 +43,8 @@ struct BackgroundSteps::Task {
   std::future<Outcome> conclusion;
 };
 
-BackgroundSteps::BackgroundSteps(Workshop& shop, StepFrame& frame)
-    : shop_(shop), frame_(frame), slots_(slot_count(shop.facts)) {}
+BackgroundSteps::BackgroundSteps(StepServices& services, StepFrame& frame)
+    : services_(services), frame_(frame), slots_(slot_count(services.facts)) {}
 
 BackgroundSteps::~BackgroundSteps() {
   for (const auto& task : tasks_) {
@@ -55,12 +55,12 @@ BackgroundSteps::~BackgroundSteps() {
 }
 
 Outcome BackgroundSteps::start(StepNode& node, int number) {
-  auto task = std::make_unique<Task>(shop_, frame_, node, number);
-  const Verdict verdict = begin_step(task->run);
-  if (verdict != Verdict::run) {
-    end_step(task->run, result_of(verdict));
+  auto task = std::make_unique<Task>(services_, frame_, node, number);
+  const StepDecision decision = begin_step(task->run);
+  if (decision != StepDecision::run) {
+    end_step(task->run, result_of(decision));
     publish(*task);
-    return result_of(verdict).conclusion;
+    return result_of(decision).conclusion;
   }
   task->conclusion =
       std::async(std::launch::async, &BackgroundSteps::execute, this, std::ref(*task));
@@ -77,7 +77,7 @@ Outcome BackgroundSteps::control(const Step& step, StepLog& log) {
     task->was_cancelled = true;
     task->run.watch.abort();
   }
-  const auto deadline = std::chrono::steady_clock::now() + shop_.facts.host().stop_grace;
+  const auto deadline = std::chrono::steady_clock::now() + services_.facts.host().stop_grace;
   Outcome worst = Outcome::success;
   for (Task* task : named) {
     const bool gave_up = step.kind == Step::Kind::cancel &&

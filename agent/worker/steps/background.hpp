@@ -10,7 +10,7 @@ namespace gpu_runner {
 // What a background step sets reaches `frame` only when a control step names it.
 class BackgroundSteps {
  public:
-  BackgroundSteps(Workshop& shop, StepFrame& frame);
+  BackgroundSteps(StepServices& services, StepFrame& frame);
   // Waits for the steps that a `cancel` gave up waiting for.
   ~BackgroundSteps();
 
@@ -27,7 +27,7 @@ class BackgroundSteps {
   [[nodiscard]] Outcome collect(Task& task, StepLog& log);
   void publish(const Task& task);
 
-  Workshop& shop_;
+  StepServices& services_;
   StepFrame& frame_;
   std::counting_semaphore<> slots_;
   std::vector<std::unique_ptr<Task>> tasks_;

@@ -4,13 +4,13 @@
 
 #include <array>
 
-#include "agent/common/engine/terms.hpp"
+#include "agent/common/engine/interface.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
 
-// A failed write may free its room again before the keeper sees the disk full.
+// A failed write may free its room again before the supervisor sees the disk full.
 constexpr std::string_view no_room = "The disk was full.";
 constexpr std::string_view no_engine = "The node has no container engine that answers.";
 constexpr std::string_view no_connection =
@@ -41,7 +41,7 @@ constexpr auto causes = std::to_array<std::pair<std::string_view, std::string_vi
 
 // A step may hide what sudo prints, so the refusal leaves a file.
 bool was_refused_sudo(const StepRun& run) {
-  return run.shop.facts.host().sandbox.enabled && ::unlink(sudo_refusal_note) == 0;
+  return run.services.facts.host().sandbox.enabled && ::unlink(sudo_refusal_note) == 0;
 }
 
 }  // namespace
@@ -65,8 +65,8 @@ void settle_blame(StepRun& run, Outcome conclusion) {
     if (run.frame.status == Outcome::success) caller->effects.runner_cause = cause;
     return;
   }
-  const auto held = run.shop.log.lock();
-  if (!run.shop.first_failure) run.shop.first_failure = cause;
+  const auto held = run.services.log.lock();
+  if (!run.services.first_failure) run.services.first_failure = cause;
 }
 
 Value propose_verdict(std::string_view runner_cause) {

@@ -22,15 +22,15 @@ void add_image_steps(const StepList& steps, std::set<std::string>& seen, Contain
     const std::string name = container::ActionImages::task_of(*action);
     if (!seen.insert(name).second) continue;
     planned.first.push_back(own_step(name, "success()", [action](StepRun& run) -> Result<> {
-      TRY(run.shop.action_images.provide(*action, run.stop_check(), run.log));
+      TRY(run.services.action_images.provide(*action, run.stop_check(), run.log));
       return {};
     }));
   }
 }
 
 Result<> start_containers(StepRun& run) {
-  auto started = run.shop.containers.start(run.stop_check(), run.log);
-  if (run.shop.containers.has_pool_image_failed()) {
+  auto started = run.services.containers.start(run.stop_check(), run.log);
+  if (run.services.containers.has_pool_image_failed()) {
     run.effects.runner_cause = "The node could not get or start the image of the job's pool.";
   }
   TRY_ASSIGN(Object context, std::move(started));
@@ -39,17 +39,17 @@ Result<> start_containers(StepRun& run) {
 }
 
 Result<> stop_containers(StepRun& run) {
-  run.shop.containers.stop(run.log);
+  run.services.containers.stop(run.log);
   return {};
 }
 
 }  // namespace
 
-ContainerSteps plan_container_steps(const Workshop& shop, const StepList& steps) {
+ContainerSteps plan_container_steps(const StepServices& services, const StepList& steps) {
   ContainerSteps planned;
   std::set<std::string> seen;
   add_image_steps(steps, seen, planned);
-  if (shop.containers.empty()) return planned;
+  if (services.containers.empty()) return planned;
   planned.first.push_back(own_step("Initialize containers", "success()", start_containers));
   planned.last = own_step("Stop containers", "always()", stop_containers);
   return planned;

@@ -12,6 +12,7 @@ struct ContainerSteps {
   std::unique_ptr<StepNode> last;
 };
 
-[[nodiscard]] ContainerSteps plan_container_steps(const Workshop& shop, const StepList& steps);
+[[nodiscard]] ContainerSteps plan_container_steps(const StepServices& services,
+                                                  const StepList& steps);
 
 }  // namespace gpu_runner

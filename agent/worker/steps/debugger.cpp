@@ -8,9 +8,10 @@ Debugger::Debugger(const JobFacts& facts, JobLog& log, Place& sandbox, DebugLine
     : facts_(facts),
       log_(log),
       lines_(std::move(lines)),
-      desk_(facts),
-      reception_(facts, sandbox,
-                 {[this] { return desk_.banner(); }, std::bind_front(&Desk::take_order, &desk_)}) {
+      state_(facts),
+      shells_(facts, sandbox,
+              {[this] { return state_.banner(); },
+               std::bind_front(&SessionState::take_order, &state_)}) {
   // A failure must not become a time-out because nobody came to look at it.
   const Milliseconds allowed = facts.spec().job.time_limit;
   if (allowed.count() > 0) {
@@ -24,7 +25,7 @@ void Debugger::let_operator_in() {
   if (!lines_.attach) return;
   attach_.emplace(std::move(lines_.attach), [this](Fd visitor) {
     say("Debug session: the node's operator has attached.");
-    reception_.receive(visitor);
+    shells_.receive(visitor);
   });
 }
 
@@ -34,14 +35,13 @@ void Debugger::say(const std::string& line) {
 }
 
 void Debugger::note_program(const StepRun& run, const Command& command) {
-  reception_.set_scene({&run.place(), command.environment, command.folder});
+  shells_.set_context({&run.place(), command.environment, command.folder});
 }
 
 Session* Debugger::open(StepRun& run, Admission admission) {
   if (session_) return session_.get();
-  auto session =
-      std::make_unique<Session>(facts_, reception_, std::bind_front(&Debugger::say, this));
-  if (const auto opened = session->open(lines_.doorman, admission)) {
+  auto session = std::make_unique<Session>(facts_, shells_, std::bind_front(&Debugger::say, this));
+  if (const auto opened = session->open(lines_.broker, admission)) {
     session_ = std::move(session);
   } else {
     run.log.warning(fmt::format("No debug session: {}.", opened.error().message));
@@ -58,17 +58,17 @@ Situation Debugger::move_to(StepRun& run) {
 Ending Debugger::wait(StepRun& run, WaitPlan plan) {
   const std::string patience = describe_duration(plan.connect_timeout);
   // Before the announcement, so that the quickest visitor finds the job waiting.
-  Vigil vigil(facts_.host().debug, std::move(plan), latest_, desk_, reception_, session_.get());
+  DebugWait waiting(facts_.host().debug, std::move(plan), latest_, state_, shells_, session_.get());
   if (session_) {
     run.log.say(
         fmt::format("Debug session: connect within {} with {}", patience, session_->command()));
   }
   let_operator_in();
-  Ending ending = vigil.keep();
+  Ending ending = waiting.keep();
   if (ending.kind == Ending::Kind::parked) {
     const Value container = evaluate(facts_.spec().job.container, run.scope()).value_or(Value());
     const std::lock_guard held(mutex_);
-    to_park_ = {failure_scene_, failure_, container};
+    to_park_ = {failure_context_, failure_, container};
     if (!session_->verdict().empty()) to_park_->situation.verdict = session_->verdict();
   }
   if (ending.kind == Ending::Kind::aborted) aborted_ = true;
@@ -78,18 +78,18 @@ Ending Debugger::wait(StepRun& run, WaitPlan plan) {
 }
 
 void Debugger::close_session(std::string_view farewell) {
-  reception_.dismiss_all(farewell);
+  shells_.dismiss_all(farewell);
   if (session_) logins_ += session_->logins();
   session_.reset();
   // Someone may have come in between.
-  reception_.dismiss_all(farewell);
+  shells_.dismiss_all(farewell);
 }
 
 Result<> Debugger::reopen(StepRun& run) {
-  TRY_ASSIGN(Keepsake kept, unpark(lines_.parked, facts_, run.place()));
-  reception_.set_scene(std::move(kept.scene));
+  TRY_ASSIGN(ParkedFailure kept, unpark(lines_.parked, facts_, run.place()));
+  shells_.set_context(std::move(kept.context));
   const auto has_left = [this](bool) {
-    return reception_.visits() > 0 && reception_.visitors() == 0 ? "The operator has left." : "";
+    return shells_.visits() > 0 && shells_.visitors() == 0 ? "The operator has left." : "";
   };
   wait(run, {.situation = std::move(kept.situation),
              .connect_timeout = facts_.host().debug.connect_timeout,
@@ -99,12 +99,12 @@ Result<> Debugger::reopen(StepRun& run) {
 
 void Debugger::finish(StepLog& log) {
   close();
-  if (logins_ + reception_.visits() > 0 && !lines_.parked) {
+  if (logins_ + shells_.visits() > 0 && !lines_.parked) {
     log.warning("Someone entered this job through a debug shell, and may have changed its files.");
   }
   if (!to_park_ || job_interruption() != StopOrder::none) return;
   const HostSpec& spec = facts_.host();
-  if (const auto parked = park(*to_park_, facts_, log_, lines_.doorman); !parked) {
+  if (const auto parked = park(*to_park_, facts_, log_, lines_.broker); !parked) {
     log.warning(fmt::format("The workspace cannot be kept: {}.", parked.error().message));
     return;
   }
@@ -114,7 +114,7 @@ void Debugger::finish(StepLog& log) {
 }
 
 void Debugger::close() {
-  reception_.close("The job has ended.");
+  shells_.close("The job has ended.");
   close_session({});
   attach_.reset();
 }

@@ -40,7 +40,7 @@ class Debugger {
   // Null, and a warning in the log, if none can be opened.
   Session* open(StepRun& run, Admission admission);
   [[nodiscard]] Session* session() const { return session_.get(); }
-  [[nodiscard]] Desk& desk() { return desk_; }
+  [[nodiscard]] SessionState& state() { return state_; }
   // Makes the step's own environment that of new shells. The situation is the job's first failure.
   [[nodiscard]] Situation move_to(StepRun& run);
   // Announces the session, waits, and closes it.
@@ -49,7 +49,7 @@ class Debugger {
  private:
   struct FailedProgram {
     const StepNode* step = nullptr;
-    Scene scene;
+    ShellContext context;
     int status = 0;
   };
 
@@ -69,18 +69,18 @@ class Debugger {
   std::atomic<bool> aborted_ = false;
   bool withholds_success_ = false;
   int logins_ = 0;
-  std::optional<Keepsake> to_park_;
+  std::optional<ParkedFailure> to_park_;
 
   std::mutex mutex_;
   FailedProgram failed_program_;
   Situation failure_;
-  Scene failure_scene_;
+  ShellContext failure_context_;
   // Whom the output of the step that is retried is shown to.
   const Order* retrier_ = nullptr;
 
   std::mutex turn_;
-  Desk desk_;
-  Reception reception_;
+  SessionState state_;
+  ShellServer shells_;
   std::unique_ptr<Session> session_;
   std::optional<Acceptor> attach_;
 };

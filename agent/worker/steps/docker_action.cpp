@@ -28,7 +28,7 @@ Result<std::vector<std::string>> arguments_of(const ActionManifest& manifest, co
 
 // In the job's paths, and without the entry point.
 Result<Command> command_of(StepRun& run, const Object& inputs, const Object& variables) {
-  const JobFacts& facts = run.shop.facts;
+  const JobFacts& facts = run.services.facts;
   const ActionManifest& manifest = run.node.action->manifest;
   const Scope scope{Object{{"inputs", inputs}}};
   Command command{.environment = step_environment(facts, container::step_variables(facts),
@@ -46,9 +46,9 @@ Result<Command> command_of(StepRun& run, const Object& inputs, const Object& var
 
 Result<Outcome> run_docker_action(StepRun& run, const Object& inputs, const Object& variables,
                                   std::string entrypoint) {
-  const JobFacts& facts = run.shop.facts;
+  const JobFacts& facts = run.services.facts;
   TRY_ASSIGN(const std::string image,
-             run.shop.action_images.provide(*run.node.action, run.stop_check(), run.log));
+             run.services.action_images.provide(*run.node.action, run.stop_check(), run.log));
   TRY_ASSIGN(Command command, command_of(run, inputs, variables));
   const Layout layout(Layout::Kind::action, facts);
   command = layout.translate(std::move(command));
@@ -58,7 +58,7 @@ Result<Outcome> run_docker_action(StepRun& run, const Object& inputs, const Obje
   if (entrypoint.empty()) entrypoint = inputs["entrypoint"].string();
   if (!entrypoint.empty()) request.config.set("Entrypoint", Array{Value(entrypoint)});
   if (!command.arguments.empty()) request.config.set("Cmd", command.arguments);
-  const std::string& network = run.shop.containers.network();
+  const std::string& network = run.services.containers.network();
   if (!network.empty()) request.host.set("NetworkMode", network);
   TRY(container::equip_for_steps(facts, request));
   layout.mount_in(request);

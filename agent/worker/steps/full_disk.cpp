@@ -36,14 +36,15 @@ bool is_on_the_nodes_disk(const fs::path& folder) {
 
 Result<> write_when_there_is_room(StepRun& run, const std::function<Result<>()>& write) {
   Result<> written = write();
-  if (!lacks_room(written) || !is_on_the_nodes_disk(run.shop.facts.paths().temp())) return written;
+  if (!lacks_room(written) || !is_on_the_nodes_disk(run.services.facts.paths().temp()))
+    return written;
   const Milliseconds limit =
       run.frame.job.status() == Outcome::success ? patience : patience_after_failure;
   run.log.warning(fmt::format("The node's disk is full, so this step waits up to {} for room.",
                               describe_duration(limit)));
   const auto deadline = Clock::now() + limit;
   while (lacks_room(written) && Clock::now() < deadline && !run.watch.should_stop()) {
-    std::ignore = run.shop.log.flush();
+    std::ignore = run.services.log.flush();
     std::this_thread::sleep_for(between_tries);
     written = write();
   }

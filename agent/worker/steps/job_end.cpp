@@ -4,7 +4,7 @@
 
 #include <csignal>
 
-#include "agent/common/engine/terms.hpp"
+#include "agent/common/engine/interface.hpp"
 #include "agent/common/system/fork.hpp"
 #include "agent/worker/ccache/ccache.hpp"
 #include "support/text.hpp"
@@ -61,9 +61,9 @@ void end_orphans(StepLog& log) {
 
 }  // namespace
 
-StepsEnded complete_job(Workshop& shop, JobState& job, const Object& results, int number) {
-  const WorkerSpec& spec = shop.facts.spec();
-  StepLog log(shop.log, number);
+StepsEnded complete_job(StepServices& services, JobState& job, const Object& results, int number) {
+  const WorkerSpec& spec = services.facts.spec();
+  StepLog log(services.log, number);
   log.start("Complete job", "");
   explain_interruption(spec.job, log);
 
@@ -73,21 +73,21 @@ StepsEnded complete_job(Workshop& shop, JobState& job, const Object& results, in
     conclusion = Outcome::failure;
     job.fail();
   };
-  const Scope scope = job_scope(shop.facts, job, results);
-  JobEnded end{.artifacts = shop.artifacts.to_array()};
+  const Scope scope = job_scope(services.facts, job, results);
+  JobEnded end{.artifacts = services.artifacts.to_array()};
   end.outputs = evaluate_outputs(spec.job.outputs, scope, log).or_else(report).value_or(Object());
   end.environment_url =
       evaluate_environment_url(spec.job.environment_url, scope, log).or_else(report).value_or("");
 
-  shop.node_runtimes.warn_about_upgraded(log);
-  shop.debugger.finish(log);
+  services.node_runtimes.warn_about_upgraded(log);
+  services.debugger.finish(log);
   end_orphans(log);
-  for (const auto& line : ccache::report(shop.facts.paths())) {
+  for (const auto& line : ccache::report(services.facts.paths())) {
     log.line(line);
   }
   end.result = job.status();
   const bool timed_out = job_interruption() == StopOrder::out_of_time ||
-                         (end.result == Outcome::failure && shop.log.has_timed_out_step());
+                         (end.result == Outcome::failure && services.log.has_timed_out_step());
   return {std::move(end), timed_out, number, conclusion};
 }
 

@@ -9,6 +9,6 @@ namespace gpu_runner {
 // It reads its part of the spec, and has the journal, by the descriptors of spec_files.hpp. The
 // exit status is 0 if the journal is whole, whatever the job's result.
 [[nodiscard]] int run_job(const HostSpec& host, const JobPaths& paths,
-                          const ServiceAddresses& services, WorkerLines lines);
+                          const ServiceAddresses& addresses, WorkerLines lines);
 
 }  // namespace gpu_runner

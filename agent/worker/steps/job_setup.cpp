@@ -46,26 +46,26 @@ Result<RunDefaults> evaluate_defaults(const Job& job, const Scope& scope) {
 
 }  // namespace
 
-Result<JobState> set_up_job(Workshop& shop, StepList& steps, StepLog& log) {
-  const JobFacts& facts = shop.facts;
+Result<JobState> set_up_job(StepServices& services, StepList& steps, StepLog& log) {
+  const JobFacts& facts = services.facts;
   const Job& job = facts.spec().job;
   introduce(facts, log);
   const auto made = make_folders(facts.paths().workspace())
                         .and_then([&] { return facts.restore_files(); })
                         .and_then([&] { return facts.tell_docker_the_proxy(facts.paths().home()); })
-                        .and_then([&] { return shop.tool_cache.fill(log); });
-  if (!made) shop.first_failure = "The runner could not make the job's folders.";
+                        .and_then([&] { return services.tool_cache.fill(log); });
+  if (!made) services.first_failure = "The runner could not make the job's folders.";
   TRY(made);
 
   TRY_ASSIGN(Object env, evaluate_env(facts));
   JobState state(std::move(env));
   const Scope scope = job_scope(facts, state, {});
-  TRY(shop.containers.plan(scope, shop.log));
-  TRY_ASSIGN(shop.defaults, evaluate_defaults(job, scope));
+  TRY(services.containers.plan(scope, services.log));
+  TRY_ASSIGN(services.defaults, evaluate_defaults(job, scope));
 
   const Fetching fetching{[&](std::string_view line) { log.say(line); },
                           [] { return job_interruption() != StopOrder::none; }};
-  TRY(load_remote_actions(steps, {}, shop.actions, fetching));
+  TRY(load_remote_actions(steps, {}, services.actions, fetching));
   return state;
 }
 

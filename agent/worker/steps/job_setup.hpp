@@ -7,6 +7,6 @@ namespace gpu_runner {
 
 // Makes the workspace, evaluates the job's `env`, containers and `defaults`, and downloads its
 // actions.
-[[nodiscard]] Result<JobState> set_up_job(Workshop& shop, StepList& steps, StepLog& log);
+[[nodiscard]] Result<JobState> set_up_job(StepServices& services, StepList& steps, StepLog& log);
 
 }  // namespace gpu_runner

@@ -16,7 +16,7 @@ bool is_top_level(const StepRun& run) {
 }
 
 bool wants_markers(const StepRun& run) {
-  return !is_top_level(run) && run.shop.facts.flag("actions_runner_emit_composite_markers");
+  return !is_top_level(run) && run.services.facts.flag("actions_runner_emit_composite_markers");
 }
 
 // The ids of the step and its callers, joined by dots.
@@ -37,11 +37,11 @@ std::string marker_text(std::string_view text) {
 
 void open_log(StepRun& run) {
   if (is_top_level(run)) {
-    if (!run.node.step.background) run.shop.debugger.note_step(run.log.number());
+    if (!run.node.step.background) run.services.debugger.note_step(run.log.number());
     run.log.start(name_of(run.node, run.stage, run.scope()),
                   run.stage == Stage::main ? run.node.step.key : "");
   } else if (wants_markers(run)) {
-    const std::string name = run.shop.log.mask(name_of(run.node, run.stage, run.scope()));
+    const std::string name = run.services.log.mask(name_of(run.node, run.stage, run.scope()));
     run.log.line(fmt::format("##[start-action display={};id={}]", marker_text(name),
                              marker_text(scope_path(run))));
   }
@@ -115,40 +115,40 @@ void register_post(StepRun& run) {
 
 }  // namespace
 
-Verdict begin_step(StepRun& run) {
+StepDecision begin_step(StepRun& run) {
   const auto env = run.evaluate_env();
   open_log(run);
-  if (run.watch.must_stop()) return Verdict::skip;
-  if (run.stage == Stage::main && run.shop.debugger.is_aborted()) return Verdict::skip;
+  if (run.watch.must_stop()) return StepDecision::skip;
+  if (run.stage == Stage::main && run.services.debugger.is_aborted()) return StepDecision::skip;
   if (!env) {
     run.log.error(env.error().message);
-    return Verdict::bad_env;
+    return StepDecision::bad_env;
   }
   const auto wanted = run.evaluate_condition();
   if (!wanted) {
     run.log.error(wanted.error().message);
-    return Verdict::bad_condition;
+    return StepDecision::bad_condition;
   }
-  if (run.shop.facts.debugging()) {
+  if (run.services.facts.debugging()) {
     run.log.line(
         fmt::format("##[debug]Condition {} is {}", condition_of(run.node, run.stage), *wanted));
   }
-  return *wanted ? Verdict::run : Verdict::skip;
+  return *wanted ? StepDecision::run : StepDecision::skip;
 }
 
 StepResult execute_step(StepRun& run) {
   set_time_limit(run);
-  run.shop.tool_cache.note_step(run.node.step);
+  run.services.tool_cache.note_step(run.node.step);
   Outcome outcome = judge(run, dispatch(run));
   register_post(run);
   if (!run.collect_effects()) outcome = worse_of(outcome, Outcome::failure);
   const bool tolerated = outcome == Outcome::failure && tolerates_failure(run);
-  if (run.watch.has_timed_out() && !tolerated) run.shop.log.note_timed_out_step();
+  if (run.watch.has_timed_out() && !tolerated) run.services.log.note_timed_out_step();
   return {outcome, tolerated ? Outcome::success : outcome};
 }
 
-StepResult result_of(Verdict verdict) {
-  const Outcome outcome = verdict == Verdict::skip ? Outcome::skipped : Outcome::failure;
+StepResult result_of(StepDecision decision) {
+  const Outcome outcome = decision == StepDecision::skip ? Outcome::skipped : Outcome::failure;
   return {outcome, outcome};
 }
 

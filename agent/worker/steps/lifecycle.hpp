@@ -11,15 +11,15 @@ struct StepResult {
   Outcome conclusion = Outcome::success;
 };
 
-enum class Verdict { run, skip, bad_env, bad_condition };
+enum class StepDecision { run, skip, bad_env, bad_condition };
 
 // Evaluates `env`, the name and `if`, and opens the step's part of the log.
-[[nodiscard]] Verdict begin_step(StepRun& run);
+[[nodiscard]] StepDecision begin_step(StepRun& run);
 
 [[nodiscard]] StepResult execute_step(StepRun& run);
 
 // For a step that does not run.
-[[nodiscard]] StepResult result_of(Verdict verdict);
+[[nodiscard]] StepResult result_of(StepDecision decision);
 
 // Records the result in the `steps` context, and closes the step's part of the log.
 void end_step(StepRun& run, const StepResult& result);

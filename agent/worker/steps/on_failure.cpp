@@ -53,12 +53,12 @@ void Debugger::examine(StepRun& run) {
               .verdict = run.watch.has_timed_out() ? "time-out" : "not known yet"};
   if (failed_program_.step == &run.node) {
     failure_.exit_status = failed_program_.status;
-    failure_scene_ = std::exchange(failed_program_, {}).scene;
+    failure_context_ = std::exchange(failed_program_, {}).context;
   } else {
     const Command command = run.command_for({}, facts_.paths().workspace(), {});
-    failure_scene_ = {&run.place(), command.environment, command.folder};
+    failure_context_ = {&run.place(), command.environment, command.folder};
   }
-  reception_.set_scene(failure_scene_);
+  shells_.set_context(failure_context_);
 }
 
 StepResult Debugger::after_step(StepRun& run, const StepResult& result) {
@@ -96,10 +96,10 @@ StepResult Debugger::after_step(StepRun& run, const StepResult& result) {
 StepResult Debugger::retry(StepRun& run, const Order& order, const StopCheck& should_stop) {
   run.log.say("Debug session: the step runs again.");
   run.node.children.results = {};
-  StepRun again(run.shop, run.frame, run.node, run.stage, run.log);
+  StepRun again(run.services, run.frame, run.node, run.stage, run.log);
   retrier_ = &order;
   const StepResult result =
-      again.evaluate_env() ? execute_until(again, should_stop) : result_of(Verdict::bad_env);
+      again.evaluate_env() ? execute_until(again, should_stop) : result_of(StepDecision::bad_env);
   retrier_ = nullptr;
   log_.flush();
   run.effects.outputs = again.effects.outputs;

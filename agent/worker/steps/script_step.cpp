@@ -12,14 +12,14 @@ namespace {
 Result<fs::path> find_shell(StepRun& run, const std::string& program) {
   Place& place = run.place();
   if (contains(program, "/")) {
-    return place.find((run.shop.facts.paths().workspace() / program).string(), "");
+    return place.find((run.services.facts.paths().workspace() / program).string(), "");
   }
   return place.find(program, run.frame.job.search_path(place.search_path()));
 }
 
 // A shell that the node has, but not on the PATH of its jobs, is the settings' fault.
 Failure explain_missing_shell(StepRun& run, const std::string& program, const Error& error) {
-  const bool is_hidden = !contains(program, "/") && &run.place() == &run.shop.sandbox &&
+  const bool is_hidden = !contains(program, "/") && &run.place() == &run.services.sandbox &&
                          find_program(program, "/usr/local/bin:/usr/bin:/bin");
   if (!is_hidden) return Failure(error);
   run.effects.runner_cause =
@@ -85,7 +85,7 @@ Result<Shell> shell_for_hook(StepRun& run, const fs::path& hook) {
                 hook.string());
   }
   TRY_ASSIGN(const fs::path node,
-             run.shop.node_runtimes.program(20, run.place(), run.log, run.fetching()));
+             run.services.node_runtimes.program(20, run.place(), run.log, run.fetching()));
   return Shell{node.string(), "{0}"};
 }
 
@@ -93,8 +93,8 @@ Result<Shell> shell_for_hook(StepRun& run, const fs::path& hook) {
 
 Result<Outcome> run_script(StepRun& run) {
   const Step& step = run.node.step;
-  const RunDefaults& defaults = run.shop.defaults;
-  const JobPaths& paths = run.shop.facts.paths();
+  const RunDefaults& defaults = run.services.defaults;
+  const JobPaths& paths = run.services.facts.paths();
   TRY_ASSIGN(const std::string script, evaluate_text(step.script, run.scope()));
   TRY_ASSIGN(const std::string shell_name, text_or_default(run, step.shell, defaults.shell));
   TRY_ASSIGN(const std::string folder,
@@ -122,7 +122,7 @@ Result<Outcome> run_hook(StepRun& run) {
                 hook.string());
   }
   TRY_ASSIGN(const Shell shell, shell_for_hook(run, hook));
-  return run_file(run, shell, hook, run.shop.facts.paths().workspace());
+  return run_file(run, shell, hook, run.services.facts.paths().workspace());
 }
 
 }  // namespace gpu_runner

@@ -40,28 +40,29 @@ std::vector<ScheduledStep> schedule(const StepList& list, Stage stage) {
   return steps;
 }
 
-Outcome run_steps(Workshop& shop, StepFrame& frame, const std::vector<ScheduledStep>& steps) {
-  BackgroundSteps background(shop, frame);
+Outcome run_steps(StepServices& services, StepFrame& frame,
+                  const std::vector<ScheduledStep>& steps) {
+  BackgroundSteps background(services, frame);
   for (const auto& [node, stage, number] : steps) {
-    StepLog own_log(shop.log, number);
+    StepLog own_log(services.log, number);
     StepLog& log = frame.caller != nullptr ? frame.caller->log : own_log;
     Outcome conclusion = Outcome::success;
-    Verdict verdict = Verdict::run;
+    StepDecision decision = StepDecision::run;
     if (node->step.background && stage == Stage::main) {
       conclusion = background.start(*node, number);
-    } else if (StepRun run(shop, frame, *node, stage, log); is_control(node->step)) {
+    } else if (StepRun run(services, frame, *node, stage, log); is_control(node->step)) {
       conclusion = run_control_step(run, background);
     } else {
-      verdict = begin_step(run);
-      const StepResult result = verdict == Verdict::run
-                                    ? shop.debugger.after_step(run, execute_step(run))
-                                    : result_of(verdict);
+      decision = begin_step(run);
+      const StepResult result = decision == StepDecision::run
+                                    ? services.debugger.after_step(run, execute_step(run))
+                                    : result_of(decision);
       end_step(run, result);
       conclusion = result.conclusion;
     }
     frame.status = worse_of(frame.status, conclusion);
     if (frame.caller == nullptr && conclusion == Outcome::failure) frame.job.fail();
-    if (frame.caller != nullptr && verdict == Verdict::bad_condition) break;
+    if (frame.caller != nullptr && decision == StepDecision::bad_condition) break;
   }
   return frame.status;
 }

@@ -16,6 +16,7 @@ struct ScheduledStep {
 [[nodiscard]] std::vector<ScheduledStep> schedule(const StepList& list, Stage stage);
 
 // Gives the worst conclusion. No background step is left running.
-Outcome run_steps(Workshop& shop, StepFrame& frame, const std::vector<ScheduledStep>& steps);
+Outcome run_steps(StepServices& services, StepFrame& frame,
+                  const std::vector<ScheduledStep>& steps);
 
 }  // namespace gpu_runner

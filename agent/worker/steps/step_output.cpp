@@ -1,6 +1,6 @@
 #include "agent/worker/steps/step_output.hpp"
 
-#include "agent/common/engine/terms.hpp"
+#include "agent/common/engine/interface.hpp"
 #include "agent/worker/steps/command_files.hpp"
 #include "support/text.hpp"
 

@@ -43,9 +43,9 @@ Scope job_scope(const JobFacts& facts, const JobState& job, const Object& result
   return scope;
 }
 
-StepRun::StepRun(Workshop& its_shop, StepFrame& its_frame, StepNode& its_node, Stage its_stage,
+StepRun::StepRun(StepServices& its_shop, StepFrame& its_frame, StepNode& its_node, Stage its_stage,
                  StepLog& its_log)
-    : shop(its_shop),
+    : services(its_shop),
       frame(its_frame),
       node(its_node),
       stage(its_stage),
@@ -56,7 +56,7 @@ StepRun::StepRun(Workshop& its_shop, StepFrame& its_frame, StepNode& its_node, S
               return !in_background && evaluate_condition().value_or(false);
             }),
       scope_(frame.caller != nullptr ? frame.caller->inner_scope(frame)
-                                     : job_scope(shop.facts, frame.job, frame.list.results)) {
+                                     : job_scope(services.facts, frame.job, frame.list.results)) {
   if (frame.caller != nullptr) own_env_ = frame.caller->own_env_;
   Object github = names_of(node.action ? node.action.get() : nesting().action);
   if (frame.caller == nullptr) {
@@ -83,12 +83,12 @@ Result<bool> StepRun::evaluate_condition() {
 }
 
 Result<> StepRun::open_command_files() {
-  TRY(shop.facts.restore_files());
-  TRY_ASSIGN(CommandFiles files, CommandFiles::create(shop.facts.paths().temp()));
+  TRY(services.facts.restore_files());
+  TRY_ASSIGN(CommandFiles files, CommandFiles::create(services.facts.paths().temp()));
   files_.emplace(std::move(files));
-  if (artifacts_file_is_enabled(shop.facts)) {
-    const auto held = shop.log.lock();
-    TRY(write_file(files_->path("artifacts_list"), shop.artifacts.list_json()));
+  if (artifacts_file_is_enabled(services.facts)) {
+    const auto held = services.log.lock();
+    TRY(write_file(files_->path("artifacts_list"), services.artifacts.list_json()));
   }
   Object github = names_of(node.action.get());
   github.merge(files_->context());
@@ -99,9 +99,9 @@ Result<> StepRun::open_command_files() {
 bool StepRun::collect_effects() {
   bool well_formed = !command_failed_;
   if (files_) well_formed = files_->read(effects, log) && well_formed;
-  if (files_ && artifacts_file_is_enabled(shop.facts)) {
-    const auto held = shop.log.lock();
-    const auto added = shop.artifacts.add_file(files_->path("artifacts"), place().paths());
+  if (files_ && artifacts_file_is_enabled(services.facts)) {
+    const auto held = services.log.lock();
+    const auto added = services.artifacts.add_file(files_->path("artifacts"), place().paths());
     if (!added) log.error(added.error().message);
     well_formed = well_formed && added;
   }
@@ -112,8 +112,8 @@ bool StepRun::collect_effects() {
 }
 
 Scope StepRun::inner_scope(const StepFrame& inner) const {
-  Scope scope = job_scope(shop.facts, inner.job, inner.list.results);
-  Object github = shop.facts.github().object();
+  Scope scope = job_scope(services.facts, inner.job, inner.list.results);
+  Object github = services.facts.github().object();
   // Inside a composite action this stays the id of the workflow's step.
   github.set("action", scope_.contexts["github"]["action"]);
   github.merge(names_of(node.action.get()));
@@ -123,7 +123,7 @@ Scope StepRun::inner_scope(const StepFrame& inner) const {
   env.merge(own_env_);
   scope.contexts.set("env", std::move(env));
   scope.contexts.set("inputs", inner.inputs);
-  scope.functions.push_back(hash_files_function(shop.facts.paths().workspace()));
+  scope.functions.push_back(hash_files_function(services.facts.paths().workspace()));
   return scope;
 }
 
@@ -134,8 +134,8 @@ Nesting StepRun::nesting() const {
 }
 
 Place& StepRun::place() const {
-  Place* contained = shop.containers.place();
-  return contained != nullptr && node.hook.empty() ? *contained : shop.sandbox;
+  Place* contained = services.containers.place();
+  return contained != nullptr && node.hook.empty() ? *contained : services.sandbox;
 }
 
 StopCheck StepRun::stop_check() {
@@ -148,9 +148,9 @@ Fetching StepRun::fetching() {
 
 Command StepRun::command_for(std::vector<std::string> arguments, const fs::path& folder,
                              const Object& variables) const {
-  Command command{std::move(arguments),
-                  step_environment(shop.facts, place().environment(), scope_.contexts, variables),
-                  folder};
+  Command command{
+      std::move(arguments),
+      step_environment(services.facts, place().environment(), scope_.contexts, variables), folder};
   command.environment["PATH"] = frame.job.search_path(command.environment["PATH"]);
   return command;
 }
@@ -158,27 +158,27 @@ Command StepRun::command_for(std::vector<std::string> arguments, const fs::path&
 Result<int> StepRun::run_process(std::vector<std::string> arguments, const fs::path& folder,
                                  const Object& variables) {
   const Command command = command_for(std::move(arguments), folder, variables);
-  shop.debugger.note_program(*this, command);
+  services.debugger.note_program(*this, command);
   auto status = follow_output(place().paths(), [&](const OutputSink& output) {
     return place().run(command, output, stop_check());
   });
-  if (status && *status != 0) shop.debugger.note_failure(*this, command, *status);
+  if (status && *status != 0) services.debugger.note_failure(*this, command, *status);
   return status;
 }
 
 Result<int> StepRun::follow_output(StepPaths paths,
                                    const std::function<Result<int>(const OutputSink&)>& program) {
-  shop.log.flush();
-  StepOutput output(shop.facts, shop.matchers, env(), std::move(paths), log, effects);
-  shop.tool_cache.begin_program();
+  services.log.flush();
+  StepOutput output(services.facts, services.matchers, env(), std::move(paths), log, effects);
+  services.tool_cache.begin_program();
   auto status = program([&](std::string_view bytes) {
     output.feed(bytes);
-    shop.debugger.note_output(*this, bytes);
+    services.debugger.note_output(*this, bytes);
   });
   output.finish();
   command_failed_ = command_failed_ || output.has_failed();
   const bool succeeded = status == 0 && !command_failed_ && !watch.has_stopped();
-  shop.tool_cache.end_program(succeeded ? Outcome::success : Outcome::failure, log);
+  services.tool_cache.end_program(succeeded ? Outcome::success : Outcome::failure, log);
   return status;
 }
 
@@ -201,7 +201,8 @@ void StepRun::add_functions() {
       status_function("success", [this] { return own_status() == Outcome::success; }),
       status_function("failure", [this] { return own_status() == Outcome::failure; }),
       status_function("cancelled", [this] { return frame.job.status() == Outcome::cancelled; }),
-      hash_files_function(shop.facts.paths().workspace(), [this] { return watch.must_stop(); })};
+      hash_files_function(services.facts.paths().workspace(),
+                          [this] { return watch.must_stop(); })};
 }
 
 void StepRun::set_github(const Object& changes) {

@@ -35,7 +35,7 @@ struct RunDefaults {
 };
 
 // What all steps of a job use, built once by run_job().
-struct Workshop {
+struct StepServices {
   const JobFacts& facts;
   JobLog& log;
   debug::Debugger& debugger;
@@ -71,7 +71,7 @@ struct StepFrame {
 
 class StepRun {
  public:
-  StepRun(Workshop& shop, StepFrame& frame, StepNode& node, Stage stage, StepLog& log);
+  StepRun(StepServices& services, StepFrame& frame, StepNode& node, Stage stage, StepLog& log);
   StepRun(const StepRun&) = delete;
   StepRun& operator=(const StepRun&) = delete;
 
@@ -105,7 +105,7 @@ class StepRun {
   // The "env:" part of the group that opens a step's log.
   void log_env();
 
-  Workshop& shop;
+  StepServices& services;
   StepFrame& frame;
   StepNode& node;
   const Stage stage;

@@ -24,8 +24,8 @@ class ContinueFiles {
   explicit ContinueFiles(StepRun& run) : run_(run) {}
 
   bool exist(bool entered) {
-    if (path_exists(run_.shop.facts.paths().workspace() / "continue")) return true;
-    if (&run_.place() == &run_.shop.sandbox) return path_exists("/continue");
+    if (path_exists(run_.services.facts.paths().workspace() / "continue")) return true;
+    if (&run_.place() == &run_.services.sandbox) return path_exists("/continue");
     if (!entered || Clock::now() < next_look_) return false;
     next_look_ = Clock::now() + 2s;
     const Command look{{"/bin/sh", "-c", "test -e /continue"}, {}, "/"};
@@ -38,10 +38,10 @@ class ContinueFiles {
 };
 
 Outcome wait_for_people(StepRun& run, const Object& inputs) {
-  Debugger& debugger = run.shop.debugger;
+  Debugger& debugger = run.services.debugger;
   ContinueFiles files(run);
   WaitPlan plan{.situation = debugger.move_to(run),
-                .connect_timeout = connect_timeout(inputs, run.shop.facts.host().debug)};
+                .connect_timeout = connect_timeout(inputs, run.services.facts.host().debug)};
   plan.may_park = !plan.situation.failed_step.empty();
   plan.reason_to_end = [&](bool entered) {
     if (run.watch.should_stop()) return "The step was stopped.";
@@ -52,7 +52,7 @@ Outcome wait_for_people(StepRun& run, const Object& inputs) {
 }
 
 Outcome start(StepRun& run, const Object& inputs) {
-  Debugger& debugger = run.shop.debugger;
+  Debugger& debugger = run.services.debugger;
   const std::string& limit = inputs["limit-access-to-actor"].string();
   if (limit != "true" && limit != "auto") {
     run.log.say(
@@ -70,7 +70,7 @@ Outcome start(StepRun& run, const Object& inputs) {
                              {"ssh-address", command.substr(command.find(' ') + 1)},
                              {"web-url", ""}});
   if (inputs["detached"].string() != "true") return wait_for_people(run, inputs);
-  debugger.desk().expect_wait();
+  debugger.state().expect_wait();
   const std::string notice = "Debug session: connect while the job runs with " + command;
   run.log.annotate({.level = Annotation::Level::notice, .message = notice}, notice);
   return Outcome::success;
@@ -79,14 +79,14 @@ Outcome start(StepRun& run, const Object& inputs) {
 }  // namespace
 
 Result<Outcome> run_tmate(StepRun& run, const Object& inputs) {
-  Debugger& debugger = run.shop.debugger;
+  Debugger& debugger = run.services.debugger;
   const auto turn = debugger.take_turn();
   if (!turn) {
     run.log.warning("No debug session: another step of this job has one.");
     return Outcome::success;
   }
   if (run.stage == Stage::main) return start(run, inputs);
-  const bool is_due = debugger.session() != nullptr && debugger.desk().is_wait_expected();
+  const bool is_due = debugger.session() != nullptr && debugger.state().is_wait_expected();
   return is_due ? wait_for_people(run, inputs) : Outcome::success;
 }
 

@@ -21,7 +21,7 @@ using namespace actions_cache;
 class Service {
  public:
   explicit Service(const fs::path& folder)
-      : store_(Shelf(folder / "caches"), {}, {"branch", "main"}),
+      : store_(DiskCache(folder / "caches"), {}, {"branch", "main"}),
         old_artifacts_(ArtifactFolder(folder / "artifacts"), ""),
         artifacts_(ArtifactFolder(folder / "artifacts"), blobs_) {
     must(make_folders(folder / "caches"));
@@ -32,7 +32,7 @@ class Service {
   std::string ask(std::string_view request) {
     Connection connection =
         connection_with(http_request(replace_all(request, "$URL", url_)), SOCK_STREAM);
-    converse(std::move(connection.server), [this](Call& call) { return answer(call); });
+    serve_http(std::move(connection.server), [this](Call& call) { return answer(call); });
     const std::string reply = received_by(connection);
     if (reply.empty()) return {};
     const auto head_end = reply.find("\r\n\r\n");

@@ -50,13 +50,13 @@ def test_after_a_cancel(busy):
 
 
 def test_after_the_runner_the_keeper_and_its_services_were_killed(runner, engine, busy):
-    (keeper,) = children(busy.pid)
-    victims = [busy.pid, keeper, *children(keeper)]
+    (supervisor,) = children(busy.pid)
+    victims = [busy.pid, supervisor, *children(supervisor)]
     for sent in (signal.SIGSTOP, signal.SIGKILL):
         for victim in reversed(victims):
             os.kill(victim, sent)
     busy.wait(PATIENCE)
-    wait_until(lambda: not os.path.exists(f"/proc/{keeper}"), "the keeper to go")
+    wait_until(lambda: not os.path.exists(f"/proc/{supervisor}"), "the supervisor to go")
     assert engine.leftovers()
     run_job(runner, "- run: 'true'")
 

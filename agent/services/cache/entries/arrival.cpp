@@ -21,7 +21,7 @@ Result<> Arrival::send(int socket, std::uint64_t offset, std::uint64_t count) {
 Result<> Arrival::start() {
   const std::lock_guard held(mutex_);
   if (entry_.file) return {};
-  TRY_ASSIGN(Fd draft, make_draft(shelf_.folder()));
+  TRY_ASSIGN(Fd draft, make_draft(disk_.folder()));
   entry_.file = std::make_shared<Fd>(std::move(draft));
   fetching_ = std::jthread([this](const std::stop_token& stop) {
     const auto fetched = fetch(stop);
@@ -36,8 +36,8 @@ Result<> Arrival::start() {
   return {};
 }
 
-// The last byte is held back until the entry is on the shelf, so a job that ends right after its
-// download does not lose it. The shelf checks its entries whenever it serves them.
+// The last byte is held back until the entry is on the disk cache, so a job that ends right after
+// its download does not lose it. The disk cache checks its entries whenever it serves them.
 Result<> Arrival::fetch(const std::stop_token& stop) {
   const std::uint64_t held_back = std::max<std::uint64_t>(entry_.label.size, 1) - 1;
   std::uint64_t written = 0;
@@ -52,7 +52,7 @@ Result<> Arrival::fetch(const std::stop_token& stop) {
     return {};
   };
   TRY(Bucket::Session(bucket_).download(entry_.label.id.name(), store));
-  TRY(shelf_.add(*entry_.file, entry_.label.id));
+  TRY(disk_.add(*entry_.file, entry_.label.id));
   return {};
 }
 

@@ -13,8 +13,8 @@ namespace gpu_runner::actions_cache {
 class Arrival {
  public:
   // Nothing is fetched before the first send(), since a job may only be looking.
-  Arrival(Bucket bucket, Shelf shelf, Label label)
-      : bucket_(std::move(bucket)), shelf_(std::move(shelf)), entry_{std::move(label)} {}
+  Arrival(Bucket bucket, DiskCache disk, Label label)
+      : bucket_(std::move(bucket)), disk_(std::move(disk)), entry_{std::move(label)} {}
 
   // As Content::send.
   [[nodiscard]] Result<> send(int socket, std::uint64_t offset, std::uint64_t count);
@@ -25,7 +25,7 @@ class Arrival {
   [[nodiscard]] Result<> wait_for(std::uint64_t size);
 
   Bucket bucket_;
-  Shelf shelf_;
+  DiskCache disk_;
   Entry entry_;
   std::mutex mutex_;
   std::condition_variable changed_;

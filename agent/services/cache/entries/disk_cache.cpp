@@ -32,12 +32,12 @@ Result<bool> send_checked(const Entry& entry, int socket, std::uint64_t offset, 
   return true;
 }
 
-std::optional<Entry> Shelf::find(const EntryId& id) const {
+std::optional<Entry> DiskCache::find(const EntryId& id) const {
   auto entry = open(id.name());
   return entry && starts_well(*entry) ? entry : std::nullopt;
 }
 
-std::optional<Entry> Shelf::find_newest(const EntryId& start) const {
+std::optional<Entry> DiskCache::find_newest(const EntryId& start) const {
   const std::string name_start = start.name_start();
   std::set<std::pair<std::int64_t, std::string>, std::greater<>> by_age;
   for (const auto& name : list_folder(folder_)) {
@@ -52,25 +52,24 @@ std::optional<Entry> Shelf::find_newest(const EntryId& start) const {
   return std::nullopt;
 }
 
-Content Shelf::serve(const Entry& entry) const {
+Content DiskCache::serve(const Entry& entry) const {
   ::futimens(entry.file->get(), nullptr);
-  return {
-      entry.label.size,
-      {{"Content-Type", "application/octet-stream"}},
-      [shelf = *this, entry](int socket, std::uint64_t offset, std::uint64_t count) -> Result<> {
-        TRY_ASSIGN(const bool intact, send_checked(entry, socket, offset, count, {}));
-        if (intact) return {};
-        shelf.drop(entry.label.id.name(), *entry.file);
-        return fail("the entry is damaged");
-      }};
+  return {entry.label.size,
+          {{"Content-Type", "application/octet-stream"}},
+          [disk = *this, entry](int socket, std::uint64_t offset, std::uint64_t count) -> Result<> {
+            TRY_ASSIGN(const bool intact, send_checked(entry, socket, offset, count, {}));
+            if (intact) return {};
+            disk.drop(entry.label.id.name(), *entry.file);
+            return fail("the entry is damaged");
+          }};
 }
 
 // Nothing is synced: what a power cut spoils fails its checksums.
-Result<bool> Shelf::add(const Fd& draft, const EntryId& id) const {
+Result<bool> DiskCache::add(const Fd& draft, const EntryId& id) const {
   return publish(draft, folder_ / id.name());
 }
 
-std::optional<Entry> Shelf::open(const std::string& name) const {
+std::optional<Entry> DiskCache::open(const std::string& name) const {
   auto file = open_file(folder_ / name, O_RDONLY | O_NOFOLLOW);
   if (!file) return std::nullopt;
   bool readable = true;
@@ -84,7 +83,7 @@ std::optional<Entry> Shelf::open(const std::string& name) const {
   return std::nullopt;
 }
 
-bool Shelf::starts_well(const Entry& entry) const {
+bool DiskCache::starts_well(const Entry& entry) const {
   const std::size_t blocks = std::min(entry.label.checksums.size(), blocks_checked_at_lookup);
   std::string buffer;
   for (std::size_t block = 0; block < blocks; ++block) {
@@ -95,7 +94,7 @@ bool Shelf::starts_well(const Entry& entry) const {
   return true;
 }
 
-void Shelf::drop(const std::string& name, const Fd& file) const {
+void DiskCache::drop(const std::string& name, const Fd& file) const {
   // Another job may have put a sound entry in its place.
   std::error_code ignored;
   if (!fs::equivalent(folder_ / name, path_of(file), ignored)) return;

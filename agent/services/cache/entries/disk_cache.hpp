@@ -20,9 +20,9 @@ struct Entry {
                                         std::uint64_t count,
                                         const std::function<Result<>(std::uint64_t)>& wait_for);
 
-class Shelf {
+class DiskCache {
  public:
-  explicit Shelf(fs::path folder) : folder_(std::move(folder)) {}
+  explicit DiskCache(fs::path folder) : folder_(std::move(folder)) {}
 
   [[nodiscard]] const fs::path& folder() const { return folder_; }
 

@@ -63,29 +63,29 @@ EntryId EntryStore::id_for(std::string key, std::string version) const {
 
 Result<std::shared_ptr<Upload>> EntryStore::begin(const EntryId& id) {
   Sessions sessions;
-  if (shelf_.find(id) || find_shared(id, Match::exact, sessions)) return nullptr;
-  return Upload::make(shelf_.folder());
+  if (disk_.find(id) || find_shared(id, Match::exact, sessions)) return nullptr;
+  return Upload::make(disk_.folder());
 }
 
 Result<> EntryStore::commit(const EntryId& id, Fd archive) {
   TRY(append_label(archive, id));
-  TRY_ASSIGN(const bool added, shelf_.add(archive, id));
+  TRY_ASSIGN(const bool added, disk_.add(archive, id));
   if (added && !buckets_.empty() && !bucket_failed_) share(id, std::move(archive));
   return {};
 }
 
 std::optional<Hit> EntryStore::find_one(const EntryId& id, Sessions& sessions) {
-  if (const auto exact = shelf_.find(id)) return Hit{id, shelf_.serve(*exact)};
-  const auto own = shelf_.find_newest(id);
+  if (const auto exact = disk_.find(id)) return Hit{id, disk_.serve(*exact)};
+  const auto own = disk_.find_newest(id);
   const auto shared = find_shared(id, Match::newest, sessions);
   if (shared && (!own || shared->label.id == id || shared->label.created > own->label.created)) {
-    const auto arrival = std::make_shared<Arrival>(*shared->bucket, shelf_, shared->label);
+    const auto arrival = std::make_shared<Arrival>(*shared->bucket, disk_, shared->label);
     return Hit{shared->label.id,
                {shared->label.size,
                 {{"Content-Type", "application/octet-stream"}},
                 std::bind_front(&Arrival::send, arrival)}};
   }
-  if (own) return Hit{own->label.id, shelf_.serve(*own)};
+  if (own) return Hit{own->label.id, disk_.serve(*own)};
   return std::nullopt;
 }
 

@@ -23,8 +23,8 @@ class EntryStore {
  public:
   // `buckets` are searched in their order, and only the first is written to. `scopes` are as
   // scopes_of() gives them.
-  EntryStore(Shelf shelf, std::vector<Bucket> buckets, std::vector<std::string> scopes)
-      : shelf_(std::move(shelf)), buckets_(std::move(buckets)), scopes_(std::move(scopes)) {}
+  EntryStore(DiskCache disk, std::vector<Bucket> buckets, std::vector<std::string> scopes)
+      : disk_(std::move(disk)), buckets_(std::move(buckets)), scopes_(std::move(scopes)) {}
 
   // In each scope, for each key: that key, or else the newest that starts with it.
   [[nodiscard]] std::optional<Hit> find(const std::vector<std::string>& keys,
@@ -51,7 +51,7 @@ class EntryStore {
                                                   Sessions& sessions);
   void share(const EntryId& id, Fd entry);
 
-  Shelf shelf_;
+  DiskCache disk_;
   std::vector<Bucket> buckets_;
   std::vector<std::string> scopes_;
   // After a failure it is left alone, or each lookup of the job would wait for it again.

@@ -76,6 +76,6 @@ using Answer = Result<Reply>;
 [[nodiscard]] bool is_same_secret(std::string_view a, std::string_view b);
 
 // Answers the requests of one connection, until it ends or one of them lacks its proof of access.
-void converse(Fd connection, const std::function<Answer(Call&)>& answer);
+void serve_http(Fd connection, const std::function<Answer(Call&)>& answer);
 
 }  // namespace gpu_runner::actions_cache

@@ -82,7 +82,7 @@ void limit_silence(int socket, time_t seconds) {
 
 }  // namespace
 
-void converse(Fd connection, const std::function<Answer(Call&)>& answer) {
+void serve_http(Fd connection, const std::function<Answer(Call&)>& answer) {
   const int on = 1;
   ::setsockopt(connection.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   // Other jobs can connect too, and should not keep a thread by saying nothing.

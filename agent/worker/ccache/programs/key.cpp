@@ -56,7 +56,7 @@ class AssemblerInputSearch {
 
 class KeyMaker {
  public:
-  KeyMaker(const Call& call, const Workplace& place)
+  KeyMaker(const Call& call, const MountedStore& place)
       : call_(call), place_(place), environment_(current_environment()) {
     XXH3_128bits_reset(hash_.get());
     environment_["TMPDIR"] = place.scratch;
@@ -306,7 +306,7 @@ class KeyMaker {
   }
 
   const Call& call_;
-  const Workplace& place_;
+  const MountedStore& place_;
   Environment environment_;
   std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash_{XXH3_createState(),
                                                                  XXH3_freeState};
@@ -330,7 +330,7 @@ bool Key::inputs_are_unchanged() const {
       inputs, [](const auto& input) { return version_of(input.first) == input.second; });
 }
 
-Result<Key> make_key(const Program& compiler, const Call& call, const Workplace& place) {
+Result<Key> make_key(const Program& compiler, const Call& call, const MountedStore& place) {
   if (call.records_folders && !place.changing_folder.empty() &&
       is_within(fs::current_path(), place.changing_folder)) {
     return fail("the job's folder in the object without a sandbox");

@@ -20,7 +20,7 @@ struct Key {
   [[nodiscard]] bool inputs_are_unchanged() const;
 };
 
-struct Workplace {
+struct MountedStore {
   // An empty folder for this call.
   fs::path scratch;
   // If not empty, this folder's name counts only where the code itself holds it.
@@ -29,7 +29,7 @@ struct Workplace {
 
 // An error says why the call is passed by.
 [[nodiscard]] Result<Key> make_key(const Program& compiler, const Call& call,
-                                   const Workplace& place);
+                                   const MountedStore& place);
 
 // Changes whenever the file is written. Empty if there is none.
 [[nodiscard]] std::string version_of(const std::string& file);

@@ -4,9 +4,9 @@
 #include "agent/worker/container/api/exec.hpp"
 #include "agent/worker/container/api/lifetime.hpp"
 #include "agent/worker/container/options/values.hpp"
-#include "agent/worker/container/places/exec_dialogue.hpp"
+#include "agent/worker/container/places/interactive_exec.hpp"
+#include "agent/worker/container/places/programs.hpp"
 #include "agent/worker/container/places/provisions.hpp"
-#include "agent/worker/container/places/step_exec.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
 
@@ -125,10 +125,10 @@ Result<int> JobPlace::run(const Command& command, const OutputSink& output,
                    translate(command), output, should_stop);
 }
 
-Result<std::unique_ptr<Dialogue>> JobPlace::converse(const Command& command,
-                                                     std::optional<Window> window) {
+Result<std::unique_ptr<Interactive>> JobPlace::start_interactive(const Command& command,
+                                                                 std::optional<Window> window) {
   TRY(quick_client());
-  return start_exec_dialogue(facts_.engine_socket(), id_, translate(command), window);
+  return start_interactive_exec(facts_.engine_socket(), id_, translate(command), window);
 }
 
 // If this fails, they end with the container.

@@ -31,8 +31,8 @@ class JobPlace final : public Place {
   Result<fs::path> adopt(const fs::path& program) override;
   Result<int> run(const Command& command, const OutputSink& output,
                   const StopCheck& should_stop) override;
-  Result<std::unique_ptr<Dialogue>> converse(const Command& command,
-                                             std::optional<Window> window) override;
+  Result<std::unique_ptr<Interactive>> start_interactive(const Command& command,
+                                                         std::optional<Window> window) override;
   void kill_marked(const std::string& mark) override;
   std::string address() const override { return address_; }
 

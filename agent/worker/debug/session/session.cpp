@@ -8,9 +8,9 @@
 
 namespace gpu_runner::debug {
 
-Result<Fd> ask_doorman(const Fd& doorman, const Object& request) {
+Result<Fd> ask_broker(const Fd& broker, const Object& request) {
   TRY_ASSIGN(SocketPair ends, make_socket_pair(SOCK_SEQPACKET));
-  TRY(send_message(doorman, request, ends.second));
+  TRY(send_message(broker, request, ends.second));
   return std::move(ends.first);
 }
 
@@ -24,19 +24,19 @@ Result<Message> next_answer(const Fd& socket) {
   return std::move(*answer);
 }
 
-Result<> Session::open(const Fd& doorman, Admission admission) {
+Result<> Session::open(const Fd& broker, Admission admission) {
   if (facts_.host().debug.max_sessions == 0) return fail("this node has debug.max_sessions = 0");
   if (!facts_.spec().pool_debug.forks && is_from_fork(facts_.spec().job)) {
     return fail("this is a pull request from a fork, and the pool does not set debug_forks");
   }
   TRY_ASSIGN(const fs::path sshd, find_sshd(facts_.host().debug));
   std::vector<Key> keys = actor_keys(admission);
-  TRY_ASSIGN(door_, ask_doorman(doorman, {{"wants", "door"},
-                                          {"has_keys", !keys.empty()},
-                                          {"actor_only", admission == Admission::actor}}));
+  TRY_ASSIGN(broker_line_, ask_broker(broker, {{"wants", "session"},
+                                               {"has_keys", !keys.empty()},
+                                               {"actor_only", admission == Admission::actor}}));
   TRY_ASSIGN(Message port, await_port(keys));
-  server_.emplace(sshd, keys, reception_, say_);
-  TRY(server_->start(std::move(port.attached), reception_.scene().place->address()));
+  server_.emplace(sshd, keys, shells_, say_);
+  TRY(server_->start(std::move(port.attached), shells_.context().place->address()));
 
   const std::string& host = port.body["host"].string();
   const std::string& jump = port.body["jump"].string();
@@ -53,14 +53,14 @@ Result<> Session::open(const Fd& doorman, Admission admission) {
 
 void Session::say_whether_it_would_park(bool would_park) {
   if (std::exchange(would_park_, would_park) == would_park) return;
-  std::ignore = send_message(door_, {{"would_park", would_park}});
+  std::ignore = send_message(broker_line_, {{"would_park", would_park}});
 }
 
 void Session::listen() {
-  while (door_ && is_readable(door_.get())) {
-    const auto message = receive_message(door_);
+  while (broker_line_ && is_readable(broker_line_.get())) {
+    const auto message = receive_message(broker_line_);
     if (!message) {
-      door_.reset();
+      broker_line_.reset();
     } else if (message->body["problem"].is_string()) {
       say_("Debug session: " + message->body["problem"].string());
     } else {
@@ -88,7 +88,7 @@ std::vector<Key> Session::actor_keys(Admission admission) const {
 
 Result<Message> Session::await_port(std::vector<Key>& keys) const {
   for (;;) {
-    TRY_ASSIGN(Message answer, next_answer(door_));
+    TRY_ASSIGN(Message answer, next_answer(broker_line_));
     if (answer.attached) return answer;
     if (answer.body["key"].is_string()) {
       keys.push_back({answer.body["key"].string(), answer.body["owner"].string()});

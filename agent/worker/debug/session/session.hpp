@@ -1,4 +1,5 @@
-// An open way into the job over SSH: the keys, the port from the doorman, and the server on it.
+// An open way into the job over SSH: the keys, the port from the debug broker, and the server on
+// it.
 #pragma once
 
 #include "agent/common/debug/messages.hpp"
@@ -10,18 +11,18 @@ namespace gpu_runner::debug {
 // `actor` is the workflow's express wish, so it holds for any event.
 enum class Admission { usual, actor };
 
-// Sends a request to the doorman, and gives the socket for the answers.
-[[nodiscard]] Result<Fd> ask_doorman(const Fd& doorman, const Object& request);
+// Sends a request to the debug broker, and gives the socket for the answers.
+[[nodiscard]] Result<Fd> ask_broker(const Fd& broker, const Object& request);
 // An answer that is an error becomes one. It gives up when the job is stopped.
 [[nodiscard]] Result<Message> next_answer(const Fd& socket);
 
 class Session {
  public:
-  Session(const JobFacts& facts, Reception& reception, Say say)
-      : facts_(facts), reception_(reception), say_(std::move(say)) {}
+  Session(const JobFacts& facts, ShellServer& shells, Say say)
+      : facts_(facts), shells_(shells), say_(std::move(say)) {}
 
   // Logs who is admitted, and the host key.
-  [[nodiscard]] Result<> open(const Fd& doorman, Admission admission);
+  [[nodiscard]] Result<> open(const Fd& broker, Admission admission);
 
   // "ssh -p PORT USER@HOST".
   [[nodiscard]] const std::string& command() const { return command_; }
@@ -30,7 +31,7 @@ class Session {
   // Lets the node know whether looking for other jobs is of use.
   void say_whether_it_would_park(bool would_park);
 
-  // Takes in what the doorman has said since: the two below, and lines for the log.
+  // Takes in what the debug broker has said since: the two below, and lines for the log.
   void listen();
   [[nodiscard]] bool do_jobs_wait() const { return news_["jobs_wait"].boolean(); }
   [[nodiscard]] const std::string& verdict() const { return news_["verdict"].string(); }
@@ -40,13 +41,13 @@ class Session {
   [[nodiscard]] Result<Message> await_port(std::vector<Key>& keys) const;
 
   const JobFacts& facts_;
-  Reception& reception_;
+  ShellServer& shells_;
   Say say_;
   std::string command_;
   Value news_;
   bool would_park_ = false;
   // Before the server, whose last bytes may still go through the tunnel.
-  Fd door_;
+  Fd broker_line_;
   std::optional<SshServer> server_;
 };
 

@@ -63,8 +63,8 @@ std::string login_name() {
   return found == nullptr ? "" : entry.pw_name;
 }
 
-SshServer::SshServer(fs::path sshd, std::vector<Key> keys, Reception& reception, Say say)
-    : sshd_(std::move(sshd)), keys_(std::move(keys)), reception_(reception), say_(std::move(say)) {}
+SshServer::SshServer(fs::path sshd, std::vector<Key> keys, ShellServer& shells, Say say)
+    : sshd_(std::move(sshd)), keys_(std::move(keys)), shells_(shells), say_(std::move(say)) {}
 
 SshServer::~SshServer() {
   for (int round = 0; round < 100 && connections_ > 0; ++round) {
@@ -80,7 +80,7 @@ Result<> SshServer::start(Fd listener, const std::string& container) {
   if (login_name().empty()) return fail("user {} has no name, which sshd needs", ::geteuid());
   // Without a sandbox, a job may be root. Then sshd wants the folder that its service makes.
   if (::geteuid() == 0) TRY(make_folders("/run/sshd"));
-  TRY_ASSIGN(const fs::path parent, reception_.folder());
+  TRY_ASSIGN(const fs::path parent, shells_.folder());
   folder_ = parent / ("ssh-" + random_hex(4));
   TRY(make_folders(folder_, 0700));
   TRY(make_host_key());
@@ -94,7 +94,7 @@ Result<> SshServer::start(Fd listener, const std::string& container) {
   TRY_ASSIGN(const auto tested, run_program({{sshd_, "-t", "-f", folder_ / "config"}}, 60s));
   if (tested.status != 0) return fail("{} does not start: {}", sshd_.string(), trim(tested.err));
   TRY_ASSIGN(Fd socket, listen_at(folder_ / "socket"));
-  clients_.emplace(std::move(socket), [this](Fd visitor) { reception_.receive(visitor); });
+  clients_.emplace(std::move(socket), [this](Fd visitor) { shells_.receive(visitor); });
   network_.emplace(std::move(listener), [this](Fd connection) { answer(connection); });
   return {};
 }
@@ -143,7 +143,7 @@ Result<> SshServer::run_sshd(const Fd& connection, Caller& caller) {
   for (std::uint64_t passed = 0; !stopping_;) {
     // What passes through a forwarded port is seen nowhere else.
     const std::uint64_t before = std::exchange(passed, bytes_passed(connection));
-    if (caller.admitted && passed - before > least_traffic) reception_.note_traffic();
+    if (caller.admitted && passed - before > least_traffic) shells_.note_traffic();
     if (!is_readable(log.read.get(), 100)) continue;
     const ssize_t count = ::read(log.read.get(), block.data(), block.size());
     if (count <= 0) break;
@@ -161,7 +161,7 @@ void SshServer::take_log_line(std::string_view line, Caller& caller) {
   caller.last_line = utf8_prefix(line, 200);
   if (!line.starts_with("Accepted publickey for ")) return;
   caller.admitted = true;
-  reception_.note_traffic();
+  shells_.note_traffic();
   ++logins_;
   const std::string fingerprint(line.substr(line.rfind(' ') + 1));
   const auto key = std::ranges::find(keys_, fingerprint, &Key::fingerprint);

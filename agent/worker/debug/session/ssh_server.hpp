@@ -17,7 +17,7 @@ using Say = std::function<void(const std::string&)>;
 
 class SshServer {
  public:
-  SshServer(fs::path sshd, std::vector<Key> keys, Reception& reception, Say say);
+  SshServer(fs::path sshd, std::vector<Key> keys, ShellServer& shells, Say say);
   SshServer(const SshServer&) = delete;
   SshServer& operator=(const SshServer&) = delete;
   // Gives the connections a moment to deliver their last bytes.
@@ -40,7 +40,7 @@ class SshServer {
 
   fs::path sshd_;
   std::vector<Key> keys_;
-  Reception& reception_;
+  ShellServer& shells_;
   Say say_;
   fs::path folder_;
   Key host_key_;

@@ -20,7 +20,7 @@ std::string describe_gpus(const JobResources& resources) {
 
 }  // namespace
 
-std::string Desk::banner() const {
+std::string SessionState::banner() const {
   const std::lock_guard held(mutex_);
   std::string text =
       fmt::format("gpu-runner: job {} ({}) on {}", facts_.host().job_folder.filename().string(),
@@ -45,7 +45,7 @@ std::string Desk::banner() const {
   return text;
 }
 
-void Desk::take_order(Order order) {
+void SessionState::take_order(Order order) {
   if (order.verb == "status") return order.answer(0, banner());
   const std::lock_guard held(mutex_);
   if (situation_) {
@@ -58,12 +58,12 @@ void Desk::take_order(Order order) {
   }
 }
 
-void Desk::show(Situation situation) {
+void SessionState::show(Situation situation) {
   const std::lock_guard held(mutex_);
   situation_ = std::move(situation);
 }
 
-std::optional<Order> Desk::next_order(Milliseconds patience) {
+std::optional<Order> SessionState::next_order(Milliseconds patience) {
   std::unique_lock held(mutex_);
   if (!arrived_.wait_for(held, patience, [this] { return !orders_.empty(); })) return std::nullopt;
   Order order = std::move(orders_.front());
@@ -71,7 +71,7 @@ std::optional<Order> Desk::next_order(Milliseconds patience) {
   return order;
 }
 
-void Desk::stop_waiting() {
+void SessionState::stop_waiting() {
   const std::lock_guard held(mutex_);
   situation_.reset();
   wait_expected_ = false;
@@ -80,12 +80,12 @@ void Desk::stop_waiting() {
   }
 }
 
-void Desk::expect_wait() {
+void SessionState::expect_wait() {
   const std::lock_guard held(mutex_);
   wait_expected_ = true;
 }
 
-bool Desk::is_wait_expected() const {
+bool SessionState::is_wait_expected() const {
   const std::lock_guard held(mutex_);
   return wait_expected_;
 }

@@ -23,9 +23,9 @@ struct Situation {
   std::chrono::steady_clock::time_point deadline;
 };
 
-class Desk {
+class SessionState {
  public:
-  explicit Desk(const JobFacts& facts) : facts_(facts) {}
+  explicit SessionState(const JobFacts& facts) : facts_(facts) {}
 
   // For visitors.
   [[nodiscard]] std::string banner() const;

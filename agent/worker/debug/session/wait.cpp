@@ -14,47 +14,47 @@ constexpr std::int64_t longest_extension = 100'000;
 
 }  // namespace
 
-Vigil::Vigil(const DebugSettings& spec, WaitPlan plan, Countdown::Time latest, Desk& desk,
-             Reception& reception, Session* session)
+DebugWait::DebugWait(const DebugSettings& spec, WaitPlan plan, Countdown::Time latest,
+                     SessionState& state, ShellServer& shells, Session* session)
     : plan_(std::move(plan)),
       countdown_(spec, plan_.connect_timeout, Clock::now(), latest),
-      desk_(desk),
-      reception_(reception),
+      state_(state),
+      shells_(shells),
       session_(session),
-      earlier_visits_(reception.visits()) {
+      earlier_visits_(shells.visits()) {
   plan_.situation.can_retry = plan_.retry != nullptr;
-  plan_.situation.address = reception.scene().place->address();
+  plan_.situation.address = shells.context().place->address();
   observe();
 }
 
-Ending Vigil::keep() {
+Ending DebugWait::keep() {
   std::optional<Ending> ending;
   while (!ending) {
-    const auto order = desk_.next_order(100ms);
+    const auto order = state_.next_order(100ms);
     if (order) ending = obey(*order);
     observe();
     if (!ending) ending = look_for_end();
   }
-  desk_.stop_waiting();
+  state_.stop_waiting();
   return *ending;
 }
 
-void Vigil::observe() {
-  bool entered = reception_.visitors() > 0 || reception_.visits() > earlier_visits_;
+void DebugWait::observe() {
+  bool entered = shells_.visitors() > 0 || shells_.visits() > earlier_visits_;
   if (session_ != nullptr) {
     session_->listen();
     entered = entered || session_->logins() > 0;
   }
-  if (entered) countdown_.note_activity(reception_.last_traffic());
+  if (entered) countdown_.note_activity(shells_.last_traffic());
   plan_.situation.deadline = countdown_.deadline();
   Situation shown = plan_.situation;
   if (session_ != nullptr && !shown.failed_step.empty() && !session_->verdict().empty()) {
     shown.verdict = session_->verdict();
   }
-  desk_.show(std::move(shown));
+  state_.show(std::move(shown));
 }
 
-std::optional<Ending> Vigil::look_for_end() {
+std::optional<Ending> DebugWait::look_for_end() {
   if (job_interruption() != StopOrder::none) return Ending{.reason = "The job was stopped."};
   if (plan_.reason_to_end) {
     std::string reason = plan_.reason_to_end(countdown_.has_been_entered());
@@ -70,12 +70,12 @@ std::optional<Ending> Vigil::look_for_end() {
   if (time >= end.time) return Ending{.reason = end.reason};
   const bool is_near = countdown_.has_been_entered() && end.time - time < 1min;
   if (!std::exchange(warned_, is_near) && is_near) {
-    reception_.tell_all("The session ends within a minute, unless you type: gpu-runner extend");
+    shells_.tell_all("The session ends within a minute, unless you type: gpu-runner extend");
   }
   return std::nullopt;
 }
 
-std::optional<Ending> Vigil::obey(const Order& order) {
+std::optional<Ending> DebugWait::obey(const Order& order) {
   countdown_.note_activity(Clock::now());
   if (order.verb == "retry") return retry(order);
   if (order.verb == "extend") {
@@ -94,7 +94,7 @@ std::optional<Ending> Vigil::obey(const Order& order) {
   return std::nullopt;
 }
 
-std::optional<Ending> Vigil::retry(const Order& order) {
+std::optional<Ending> DebugWait::retry(const Order& order) {
   if (!plan_.retry) {
     order.answer(1, "There is no step to retry in this session.");
     return std::nullopt;
@@ -120,8 +120,8 @@ std::optional<Ending> Vigil::retry(const Order& order) {
 }
 
 // The time limit and the other commands hold while the step runs, which is not idleness.
-std::optional<Ending> Vigil::attend_retry() {
-  const auto order = desk_.next_order(100ms);
+std::optional<Ending> DebugWait::attend_retry() {
+  const auto order = state_.next_order(100ms);
   countdown_.note_activity(Clock::now());
   if (order && order->verb == "retry") {
     order->answer(1, "The step is running already.");
@@ -132,7 +132,7 @@ std::optional<Ending> Vigil::attend_retry() {
   return look_for_end();
 }
 
-void Vigil::extend(const Order& order) {
+void DebugWait::extend(const Order& order) {
   const auto minutes =
       order.argument.empty() ? usual_extension : parse_integer(order.argument).value_or(0);
   if (minutes <= 0) return order.answer(2, "Give a number of minutes: gpu-runner extend 30");

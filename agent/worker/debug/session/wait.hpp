@@ -26,11 +26,11 @@ struct WaitPlan {
   std::function<bool(const Order&, Situation&, const StopCheck&)> retry;
 };
 
-class Vigil {
+class DebugWait {
  public:
   // `session` is null where only `attach` leads in.
-  Vigil(const DebugSettings& spec, WaitPlan plan, Countdown::Time latest, Desk& desk,
-        Reception& reception, Session* session);
+  DebugWait(const DebugSettings& spec, WaitPlan plan, Countdown::Time latest, SessionState& state,
+            ShellServer& shells, Session* session);
 
   [[nodiscard]] Ending keep();
 
@@ -44,8 +44,8 @@ class Vigil {
 
   WaitPlan plan_;
   Countdown countdown_;
-  Desk& desk_;
-  Reception& reception_;
+  SessionState& state_;
+  ShellServer& shells_;
   Session* session_;
   int earlier_visits_;
   bool warned_ = false;

@@ -10,7 +10,7 @@
 
 #include "agent/common/system/connections.hpp"
 #include "agent/worker/debug/shell/wire.hpp"
-#include "agent/worker/job/dialogue.hpp"
+#include "agent/worker/job/interactive.hpp"
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"
 

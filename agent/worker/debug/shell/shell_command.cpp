@@ -15,17 +15,19 @@ exec "$SHELL" "$@"
 
 }  // namespace
 
-Command shell_command(const Scene& scene, const std::string& typed, const fs::path& tools) {
-  Command command{{"/bin/sh", "-c", launcher, "sh", scene.folder, tools}, scene.environment, "/"};
+Command shell_command(const ShellContext& context, const std::string& typed,
+                      const fs::path& tools) {
+  Command command{
+      {"/bin/sh", "-c", launcher, "sh", context.folder, tools}, context.environment, "/"};
   if (!typed.empty()) command.arguments.insert(command.arguments.end(), {"-c", typed});
   return command;
 }
 
-std::optional<Command> sftp_server_command(const Scene& scene) {
-  const auto server = scene.place->find(
+std::optional<Command> sftp_server_command(const ShellContext& context) {
+  const auto server = context.place->find(
       "sftp-server", "/usr/lib/openssh:/usr/libexec/openssh:/usr/lib/ssh:/usr/libexec:/usr/bin");
   if (!server) return std::nullopt;
-  return Command{{*server, "-d", scene.folder}, scene.environment, "/"};
+  return Command{{*server, "-d", context.folder}, context.environment, "/"};
 }
 
 }  // namespace gpu_runner::debug

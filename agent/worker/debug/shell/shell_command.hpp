@@ -6,17 +6,17 @@
 namespace gpu_runner::debug {
 
 // As a step's program had them.
-struct Scene {
+struct ShellContext {
   Place* place = nullptr;
   Environment environment;
   fs::path folder;
 };
 
 // For what a visitor typed after `ssh`; a shell if that is empty. `tools` goes first on the PATH.
-[[nodiscard]] Command shell_command(const Scene& scene, const std::string& typed,
+[[nodiscard]] Command shell_command(const ShellContext& context, const std::string& typed,
                                     const fs::path& tools);
 
-// Nothing if the scene's place has no SFTP server.
-[[nodiscard]] std::optional<Command> sftp_server_command(const Scene& scene);
+// Nothing if the context's place has no SFTP server.
+[[nodiscard]] std::optional<Command> sftp_server_command(const ShellContext& context);
 
 }  // namespace gpu_runner::debug

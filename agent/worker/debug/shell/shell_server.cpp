@@ -29,13 +29,13 @@ void say(const Fd& socket, Frame::Kind kind, std::string_view bytes) {
 
 }  // namespace
 
-Reception::Reception(const JobFacts& facts, Place& sandbox, Hooks hooks)
+ShellServer::ShellServer(const JobFacts& facts, Place& sandbox, Hooks hooks)
     : facts_(facts),
       sandbox_(sandbox),
       hooks_(std::move(hooks)),
-      scene_{&sandbox, sandbox.environment(), facts.paths().workspace()} {}
+      context_{&sandbox, sandbox.environment(), facts.paths().workspace()} {}
 
-Result<fs::path> Reception::folder() {
+Result<fs::path> ShellServer::folder() {
   const std::lock_guard held(mutex_);
   if (inbox_ && path_exists(folder_ / "requests")) return folder_;
   folder_ = facts_.paths().work() / "_debug" / random_hex(4);
@@ -43,17 +43,17 @@ Result<fs::path> Reception::folder() {
   return folder_;
 }
 
-void Reception::set_scene(Scene scene) {
-  const std::lock_guard held(scene_mutex_);
-  scene_ = std::move(scene);
+void ShellServer::set_context(ShellContext context) {
+  const std::lock_guard held(context_mutex_);
+  context_ = std::move(context);
 }
 
-Scene Reception::scene() const {
-  const std::lock_guard held(scene_mutex_);
-  return scene_;
+ShellContext ShellServer::context() const {
+  const std::lock_guard held(context_mutex_);
+  return context_;
 }
 
-void Reception::receive(const Fd& socket) {
+void ShellServer::receive(const Fd& socket) {
   stop_blocking(socket.get());
   const auto first = receive_frame(socket.get());
   if (!first || first->kind != Frame::Kind::hello) return;
@@ -71,7 +71,7 @@ void Reception::receive(const Fd& socket) {
   --visitors_;
 }
 
-Result<std::shared_ptr<Terminal>> Reception::seat(const Fd& socket, const Value& hello) {
+Result<std::shared_ptr<Terminal>> ShellServer::seat(const Fd& socket, const Value& hello) {
   const std::string& who = hello["who"].string();
   const Terminal::Kind kind = kind_of(hello);
   if (hello["command"].string().empty()) {
@@ -87,16 +87,16 @@ Result<std::shared_ptr<Terminal>> Reception::seat(const Fd& socket, const Value&
     if (resumed) return terminal;
   }
   TRY_ASSIGN(const fs::path own, folder());
-  TRY_ASSIGN(auto dialogue, start(hello, own / "bin"));
+  TRY_ASSIGN(auto program, start(hello, own / "bin"));
   terminals_.push_back(
-      std::make_shared<Terminal>(std::move(dialogue), kind, who, [this] { note_traffic(); }));
+      std::make_shared<Terminal>(std::move(program), kind, who, [this] { note_traffic(); }));
   terminals_.back()->start(socket.get());
   return terminals_.back();
 }
 
-Result<std::unique_ptr<Dialogue>> Reception::start(const Value& hello, const fs::path& tools) {
+Result<std::unique_ptr<Interactive>> ShellServer::start(const Value& hello, const fs::path& tools) {
   if (mark_.empty()) mark_ = random_hex(12);
-  Scene here = scene();
+  ShellContext here = context();
   here.environment["GPU_RUNNER_DEBUG"] = mark_;
   if (hello["term"].is_string()) here.environment["TERM"] = hello["term"].string();
   std::optional<Command> command = shell_command(here, hello["command"].string(), tools);
@@ -108,21 +108,21 @@ Result<std::unique_ptr<Dialogue>> Reception::start(const Value& hello, const fs:
   }
   if (!command) return fail("sftp-server is not installed on the node; `scp -O` does without it");
   places_.insert(here.place);
-  return here.place->converse(*command, window_of(hello));
+  return here.place->start_interactive(*command, window_of(hello));
 }
 
-std::list<std::shared_ptr<Terminal>> Reception::terminals() const {
+std::list<std::shared_ptr<Terminal>> ShellServer::terminals() const {
   const std::lock_guard held(mutex_);
   return terminals_;
 }
 
-void Reception::tell_all(std::string_view line) {
+void ShellServer::tell_all(std::string_view line) {
   for (const auto& terminal : terminals()) {
     terminal->tell(line);
   }
 }
 
-void Reception::dismiss_all(std::string_view farewell) {
+void ShellServer::dismiss_all(std::string_view farewell) {
   // For `gpu-runner` in a terminal to print its answer.
   if (visitors_ > 0) std::this_thread::sleep_for(300ms);
   // `ssh HOST gpu-runner continue` must get its exit status.
@@ -143,7 +143,7 @@ void Reception::dismiss_all(std::string_view farewell) {
   terminals_.clear();
 }
 
-void Reception::close(std::string_view farewell) {
+void ShellServer::close(std::string_view farewell) {
   {
     const std::lock_guard held(mutex_);
     closed_ = true;

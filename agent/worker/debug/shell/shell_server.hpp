@@ -1,4 +1,4 @@
-// Gives each visitor of a job a shell in the current scene, whether they come by ssh or `attach`.
+// Gives each visitor of a job a shell in the current context, whether they come by ssh or `attach`.
 #pragma once
 
 #include <list>
@@ -11,7 +11,7 @@
 namespace gpu_runner::debug {
 
 // For any number of threads. It makes no file until someone comes.
-class Reception {
+class ShellServer {
  public:
   struct Hooks {
     std::function<std::string()> banner;
@@ -19,13 +19,13 @@ class Reception {
   };
   using Clock = std::chrono::steady_clock;
 
-  Reception(const JobFacts& facts, Place& sandbox, Hooks hooks);
+  ShellServer(const JobFacts& facts, Place& sandbox, Hooks hooks);
 
   // The runner's own folder in the job, which containers have too.
   [[nodiscard]] Result<fs::path> folder();
 
-  void set_scene(Scene scene);
-  [[nodiscard]] Scene scene() const;
+  void set_context(ShellContext context);
+  [[nodiscard]] ShellContext context() const;
 
   // Serves one connection of a client to its end.
   void receive(const Fd& socket);
@@ -44,7 +44,8 @@ class Reception {
 
  private:
   [[nodiscard]] Result<std::shared_ptr<Terminal>> seat(const Fd& socket, const Value& hello);
-  [[nodiscard]] Result<std::unique_ptr<Dialogue>> start(const Value& hello, const fs::path& tools);
+  [[nodiscard]] Result<std::unique_ptr<Interactive>> start(const Value& hello,
+                                                           const fs::path& tools);
   [[nodiscard]] std::list<std::shared_ptr<Terminal>> terminals() const;
 
   const JobFacts& facts_;
@@ -54,8 +55,8 @@ class Reception {
   std::atomic<int> visitors_ = 0;
   std::atomic<int> visits_ = 0;
 
-  mutable std::mutex scene_mutex_;
-  Scene scene_;
+  mutable std::mutex context_mutex_;
+  ShellContext context_;
 
   mutable std::recursive_mutex mutex_;
   bool closed_ = false;

@@ -16,9 +16,9 @@ constexpr auto longest_wait = std::chrono::milliseconds(500);
 
 }  // namespace
 
-Terminal::Terminal(std::unique_ptr<Dialogue> dialogue, Kind kind, std::string owner,
+Terminal::Terminal(std::unique_ptr<Interactive> program, Kind kind, std::string owner,
                    std::function<void()> on_traffic)
-    : dialogue_(std::move(dialogue)),
+    : program_(std::move(program)),
       kind_(kind),
       owner_(std::move(owner)),
       on_traffic_(std::move(on_traffic)) {}
@@ -35,7 +35,7 @@ bool Terminal::resume(int socket, const std::string& who, Window window) {
   visitor_ = socket;
   tell("Resuming your shell.");
   send(Frame::Kind::output, recent_);
-  dialogue_->resize(window);
+  program_->resize(window);
   return true;
 }
 
@@ -45,12 +45,12 @@ void Terminal::serve(int socket) {
     on_traffic_();
     if (frame->kind == Frame::Kind::resize) {
       const Value size = parse_json(frame->bytes).value_or(Value());
-      dialogue_->resize(
+      program_->resize(
           {static_cast<int>(size["rows"].integer()), static_cast<int>(size["columns"].integer())});
     } else if (!frame->bytes.empty()) {
-      dialogue_->write(frame->bytes, is_over);
+      program_->write(frame->bytes, is_over);
     } else if (kind_ == Kind::piped) {
-      dialogue_->close_input();
+      program_->close_input();
     }
   }
   if (!is_interactive()) stopping_ = true;
@@ -76,16 +76,16 @@ void Terminal::end(std::string_view farewell) {
 }
 
 void Terminal::pass_output() {
-  const auto take = [this](Dialogue::Stream stream, std::string_view bytes) {
+  const auto take = [this](Interactive::Stream stream, std::string_view bytes) {
     const std::lock_guard held(mutex_);
     if (is_interactive()) {
       recent_.append(bytes);
       recent_.erase(0, recent_.size() - std::min(recent_.size(), longest_repeat));
     }
     if (visitor_ >= 0) on_traffic_();
-    send(stream == Dialogue::Stream::output ? Frame::Kind::output : Frame::Kind::errors, bytes);
+    send(stream == Interactive::Stream::output ? Frame::Kind::output : Frame::Kind::errors, bytes);
   };
-  const auto status = dialogue_->follow(take, is_stopping_);
+  const auto status = program_->follow(take, is_stopping_);
   const std::lock_guard held(mutex_);
   if (!status && !farewell_.empty()) {
     const std::string text = fmt::format("\ngpu-runner: {}\n", farewell_);

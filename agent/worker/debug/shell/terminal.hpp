@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "agent/worker/debug/shell/wire.hpp"
-#include "agent/worker/job/dialogue.hpp"
+#include "agent/worker/job/interactive.hpp"
 
 namespace gpu_runner::debug {
 
@@ -16,7 +16,7 @@ class Terminal {
   enum class Kind { piped, on_terminal, interactive };
 
   // `on_traffic` is called for whatever passes between the program and a visitor.
-  Terminal(std::unique_ptr<Dialogue> dialogue, Kind kind, std::string owner,
+  Terminal(std::unique_ptr<Interactive> program, Kind kind, std::string owner,
            std::function<void()> on_traffic);
   Terminal(const Terminal&) = delete;
   Terminal& operator=(const Terminal&) = delete;
@@ -41,7 +41,7 @@ class Terminal {
   void pass_output();
   void send(Frame::Kind kind, std::string_view bytes);
 
-  std::unique_ptr<Dialogue> dialogue_;
+  std::unique_ptr<Interactive> program_;
   Kind kind_;
   std::string owner_;
   std::function<void()> on_traffic_;

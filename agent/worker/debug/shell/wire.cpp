@@ -4,7 +4,7 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "agent/worker/job/dialogue.hpp"
+#include "agent/worker/job/interactive.hpp"
 
 namespace gpu_runner::debug {
 namespace {

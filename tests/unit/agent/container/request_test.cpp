@@ -24,14 +24,14 @@ class Request : public testing::Test {
   // What the engine gets and the client is told, or the error.
   [[nodiscard]] std::string fitted(std::string_view body) const {
     CreateRequest request(parse_json(body, KeyCase::exact).value());
-    const auto done = fit_devices(request, terms_);
+    const auto done = fit_devices(request, share_);
     if (!done) return done.error().message;
-    fit_limits(request, terms_);
+    fit_limits(request, share_);
     return to_json(Array{request.body(), request.warnings});
   }
 
   HostSpec spec_;
-  Terms terms_{.spec = spec_, .toolkit = Toolkit::hook};
+  JobShare share_{.spec = spec_, .toolkit = Toolkit::hook};
 };
 
 constexpr std::string_view all_gpus = R"({"HostConfig":{"DeviceRequests":[{"Count":-1}]}})";
@@ -70,16 +70,16 @@ TEST_F(Request, ANumberOrUuidChoosesAmongTheJobsGpus) {
 TEST_F(Request, TheToolkitDecidesHowLibrariesAreAskedFor) {
   EXPECT_THAT(fitted(R"({"HostConfig":{"DeviceRequests":[{"Capabilities":[["video","gpu"]]}]}})"),
               HasSubstr(R"("Capabilities":[["gpu","video"]])"));
-  terms_.toolkit = Toolkit::cdi;
+  share_.toolkit = Toolkit::cdi;
   EXPECT_THAT(fitted(all_gpus), HasSubstr(R"(["nvidia.com/gpu=GPU-a","nvidia.com/gpu=GPU-b"])"));
-  terms_.toolkit = Toolkit::none;
+  share_.toolkit = Toolkit::none;
   EXPECT_THAT(fitted(all_gpus), HasSubstr("container toolkit; install it"));
 }
 
 TEST_F(Request, GpusAreNamedByUuidOnlyWhereAContainerSeesOthers) {
   constexpr std::string_view privileged = R"({"HostConfig":{"Privileged":true}})";
   EXPECT_THAT(fitted(privileged), HasSubstr("CUDA_VISIBLE_DEVICES=0,1"));
-  terms_.is_own = false;
+  share_.is_own = false;
   EXPECT_THAT(fitted(privileged), HasSubstr("CUDA_VISIBLE_DEVICES=GPU-a,GPU-b"));
   spec_.resources.gpus = {{"amd", "0000:01:00.0", "GPU-a", {}}};
   EXPECT_THAT(fitted(privileged), HasSubstr("ROCR_VISIBLE_DEVICES=GPU-a"));

@@ -15,12 +15,12 @@ struct Window {
 };
 
 // One thread gives input while another takes the output.
-class Dialogue {
+class Interactive {
  public:
   enum class Stream { output, errors };
   using Sink = std::function<void(Stream, std::string_view)>;
 
-  virtual ~Dialogue() = default;
+  virtual ~Interactive() = default;
 
   // Drops what the program no longer takes.
   virtual void write(std::string_view bytes, const StopCheck& should_stop) = 0;
@@ -33,8 +33,8 @@ class Dialogue {
 };
 
 // As a child of this process, with a terminal if there is a window.
-[[nodiscard]] Result<std::unique_ptr<Dialogue>> start_dialogue(Command command,
-                                                               std::optional<Window> window);
+[[nodiscard]] Result<std::unique_ptr<Interactive>> start_interactive_program(
+    Command command, std::optional<Window> window);
 
 // Kills the processes with `mark` in their environment, and all in their sessions.
 void kill_marked_processes(const std::string& mark);

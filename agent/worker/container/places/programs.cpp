@@ -1,4 +1,4 @@
-#include "agent/worker/container/places/step_exec.hpp"
+#include "agent/worker/container/places/programs.hpp"
 
 #include <algorithm>
 #include <cctype>

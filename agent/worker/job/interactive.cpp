@@ -1,4 +1,4 @@
-#include "agent/worker/job/dialogue.hpp"
+#include "agent/worker/job/interactive.hpp"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -16,9 +16,9 @@
 namespace gpu_runner {
 namespace {
 
-class LocalDialogue final : public Dialogue {
+class LocalInteractive final : public Interactive {
  public:
-  LocalDialogue(Process process, Fd input, Fd output, Fd errors)
+  LocalInteractive(Process process, Fd input, Fd output, Fd errors)
       : process_(std::move(process)),
         input_(std::move(input)),
         output_(std::move(output)),
@@ -74,34 +74,35 @@ class LocalDialogue final : public Dialogue {
   Fd errors_;
 };
 
-Result<std::unique_ptr<Dialogue>> start_on_terminal(Command command, Window window) {
+Result<std::unique_ptr<Interactive>> start_on_terminal(Command command, Window window) {
   TRY_ASSIGN(Fd master, open_file("/dev/ptmx", O_RDWR | O_NOCTTY));
   std::array<char, 64> name{};
   if (::unlockpt(master.get()) != 0 || ::ptsname_r(master.get(), name.data(), name.size()) != 0) {
     return fail_errno("cannot make a terminal");
   }
-  LocalDialogue::set_size(master, window);
+  LocalInteractive::set_size(master, window);
   TRY_ASSIGN(const Fd slave, open_file(name.data(), O_RDWR | O_NOCTTY));
   // It becomes the controlling terminal when the new session's leader opens it.
   command.arguments.insert(command.arguments.begin(),
                            {"/bin/sh", "-c", R"(exec "$@" <>"$0")", name.data()});
   TRY_ASSIGN(Process process, Process::start(command, {slave.get(), slave.get(), slave.get()}));
   Fd input(::fcntl(master.get(), F_DUPFD_CLOEXEC, 0));
-  return std::make_unique<LocalDialogue>(std::move(process), std::move(input), std::move(master),
-                                         Fd());
+  return std::make_unique<LocalInteractive>(std::move(process), std::move(input), std::move(master),
+                                            Fd());
 }
 
 }  // namespace
 
-Result<std::unique_ptr<Dialogue>> start_dialogue(Command command, std::optional<Window> window) {
+Result<std::unique_ptr<Interactive>> start_interactive_program(Command command,
+                                                               std::optional<Window> window) {
   if (window) return start_on_terminal(std::move(command), *window);
   TRY_ASSIGN(Pipe input, make_pipe());
   TRY_ASSIGN(Pipe output, make_pipe());
   TRY_ASSIGN(Pipe errors, make_pipe());
   TRY_ASSIGN(Process process,
              Process::start(command, {input.read.get(), output.write.get(), errors.write.get()}));
-  return std::make_unique<LocalDialogue>(std::move(process), std::move(input.write),
-                                         std::move(output.read), std::move(errors.read));
+  return std::make_unique<LocalInteractive>(std::move(process), std::move(input.write),
+                                            std::move(output.read), std::move(errors.read));
 }
 
 void kill_marked_processes(const std::string& mark) {

@@ -21,7 +21,7 @@ constexpr std::string_view no_engine_verdict = "The node's container engine coul
 
 // What a job's engine asks of root: this byte, and a socket. Root forks a process for it, which
 // leaves all that comes through the socket to a child without root.
-enum class Errand : char { image = 'i', view = 'v', build_cache = 'c', base_images = 'b' };
+enum class RootRequest : char { image = 'i', view = 'v', build_cache = 'c', base_images = 'b' };
 
 // Of the engine's first process, which steps see.
 constexpr const char* process_name = "job-engine";
@@ -48,7 +48,7 @@ constexpr std::string_view granted_folder = "layers";
 [[nodiscard]] inline fs::path view_folder(const User& user) {
   return fmt::format("views/{}.{}", user.uid, user.gid);
 }
-// What goes to Errand::view: that user and group.
+// What goes to RootRequest::view: that user and group.
 using ViewRequest = std::array<uid_t, 2>;
 
 // In the engine's folder: a cache that has arrived or is about to leave. Where it cannot be moved
@@ -57,7 +57,7 @@ constexpr const char* cache_in_transit = "build-cache";
 // In the engine's folder: the job has something to keep.
 constexpr const char* cache_marker = "has-build-cache";
 
-// The byte that goes to Errand::build_cache, and the one that comes back if there is a cache.
+// The byte that goes to RootRequest::build_cache, and the one that comes back if there is a cache.
 enum class CacheChoice : char { same_job = 's', any_job = 'a' };
 
 enum class CacheDelivery : char { moved = 'm', shown = 's' };

@@ -13,8 +13,8 @@ namespace gpu_runner::engine {
 // Also after the job has ended.
 [[nodiscard]] std::vector<std::string> granted_layers(const HostSide& host);
 
-// For root's process of an Errand::image. It ends that process: with the job, if it has granted
+// For root's process of a RootRequest::image. It ends that process: with the job, if it has granted
 // layers.
-void serve_image_errand(const HostSide& host, Fd line);
+void serve_image_request(const HostSide& host, Fd line);
 
 }  // namespace gpu_runner::engine

@@ -1,4 +1,4 @@
-#include "agent/worker/container/places/exec_dialogue.hpp"
+#include "agent/worker/container/places/interactive_exec.hpp"
 
 #include <sys/socket.h>
 #include <unistd.h>
@@ -16,9 +16,9 @@ using namespace std::chrono_literals;
 // The stream's number, three zeros, and the length with its highest byte first.
 constexpr std::size_t header_size = 8;
 
-class ExecDialogue final : public Dialogue {
+class InteractiveExec final : public Interactive {
  public:
-  ExecDialogue(fs::path socket, std::string id, HttpStream stream, std::optional<Window> window)
+  InteractiveExec(fs::path socket, std::string id, HttpStream stream, std::optional<Window> window)
       : socket_(std::move(socket)),
         id_(std::move(id)),
         stream_(std::move(stream)),
@@ -90,10 +90,10 @@ class ExecDialogue final : public Dialogue {
 
 }  // namespace
 
-Result<std::unique_ptr<Dialogue>> start_exec_dialogue(const fs::path& socket,
-                                                      const std::string& container,
-                                                      const Command& command,
-                                                      std::optional<Window> window) {
+Result<std::unique_ptr<Interactive>> start_interactive_exec(const fs::path& socket,
+                                                            const std::string& container,
+                                                            const Command& command,
+                                                            std::optional<Window> window) {
   const Client client = Client::brief(socket);
   const Object body{{"AttachStdin", true},
                     {"AttachStdout", true},
@@ -109,7 +109,7 @@ Result<std::unique_ptr<Dialogue>> start_exec_dialogue(const fs::path& socket,
                    Object{{"Detach", false}, {"Tty", window.has_value()}},
                    {{"Connection", "Upgrade"}, {"Upgrade", "tcp"}}};
   TRY_ASSIGN(Answer answer, client.open(start));
-  return std::make_unique<ExecDialogue>(socket, id, std::move(answer.stream), window);
+  return std::make_unique<InteractiveExec>(socket, id, std::move(answer.stream), window);
 }
 
 }  // namespace gpu_runner::container

@@ -1,4 +1,4 @@
-#include "agent/supervisor/engine/grants.hpp"
+#include "agent/supervisor/engine/images.hpp"
 
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "agent/common/engine/host_engine.hpp"
-#include "agent/common/engine/terms.hpp"
+#include "agent/common/engine/interface.hpp"
 #include "agent/common/system/connections.hpp"
 #include "agent/common/system/envelope.hpp"
 #include "agent/common/system/fork.hpp"
@@ -74,14 +74,14 @@ Result<> serve(const HostSide& host, Fd& line, std::vector<Fd>& held) {
                           : send_envelope(channel.first, "-" + given.error().message, {});
     }
   };
-  const auto work = [&](const Result<Workplace>& place) {
+  const auto work = [&](const Result<MountedStore>& place) {
     host.entry.answer_image_request(host.spec, host.program, place, std::move(line),
                                     channel.second);
     return Result<>();
   };
   if (shares) {
     const auto in_store = [&](const ImageStore& store, const fs::path& scratch) {
-      return work(Workplace{store, scratch});
+      return work(MountedStore{store, scratch});
     };
     return run_in_store(host.spec, host.program.kind, kept, in_store, answer_child);
   }
@@ -121,7 +121,7 @@ std::vector<std::string> granted_layers(const HostSide& host) {
   return split(trim(read_file(list_of_grants(host)).value_or("")), '\n');
 }
 
-void serve_image_errand(const HostSide& host, Fd line) {
+void serve_image_request(const HostSide& host, Fd line) {
   std::vector<Fd> held;
   if (const auto served = serve(host, line, held); !served) {
     std::ignore =
