@@ -1,6 +1,7 @@
 #include "agent/agent.hpp"
 
 #include "agent/engine/instance.hpp"
+#include "agent/services/cache/service.hpp"
 #include "agent/services/images/pack_build_cache.hpp"
 #include "agent/services/images/puller.hpp"
 #include "agent/services/images/requests.hpp"

@@ -1,14 +1,57 @@
 // Starts an agent: this program again, as `gpu-runner agent`.
 #pragma once
 
+#include <sys/types.h>
+
 #include <optional>
 #include <vector>
 
-#include "agent/contract/preforked_agent.hpp"
 #include "agent/contract/spec.hpp"
 #include "protocol/journal/journal.hpp"
+#include "support/files.hpp"
 
 namespace gpu_runner {
+
+struct AgentStart {
+  // Numbered above their targets. They become the agent's descriptors 0, 1, 2 and so on.
+  std::vector<Fd> descriptors;
+  // The agent makes this file before it does anything else, and holds a record lock on it. Such a
+  // lock names its process, is not inherited, and ends with it. Empty for a preforked agent.
+  fs::path mark;
+  // The folder of the cgroup to start in, or empty.
+  fs::path cgroup;
+};
+
+// An agent that is started before its job is known, since loading the program and its libraries
+// takes longer than all else in a job's start.
+//
+// Each preforked agent serves one job, so that no two jobs share a layout of memory. It knows no
+// secret, and ends with the process that started it.
+class PreforkedAgent {
+ public:
+  PreforkedAgent() { renew(); }
+  PreforkedAgent(const PreforkedAgent&) = delete;
+  PreforkedAgent& operator=(const PreforkedAgent&) = delete;
+  ~PreforkedAgent() { dismiss(); }
+
+  // Starts one if there is none. Jobs start without it too, so a failure is not reported.
+  void renew();
+
+  // The id of the job's agent, which is a child of this process. Nothing if no agent has come of
+  // it, and none will.
+  [[nodiscard]] std::optional<pid_t> take(const AgentStart& start);
+
+ private:
+  [[nodiscard]] Result<> send(const AgentStart& start) const;
+  void dismiss();
+
+  Fd socket_;
+  Fd process_;
+};
+
+// In a preforked agent, this waits for the job and returns in the process that is to be its agent,
+// with everything as in a newly loaded agent. In any other agent it returns at once.
+void wait_for_job_if_preforked();
 
 struct AgentHandle {
   pid_t id = -1;

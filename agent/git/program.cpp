@@ -5,7 +5,7 @@
 
 #include <limits>
 
-#include "agent/common/system/apart.hpp"
+#include "agent/common/system/fork.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::git {

@@ -3,7 +3,9 @@
 
 #include <chrono>
 #include <memory>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "support/error.hpp"
 
@@ -35,5 +37,11 @@ class Regex {
 
   std::unique_ptr<Engine> engine_;
 };
+
+// Finds the fixed text in a regular expression, so that lines without it need not be searched.
+
+// Short texts, of which every match of the valid `pattern` holds at least one. Empty if there are
+// none, or if the pattern uses syntax beyond the common.
+[[nodiscard]] std::vector<std::string> required_literals(std::string_view pattern);
 
 }  // namespace gpu_runner

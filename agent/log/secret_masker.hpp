@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "support/error.hpp"
 
@@ -54,5 +55,10 @@ class SecretMasker {
 
 // The one list of what is secret in a job, for its log and for what the daemon says about it.
 [[nodiscard]] SecretMasker masker_for(const Job& job);
+
+// The ways in which tools encode a secret before they print it.
+
+// `secret` itself and its encodings, each once and none empty.
+[[nodiscard]] std::vector<std::string> secret_forms(std::string_view secret);
 
 }  // namespace gpu_runner

@@ -11,9 +11,9 @@
 #include <span>
 #include <vector>
 
-#include "agent/common/mirrors/client.hpp"
+#include "agent/common/mirrors/request.hpp"
 #include "agent/common/system/fork.hpp"
-#include "agent/contract/preforked_agent.hpp"
+#include "agent/contract/launch.hpp"
 #include "agent/contract/signals.hpp"
 #include "agent/contract/spec_files.hpp"
 #include "agent/supervisor/debug/broker.hpp"

@@ -8,7 +8,7 @@
 
 #include "agent/common/system/proxy_variables.hpp"
 #include "agent/contract/parked.hpp"
-#include "agent/services/cache/s3/signature.hpp"
+#include "agent/services/cache/s3/bucket.hpp"
 #include "agent/supervisor/sandbox/sandbox.hpp"
 #include "daemon/gpu/lease_access.hpp"
 #include "daemon/node/isolation.hpp"

@@ -8,7 +8,7 @@
 #include "agent/contract/spec.hpp"
 #include "agent/supervisor/cgroup/job_cgroup.hpp"
 #include "agent/supervisor/disk/disk_image.hpp"
-#include "agent/supervisor/sandbox/unprivileged.hpp"
+#include "agent/supervisor/sandbox/sandbox.hpp"
 #include "config/credentials.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"

@@ -10,7 +10,7 @@
 #include <set>
 
 #include "agent/supervisor/disk/volumes.hpp"
-#include "agent/supervisor/network/uplink.hpp"
+#include "agent/supervisor/network/private_network.hpp"
 #include "agent/supervisor/sudo/furnish.hpp"
 #include "agent/supervisor/sudo/host_copy.hpp"
 #include "protocol/http/url.hpp"

@@ -7,14 +7,16 @@ set(patterns
   protocol/github/listener/message
   protocol/github/auth/identity protocol/github/auth/rsa_key
   protocol/http/message protocol/http/stream protocol/http/node_network protocol/http/url
-  agent/log/* agent/steps/artifacts_file agent/steps/command_files agent/steps/facts
-  agent/steps/shell agent/steps/step_output agent/contract/identity agent/contract/paths agent/ccache/ccache agent/process/network
-  agent/container/options/* agent/container/api/frames agent/container/api/exec
-  agent/engine/builds/dockerfile
-  agent/cache/artifacts/* agent/cache/entries/* agent/cache/files/* agent/cache/s3/*
-  agent/cache/web/blobs agent/cache/web/call agent/cache/web/converse agent/cache/web/xml
-  agent/debug/access/keys agent/debug/door/messages agent/debug/shell/wire
-  agent/store/client agent/store/entry agent/store/envelope agent/store/service
+  agent/common/debug/* agent/common/mirrors/entry agent/common/mirrors/request
+  agent/common/system/envelope agent/common/system/proxy_variables
+  agent/contract/identity agent/contract/paths agent/log/*
+  agent/services/cache/artifacts/* agent/services/cache/entries/* agent/services/cache/files/*
+  agent/services/cache/s3/* agent/services/cache/web/blobs agent/services/cache/web/call
+  agent/services/cache/web/xml
+  agent/worker/ccache/ccache agent/worker/container/api/exec agent/worker/container/api/lifetime
+  agent/worker/container/options/* agent/worker/debug/shell/wire agent/worker/engine/dockerfile
+  agent/worker/job/facts agent/worker/job/interactive agent/worker/job/shell
+  agent/worker/steps/artifacts_file agent/worker/steps/command_files agent/worker/steps/step_output
   daemon/state/control_socket)
 list(TRANSFORM patterns REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/\\1.cpp")
 file(GLOB sources CONFIGURE_DEPENDS ${patterns})
@@ -26,4 +28,4 @@ target_compile_options(fuzzed PUBLIC -fsanitize=fuzzer-no-link -ffunction-sectio
 target_link_libraries(fuzzed PUBLIC
   project_options fmt::fmt tl::expected OpenSSL::SSL Threads::Threads Boost::headers Boost::url
   nlohmann_json::nlohmann_json PkgConfig::yaml ${archive_library} PkgConfig::pcre2
-  PkgConfig::xxhash PkgConfig::zlib carried_programs)
+  PkgConfig::xxhash PkgConfig::zlib compiler_launcher_bytes)

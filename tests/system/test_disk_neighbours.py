@@ -62,11 +62,11 @@ def node(root, runner, make_runner):
         make_runner.close_all()
 
 
-def keeper_of(node, job):
+def supervisor_of(node, job):
     held = subprocess.run(["lslocks", "-rno", "PID,PATH"], capture_output=True, text=True).stdout
-    (keeper,) = {int(line.split()[0]) for line in held.splitlines()
+    (supervisor,) = {int(line.split()[0]) for line in held.splitlines()
                  if line.endswith(f"{node.state}/jobs/{job}/agent")}
-    return keeper
+    return supervisor
 
 
 def give_volume(node, **keys):
@@ -216,7 +216,7 @@ def test_a_killed_jobs_container_goes_from_a_disk_that_another_has_filled(node, 
     run = Run(node, {"main": job_of(script, container=BUSYBOX)})
     wait_for_line(node, "> written")
     subprocess.run(["cp", "/dev/zero", node.state / "other"], stderr=subprocess.DEVNULL)
-    os.kill(keeper_of(node, 1), signal.SIGQUIT)
+    os.kill(supervisor_of(node, 1), signal.SIGQUIT)
     assert run.verdicts() == {"main": "disk_full"}
     assert engine.leftovers() == []
     assert os.statvfs(node.state).f_bavail * 4096 > 4 << 20
@@ -236,7 +236,7 @@ def test_through_a_mirror(node, rendezvous):
 
 @pytest.mark.parametrize("burst", ["cat /dev/zero >file", "seq 9000 | xargs touch"])
 def test_a_neighbour_that_fails_for_room_is_not_blamed(node, rendezvous, burst):
-    """The greedy job's keeper is held, as if the job were too fast for it."""
+    """The greedy job's supervisor is held, as if the job were too fast for it."""
     run = Run(node, {
         "greedy": job_of(f"{rendezvous.gate('go')}; {burst} || true; {rendezvous.gate('full')}"),
         "neighbour": job_of(f"""
@@ -244,15 +244,15 @@ def test_a_neighbour_that_fails_for_room_is_not_blamed(node, rendezvous, burst):
             head -c 8M /dev/zero >file || {{ {rendezvous.signal("failed")}; exit 1; }}""")})
     rendezvous.wait_for("go")
     rendezvous.wait_for("write")
-    keeper = keeper_of(node, 1)
-    os.kill(keeper, signal.SIGSTOP)
+    supervisor = supervisor_of(node, 1)
+    os.kill(supervisor, signal.SIGSTOP)
     try:
         rendezvous.open("go")
         rendezvous.wait_for("full")
         rendezvous.open("write")
         rendezvous.wait_for("failed")
     finally:
-        os.kill(keeper, signal.SIGCONT)
+        os.kill(supervisor, signal.SIGCONT)
     assert run.verdicts() == {"greedy": "disk_full", "neighbour": "disk_full"}
     assert "A disk of the node was full" in run.log
 

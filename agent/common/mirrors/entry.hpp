@@ -1,9 +1,12 @@
-// Where an entry of the store lies in the state folder.
+// Where an entry of the store lies in the state folder, and which packs a mirror has.
 #pragma once
 
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "agent/common/mirrors/request.hpp"
+#include "support/files.hpp"
 
 namespace gpu_runner {
 
@@ -27,5 +30,18 @@ struct EntryPaths {
 
 // Gives a finished folder its name in one step.
 [[nodiscard]] Result<> publish_folder(const fs::path& finished, const fs::path& target);
+
+// The packs of a mirror, and whether they are due to be merged or removed.
+
+constexpr std::size_t most_packs = 16;
+constexpr const char* replaced_list = "replaced-packs";
+
+// Without the ending: all, those that a merged one has replaced, and the rest.
+[[nodiscard]] std::vector<std::string> pack_names(const fs::path& mirror);
+[[nodiscard]] std::vector<std::string> replaced_packs(const fs::path& mirror);
+[[nodiscard]] std::vector<std::string> current_packs(const fs::path& mirror);
+
+[[nodiscard]] bool has_too_many_packs(const fs::path& mirror);
+[[nodiscard]] bool has_replaced_packs(const fs::path& mirror);
 
 }  // namespace gpu_runner

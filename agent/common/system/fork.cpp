@@ -2,17 +2,24 @@
 
 #include <fcntl.h>
 #include <linux/sched.h>
+#include <poll.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
+#include <limits>
 #include <map>
 #include <set>
 
+#include "protocol/value/json.hpp"
+#include "support/process.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -39,6 +46,48 @@ bool has_living_children() {
 }
 
 }  // namespace
+
+Result<ChildWork> ChildWork::start(const Work& work) {
+  TRY_ASSIGN(Fd report, make_memory_file());
+  const auto work_and_report = [&] {
+    const auto done = work();
+    const Object outcome =
+        done ? Object{{"value", *done}} : Object{{"error", done.error().message}};
+    return write_all(report.get(), to_json(outcome)) ? EXIT_SUCCESS : EXIT_FAILURE;
+  };
+  TRY_ASSIGN(const pid_t child, fork_to(work_and_report));
+  return ChildWork(child, std::move(report));
+}
+
+Result<Value> ChildWork::finish(const Fd& answer) const {
+  const Fd process = open_process(child_);
+  std::array<pollfd, 2> waits{{{process.get(), POLLIN}, {answer.get(), POLLRDHUP}}};
+  ::poll(waits.data(), waits.size(), -1);
+  if (waits[0].revents == 0) return fail("the request was withdrawn");
+  const int status = wait_for_child(child_);
+  if (status != EXIT_SUCCESS) return fail("the download ended with exit status {}", status);
+  ::lseek(report_.get(), 0, SEEK_SET);
+  TRY_ASSIGN(const std::string text, read_all(report_.get(), mib));
+  TRY_ASSIGN(const Value outcome, parse_json(text, KeyCase::exact));
+  if (outcome["error"].is_string()) return fail("{}", outcome["error"].string());
+  return outcome["value"];
+}
+
+Result<Value> run_in_child(const Work& work, const Fd& answer) {
+  TRY_ASSIGN(const ChildWork child, ChildWork::start(work));
+  return child.finish(answer);
+}
+
+Result<Fd> make_memory_file() {
+  Fd file(::memfd_create("text", MFD_CLOEXEC));
+  if (!file) return fail_errno("cannot make a file in memory");
+  return file;
+}
+
+Result<std::string> read_from_start(int file) {
+  ::lseek(file, 0, SEEK_SET);
+  return read_all(file, std::numeric_limits<std::uint32_t>::max());
+}
 
 Result<pid_t> fork_into(const fs::path& cgroup, std::uint64_t flags) {
   // A sibling has the signal of the process that makes it, and Linux refuses to be told one.

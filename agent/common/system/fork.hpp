@@ -1,4 +1,4 @@
-// Forking into a cgroup and new namespaces, and finding and ending a process's descendants.
+// Forking into a cgroup and new namespaces, work in a child, and ending a process's descendants.
 #pragma once
 
 #include <sys/types.h>
@@ -8,9 +8,37 @@
 #include <thread>
 #include <vector>
 
+#include "protocol/value/value.hpp"
+#include "support/fd.hpp"
 #include "support/files.hpp"
 
 namespace gpu_runner {
+
+// Work of root's that is done in a child process, which may give up root.
+
+using Work = std::function<Result<Value>()>;
+
+class ChildWork {
+ public:
+  [[nodiscard]] static Result<ChildWork> start(const Work& work);
+
+  // Gives what the work gave. Fails as soon as the other end of `answer` is closed; the caller then
+  // ends the child.
+  [[nodiscard]] Result<Value> finish(const Fd& answer) const;
+
+ private:
+  ChildWork(pid_t child, Fd report) : child_(child), report_(std::move(report)) {}
+
+  pid_t child_;
+  Fd report_;
+};
+
+// Starts and finishes it.
+[[nodiscard]] Result<Value> run_in_child(const Work& work, const Fd& answer);
+
+// A file without a name, through which processes pass a text of any size.
+[[nodiscard]] Result<Fd> make_memory_file();
+[[nodiscard]] Result<std::string> read_from_start(int file);
 
 // Like fork(). The child starts in `cgroup` unless that is empty, which saves the milliseconds that
 // moving a process takes. `flags` are CLONE_NEW* or CLONE_PARENT.

@@ -13,7 +13,7 @@
 #include "agent/services/cache/artifacts/api_v3.hpp"
 #include "agent/services/cache/artifacts/api_v4.hpp"
 #include "agent/services/cache/entries/api.hpp"
-#include "agent/services/cache/files/draft.hpp"
+#include "agent/services/cache/files/upload.hpp"
 #include "agent/services/cache/web/forward.hpp"
 
 namespace gpu_runner::actions_cache {

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "agent/common/system/apart.hpp"
+#include "agent/common/system/fork.hpp"
 #include "agent/git/library.hpp"
 #include "agent/git/pack_writer.hpp"
 #include "agent/git/program.hpp"

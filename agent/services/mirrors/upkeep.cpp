@@ -7,7 +7,7 @@
 #include <cstdio>
 
 #include "agent/common/mirrors/checksum.hpp"
-#include "agent/common/mirrors/packs.hpp"
+#include "agent/common/mirrors/entry.hpp"
 #include "agent/git/program.hpp"
 #include "support/text.hpp"
 

@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "agent/contract/spec.hpp"
-#include "agent/supervisor/cgroup/home.hpp"
+#include "agent/supervisor/cgroup/hierarchy.hpp"
 #include "agent/supervisor/cgroup/limits.hpp"
 #include "support/text.hpp"
 

@@ -1,12 +1,144 @@
 #include "agent/supervisor/cgroup/limits.hpp"
 
-#include <algorithm>
+#include <fcntl.h>
+#include <linux/bpf.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
 
-#include "agent/supervisor/cgroup/device_filter.hpp"
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <optional>
+
+#include "agent/supervisor/view/devices.hpp"
+#include "support/files.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::cgroups {
 namespace {
+
+// Has the kernel refuse a cgroup, and all below it, every device but the job's.
+
+struct Rule {
+  mode_t type = S_IFCHR;
+  unsigned major_number = 0;
+  // Nothing for any.
+  std::optional<unsigned> minor_number;
+};
+
+// Making a node is always allowed, since engines do that for containers; opening it is what counts.
+std::vector<Rule> rules_for(const JobResources& resources) {
+  // Terminals. Then the console and tun, which are not in the job's /dev: engines grant them to
+  // every container, and on version 1 fail if the parent lacks them.
+  std::vector<Rule> rules{
+      {S_IFCHR, 5, 2}, {S_IFCHR, 136, std::nullopt}, {S_IFCHR, 5, 1}, {S_IFCHR, 10, 200}};
+  for (const auto& node : job_device_nodes(resources)) {
+    rules.push_back({node.type, major(node.number), minor(node.number)});
+  }
+  return rules;
+}
+
+enum Register : std::uint8_t { verdict, context, type, access, major_number, minor_number };
+
+bpf_insn instruction(int code, Register target, Register source, int offset, unsigned value) {
+  bpf_insn made{};
+  made.code = static_cast<std::uint8_t>(code);
+  made.dst_reg = target;
+  made.src_reg = source;
+  made.off = static_cast<std::int16_t>(offset);
+  made.imm = static_cast<std::int32_t>(value);
+  return made;
+}
+
+bpf_insn load(Register target, int field) {
+  return instruction(BPF_LDX | BPF_MEM | BPF_W, target, context, field, 0);
+}
+
+bpf_insn compute(int operation, Register target, unsigned value) {
+  return instruction(BPF_ALU | BPF_K | operation, target, {}, 0, value);
+}
+
+using Program = std::vector<bpf_insn>;
+
+void answer(Program& program, unsigned allowed) {
+  program.push_back(compute(BPF_MOV, verdict, allowed));
+  program.push_back(instruction(BPF_JMP | BPF_EXIT, {}, {}, 0, 0));
+}
+
+// A condition that does not hold jumps over the others and over the answer.
+void allow_if(Program& program, const std::vector<std::pair<Register, unsigned>>& conditions) {
+  int skipped = static_cast<int>(conditions.size()) + 1;
+  for (const auto& [tested, value] : conditions) {
+    program.push_back(instruction(BPF_JMP | BPF_JNE | BPF_K, tested, {}, skipped--, value));
+  }
+  answer(program, 1);
+}
+
+Program compile(const std::vector<Rule>& rules) {
+  Program program{load(type, offsetof(bpf_cgroup_dev_ctx, access_type)),
+                  compute(BPF_AND, type, 0xffff),
+                  load(access, offsetof(bpf_cgroup_dev_ctx, access_type)),
+                  compute(BPF_RSH, access, 16),
+                  load(major_number, offsetof(bpf_cgroup_dev_ctx, major)),
+                  load(minor_number, offsetof(bpf_cgroup_dev_ctx, minor))};
+  allow_if(program, {{access, BPF_DEVCG_ACC_MKNOD}});
+  for (const auto& rule : rules) {
+    std::vector<std::pair<Register, unsigned>> conditions{
+        {type, rule.type == S_IFBLK ? BPF_DEVCG_DEV_BLOCK : BPF_DEVCG_DEV_CHAR},
+        {major_number, rule.major_number}};
+    if (rule.minor_number) conditions.emplace_back(minor_number, *rule.minor_number);
+    allow_if(program, conditions);
+  }
+  answer(program, 0);
+  return program;
+}
+
+Result<Fd> load_program(const Program& program) {
+  bpf_attr request;
+  std::memset(&request, 0, sizeof request);
+  request.prog_type = BPF_PROG_TYPE_CGROUP_DEVICE;
+  request.insns = reinterpret_cast<std::uintptr_t>(program.data());
+  request.insn_cnt = static_cast<std::uint32_t>(program.size());
+  request.license = reinterpret_cast<std::uintptr_t>("Apache-2.0");
+  Fd loaded(static_cast<int>(::syscall(SYS_bpf, BPF_PROG_LOAD, &request, sizeof request)));
+  if (!loaded) return fail_errno("cannot load a BPF program");
+  return loaded;
+}
+
+// With a BPF program, which lasts as long as the cgroup.
+Result<> filter_devices_v2(const fs::path& folder, const JobResources& resources) {
+  TRY_ASSIGN(const Fd program, load_program(compile(rules_for(resources))));
+  TRY_ASSIGN(const Fd cgroup, open_file(folder, O_RDONLY | O_DIRECTORY));
+  bpf_attr request;
+  std::memset(&request, 0, sizeof request);
+  request.target_fd = static_cast<std::uint32_t>(cgroup.get());
+  request.attach_bpf_fd = static_cast<std::uint32_t>(program.get());
+  request.attach_type = BPF_CGROUP_DEVICE;
+  // A container's own filter then applies as well as this one, and not in its place.
+  request.attach_flags = BPF_F_ALLOW_MULTI;
+  if (::syscall(SYS_bpf, BPF_PROG_ATTACH, &request, sizeof request) == 0) return {};
+  return fail_errno("cannot attach a BPF program to {}", folder.string());
+}
+
+// The cgroup must have no children yet.
+Result<> filter_devices_v1(const fs::path& folder, const JobResources& resources) {
+  TRY(write_value(folder / "devices.deny", "a"));
+  std::vector<std::string> lines{"c *:* m", "b *:* m"};
+  for (const auto& rule : rules_for(resources)) {
+    lines.push_back(fmt::format("{} {}:{} rwm", rule.type == S_IFBLK ? 'b' : 'c', rule.major_number,
+                                rule.minor_number ? std::to_string(*rule.minor_number) : "*"));
+  }
+  TRY_ASSIGN(const Fd allowed, open_file(folder / "devices.allow", O_WRONLY));
+  for (const auto& line : lines) {
+    // What the runner itself is denied, it cannot grant.
+    if (::write(allowed.get(), line.data(), line.size()) < 0 && errno != EPERM) {
+      return fail_errno("cannot allow '{}' in {}", line, folder.string());
+    }
+  }
+  return {};
+}
 
 Result<const Member*> find_controller(const std::vector<Member>& members, std::string_view name) {
   for (const auto& member : members) {

@@ -14,11 +14,10 @@
 #include <algorithm>
 
 #include "agent/common/engine/interface.hpp"
-#include "agent/common/system/apart.hpp"
 #include "agent/common/system/connections.hpp"
 #include "agent/common/system/fork.hpp"
 #include "agent/supervisor/cgroup/confinement.hpp"
-#include "agent/supervisor/cgroup/home.hpp"
+#include "agent/supervisor/cgroup/hierarchy.hpp"
 #include "agent/supervisor/sandbox/covers.hpp"
 #include "support/text.hpp"
 

@@ -1,26 +1,151 @@
 #include "agent/supervisor/engine/images.hpp"
 
+#include <archive.h>
+#include <archive_entry.h>
 #include <fcntl.h>
+#include <grp.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
+#include <functional>
 #include <thread>
+#include <vector>
 
 #include "agent/common/engine/host_engine.hpp"
+#include "agent/common/engine/image_store.hpp"
 #include "agent/common/engine/interface.hpp"
 #include "agent/common/system/connections.hpp"
 #include "agent/common/system/envelope.hpp"
 #include "agent/common/system/fork.hpp"
+#include "agent/common/system/mounts.hpp"
 #include "agent/contract/spec_files.hpp"
-#include "agent/supervisor/engine/proof.hpp"
-#include "agent/supervisor/engine/store_process.hpp"
+#include "agent/supervisor/engine/confinement.hpp"
+#include "agent/supervisor/ids/job_ids.hpp"
+#include "agent/supervisor/view/host_view.hpp"
 #include "protocol/http/stream.hpp"
 #include "protocol/value/json.hpp"
+#include "support/crypto.hpp"
+#include "support/error.hpp"
+#include "support/files.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::engine {
 namespace {
+
+// Starts a process that is root of the store's ids only, for work on the stored images.
+
+// Gets the store as it is mounted for it, and an empty folder there.
+using StoreWork = std::function<Result<>(const ImageStore&, const fs::path& scratch)>;
+
+// For a process without threads. Runs `work` in a child with namespaces of its own but the host's
+// network, which keeps only the descriptors `kept`. The caller runs `meanwhile`.
+[[nodiscard]] Result<> run_in_store(const HostSpec& spec, Kind kind, std::vector<int> kept,
+                                    const StoreWork& work,
+                                    const std::function<void()>& meanwhile = {});
+
+constexpr const char* store_place = "/run/gpu-runner-images";
+
+// Some images have owners near 2^30, which fail a pull unless they are mapped. They go to the
+// host's ids from 2^31 on, which nobody has because many programs take them as negative. No file
+// keeps such an owner in the store. A runner in a user namespace of its own cannot give them.
+Result<Fd> make_store_namespace(uid_t first) {
+  constexpr uid_t half = 1U << 31U;
+  const std::string own = fmt::format("0 {} {}\n", first, id_range_size);
+  const std::string wide =
+      own + fmt::format("{} {} {}\n", id_range_size, half, half - id_range_size);
+  return make_namespace_as(first, [&] {
+    auto made = make_user_namespace(wide, wide);
+    return made ? std::move(made) : make_user_namespace(own, own);
+  });
+}
+
+Result<> enter_store(const HostSpec& spec, const ImageStore& store, const Fd& users) {
+  TRY(stop_propagation());
+  TRY_ASSIGN(const auto mount, DetachedMount::of(store.folder(), MountAccess::writable));
+  TRY(mount_new("tmpfs", spec.state_folder, "mode=0"));
+  TRY(hide_host_services());
+  TRY(mount_new("proc", "/proc", ""));
+  TRY(mount.attach(store_place));
+  const bool entered = ::chdir("/") == 0 && ::setgroups(0, nullptr) == 0 &&
+                       ::setns(users.get(), CLONE_NEWUSER) == 0 && ::setresgid(0, 0, 0) == 0 &&
+                       ::setresuid(0, 0, 0) == 0 && ::unshare(CLONE_NEWNS | CLONE_NEWIPC) == 0 &&
+                       ::prctl(PR_SET_PDEATHSIG, SIGKILL) == 0;
+  if (!entered) return fail_errno("cannot become the user of the node's images");
+  shield_process();
+  return {};
+}
+
+Result<> run_in_store(const HostSpec& spec, Kind kind, std::vector<int> kept, const StoreWork& work,
+                      const std::function<void()>& meanwhile) {
+  const ImageStore store(spec.state_folder, kind);
+  const uid_t owner = first_store_id(spec);
+  TRY(store.create(owner));
+  TRY_ASSIGN(const auto scratch, store.make_scratch(owner));
+  TRY_ASSIGN(const Fd users, make_store_namespace(owner));
+  TRY_ASSIGN(Pipe complaint, make_pipe());
+  kept.push_back(complaint.write.get());
+  const auto run = [&] {
+    const auto done = enter_store(spec, store, users).and_then([&] {
+      close_all_but(kept);
+      return work(ImageStore(store_place), fs::path(store_place) / "scratch" / scratch.first);
+    });
+    if (!done)
+      std::ignore = write_all(complaint.write.get(), done.error().message.substr(0, 4 * kib));
+    return done ? EXIT_SUCCESS : EXIT_FAILURE;
+  };
+  TRY_ASSIGN(const pid_t child, fork_to(run, {}, CLONE_NEWNS | CLONE_NEWPID));
+  complaint.write.reset();
+  if (meanwhile) meanwhile();
+  const std::string cause = read_all(complaint.read.get(), 4 * kib).value_or("");
+  const int status = wait_for_child(child);
+  const fs::path used = store.folder() / "scratch" / scratch.first;
+  if (remove_tree(used)) ::unlink(use_file(used).c_str());
+  if (status == EXIT_SUCCESS) return {};
+  return fail("{}", cause.empty() ? fmt::format("it ended with the status {}", status) : cause);
+}
+
+// Emptied by a boot, and so by a new kernel.
+constexpr std::string_view proofs_folder = "/run/gpu-runner-proofs";
+
+Result<> try_sharing(const EntryPoints& entry, const HostSpec& spec, const Program& program) {
+  const auto tried =
+      run_in_store(spec, program.kind, {}, [&](const ImageStore&, const fs::path& scratch) {
+        return entry.try_sample(program, scratch);
+      });
+  if (tried) return {};
+  return fail("a trial with {} failed ({}); docs/images.md lists the engines that pass",
+              program.path.string(), tried.error().message);
+}
+
+// For root, without threads. It takes about a second. A success holds until the next boot or until
+// the engine's program changes, and a failure for a minute.
+Result<> prove_sharing(const EntryPoints& entry, const HostSpec& spec, const Program& program) {
+  struct stat engine{};
+  struct stat disk{};
+  ::stat(program.path.c_str(), &engine);
+  ::stat(spec.state_folder.c_str(), &disk);
+  const fs::path proof = fs::path(proofs_folder) /
+                         fmt::format("{}-{}-{}", engine.st_ino, engine.st_ctime, disk.st_dev);
+  TRY(make_folders(proofs_folder, 0700));
+  TRY_ASSIGN(const Fd turn, lock_file(proof.string() + ".lock"));
+  if (const auto failure = read_file(proof)) {
+    if (failure->empty()) return {};
+    if (std::error_code ignored;
+        fs::file_time_type::clock::now() - fs::last_write_time(proof, ignored) <
+        std::chrono::minutes(1)) {
+      return fail("{}", *failure);
+    }
+  }
+  auto tried = try_sharing(entry, spec, program);
+  std::ignore = replace_file(proof, tried ? "" : tried.error().message);
+  return tried;
+}
 
 fs::path list_of_grants(const HostSide& host) {
   return host.spec.job_folder / "layers";
@@ -97,6 +222,22 @@ Result<> serve(const HostSide& host, Fd& line, std::vector<Fd>& held) {
 }
 
 }  // namespace
+
+Result<> check_sharing(const EntryPoints& entry, HostSpec spec, Proof proof) {
+  const auto program = find_engine(spec.containers.engine);
+  if (!spec.sandbox.enabled || !program) return {};
+  while (!path_exists(spec.state_folder) && spec.state_folder.has_relative_path()) {
+    spec.state_folder = spec.state_folder.parent_path();
+  }
+  const auto checked = [&]() -> Result<> {
+    TRY_ASSIGN(const TempFolder folder, TempFolder::make(spec.state_folder));
+    spec.state_folder = folder.path();
+    TRY(try_mapping(folder.path() / "mounts", make_owner_mapping({}, store_user(spec.sandbox))));
+    return proof == Proof::fresh ? try_sharing(entry, spec, *program)
+                                 : prove_sharing(entry, spec, *program);
+  }();
+  return checked ? checked : fail("{}", describe_no_sharing(checked.error().message));
+}
 
 Result<std::vector<Fd>> grant_layers(const HostSide& host, const std::vector<std::string>& ids) {
   TRY_ASSIGN(const Fd turn, lock_file(list_of_grants(host)));

@@ -1,6 +1,9 @@
-// Root's part in giving a job an image: it shows layers, and reads nothing that the job has sent.
+// Root's part in giving a job an image: it starts the puller and shows layers, and reads nothing
+// that the job has sent.
 #pragma once
 
+#include "agent/contract/entry_points.hpp"
+#include "agent/contract/spec.hpp"
 #include "agent/supervisor/engine/host_side.hpp"
 
 namespace gpu_runner::engine {
@@ -16,5 +19,13 @@ namespace gpu_runner::engine {
 // For root's process of a RootRequest::image. It ends that process: with the job, if it has granted
 // layers.
 void serve_image_request(const HostSide& host, Fd line);
+
+// Tries whether an image comes through the store unchanged, with this engine, kernel and disk.
+
+// The same with the trial that each job's engine makes of its mounts, and in a folder that it
+// removes again. The error is for the operator. A node whose jobs have no engine of their own
+// passes.
+enum class Proof { fresh, remembered };
+[[nodiscard]] Result<> check_sharing(const EntryPoints& entry, HostSpec spec, Proof proof);
 
 }  // namespace gpu_runner::engine

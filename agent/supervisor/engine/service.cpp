@@ -18,13 +18,75 @@
 #include "agent/common/system/fork.hpp"
 #include "agent/contract/spec_files.hpp"
 #include "agent/supervisor/cgroup/usage.hpp"
+#include "agent/supervisor/disk/volumes.hpp"
 #include "agent/supervisor/engine/confinement.hpp"
+#include "agent/supervisor/engine/host_side.hpp"
 #include "agent/supervisor/engine/images.hpp"
 #include "agent/supervisor/engine/stored_caches.hpp"
-#include "agent/supervisor/engine/user_views.hpp"
+#include "protocol/http/stream.hpp"
 
 namespace gpu_runner::engine {
 namespace {
+
+// Mounts the job's folders so that a container's user owns what the job's user owns.
+
+// Those that the job can write, as the host and the job have them.
+std::vector<JobPaths::Mapping> writable_folders(const HostSpec& spec, const JobPaths& paths) {
+  using enum JobPaths::Mapping::Life;
+  auto folders = paths.mappings();
+  std::erase_if(folders, [](const auto& each) { return each.life == borrowed_cache; });
+  for (const auto& volume : spec.features.volumes) {
+    if (!volume.writable || !spec.identity.writes_volumes()) continue;
+    folders.push_back({volume_folder(spec, volume), volume.path, cache});
+  }
+  return folders;
+}
+
+// Lines of a uid_map that swap the job's id with `shown`, and keep the rest of its range.
+std::string swapped(const HostSide& host, uid_t own, uid_t shown) {
+  std::string map = fmt::format("{} {} 1\n", own, shown);
+  const auto keep = [&](uid_t from, uid_t end) {
+    if (from < end) map += fmt::format("{0} {0} {1}\n", from, end - from);
+  };
+  const uid_t end = host.first_id + id_range_size;
+  if (shown != own) map += fmt::format("{} {} 1\n", shown, own);
+  keep(host.first_id, shown == own ? end : shown);
+  keep(shown == own ? end : shown + 1, end);
+  return map;
+}
+
+Result<> show_folders(const HostSide& host, const User& user) {
+  const auto is_mapped = [](uid_t id, uid_t own) { return id < id_range_size || id == own; };
+  if (!is_mapped(user.uid, host.user.uid) || !is_mapped(user.gid, host.user.gid)) {
+    return fail("a container's user and group must be below {}", id_range_size);
+  }
+  const User shown{host_id(host, host.user.uid, user.uid), host_id(host, host.user.gid, user.gid)};
+  TRY_ASSIGN(const Fd swap, make_user_namespace(swapped(host, host.user.uid, shown.uid),
+                                                swapped(host, host.user.gid, shown.gid)));
+  const auto folders = writable_folders(host.spec, host.paths);
+  for (std::size_t index = 0; index < folders.size(); ++index) {
+    const auto& folder = folders[index];
+    struct stat status{};
+    // As in the sandbox, a folder of root's keeps its owner.
+    if (::stat(folder.host.c_str(), &status) != 0 || status.st_uid == 0 || status.st_gid == 0)
+      continue;
+    TRY_ASSIGN(auto mount, DetachedMount::of(folder.host, MountAccess::writable));
+    const bool is_mapped_now =
+        folder.life == JobPaths::Mapping::Life::job
+            ? mount.map_owner(swap)
+            : mount.map_owner(make_owner_mapping({status.st_uid, status.st_gid}, shown));
+    if (is_mapped_now) TRY(host.show(mount, view_folder(user) / std::to_string(index)));
+  }
+  return {};
+}
+
+// For root's process of a RootRequest::view. The request is the user's two numbers.
+void serve_view_request(const HostSide& host, const Fd& line) {
+  ViewRequest request{};
+  if (::recv(line.get(), request.data(), sizeof request, MSG_WAITALL) != sizeof request) return;
+  const auto shown = show_folders(host, {request[0], request[1]});
+  if (!shown) std::ignore = send_all(line.get(), shown.error().message);
+}
 
 constexpr std::size_t longest_address = sizeof sockaddr_un::sun_path - 1;
 // Further requests wait, so that a job cannot fill the node with root's processes.
@@ -67,8 +129,8 @@ int run_request(const HostSide& host, Envelope request) {
   std::vector<int> kept = host.descriptors();
   kept.push_back(request.attached.get());
   close_all_but(kept);
-  const auto is = [&](RootRequest request) {
-    return request.text == std::string(1, static_cast<char>(request));
+  const auto is = [&](RootRequest kind) {
+    return request.text == std::string(1, static_cast<char>(kind));
   };
   if (is(RootRequest::image))
     serve_image_request(host, std::move(request.attached));

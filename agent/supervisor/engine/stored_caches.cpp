@@ -10,7 +10,7 @@
 
 #include "agent/common/engine/host_engine.hpp"
 #include "agent/common/engine/interface.hpp"
-#include "agent/common/system/apart.hpp"
+#include "agent/common/system/fork.hpp"
 #include "agent/supervisor/engine/images.hpp"
 #include "support/crypto.hpp"
 #include "support/files.hpp"

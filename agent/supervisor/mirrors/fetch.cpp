@@ -4,10 +4,8 @@
 #include <sys/resource.h>
 
 #include "agent/common/mirrors/checksum.hpp"
-#include "agent/common/mirrors/client.hpp"
 #include "agent/common/mirrors/entry.hpp"
-#include "agent/common/mirrors/packs.hpp"
-#include "agent/common/system/apart.hpp"
+#include "agent/common/mirrors/request.hpp"
 #include "agent/common/system/fork.hpp"
 #include "agent/common/system/mounts.hpp"
 #include "agent/contract/paths.hpp"

@@ -7,7 +7,7 @@
 #include <algorithm>
 
 #include "agent/common/mirrors/entry.hpp"
-#include "agent/common/system/apart.hpp"
+#include "agent/common/system/fork.hpp"
 #include "agent/contract/paths.hpp"
 #include "agent/supervisor/mirrors/warm_tree.hpp"
 #include "support/crypto.hpp"

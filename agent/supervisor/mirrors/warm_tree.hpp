@@ -7,10 +7,18 @@
 #include <optional>
 #include <string>
 
+#include "agent/common/mirrors/manifest.hpp"
 #include "agent/contract/entry_points.hpp"
-#include "agent/supervisor/mirrors/sweep.hpp"
 
 namespace gpu_runner::warm {
+
+// Takes everything out of a warm tree that is not provably as its manifest says.
+
+// Whom the files that stay are for, and the time that they are to have.
+struct NextUse {
+  Owner owner;
+  timespec time{};
+};
 
 // Whether the file system of this folder is known to move a file's ctime on every write. tmpfs, for
 // one, does not for a write through a mapping.

@@ -1,10 +1,38 @@
 // A network of one job's own: a loopback, and a way out that does not lead to the host's loopback.
 #pragma once
 
-#include "agent/supervisor/network/uplink.hpp"
+#include "support/files.hpp"
 #include "support/sockets.hpp"
 
 namespace gpu_runner {
+
+// The way out of a private network: slirp4netns, which turns its packets into the host's sockets.
+
+// The program, or why this process cannot run it.
+[[nodiscard]] Result<fs::path> find_uplink_program();
+
+struct UplinkOptions {
+  bool ipv6 = false;
+  // A resolv.conf with the servers that the two private name servers stand for.
+  std::string name_servers;
+};
+
+// It lasts for as long as a process has this.
+class Uplink {
+ public:
+  // Returns at once, so that the rest of the job's set-up goes on meanwhile.
+  [[nodiscard]] static Result<Uplink> start(const Fd& network, const UplinkOptions& options);
+
+  [[nodiscard]] Result<> wait_until_up() const;
+
+ private:
+  Uplink() = default;
+
+  Fd process_;
+  Fd ready_;
+  Fd errors_;
+  Fd lifeline_;
+};
 
 class PrivateNetwork {
  public:

@@ -1,5 +1,5 @@
 // What a job runs in. With root that is its own user, mounts, process ids, IPC and network;
-// without, its own folders and what unprivileged.hpp adds.
+// without, its own folders and what a user namespace can add.
 #pragma once
 
 #include <functional>
@@ -61,5 +61,11 @@ class Sandbox {
   std::vector<ccache::HostCompiler> compilers_;
   std::optional<PrivateNetwork> network_;
 };
+
+// Keeps the jobs of a runner without root apart, as far as a user namespace can: each has its own
+// network, process ids, /tmp and /dev/shm. That prevents accidents, and is no protection.
+
+// Why this user cannot do so, if it cannot. It forks.
+[[nodiscard]] Result<> check_unprivileged_support();
 
 }  // namespace gpu_runner

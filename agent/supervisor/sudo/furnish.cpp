@@ -7,7 +7,7 @@
 #include <array>
 
 #include "agent/contract/paths.hpp"
-#include "agent/supervisor/view/replace.hpp"
+#include "agent/supervisor/view/mount_point.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

@@ -5,17 +5,68 @@
 
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "agent/common/system/fork.hpp"
-#include "agent/common/system/mount_table.hpp"
+#include "agent/common/system/mounts.hpp"
 #include "agent/contract/paths.hpp"
 #include "agent/supervisor/sudo/furnish.hpp"
-#include "agent/supervisor/sudo/private_files.hpp"
 #include "agent/supervisor/view/host_view.hpp"
 #include "agent/supervisor/view/layer.hpp"
+#include "support/files.hpp"
 
 namespace gpu_runner {
 namespace {
+
+// The host's private files and folders that a package manager may want to write, such as its locks.
+
+struct Area {
+  std::string_view top;
+  // Bounds the search, which every job with sudo waits for.
+  std::ptrdiff_t depth;
+};
+
+constexpr auto areas =
+    std::to_array<Area>({{"/root", 0}, {"/etc", 3}, {"/var", 4}, {"/usr/share/polkit-1", 1}});
+
+struct Search {
+  const fs::path& base;
+  const fs::path& point;
+  const std::vector<fs::path>& left_out;
+  std::vector<fs::path> found;
+
+  void visit(const fs::path& path, std::ptrdiff_t depth) {
+    struct stat status{};
+    if (depth < 0 || ::lstat((base / path).c_str(), &status) != 0) return;
+    if (S_ISREG(status.st_mode) && (status.st_mode & S_IROTH) == 0) found.push_back(path);
+    if (!S_ISDIR(status.st_mode) || std::ranges::count(left_out, point / path) != 0) return;
+    if ((status.st_mode & S_IXOTH) == 0) {
+      if (!path.empty()) found.push_back(path);
+    } else if ((status.st_mode & S_IROTH) != 0 && depth > 0) {
+      for (const auto& name : list_folder(base / path)) {
+        visit(path / name, depth - 1);
+      }
+    }
+  }
+};
+
+// `base` shows the file system that the host has at `point`. The results are relative to both, and
+// none lies in a folder of `left_out`. One that is missed is no leak: it stays unreadable.
+std::vector<fs::path> find_private_files(const fs::path& base, const fs::path& point,
+                                         const std::vector<fs::path>& left_out) {
+  Search search{base, point, left_out};
+  for (const auto& [name, depth] : areas) {
+    const fs::path top = name;
+    if (is_within(point, top)) {
+      const auto below =
+          std::distance(point.begin(), point.end()) - std::distance(top.begin(), top.end());
+      search.visit({}, depth - below);
+    } else if (is_within(top, point)) {
+      search.visit(top.lexically_relative(point), depth);
+    }
+  }
+  return std::move(search.found);
+}
 
 bool is_within_any(const fs::path& path, const std::vector<fs::path>& folders) {
   return std::ranges::any_of(folders, [&](const fs::path& each) { return is_within(path, each); });

@@ -9,7 +9,6 @@
 #include <array>
 #include <climits>
 
-#include "agent/common/system/mount_table.hpp"
 #include "agent/contract/paths.hpp"
 
 namespace gpu_runner {
@@ -98,6 +97,13 @@ Result<> make_like_parent(const fs::path& folder) {
 }
 
 }  // namespace
+
+Result<> cover_file(const fs::path& file, std::string_view content, mode_t mode) {
+  const fs::path copy = fs::path(sandbox_provided) / file.filename();
+  TRY(write_file(copy, content, mode));
+  TRY_ASSIGN(const auto mount, DetachedMount::of(copy, MountAccess::read_only));
+  return attach_anywhere(mount, file);
+}
 
 Result<> attach_anywhere(const DetachedMount& mount, const fs::path& target) {
   if (path_exists(target)) return mount.attach(target);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/common/system/mounts.hpp"
+#include "support/files.hpp"
 
 namespace gpu_runner {
 
@@ -10,5 +11,11 @@ namespace gpu_runner {
 // entries takes its place. Call it after the host's private folders are hidden, and before the job
 // starts.
 [[nodiscard]] Result<> attach_anywhere(const DetachedMount& mount, const fs::path& target);
+
+// Gives a file of the host other content for one job.
+
+// By a read-only mount. It may be run if `mode` says so.
+[[nodiscard]] Result<> cover_file(const fs::path& file, std::string_view content,
+                                  mode_t mode = 0644);
 
 }  // namespace gpu_runner

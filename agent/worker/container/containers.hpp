@@ -4,13 +4,23 @@
 #include <memory>
 #include <vector>
 
+#include "agent/common/engine/client.hpp"
 #include "agent/log/job_log.hpp"
 #include "agent/worker/container/api/image.hpp"
-#include "agent/worker/container/api/request.hpp"
-#include "agent/worker/container/health.hpp"
+#include "agent/worker/container/api/lifetime.hpp"
 #include "agent/worker/container/places/job_place.hpp"
 
 namespace gpu_runner::container {
+
+// Waits until a service is healthy. The checks are run from here, since Podman runs them only
+// where it has systemd's timers.
+
+struct Patient {
+  std::string id;
+  // What the options say of its Healthcheck.
+  Object options;
+  Clock::time_point started;
+};
 
 // Whatever it fails to remove, goes when the job ends.
 class Containers {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/worker/container/api/image.hpp"
-#include "agent/worker/container/api/request.hpp"
+#include "agent/worker/container/api/lifetime.hpp"
 #include "agent/worker/job/facts.hpp"
 
 namespace gpu_runner::container {

@@ -1,11 +1,29 @@
 // Finds what the source of a container's mount means in a job's own engine.
 #pragma once
 
+#include <map>
+
+#include "agent/common/system/user.hpp"
 #include "agent/worker/engine/job_engine.hpp"
 #include "agent/worker/engine/request.hpp"
-#include "agent/worker/engine/user_view.hpp"
+#include "support/error.hpp"
 
 namespace gpu_runner::engine {
+
+// The job's folders for a container whose user is not root. In such a view that user owns what the
+// job's user owns, so each can change the other's files.
+
+class UserView {
+ public:
+  [[nodiscard]] static Result<UserView> make(const JobEngine& engine, const User& user);
+
+  // Where the view has this path of the job. Any other stays as it is.
+  [[nodiscard]] fs::path find(const fs::path& path) const;
+
+ private:
+  // From a folder of the job to its mount in the view.
+  std::map<fs::path, fs::path> folders_;
+};
 
 // For any number of threads.
 class MountSources {

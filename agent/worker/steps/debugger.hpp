@@ -5,6 +5,7 @@
 #include "agent/worker/debug/parking.hpp"
 #include "agent/worker/debug/session/wait.hpp"
 #include "agent/worker/steps/lifecycle.hpp"
+#include "agent/worker/steps/step_run.hpp"
 
 namespace gpu_runner::debug {
 
@@ -84,5 +85,9 @@ class Debugger {
   std::unique_ptr<Session> session_;
   std::optional<Acceptor> attach_;
 };
+
+// mxschmitt/action-tmate, built in: its inputs and outputs, on the runner's own sessions.
+
+[[nodiscard]] Result<Outcome> run_tmate(StepRun& run, const Object& inputs);
 
 }  // namespace gpu_runner::debug

@@ -1,22 +1,240 @@
 #include "agent/worker/steps/job_runner.hpp"
 
-#include "agent/common/mirrors/client.hpp"
+#include <unistd.h>
+
+#include <csignal>
+#include <set>
+
+#include "agent/common/engine/interface.hpp"
+#include "agent/common/mirrors/request.hpp"
+#include "agent/common/system/fork.hpp"
 #include "agent/contract/spec_files.hpp"
 #include "agent/worker/actions/action_images.hpp"
 #include "agent/worker/actions/host_check.hpp"
+#include "agent/worker/ccache/ccache.hpp"
 #include "agent/worker/container/containers.hpp"
-#include "agent/worker/steps/background.hpp"
 #include "agent/worker/steps/blame.hpp"
-#include "agent/worker/steps/container_steps.hpp"
 #include "agent/worker/steps/debugger.hpp"
 #include "agent/worker/steps/full_disk.hpp"
-#include "agent/worker/steps/job_end.hpp"
-#include "agent/worker/steps/job_setup.hpp"
 #include "agent/worker/steps/step_loop.hpp"
+#include "agent/worker/steps/step_run.hpp"
 #include "agent/worker/tools/tool_cache.hpp"
+#include "support/host.hpp"
+#include "support/text.hpp"
+#include "support/version.hpp"
 
 namespace gpu_runner {
 namespace {
+
+// The steps that the runner adds to a job that uses containers.
+
+struct ContainerSteps {
+  // "Pull" or "Build" for each Docker action that is known by now, and "Initialize containers".
+  std::vector<std::unique_ptr<StepNode>> first;
+  // "Stop containers", or null.
+  std::unique_ptr<StepNode> last;
+};
+
+std::unique_ptr<StepNode> own_step(const std::string& name, const std::string& condition,
+                                   decltype(StepNode::task) task) {
+  const Step step{.id = "__containers", .name = literal_template(name), .condition = condition};
+  return std::make_unique<StepNode>(StepNode{.step = step, .task = std::move(task)});
+}
+
+void add_image_steps(const StepList& steps, std::set<std::string>& seen, ContainerSteps& planned) {
+  for (const auto& node : steps.nodes) {
+    add_image_steps(node->children, seen, planned);
+    const Action* action = node->action.get();
+    if (action == nullptr || action->manifest.kind != ActionManifest::Kind::docker) continue;
+    const std::string name = container::ActionImages::task_of(*action);
+    if (!seen.insert(name).second) continue;
+    planned.first.push_back(own_step(name, "success()", [action](StepRun& run) -> Result<> {
+      TRY(run.services.action_images.provide(*action, run.stop_check(), run.log));
+      return {};
+    }));
+  }
+}
+
+Result<> start_containers(StepRun& run) {
+  auto started = run.services.containers.start(run.stop_check(), run.log);
+  if (run.services.containers.has_pool_image_failed()) {
+    run.effects.runner_cause = "The node could not get or start the image of the job's pool.";
+  }
+  TRY_ASSIGN(Object context, std::move(started));
+  run.frame.job.set_containers(std::move(context));
+  return {};
+}
+
+Result<> stop_containers(StepRun& run) {
+  run.services.containers.stop(run.log);
+  return {};
+}
+
+ContainerSteps plan_container_steps(const StepServices& services, const StepList& steps) {
+  ContainerSteps planned;
+  std::set<std::string> seen;
+  add_image_steps(steps, seen, planned);
+  if (services.containers.empty()) return planned;
+  planned.first.push_back(own_step("Initialize containers", "success()", start_containers));
+  planned.last = own_step("Stop containers", "always()", stop_containers);
+  return planned;
+}
+
+// The step "Set up job".
+
+void introduce(const JobFacts& facts, StepLog& log) {
+  const WorkerSpec& spec = facts.spec();
+  log.line(
+      fmt::format("Runner '{}' on {}, gpu-runner {}", spec.runner_name, host_name(), version()));
+  for (const auto& line : spec.lease_description) {
+    log.line(line);
+  }
+  for (const auto& gap : facts.host().sandbox.confinement.gaps) {
+    log.line("Not enforced: " + gap);
+  }
+  if (spec.job.permissions.empty()) return;
+  log.line("##[group]GITHUB_TOKEN Permissions");
+  for (const auto& [scope, level] : spec.job.permissions) {
+    log.line(fmt::format("{}: {}", scope, to_text(level)));
+  }
+  log.line("##[endgroup]");
+}
+
+Result<Object> evaluate_env(const JobFacts& facts) {
+  Object env(KeyCase::exact);
+  for (const auto& block : facts.spec().job.env) {
+    TRY_ASSIGN(const Object values, evaluate_text_map(block, job_scope(facts, JobState(env), {})));
+    env.merge(values);
+  }
+  return env;
+}
+
+Result<RunDefaults> evaluate_defaults(const Job& job, const Scope& scope) {
+  Object run;
+  for (const auto& block : job.defaults) {
+    TRY_ASSIGN(const Value defaults, evaluate(block, scope));
+    run.merge(defaults["run"].object());
+  }
+  return RunDefaults{to_text(run["shell"]), to_text(run["working-directory"])};
+}
+
+// Makes the workspace, evaluates the job's `env`, containers and `defaults`, and downloads its
+// actions.
+Result<JobState> set_up_job(StepServices& services, StepList& steps, StepLog& log) {
+  const JobFacts& facts = services.facts;
+  const Job& job = facts.spec().job;
+  introduce(facts, log);
+  const auto made = make_folders(facts.paths().workspace())
+                        .and_then([&] { return facts.restore_files(); })
+                        .and_then([&] { return facts.tell_docker_the_proxy(facts.paths().home()); })
+                        .and_then([&] { return services.tool_cache.fill(log); });
+  if (!made) services.first_failure = "The runner could not make the job's folders.";
+  TRY(made);
+
+  TRY_ASSIGN(Object env, evaluate_env(facts));
+  JobState state(std::move(env));
+  const Scope scope = job_scope(facts, state, {});
+  TRY(services.containers.plan(scope, services.log));
+  TRY_ASSIGN(services.defaults, evaluate_defaults(job, scope));
+
+  const Fetching fetching{[&](std::string_view line) { log.say(line); },
+                          [] { return job_interruption() != StopOrder::none; }};
+  TRY(load_remote_actions(steps, {}, services.actions, fetching));
+  return state;
+}
+
+// The step "Complete job".
+
+constexpr std::size_t largest_outputs = mib;
+
+Result<Object> evaluate_outputs(const Template& source, const Scope& scope, StepLog& log) {
+  TRY_ASSIGN(const Object values, evaluate_text_map(source, scope));
+  Object outputs;
+  std::size_t size = 0;
+  for (const auto& [name, value] : values) {
+    if (value.string().empty()) continue;
+    if (log.job().finds_secret(value.string())) {
+      log.warning(fmt::format("Skip output '{}' since it may contain secret.", name));
+      continue;
+    }
+    size += name.size() + value.string().size();
+    if (size > largest_outputs) {
+      return fail(
+          "With '{}' the job's outputs exceed the limit of 1 MiB; pass large data in a file.",
+          name);
+    }
+    outputs.set(name, value);
+  }
+  return outputs;
+}
+
+Result<std::string> evaluate_environment_url(const Template& source, const Scope& scope,
+                                             StepLog& log) {
+  TRY_ASSIGN(std::string url, evaluate_text(source, scope));
+  if (!log.job().finds_secret(url)) return url;
+  log.warning("Skip setting environment url as it may contain secret.");
+  return std::string();
+}
+
+std::string name_of(pid_t process) {
+  return std::string(trim(read_file(fmt::format("/proc/{}/comm", process)).value_or("")));
+}
+
+// The job's first process would end them anyway; this says so in the log.
+void end_orphans(StepLog& log) {
+  const auto is_orphan = [init = ::getppid(), self = ::getpid()](const ProcessInfo& process) {
+    return process.parent == init && process.id != self &&
+           name_of(process.id) != engine::process_name;
+  };
+  for (const pid_t id : find_processes(is_orphan)) {
+    log.line(fmt::format("Terminate orphan process: pid ({}) ({})", id, name_of(id)));
+    ::kill(id, SIGKILL);
+  }
+}
+
+// Logs why the job was stopped, unless someone simply cancelled it.
+void explain_interruption(const Job& job, StepLog& log) {
+  const StopOrder interruption = job_interruption();
+  if (interruption == StopOrder::out_of_time) {
+    log.error(
+        fmt::format("The job has exceeded the maximum execution time of {} (timeout-minutes).",
+                    describe_duration(job.time_limit)));
+  } else if (interruption == StopOrder::shutdown) {
+    log.error("The runner has received a shutdown signal, so the job was stopped. Run it again.");
+  }
+}
+
+// Evaluates the job's outputs, ends the processes that are left, and gives the agent's last record.
+// The node ends the step.
+StepsEnded complete_job(StepServices& services, JobState& job, const Object& results, int number) {
+  const WorkerSpec& spec = services.facts.spec();
+  StepLog log(services.log, number);
+  log.start("Complete job", "");
+  explain_interruption(spec.job, log);
+
+  Outcome conclusion = Outcome::success;
+  const auto report = [&](const Error& error) {
+    log.error(error.message);
+    conclusion = Outcome::failure;
+    job.fail();
+  };
+  const Scope scope = job_scope(services.facts, job, results);
+  JobEnded end{.artifacts = services.artifacts.to_array()};
+  end.outputs = evaluate_outputs(spec.job.outputs, scope, log).or_else(report).value_or(Object());
+  end.environment_url =
+      evaluate_environment_url(spec.job.environment_url, scope, log).or_else(report).value_or("");
+
+  services.node_runtimes.warn_about_upgraded(log);
+  services.debugger.finish(log);
+  end_orphans(log);
+  for (const auto& line : ccache::report(services.facts.paths())) {
+    log.line(line);
+  }
+  end.result = job.status();
+  const bool timed_out = job_interruption() == StopOrder::out_of_time ||
+                         (end.result == Outcome::failure && services.log.has_timed_out_step());
+  return {std::move(end), timed_out, number, conclusion};
+}
 
 constexpr int setup_number = 1;
 

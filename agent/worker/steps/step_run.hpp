@@ -6,6 +6,7 @@
 #include "agent/log/job_log.hpp"
 #include "agent/log/problem_matcher.hpp"
 #include "agent/worker/actions/node_runtime.hpp"
+#include "agent/worker/job/facts.hpp"
 #include "agent/worker/job/place.hpp"
 #include "agent/worker/job/watch.hpp"
 #include "agent/worker/steps/artifacts_file.hpp"
@@ -126,5 +127,15 @@ class StepRun {
   std::optional<CommandFiles> files_;
   bool command_failed_ = false;
 };
+
+// The environment of a step's process.
+
+// Lowest precedence first: the host's, the `env` context, `variables` (INPUT_*, STATE_*), and the
+// defaults that come from the `github` and `runner` contexts. A null value unsets.
+[[nodiscard]] Environment step_environment(const JobFacts& facts, Environment environment,
+                                           const Object& contexts, const Object& variables);
+
+// The INPUT_* variable of an action's input.
+[[nodiscard]] std::string input_variable(std::string_view name);
 
 }  // namespace gpu_runner

@@ -2,7 +2,7 @@
 #include <sys/timex.h>
 
 #include "agent/agent.hpp"
-#include "agent/supervisor/engine/proof.hpp"
+#include "agent/supervisor/engine/images.hpp"
 #include "daemon/app/doctor/findings.hpp"
 #include "daemon/node/agent_spec.hpp"
 #include "daemon/node/disk/disk_budget.hpp"

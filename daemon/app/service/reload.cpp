@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "agent/services/cache/s3/signature.hpp"
+#include "agent/services/cache/s3/bucket.hpp"
 #include "daemon/app/terminal.hpp"
 #include "daemon/app/web/access.hpp"
 #include "daemon/forge/github/account.hpp"

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "agent/agent.hpp"
-#include "agent/supervisor/engine/proof.hpp"
+#include "agent/supervisor/engine/images.hpp"
 #include "config/credentials.hpp"
 #include "config/settings.hpp"
 #include "daemon/app/commands.hpp"

@@ -4,7 +4,6 @@
 #include <iterator>
 
 #include "agent/log/regex.hpp"
-#include "agent/log/secret_forms.hpp"
 #include "agent/log/secret_masker.hpp"
 #include "support/text.hpp"
 #include "tests/fuzz/harness/target.hpp"

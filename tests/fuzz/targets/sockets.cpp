@@ -6,10 +6,10 @@
 
 #include "agent/common/debug/keys.hpp"
 #include "agent/common/debug/messages.hpp"
-#include "agent/common/mirrors/client.hpp"
 #include "agent/common/mirrors/entry.hpp"
+#include "agent/common/mirrors/request.hpp"
 #include "agent/common/system/envelope.hpp"
-#include "agent/worker/container/api/frames.hpp"
+#include "agent/worker/container/api/exec.hpp"
 #include "agent/worker/debug/shell/wire.hpp"
 #include "daemon/state/control_socket.hpp"
 #include "protocol/value/json.hpp"
@@ -31,9 +31,9 @@ void check_store_request(std::string_view bytes) {
 }
 
 void check_messages(std::string_view bytes) {
-  const auto to_doorman = debug::receive_message(connection_with(bytes, SOCK_SEQPACKET).server);
+  const auto to_broker = debug::receive_message(connection_with(bytes, SOCK_SEQPACKET).server);
   const auto to_daemon = receive_message(connection_with(bytes, SOCK_SEQPACKET).server);
-  require_equal(to_json(to_doorman ? to_doorman->body : Value()),
+  require_equal(to_json(to_broker ? to_broker->body : Value()),
                 to_json(to_daemon.value_or(Value())), "both read the same message");
   if (!to_daemon) return;
   const Connection back = connection_with("", SOCK_SEQPACKET);

@@ -26,7 +26,7 @@ FAILING = """
 SERVER = "mkdir www; echo served >www/index.html; busybox httpd -p 18080 -h www >/dev/null 2>&1"
 
 
-def check_scene(session, address, nodes):
+def check_shell(session, address, nodes):
     assert session.says('echo "$OWN, $EARLIER, $(tool), ${PWD#$GITHUB_WORKSPACE}"') == (
         "it's mine, set, own tool, /build")
     assert session.says("id -u") == session.says("cat user")
@@ -76,7 +76,7 @@ def test_the_shell_is_where_the_step_was(runner, gpu_nodes, debug_job, alice, sc
     process = debug_job(FAILING, label="gpu")
     session = alice.join(runner)
     address = session.says("echo $GPU_RUNNER_GPUS")
-    check_scene(session, address, gpu_nodes.nodes)
+    check_shell(session, address, gpu_nodes.nodes)
     terminal, _ = check_terminal(session, address)
     wait_until(lambda: "the job's own failure" in session.says("gpu-runner status"), "the verdict")
     check_copies(session, scratch, "copied")
@@ -116,7 +116,7 @@ def test_in_a_container_too(runner, engine, gpu_nodes, debug_job, alice, scratch
     session = alice.join(runner)
     assert session.says("id -u; echo $GITHUB_WORKSPACE") == "1234\n/__w/project1/project1"
     address = session.says("echo $GPU_RUNNER_GPUS")
-    check_scene(session, address, gpu_nodes.nodes)
+    check_shell(session, address, gpu_nodes.nodes)
     _, banner = check_terminal(session, address)
     check_copies(session, scratch, "copied")
     session.run(SERVER)

@@ -49,7 +49,7 @@ def test_after_a_cancel(busy):
     assert busy.wait(PATIENCE) != 0
 
 
-def test_after_the_runner_the_keeper_and_its_services_were_killed(runner, engine, busy):
+def test_after_the_runner_the_supervisor_and_its_services_were_killed(runner, engine, busy):
     (supervisor,) = children(busy.pid)
     victims = [busy.pid, supervisor, *children(supervisor)]
     for sent in (signal.SIGSTOP, signal.SIGKILL):

@@ -6,7 +6,7 @@
 #include <array>
 
 #include "agent/common/mirrors/entry.hpp"
-#include "agent/common/system/apart.hpp"
+#include "agent/common/system/fork.hpp"
 #include "agent/git/program.hpp"
 #include "agent/services/mirrors/delivery.hpp"
 #include "agent/services/mirrors/fill.hpp"

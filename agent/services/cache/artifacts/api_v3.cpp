@@ -3,7 +3,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "agent/services/cache/files/draft.hpp"
+#include "agent/services/cache/files/upload.hpp"
 #include "protocol/http/url.hpp"
 #include "support/files.hpp"
 #include "support/text.hpp"

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "agent/services/cache/files/draft.hpp"
+#include "agent/services/cache/files/upload.hpp"
 #include "protocol/http/url.hpp"
 
 namespace gpu_runner::actions_cache {

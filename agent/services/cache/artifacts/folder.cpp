@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "agent/services/cache/files/draft.hpp"
+#include "agent/services/cache/files/upload.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"

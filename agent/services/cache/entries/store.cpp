@@ -1,12 +1,97 @@
 #include "agent/services/cache/entries/store.hpp"
 
 #include <algorithm>
+#include <condition_variable>
+#include <thread>
 
-#include "agent/services/cache/entries/arrival.hpp"
-#include "agent/services/cache/files/draft.hpp"
+#include "agent/services/cache/files/upload.hpp"
 
 namespace gpu_runner::actions_cache {
 namespace {
+
+// An entry on its way from the bucket to the node's disk, which the job reads as it comes.
+
+class Arrival {
+ public:
+  // Nothing is fetched before the first send(), since a job may only be looking.
+  Arrival(Bucket bucket, DiskCache disk, Label label)
+      : bucket_(std::move(bucket)), disk_(std::move(disk)), entry_{std::move(label)} {}
+
+  // As Content::send.
+  [[nodiscard]] Result<> send(int socket, std::uint64_t offset, std::uint64_t count);
+
+ private:
+  [[nodiscard]] Result<> start();
+  [[nodiscard]] Result<> fetch(const std::stop_token& stop);
+  [[nodiscard]] Result<> wait_for(std::uint64_t size);
+
+  Bucket bucket_;
+  DiskCache disk_;
+  Entry entry_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::uint64_t arrived_ = 0;
+  bool ended_ = false;
+  // Last, so that it has ended before the rest is destroyed.
+  std::jthread fetching_;
+};
+
+Result<> Arrival::send(int socket, std::uint64_t offset, std::uint64_t count) {
+  TRY(start());
+  TRY_ASSIGN(const bool intact,
+             send_checked(entry_, socket, offset, count,
+                          [this](std::uint64_t size) { return wait_for(size); }));
+  if (intact) return {};
+  const std::string name = entry_.label.id.name();
+  tell_operator(fmt::format("the cache entry {} in the bucket is damaged and is dropped", name));
+  std::ignore = Bucket::Session(bucket_).remove(name);
+  return fail("the entry is damaged");
+}
+
+Result<> Arrival::start() {
+  const std::lock_guard held(mutex_);
+  if (entry_.file) return {};
+  TRY_ASSIGN(Fd draft, make_draft(disk_.folder()));
+  entry_.file = std::make_shared<Fd>(std::move(draft));
+  fetching_ = std::jthread([this](const std::stop_token& stop) {
+    const auto fetched = fetch(stop);
+    if (!fetched && !stop.stop_requested()) {
+      tell_operator("cannot fetch a cache entry: " + fetched.error().message);
+    }
+    const std::lock_guard ending(mutex_);
+    ended_ = true;
+    arrived_ = fetched ? entry_.label.size : arrived_;
+    changed_.notify_all();
+  });
+  return {};
+}
+
+// The last byte is held back until the entry is on the disk cache, so a job that ends right after
+// its download does not lose it. The disk cache checks its entries whenever it serves them.
+Result<> Arrival::fetch(const std::stop_token& stop) {
+  const std::uint64_t held_back = std::max<std::uint64_t>(entry_.label.size, 1) - 1;
+  std::uint64_t written = 0;
+  const auto store = [&](std::string_view piece) -> Result<> {
+    if (stop.stop_requested()) return fail("the job has ended");
+    TRY(write_at(*entry_.file, written, piece));
+    written += piece.size();
+    const std::lock_guard held(mutex_);
+    const bool another_block = written / block_size > arrived_ / block_size;
+    arrived_ = std::min(written, held_back);
+    if (another_block) changed_.notify_all();
+    return {};
+  };
+  TRY(Bucket::Session(bucket_).download(entry_.label.id.name(), store));
+  TRY(disk_.add(*entry_.file, entry_.label.id));
+  return {};
+}
+
+Result<> Arrival::wait_for(std::uint64_t size) {
+  std::unique_lock held(mutex_);
+  changed_.wait(held, [&] { return ended_ || arrived_ >= size; });
+  if (arrived_ >= size) return {};
+  return fail("the entry did not arrive");
+}
 
 using namespace std::chrono_literals;
 

@@ -2,15 +2,22 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
-#include "agent/services/cache/s3/signature.hpp"
+#include "agent/contract/cache_plan.hpp"
 #include "config/settings.hpp"
 #include "protocol/http/blocking.hpp"
+#include "protocol/http/message.hpp"
+#include "protocol/http/url.hpp"
 #include "support/time.hpp"
 
 namespace gpu_runner::actions_cache {
+
+// AWS's Signature Version 4.
+
+using Query = std::map<std::string, std::string>;
 
 class Bucket {
  public:

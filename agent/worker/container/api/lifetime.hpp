@@ -1,11 +1,41 @@
-// Making, watching and removing one container.
+// Describing, making and watching one container.
 #pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "agent/common/engine/client.hpp"
 #include "agent/log/job_log.hpp"
-#include "agent/worker/container/api/request.hpp"
+#include "config/settings.hpp"
+#include "protocol/value/value.hpp"
+#include "support/process.hpp"
 
 namespace gpu_runner::container {
+
+// A container that is about to be created, in the terms of the Engine API.
+
+struct Request {
+  // The top level of the body, and its HostConfig, Healthcheck and Labels.
+  Object config;
+  Object host;
+  Object health;
+  Object labels{KeyCase::exact};
+  Environment environment;
+  // Its further names in its network.
+  std::vector<std::string> aliases;
+
+  // These are no part of the body.
+  std::string name;
+  std::string platform;
+  std::optional<PullPolicy> pull;
+
+  [[nodiscard]] Value body() const;
+};
+
+// To the list, or the map, that `object` has under `key`.
+void append(Object& object, const std::string& key, Value item);
+void put(Object& object, const std::string& key, std::string name, Value value);
 
 // Gives its id, and logs what was changed about the request, such as its GPUs.
 [[nodiscard]] Result<std::string> create_container(const Client& client, const Request& request,

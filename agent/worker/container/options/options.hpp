@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "agent/worker/container/api/request.hpp"
+#include "agent/worker/container/api/lifetime.hpp"
 
 namespace gpu_runner::container {
 

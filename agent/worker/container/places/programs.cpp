@@ -13,6 +13,83 @@ namespace {
 
 using namespace std::chrono_literals;
 
+// Arguments: the mark, the ids of the processes and sessions that are known, and the grace in
+// tenths of a second. The patterns list short ids first, and so a parent before its children: a
+// shell whose child is signalled first starts its next command, and puts off its trap until that
+// ends.
+constexpr std::string_view finding = R"sh(
+exec 2>/dev/null
+mark=$1 known=" $2 " grace=$3
+note() {
+  case $known in *" $1 "*) ;; *) [ "$1" -le 1 ] || known="$known$1 " ;; esac
+}
+scan() {
+  marked=$(grep -l "$mark" /proc/[0-9]*/environ)
+  found=
+  for folder in /proc/[0-9] /proc/[0-9]? /proc/[0-9]?? /proc/[0-9]??? /proc/[0-9]????*; do
+    read -r status <"$folder/stat" || continue
+    id=${folder#/proc/}
+    # The state, the parent, the group and the session.
+    set -- ${status##*) }
+    [ "$1" != Z ] || continue
+    case $known in *" $id "* | *" $2 "* | *" $4 "*) ;; *)
+      case $marked in *"$folder/environ"*) ;; *) continue ;; esac
+    esac
+    note "$id"
+    note "$4"
+    found="$found $id"
+  done
+  [ -n "$found" ]
+}
+scan
+)sh";
+
+constexpr std::string_view stopping = R"sh(
+send() {
+  scan || exit 0
+  kill -s "$1" $found
+  left=$2
+  while [ $((left -= 1)) -ge 0 ]; do
+    sleep 0.1 || { sleep 1; left=$((left - 9)); }
+    scan || exit 0
+  done
+}
+send INT "$grace"
+send TERM $((grace / 3))
+for round in 1 2 3 4 5 6 7 8 9 10; do send KILL 2; done
+exit 1
+)sh";
+
+// Removing the container then kills what is left.
+void ask_to_end(const Engine& engine, const std::string& id, Attachment& attachment) {
+  for (const auto& [signal, grace] :
+       {std::pair{"SIGINT", engine.stop_grace}, std::pair{"SIGTERM", engine.stop_grace / 3}}) {
+    std::ignore =
+        Client::brief(engine.socket).post(fmt::format("/containers/{}/kill?signal={}", id, signal));
+    for (const auto end = Clock::now() + grace; Clock::now() < end;) {
+      if (!attachment.pass_output()) return;
+    }
+  }
+}
+
+Result<int> follow(const Engine& engine, const std::string& id, const LineSink& output,
+                   const StopCheck& should_stop) {
+  const Client client(engine.socket, should_stop);
+  const Call attach{"POST", fmt::format("/containers/{}/attach?stream=1&stdout=1&stderr=1", id)};
+  TRY_ASSIGN(Attachment attachment, Attachment::open(client, attach, output));
+  TRY(start_container(client, id));
+  while (attachment.pass_output()) {
+    if (!should_stop()) continue;
+    ask_to_end(engine, id, attachment);
+    return fail("the container was stopped");
+  }
+  TRY_ASSIGN(const Value ended, client.call({.method = "POST",
+                                             .target = fmt::format("/containers/{}/wait", id),
+                                             .patience = std::chrono::days(365)}));
+  if (!ended["StatusCode"].is_number()) return fail("The engine does not say how the action ended");
+  return static_cast<int>(ended["StatusCode"].integer());
+}
+
 // Tells its process id, joins the two streams before the engine can put them out of order, and
 // starts a session where the runtime has not, as with crun.
 constexpr const char* launcher = R"sh(
@@ -47,6 +124,38 @@ void stop(const Engine& engine, const StepProcesses& step, Exec& exec) {
 }
 
 }  // namespace
+
+Result<> stop_processes(const fs::path& socket, const StepProcesses& step,
+                        std::chrono::milliseconds grace) {
+  const Client client(socket,
+                      [end = Clock::now() + 4 * grace + 1min] { return Clock::now() > end; });
+  std::string known = step.leader;
+  const auto run = [&](std::string_view script, const std::string& user) {
+    return ask_container(client, step.container,
+                         {"sh", "-c", fmt::format("{}{}", finding, script), "sh", step.mark, known,
+                          std::to_string(grace / 100ms)},
+                         user);
+  };
+  if (!step.runs_as_root) {
+    // Only the step's user may read its environment, and only root may signal what sudo started.
+    TRY_ASSIGN(const ProgramOutput listed, run("echo $known", ""));
+    known = trim(listed.out);
+    std::ignore = run(stopping, "0");
+  }
+  TRY_ASSIGN(const ProgramOutput stopped, run(stopping, ""));
+  if (stopped.status != 0) return fail("the step's processes do not end");
+  return {};
+}
+
+Result<int> run_once(const Engine& engine, const Request& request, StepLog& log,
+                     const LineSink& output, const StopCheck& should_stop) {
+  TRY_ASSIGN(const std::string id,
+             create_container(Client(engine.socket, should_stop), request, log));
+  auto status = follow(engine, id, output, should_stop);
+  const auto removed = remove_container(Client::brief(engine.socket), id);
+  if (status && !removed) log.warning("Cannot remove the container: " + removed.error().message);
+  return status;
+}
 
 Result<int> exec_step(const Engine& engine, StepProcesses step, Command command,
                       const LineSink& output, const StopCheck& should_stop) {

@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "agent/worker/container/api/frames.hpp"
+#include "agent/worker/container/api/exec.hpp"
 
 namespace gpu_runner::container {
 namespace {

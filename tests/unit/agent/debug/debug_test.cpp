@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "agent/worker/debug/session/actor.hpp"
-#include "agent/worker/debug/session/countdown.hpp"
+#include "agent/worker/debug/session/wait.hpp"
 #include "protocol/value/json.hpp"
 
 namespace gpu_runner::debug {

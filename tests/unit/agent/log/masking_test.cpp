@@ -4,8 +4,6 @@
 
 #include "agent/log/line_splitter.hpp"
 #include "agent/log/regex.hpp"
-#include "agent/log/regex_literals.hpp"
-#include "agent/log/secret_forms.hpp"
 #include "agent/log/secret_masker.hpp"
 #include "support/crypto.hpp"
 #include "support/files.hpp"

@@ -1,12 +1,10 @@
-#include "agent/common/mirrors/client.hpp"
+#include "agent/common/mirrors/request.hpp"
 
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#include <array>
 
 #include "agent/common/system/envelope.hpp"
 #include "protocol/value/json.hpp"
