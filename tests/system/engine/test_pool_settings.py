@@ -109,4 +109,4 @@ def test_settings_that_have_no_effect_any_more_are_accepted(runner, engine):
     runner.configure(pool_defaults={"container_privileged": True, "container_namespaces": ["pid"],
                                     "container_capabilities": ["SYS_NICE"]})
     run_job(runner, "- run: 'true'", keys=f"container: {{image: {BUSYBOX}, options: --privileged}}")
-    assert "container_privileged" in runner("doctor", status=None).stdout
+    assert "container_privileged" in runner("doctor", status=None).out
