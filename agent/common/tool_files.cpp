@@ -1,7 +1,6 @@
 #include "agent/common/tool_files.hpp"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>

@@ -3,10 +3,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
-#include <set>
-
 #include "protocol/value/json.hpp"
 #include "support/files.hpp"
 #include "support/text.hpp"

@@ -5,8 +5,6 @@
 
 #include "agent/common/engine/interface.hpp"
 #include "protocol/http/url.hpp"
-#include "protocol/value/json.hpp"
-#include "support/crypto.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::container {

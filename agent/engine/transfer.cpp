@@ -2,10 +2,6 @@
 
 #include <archive.h>
 #include <archive_entry.h>
-#include <grp.h>
-#include <sched.h>
-#include <sys/mount.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <csignal>

@@ -9,7 +9,7 @@
 #include "support/text.hpp"
 
 // Where libgit2 is built on mbedTLS, its start-up parses all of the system's certificates, which
-// takes over ten times as long as the rest of it. Our connections use OpenSSL (transport.cpp) and
+// takes over ten times as long as the rest of it. Our connections use OpenSSL (remote.cpp) and
 // nothing else here uses mbedTLS, so this definition takes the parser's place. mbedTLS is left
 // trusting nobody.
 extern "C" int mbedtls_x509_crt_parse_file(void* /*chain*/, const char* /*path*/) {

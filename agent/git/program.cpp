@@ -1,6 +1,5 @@
 #include "agent/git/program.hpp"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <limits>

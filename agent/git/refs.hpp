@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "agent/git/library.hpp"
 #include "support/error.hpp"
 
 namespace gpu_runner::git {

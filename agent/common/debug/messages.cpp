@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include "agent/common/system/envelope.hpp"
 #include "protocol/value/json.hpp"

@@ -1,7 +1,6 @@
 #include "agent/common/mirrors/entry.hpp"
 
 #include <fcntl.h>
-#include <sys/file.h>
 
 #include <algorithm>
 #include <cctype>

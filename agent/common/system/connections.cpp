@@ -1,7 +1,6 @@
 #include "agent/common/system/connections.hpp"
 
 #include <fcntl.h>
-#include <netinet/in.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/socket.h>
@@ -12,7 +11,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <deque>
 #include <list>
 #include <thread>
 #include <vector>

@@ -1,7 +1,6 @@
 #include "agent/services/cache/service.hpp"
 
 #include <fcntl.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <cstdio>

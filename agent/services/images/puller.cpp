@@ -1,11 +1,6 @@
 #include "agent/services/images/puller.hpp"
 
-#include <archive.h>
-#include <archive_entry.h>
-#include <grp.h>
-#include <sched.h>
 #include <sys/mount.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 

@@ -15,7 +15,7 @@
 namespace gpu_runner::engine {
 
 // Where the node shares no images, `place` says why. `root` takes the questions of
-// supervisor/engine/grants.cpp.
+// supervisor/engine/images.cpp.
 void answer_request(const HostSpec& spec, const Program& program, const Result<MountedStore>& place,
                     Fd line, const Fd& root);
 

@@ -1,19 +1,12 @@
 #include "agent/supervisor/disk/disk_image.hpp"
 
 #include <fcntl.h>
-#include <grp.h>
-#include <linux/capability.h>
-#include <linux/keyctl.h>
 #include <linux/loop.h>
 #include <sys/fsuid.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
-
-#include <array>
 
 #include "agent/contract/paths.hpp"
 #include "agent/supervisor/view/layer.hpp"

@@ -1,11 +1,8 @@
 #include "agent/supervisor/engine/images.hpp"
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <fcntl.h>
 #include <grp.h>
 #include <sched.h>
-#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -30,7 +27,6 @@
 #include "agent/supervisor/view/host_view.hpp"
 #include "protocol/http/stream.hpp"
 #include "protocol/value/json.hpp"
-#include "support/crypto.hpp"
 #include "support/error.hpp"
 #include "support/files.hpp"
 #include "support/text.hpp"

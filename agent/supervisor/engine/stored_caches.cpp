@@ -12,7 +12,6 @@
 #include "agent/common/engine/interface.hpp"
 #include "agent/common/system/fork.hpp"
 #include "agent/supervisor/engine/images.hpp"
-#include "support/crypto.hpp"
 #include "support/files.hpp"
 #include "support/host.hpp"
 #include "support/text.hpp"

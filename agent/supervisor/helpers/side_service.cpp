@@ -5,10 +5,6 @@
 #include <sys/socket.h>
 
 #include <algorithm>
-#include <array>
-#include <atomic>
-#include <list>
-#include <thread>
 
 #include "agent/common/system/fork.hpp"
 #include "support/process.hpp"

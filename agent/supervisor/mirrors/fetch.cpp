@@ -12,7 +12,6 @@
 #include "agent/contract/spec_files.hpp"
 #include "agent/supervisor/mirrors/loans.hpp"
 #include "protocol/value/json.hpp"
-#include "support/crypto.hpp"
 #include "support/files.hpp"
 
 namespace gpu_runner {

@@ -8,7 +8,6 @@
 #include <linux/ipv6.h>
 #include <net/if.h>
 #include <net/route.h>
-#include <netinet/in.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/ioctl.h>

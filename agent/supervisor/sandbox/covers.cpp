@@ -4,7 +4,6 @@
 #include <glob.h>
 #include <linux/openat2.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <map>

@@ -1,8 +1,6 @@
 #include "agent/supervisor/sandbox/sandbox.hpp"
 
-#include <linux/capability.h>
 #include <sched.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>

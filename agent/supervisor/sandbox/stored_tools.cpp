@@ -7,7 +7,6 @@
 
 #include "agent/contract/paths.hpp"
 #include "agent/supervisor/view/layer.hpp"
-#include "support/crypto.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::tools {

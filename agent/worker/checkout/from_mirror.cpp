@@ -8,6 +8,7 @@
 
 #include "agent/common/mirrors/checksum.hpp"
 #include "agent/git/config_file.hpp"
+#include "agent/git/library.hpp"
 #include "agent/git/refs.hpp"
 #include "agent/worker/checkout/git_program.hpp"
 #include "support/text.hpp"

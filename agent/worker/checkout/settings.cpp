@@ -8,6 +8,8 @@
 
 #include "agent/common/mirrors/checksum.hpp"
 #include "agent/git/access.hpp"
+#include "agent/git/library.hpp"
+#include "agent/git/refs.hpp"
 #include "protocol/job/trust.hpp"
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"

@@ -7,6 +7,7 @@
 
 #include "agent/git/config_file.hpp"
 #include "agent/git/library.hpp"
+#include "agent/git/refs.hpp"
 #include "agent/worker/checkout/git_program.hpp"
 #include "agent/worker/warm_tree/index_file.hpp"
 #include "support/files.hpp"

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 
 #include "agent/common/engine/reference.hpp"
 #include "agent/common/system/proxy_variables.hpp"

@@ -19,7 +19,7 @@ namespace {
 using container::Client;
 using container::Report;
 
-// A request of requests.hpp, and its answer.
+// A request of services/images/requests.hpp, and its answer.
 struct Offer {
   container::Call request;
   Array images;

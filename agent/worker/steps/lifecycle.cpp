@@ -5,7 +5,9 @@
 #include "agent/worker/job/shell.hpp"
 #include "agent/worker/steps/action_step.hpp"
 #include "agent/worker/steps/blame.hpp"
+#include "agent/worker/steps/debugger.hpp"
 #include "agent/worker/steps/full_disk.hpp"
+#include "agent/worker/tools/tool_cache.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
 

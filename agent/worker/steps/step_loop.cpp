@@ -4,6 +4,7 @@
 #include <future>
 #include <ranges>
 
+#include "agent/worker/steps/debugger.hpp"
 #include "agent/worker/steps/lifecycle.hpp"
 #include "support/text.hpp"
 

@@ -3,8 +3,11 @@
 #include <array>
 
 #include "agent/worker/ccache/ccache.hpp"
+#include "agent/worker/container/containers.hpp"
+#include "agent/worker/steps/debugger.hpp"
 #include "agent/worker/steps/hash_files.hpp"
 #include "agent/worker/steps/step_output.hpp"
+#include "agent/worker/tools/tool_cache.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

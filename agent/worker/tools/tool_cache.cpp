@@ -1,15 +1,9 @@
 #include "agent/worker/tools/tool_cache.hpp"
 
 #include <fcntl.h>
-#include <poll.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
-
-#include <algorithm>
-#include <array>
 
 #include "agent/common/system/envelope.hpp"
 #include "support/crypto.hpp"

@@ -1,10 +1,8 @@
 #include "agent/worker/container/api/image.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "agent/engine/pull.hpp"
-#include "protocol/http/url.hpp"
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"

@@ -28,7 +28,7 @@ struct Flag {
 
 [[nodiscard]] const std::vector<Flag>& all_flags();
 
-// In attachments.cpp. The first two also read `volumes` and `ports`.
+// The flags that attach something. The first two also read `volumes` and `ports`.
 [[nodiscard]] Result<> add_volume(const Use& use);
 [[nodiscard]] Result<> add_port(const Use& use);
 [[nodiscard]] Result<> add_exposed_port(const Use& use);

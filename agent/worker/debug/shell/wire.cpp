@@ -1,7 +1,6 @@
 #include "agent/worker/debug/shell/wire.hpp"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <unistd.h>
 
 #include "agent/worker/job/interactive.hpp"
