@@ -59,6 +59,12 @@ std::uint64_t total(const std::vector<Usage>& rows, std::uint64_t Usage::* part)
   return sum;
 }
 
+// They have a budget of their own.
+std::uint64_t kept_images(std::vector<Usage> rows) {
+  std::erase_if(rows, [](const Usage& row) { return row.kind != "image"; });
+  return total(rows, &Usage::kept);
+}
+
 Timestamp last_use(const Usage& row) {
   return std::min(now(), Timestamp(std::chrono::seconds(row.last_use)));
 }
@@ -76,7 +82,9 @@ Value to_document(const std::vector<Usage>& rows, const DiskSpace& space, bool d
                 {"budget_bytes", space.budget.bytes},
                 {"min_free_bytes", space.min_free.bytes},
                 {"free_bytes", space.free.bytes},
-                {"kept_bytes", total(rows, &Usage::kept)},
+                {"kept_bytes", total(rows, &Usage::kept) - kept_images(rows)},
+                {"image_budget_bytes", space.image_budget},
+                {"kept_image_bytes", kept_images(rows)},
                 {"evicted_bytes", total(rows, &Usage::evicted)},
                 {"items", items}};
 }
@@ -97,8 +105,13 @@ void print_usage(const std::vector<Usage>& rows, const DiskSpace& space, bool dr
   terminal.print_line(
       fmt::format("{} {}, keeping {} of a budget of {}. The disk has {} free; jobs need {}.",
                   dry_run ? "Would evict" : "Evicted", describe_size(total(rows, &Usage::evicted)),
-                  describe_size(total(rows, &Usage::kept)), describe_size(space.budget.bytes),
-                  describe_size(space.free.bytes), describe_size(space.min_free.bytes)));
+                  describe_size(total(rows, &Usage::kept) - kept_images(rows)),
+                  describe_size(space.budget.bytes), describe_size(space.free.bytes),
+                  describe_size(space.min_free.bytes)));
+  if (kept_images(rows) == 0) return;
+  terminal.print_line(fmt::format("Images take {} of their own budget of {}.",
+                                  describe_size(kept_images(rows)),
+                                  describe_size(space.image_budget)));
 }
 
 }  // namespace

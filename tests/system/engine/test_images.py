@@ -287,7 +287,10 @@ def test_the_least_recently_used_image_goes_unless_in_use(runner, engine, regist
     assert stored(runner) == {held, used, new}
 
     runner.configure(node={"image_budget": "1k"})
-    runner("gc")
+    report = runner("gc", "--json").json
+    images = sum(item["kept_bytes"] for item in report["items"] if item["kind"] == "image")
+    assert (report["kept_image_bytes"], report["image_budget_bytes"]) == (images, 1000)
+    assert report["kept_bytes"] == sum(item["kept_bytes"] for item in report["items"]) - images
     assert held in stored(runner) and used not in stored(runner)
     rendezvous.open("has")
     assert holder.wait(PATIENCE) == 0
