@@ -59,6 +59,7 @@ lint_files() {
   ((${#page[@]} == 0)) || check_page "${page[@]}" || failed+=("eslint or tsc")
   if ((${#cpp[@]} > 0)); then
     check_type_names || failed+=("type names")
+    /usr/bin/python3 scripts/include_cycles.py || failed+=("include cycles")
     clang-format-19 --dry-run --Werror "${cpp[@]}" || failed+=("clang-format-19 (-i mends it)")
     /usr/bin/python3 scripts/tidy.py --jobs "$parallel" --cache "${cache_folder:?}/tidy" \
       "${cpp[@]}" || failed+=(clang-tidy)

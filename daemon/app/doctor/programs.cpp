@@ -67,6 +67,22 @@ Finding check_engine(const Settings& settings) {
   return {"engine", ok, fmt::format("{} at {}", (*version)["Version"].string(), socket.string())};
 }
 
+bool lacks_nvidia_toolkit(const Settings& settings) {
+  const auto is_installed = [](const char* name) {
+    return find_program(name, engine::engine_search_path()).has_value();
+  };
+  return path_exists("/dev/nvidiactl") && engine::find_engine(settings.containers.engine) &&
+         !is_installed("nvidia-container-runtime-hook") && !is_installed("nvidia-ctk") &&
+         list_folder("/etc/cdi").empty();
+}
+
+bool has_idle_setting(const PoolSettings& pool) {
+  const auto& policy = pool.container_policy;
+  const auto is_idle = [](const std::string& name) { return name != "network"; };
+  return policy.privileged || !policy.capabilities.empty() ||
+         std::ranges::any_of(policy.namespaces, is_idle);
+}
+
 }  // namespace
 
 Findings check_programs(const Settings& settings) {
@@ -86,17 +102,17 @@ Findings check_programs(const Settings& settings) {
         check_program({"ccache", "--version", "builds start from nothing; install ccache"}, path));
   }
   findings.push_back(check_engine(settings));
-  for (const auto& pool : settings.pools) {
-    const auto& policy = pool.container_policy;
-    const auto is_idle = [](const std::string& name) { return name != "network"; };
-    if (!policy.privileged && policy.capabilities.empty() &&
-        std::ranges::none_of(policy.namespaces, is_idle))
-      continue;
-    findings.push_back({"containers", warning,
-                        fmt::format("pool '{}': container_privileged, container_capabilities and "
-                                    "all container_namespaces but \"network\" have no effect, as "
-                                    "every container may have these of its job; remove them",
-                                    pool.name)});
+  if (lacks_nvidia_toolkit(settings)) {
+    findings.push_back(
+        {"containers", warning, "none can have an NVIDIA GPU; install NVIDIA's container toolkit"});
+  }
+  if (has_idle_setting(settings.pool_defaults) ||
+      std::ranges::any_of(settings.pools, has_idle_setting) ||
+      std::ranges::any_of(settings.pool_overrides, has_idle_setting)) {
+    findings.push_back(
+        {"containers", warning,
+         "container_privileged, container_capabilities and all container_namespaces but "
+         "\"network\" have no effect, as every container may have these of its job; remove them"});
   }
   return findings;
 }

@@ -137,3 +137,4 @@ def test_without_a_toolkit_the_runner_says_what_to_install(runner, engine, gpu_n
     assert done.job("main")["verdict"]["kind"] == "runner"
     (journal,) = runner.state.glob("jobs/*/journal")
     assert "needs NVIDIA's container toolkit; install it" in journal.read_text()
+    assert "install NVIDIA's container toolkit" in runner("doctor", status=None).out

@@ -19,7 +19,7 @@ Result<Message> next_answer(const Fd& socket) {
     if (job_interruption() != StopOrder::none) return fail("the job was stopped");
   }
   auto answer = receive_message(socket);
-  if (!answer) return fail("the job's keeper gave no answer");
+  if (!answer) return fail("the job's supervisor gave no answer");
   if (answer->body["error"].is_string()) return fail("{}", answer->body["error"].string());
   return std::move(*answer);
 }

@@ -50,7 +50,7 @@ std::vector<LeftJob> list_left_jobs(const fs::path& state_folder, std::string_vi
     if (auto assignment = read_assignment(pending.content())) {
       jobs.push_back({std::move(*assignment), std::move(pending)});
     } else {
-      log_error("a job cannot be reported: its docket {} is damaged ({}); run the job again",
+      log_error("a job cannot be reported: its record {} is damaged ({}); run the job again",
                 pending.folder().string(), assignment.error().message);
     }
   }
