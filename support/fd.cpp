@@ -15,9 +15,9 @@ void Fd::reset(int fd) {
   fd_ = fd;
 }
 
-Result<Pipe> make_pipe() {
+Result<Pipe> make_pipe(int flags) {
   std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC) != 0) return fail_errno("cannot make a pipe");
+  if (::pipe2(ends.data(), O_CLOEXEC | flags) != 0) return fail_errno("cannot make a pipe");
   return Pipe{Fd(ends[0]), Fd(ends[1])};
 }
 

@@ -35,8 +35,8 @@ struct Pipe {
   Fd write;
 };
 
-// Both ends close on exec.
-[[nodiscard]] Result<Pipe> make_pipe();
+// Both ends close on exec. `flags` are as for pipe2().
+[[nodiscard]] Result<Pipe> make_pipe(int flags = 0);
 
 // Whether reading would not block, now or within this time.
 [[nodiscard]] bool is_readable(int descriptor, int milliseconds = 0);

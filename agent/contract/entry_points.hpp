@@ -31,11 +31,17 @@ struct ToolsLine {
   bool has_tools = false;
 };
 
+constexpr char cache_hit_mark = '+';
+constexpr char cache_miss_mark = '-';
+
 // The worker's lines to the supervisor and its services.
 struct WorkerLines {
   Fd store;
   ToolsLine tools;
   DebugLines debug;
+  // A pipe that does not block, with one of those marks for each lookup of actions/cache. The
+  // service that answers them is not trusted with the journal.
+  Fd cache_lookups;
 };
 
 // An engine of the job's own, whose root is the job's user.
@@ -51,6 +57,8 @@ struct OwnEngine {
 
 struct CacheStart {
   int port = 0;
+  // The other end of WorkerLines::cache_lookups.
+  int lookups = -1;
   // The folders, where the service keeps such things.
   Fd caches;
   Fd artifacts;

@@ -140,7 +140,8 @@ Result<int> supervise_job(const EntryPoints& entry) {
   std::vector<SideService> offered;
   const Offers offers{entry, spec, paths, sandbox, offered};
   TRY(offers.host_ports());
-  TRY_ASSIGN(const int cache_port, offers.caches());
+  TRY_ASSIGN(Pipe lookups, make_pipe(O_NONBLOCK));
+  TRY_ASSIGN(const int cache_port, offers.caches(lookups.write));
   TRY_ASSIGN(const ServiceAddresses addresses,
              engine::offer(entry, spec, paths, sandbox, {cache_port}, offered));
   TRY(offers.compilers());
@@ -151,12 +152,13 @@ Result<int> supervise_job(const EntryPoints& entry) {
   SideServices services(std::move(offered));
   TRY_ASSIGN(StoreChannel channel, make_store_channel());
   TRY_ASSIGN(StoreHolds holds, StoreHolds::make());
-  WorkerLines lines{std::move(channel.job_end), std::move(tools), std::move(broker.lines)};
+  WorkerLines lines{std::move(channel.job_end), std::move(tools), std::move(broker.lines),
+                    std::move(lookups.read)};
   const auto first_process = [&](const Result<>& entered) {
     if (!entered) return report(entered.error());
     close_all_but({journal_descriptor, worker_spec_descriptor, proxies_descriptor,
                    lines.store.get(), lines.tools.channel.get(), lines.debug.broker.get(),
-                   lines.debug.attach.get(), lines.debug.parked.get()});
+                   lines.debug.attach.get(), lines.debug.parked.get(), lines.cache_lookups.get()});
     return entry.run_job(spec, paths, addresses, lines);
   };
   TRY_ASSIGN(const pid_t init, sandbox.start(addresses.engine_socket, first_process));

@@ -44,6 +44,13 @@ struct Encoder {
   Object operator()(const StepSummary& summary) const {
     return {{"type", "summary"}, {"markdown", summary.markdown}};
   }
+  Object operator()(const CacheUsed& use) const {
+    return {{"type", "cache_used"},
+            {"cache", use.cache},
+            {"hits", use.hits},
+            {"misses", use.misses},
+            {"passed_by", use.passed_by}};
+  }
   Object operator()(const StepsEnded& steps) const {
     Object event = encode_ending("steps_ended", steps.ending);
     if (!steps.ending.verdict.is_null()) event.set("verdict", steps.ending.verdict);
@@ -95,6 +102,10 @@ std::optional<JournalEvent> decode_event(std::string_view text) {
   if (type == "step_ended") return StepEnded{outcome_of(event["conclusion"])};
   if (type == "annotation") return decode_annotation(event);
   if (type == "summary") return StepSummary{event["markdown"].string()};
+  if (type == "cache_used") {
+    return CacheUsed{event["cache"].string(), event["hits"].integer(), event["misses"].integer(),
+                     event["passed_by"].integer()};
+  }
   if (type == "job_ended") return decode_ending(event);
   if (type != "steps_ended") return std::nullopt;
   return StepsEnded{decode_ending(event), event["timed_out"].boolean(),

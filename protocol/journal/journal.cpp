@@ -117,13 +117,17 @@ void JournalReader::seek(std::uint64_t offset) {
   in_oversized_record_ = false;
 }
 
+void JournalReader::seek_past(std::uint64_t offset) {
+  seek(offset);
+  // This is the version line or the rest of a record, which a log line could fake.
+  std::ignore = next_line();
+}
+
 std::optional<JournalRecord> JournalReader::find_last() {
   const auto size =
       static_cast<std::uint64_t>(std::max<off_t>(::lseek(file_.get(), 0, SEEK_END), 0));
   for (const std::uint64_t window : {4 * kib, 256 * kib, longest_record + 2}) {
-    seek(size - std::min(size, window));
-    // This is the version line or the rest of a record, which a log line could fake.
-    std::ignore = next_line();
+    seek_past(size - std::min(size, window));
     std::optional<std::uint64_t> before_last;
     for (std::uint64_t before = offset(); next(); before = offset()) {
       before_last = before;

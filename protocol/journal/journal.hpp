@@ -60,6 +60,16 @@ struct StepSummary {
   std::string markdown;
 };
 
+// A job may have several for one cache, which add up.
+struct CacheUsed {
+  // "ccache", "checkout" or "actions".
+  std::string cache;
+  std::int64_t hits = 0;
+  std::int64_t misses = 0;
+  // Calls of a compiler that could not be cached.
+  std::int64_t passed_by = 0;
+};
+
 // The last record of a journal, which the node writes.
 struct JobEnded {
   Outcome result = Outcome::failure;
@@ -83,7 +93,7 @@ struct StepsEnded {
 };
 
 using JournalEvent = std::variant<LogLine, StepPlanned, StepStarted, StepEnded, Annotation,
-                                  StepSummary, StepsEnded, JobEnded>;
+                                  StepSummary, CacheUsed, StepsEnded, JobEnded>;
 
 struct JournalRecord {
   Timestamp time;
@@ -129,6 +139,8 @@ class JournalReader {
   // Where the next record starts, and a way back to such a place.
   [[nodiscard]] std::uint64_t offset() const { return buffer_offset_ + used_; }
   void seek(std::uint64_t offset);
+  // Goes to the first record that starts after `offset`, which may be any place.
+  void seek_past(std::uint64_t offset);
 
   // The last record, found without reading all of the journal. Moves the offset.
   [[nodiscard]] std::optional<JournalRecord> find_last();

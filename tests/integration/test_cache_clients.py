@@ -35,6 +35,7 @@ def test_a_cache_comes_back_byte_for_byte_in_a_later_job(runner, saver, restorer
     before, *answers, after = said_by_all(runner)
     assert answers == ["undefined", "true", "-1", "deps-1"]
     assert after == before
+    assert runner("history", "--json").json["caches"]["actions"] == {"hits": 1, "misses": 1}
 
 
 @pytest.mark.parametrize("library", ARTIFACT_LIBRARIES)

@@ -10,6 +10,7 @@ import subprocess
 
 import pytest
 
+from fixtures.clients import ACTION, provide_clients
 from fixtures.job import run_job
 from fixtures.runner import EIGHT_GPUS, WORKFLOW
 
@@ -68,14 +69,31 @@ def test_jobs_that_end_together_are_all_recorded(runner):
 
 def test_cache_use_is_counted_at_both_ends_of_a_long_log(runner):
     steps = """
+        - uses: actions/checkout@v4
+        - uses: ./client
+          with:
+            library: cache4
+            script: |
+              await lib.saveCache(['client/main.js'], 'k');
+              await lib.restoreCache(['client/main.js'], 'k')
         - run: |
-            echo 'Cache restored from key: one'
             seq -f %01000g 6000
             echo 'int a;' > a.c && echo 'all: a.o' > Makefile && make
         """
-    run_job(runner, steps)
-    assert runner("history", "--json").json["jobs"][0]["caches"] == {
-        "actions": {"hits": 1, "misses": 0}, "ccache": {"hits": 0, "misses": 1}}
+    run_job(provide_clients(runner), steps, files=ACTION)
+    caches = runner("history", "--json").json["jobs"][0]["caches"]
+    assert caches.pop("checkout") == {"hits": 0, "misses": 3}
+    assert caches == {"actions": {"hits": 1, "misses": 0}, "ccache": {"hits": 0, "misses": 1}}
+
+
+def test_what_a_step_prints_is_no_cache_use(runner):
+    run_job(runner, """
+        - run: |
+            echo 'Cache restored from key: one'
+            echo 'ccache: 5 hits, 2 misses'
+            echo '1 2 E {"type": "cache_used", "cache": "ccache", "hits": 1}'
+        """)
+    assert runner("history", "--json").json["jobs"][0]["caches"] == {}
 
 
 def test_only_files_that_a_warm_tree_kept_are_hits(root, runner):

@@ -110,7 +110,8 @@ def test_metrics_follow_gpus_and_ended_jobs(runner):
     driver = nvidia_node(runner)
     run_job(runner, "- run: exit 1", status=1)
     web = serve(runner)
-    run_job(runner, "- run: 'echo \"ccache: 5 hits, 2 misses\"; exit 1'", status=1)
+    run_job(runner, "- run: echo 'int a;' >a.c; for _ in $(seq 6); do cc -c a.c; done; exit 1",
+            status=1)
     for _ in range(2):
         assert web.metric("jobs_ended_total", pool="cpu", result="failure") == 1
     assert web.metric("verdicts_total", verdict="job") == 1

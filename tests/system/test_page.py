@@ -19,7 +19,7 @@ def test_the_page_shows_a_running_job_and_its_live_log(daemon, gitea, rendezvous
             {rendezvous.gate("first")}
             echo "then $((7 * 7))"
             {rendezvous.gate("second")}
-            echo "ccache: $((1 + 2)) hits, 1 misses"
+            echo 'int a;' >a.c; for _ in 1 2 3 4; do cc -c a.c; done
         """
     workflow = workflow_of(steps, f"name: {json.dumps(MARKUP)}", label="gpu-2")
     with Browser(scratch / "browser") as browser:

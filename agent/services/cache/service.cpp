@@ -50,7 +50,9 @@ class Service {
     if (start.caches) {
       store_.emplace(DiskCache(path_of(start.caches)), open_buckets(spec, start.credentials),
                      spec.cache.scopes);
-      caches_.emplace(*store_, blobs_, spec.cache.mode);
+      caches_.emplace(*store_, blobs_, spec.cache.mode, [lookups = start.lookups](bool hit) {
+        std::ignore = ::write(lookups, hit ? &cache_hit_mark : &cache_miss_mark, 1);
+      });
     }
     if (start.artifacts) {
       old_artifacts_.emplace(ArtifactFolder(path_of(start.artifacts)), address_);

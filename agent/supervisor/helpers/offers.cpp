@@ -49,10 +49,10 @@ Result<> become_store_user(const SandboxSpec& sandbox) {
   return sandbox.enabled ? become(store_user(sandbox)) : Result<>();
 }
 
-Result<CacheStart> open_caches(const HostSpec& spec, int port) {
+Result<CacheStart> open_caches(const HostSpec& spec, int port, int lookups) {
   const actions_cache::CachePlan& plan = spec.cache;
   const User owner = store_user(spec.sandbox);
-  CacheStart start{port};
+  CacheStart start{port, lookups};
   if (plan.keeps_caches) {
     const fs::path folder = spec.state_folder / "actions-cache" / plan.folder_name;
     take_over_by_url(spec.identity, folder);
@@ -91,23 +91,25 @@ Result<> Offers::host_ports() const {
   return {};
 }
 
-Result<int> Offers::caches() const {
+Result<int> Offers::caches(const Fd& lookups) const {
   if (!spec.cache.needs_service()) return 0;
   TRY_ASSIGN(LoopbackListener listener, sandbox.listen());
-  const auto serve = [*this, port = listener.port](const Fd& socket, const Fd& job) {
+  const auto serve = [*this, port = listener.port, &lookups](const Fd& socket, const Fd& job) {
     allow_many_files();
-    const auto served = open_caches(spec, port).and_then([&](const CacheStart& start) -> Result<> {
-      TRY(become_store_user(spec.sandbox));
-      return entry.serve_caches(spec, start, socket, job);
-    });
+    const auto served =
+        open_caches(spec, port, lookups.get()).and_then([&](const CacheStart& start) -> Result<> {
+          TRY(become_store_user(spec.sandbox));
+          return entry.serve_caches(spec, start, socket, job);
+        });
     if (served) return EXIT_SUCCESS;
     // Not fmt::print, which throws if the disk is full.
     std::ignore = write_all(STDERR_FILENO, fmt::format("cannot serve caches and artifacts: {}\n",
                                                        served.error().message));
     return EXIT_FAILURE;
   };
-  services.push_back(
-      {std::move(listener.socket), serve, {proxies_descriptor, cache_token_descriptor}});
+  services.push_back({std::move(listener.socket),
+                      serve,
+                      {proxies_descriptor, cache_token_descriptor, lookups.get()}});
   return listener.port;
 }
 

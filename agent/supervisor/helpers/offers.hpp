@@ -21,7 +21,7 @@ struct Offers {
   // A relay for each of PoolFeatures::host_ports. Call it before any other service takes a port.
   [[nodiscard]] Result<> host_ports() const;
   // Gives the port of the service for caches and artifacts, which is 0 if the job needs none.
-  [[nodiscard]] Result<int> caches() const;
+  [[nodiscard]] Result<int> caches(const Fd& lookups) const;
   [[nodiscard]] Result<> compilers() const;
   // Gives the worker's end. The supervisor must hold that too, or its closing would start the
   // service.

@@ -17,7 +17,7 @@ struct SideService {
   // is the job's first process: it leads into the job's namespaces, and is readable once the job
   // has ended. The supervisor then waits for this to return, for five minutes at most.
   std::function<int(const Fd& listener, const Fd& job)> serve;
-  // Those of spec_files.hpp that it may read.
+  // Further descriptors that it keeps, such as those of spec_files.hpp.
   std::vector<int> shares;
 };
 

@@ -4,6 +4,7 @@
 
 #include <fstream>
 #include <map>
+#include <vector>
 
 #include "agent/common/ccache.hpp"
 #include "protocol/http/url.hpp"
@@ -78,12 +79,10 @@ Result<Environment> set_up_for_cmake(const HostSpec& spec, const std::string& re
   return environment;
 }
 
-std::string describe_passed(const std::map<std::string, long>& reasons) {
+std::string describe_passed(const std::map<std::string, long>& reasons, long total) {
   constexpr std::size_t most_reasons = 10;
-  long total = 0;
   std::multimap<long, std::string, std::greater<>> by_count;
   for (const auto& [reason, count] : reasons) {
-    total += count;
     by_count.emplace(count, reason);
   }
   std::vector<std::string> parts;
@@ -134,21 +133,22 @@ void yield_to_other_launchers(Environment& environment, const JobPaths& paths) {
   });
 }
 
-std::vector<std::string> report(const JobPaths& paths) {
+void report(const JobPaths& paths, StepLog& log) {
   const fs::path file = paths.compilers() / calls_name;
   std::error_code ignored;
-  if (!fs::is_regular_file(file, ignored)) return {};
+  if (!fs::is_regular_file(file, ignored)) return;
+  long total = 0;
   long hits = 0;
   long misses = 0;
   std::map<std::string, long> reasons;
   std::ifstream calls(file);
-  for (std::string line; std::getline(calls, line);) {
+  for (std::string line; std::getline(calls, line); ++total) {
     ++(line == hit_line ? hits : line == miss_line ? misses : reasons[line]);
   }
-  std::vector<std::string> lines;
-  if (hits + misses > 0) lines.push_back(fmt::format("ccache: {} hits, {} misses", hits, misses));
-  if (!reasons.empty()) lines.push_back(describe_passed(reasons));
-  return lines;
+  const long passed_by = total - hits - misses;
+  if (hits + misses > 0) log.line(fmt::format("ccache: {} hits, {} misses", hits, misses));
+  if (passed_by > 0) log.line(describe_passed(reasons, passed_by));
+  if (total > 0) log.job().event(log.number(), CacheUsed{"ccache", hits, misses, passed_by});
 }
 
 }  // namespace gpu_runner::ccache

@@ -5,9 +5,9 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "agent/contract/paths.hpp"
+#include "agent/log/job_log.hpp"
 
 namespace gpu_runner::ccache {
 
@@ -24,7 +24,7 @@ namespace gpu_runner::ccache {
 // Takes our CMake launcher out of the environment of a step that uses another launcher.
 void yield_to_other_launchers(Environment& environment, const JobPaths& paths);
 
-// Log lines with this job's hits and misses, and the calls that were passed by.
-[[nodiscard]] std::vector<std::string> report(const JobPaths& paths);
+// Logs and records this job's hits and misses, and the calls that were passed by.
+void report(const JobPaths& paths, StepLog& log);
 
 }  // namespace gpu_runner::ccache

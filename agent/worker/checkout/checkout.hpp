@@ -29,6 +29,8 @@ struct CheckoutTask {
   // For the git program.
   Environment environment;
   bool use_warm_trees = false;
+  // Hears how many files a warm tree kept, and how many were written. It may be empty.
+  std::function<void(std::int64_t kept, std::int64_t written)> on_warm_tree;
 };
 
 struct CheckoutResult {

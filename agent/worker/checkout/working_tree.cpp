@@ -106,6 +106,7 @@ Result<bool> take_warm_tree(const CheckoutTask& task, const CheckoutSettings& se
   const std::int64_t written = details["written"].integer();
   task.log(fmt::format("Warm tree of {}: {} kept, {} file(s) written", settings.source,
                        listing->count - written, written));
+  if (task.on_warm_tree) task.on_warm_tree(listing->count - written, written);
   TRY_ASSIGN(const bool lacks_files, remove_converted_files(task, settings, *listing));
   if (!lacks_files && !settings.lfs) return true;
   // git reads each file that is as new as the index, in case it has changed since. None has, and

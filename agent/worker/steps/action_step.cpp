@@ -219,7 +219,11 @@ Result<Outcome> run_native_checkout(StepRun& run, const Object& inputs) {
       .add_mask = [&](std::string_view secret) { run.services.log.hide(secret); },
       .should_stop = fetching.should_stop,
       .environment = checkout_environment(run),
-      .use_warm_trees = facts.host().checkout.warm_trees > 0};
+      .use_warm_trees = facts.host().checkout.warm_trees > 0,
+      .on_warm_tree =
+          [&](std::int64_t kept, std::int64_t written) {
+            run.services.log.event(run.log.number(), CacheUsed{"checkout", kept, written});
+          }};
   TRY_ASSIGN(const CheckoutResult result, run_checkout(task));
   run.effects.outputs = {{"ref", result.ref}, {"commit", result.commit}};
   run.effects.state.merge(result.state);

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <set>
 
@@ -227,13 +228,20 @@ StepsEnded complete_job(StepServices& services, JobState& job, const Object& res
   services.node_runtimes.warn_about_upgraded(log);
   services.debugger.finish(log);
   end_orphans(log);
-  for (const auto& line : ccache::report(services.facts.paths())) {
-    log.line(line);
-  }
+  ccache::report(services.facts.paths(), log);
   end.result = job.status();
   const bool timed_out = job_interruption() == StopOrder::out_of_time ||
                          (end.result == Outcome::failure && services.log.has_timed_out_step());
   return {std::move(end), timed_out, number, conclusion};
+}
+
+// See WorkerLines::cache_lookups.
+void record_cache_lookups(const Fd& lookups, JobLog& log) {
+  std::string marks(64 * kib, '\0');
+  const ssize_t count = ::read(lookups.get(), marks.data(), marks.size());
+  if (count <= 0) return;
+  const auto hits = std::ranges::count(marks, cache_hit_mark);
+  log.event(0, CacheUsed{"actions", hits, count - hits});
 }
 
 constexpr int setup_number = 1;
@@ -385,6 +393,7 @@ int run_job(const HostSpec& host, const JobPaths& paths, const ServiceAddresses&
   ended.ending.verdict = propose_verdict(services.first_failure.value_or(""));
   // No visitor may write to the journal after its last record.
   debugger.close();
+  record_cache_lookups(lines.cache_lookups, log);
   log.event(0, ended);
   const auto written = flush_when_there_is_room(log, paths);
   if (written) return EXIT_SUCCESS;

@@ -60,7 +60,7 @@ class Service {
 
   Blobs blobs_{""};
   EntryStore store_;
-  CacheApi caches_{store_, blobs_, ""};
+  CacheApi caches_{store_, blobs_, "", [](bool) {}};
   ArtifactsV3 old_artifacts_;
   ArtifactsV4 artifacts_;
   std::string url_;

@@ -16,9 +16,11 @@ Result<> check_name(std::string_view what, std::string_view text) {
 
 }  // namespace
 
-CacheApi::CacheApi(EntryStore& store, Blobs& blobs, const std::string& mode)
+CacheApi::CacheApi(EntryStore& store, Blobs& blobs, const std::string& mode,
+                   std::function<void(bool hit)> on_lookup)
     : store_(store),
       blobs_(blobs),
+      on_lookup_(std::move(on_lookup)),
       may_read_(mode != "none" && mode != "write-only"),
       may_write_(mode != "none" && mode != "read") {}
 
@@ -86,7 +88,9 @@ Result<std::optional<Hit>> CacheApi::find(std::vector<std::string> keys,
     TRY(check_name("key", key));
   }
   TRY(check_name("version", version));
-  return may_read_ ? store_.find(keys, version) : std::nullopt;
+  auto hit = may_read_ ? store_.find(keys, version) : std::nullopt;
+  on_lookup_(hit.has_value());
+  return hit;
 }
 
 Answer CacheApi::reserve(const Value& request, const std::string& ticket,

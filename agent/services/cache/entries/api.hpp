@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 
 #include "agent/services/cache/entries/store.hpp"
 #include "agent/services/cache/web/blobs.hpp"
@@ -11,7 +12,8 @@ namespace gpu_runner::actions_cache {
 class CacheApi {
  public:
   // `mode` is the forge's ACTIONS_CACHE_MODE, which older clients do not know.
-  CacheApi(EntryStore& store, Blobs& blobs, const std::string& mode);
+  CacheApi(EntryStore& store, Blobs& blobs, const std::string& mode,
+           std::function<void(bool hit)> on_lookup);
 
   [[nodiscard]] Answer answer_v1(Call& call);
   [[nodiscard]] Answer answer_v2(Call& call);
@@ -35,6 +37,7 @@ class CacheApi {
 
   EntryStore& store_;
   Blobs& blobs_;
+  std::function<void(bool hit)> on_lookup_;
   bool may_read_;
   bool may_write_;
   Recent<Pending> pending_;
