@@ -14,10 +14,10 @@
 #include <cstdlib>
 #include <functional>
 
-#include "agent/common/system/envelope.hpp"
 #include "agent/common/system/fork.hpp"
 #include "agent/contract/spec_files.hpp"
 #include "protocol/value/json.hpp"
+#include "support/channel.hpp"
 #include "support/crypto.hpp"
 #include "support/process.hpp"
 
@@ -104,7 +104,7 @@ Result<pid_t> exec_agent(const AgentStart& start) {
 // A preforked agent answers as fast as a fork, unless somebody has stopped it.
 constexpr int milliseconds_to_answer = 2000;
 
-// A job arrives as one envelope for each descriptor. The last says where the agent belongs.
+// A job arrives as one packet for each descriptor. The last says where the agent belongs.
 constexpr std::string_view more_follows = "more";
 
 bool is_socket(int descriptor) {
@@ -114,10 +114,10 @@ bool is_socket(int descriptor) {
 
 std::optional<AgentStart> receive_job(const Fd& socket) {
   std::vector<Fd> received;
-  while (auto envelope = receive_envelope(socket)) {
-    received.push_back(std::move(envelope->attached));
-    if (envelope->text == more_follows) continue;
-    const Value places = parse_json(envelope->text).value_or(Value());
+  while (auto packet = receive_packet(socket)) {
+    received.push_back(std::move(packet->attached));
+    if (packet->text == more_follows) continue;
+    const Value places = parse_json(packet->text).value_or(Value());
     std::vector<int> descriptors;
     descriptors.reserve(received.size());
     for (const Fd& each : received) {
@@ -176,7 +176,8 @@ Result<> PreforkedAgent::send(const AgentStart& start) const {
   const Object places{{"mark", start.mark.string()}, {"cgroup", start.cgroup.string()}};
   for (const Fd& descriptor : start.descriptors) {
     const bool is_last = &descriptor == &start.descriptors.back();
-    TRY(send_envelope(socket_, is_last ? to_json(places) : std::string(more_follows), descriptor));
+    TRY(send_packet(socket_, "the preforked agent",
+                    is_last ? to_json(places) : std::string(more_follows), descriptor));
   }
   return {};
 }

@@ -10,11 +10,11 @@
 
 #include "agent/common/engine/client.hpp"
 #include "agent/common/engine/host_engine.hpp"
-#include "agent/common/system/connections.hpp"
 #include "agent/common/system/fork.hpp"
 #include "agent/common/system/mounts.hpp"
 #include "protocol/http/node_network.hpp"
 #include "protocol/value/json.hpp"
+#include "support/channel.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::engine {

@@ -9,6 +9,7 @@
 #include "daemon/loop/log.hpp"
 #include "daemon/node/drains.hpp"
 #include "daemon/state/control_socket.hpp"
+#include "protocol/value/messages.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -147,12 +148,12 @@ Task<> converse(Fd client, Node& node, const Sources& sources, ReloadHandler rel
   co_await wait_readable(client.get());
   const auto request = receive_message(client);
   if (!request) co_return;
-  if ((*request)["command"].string() == "reload") {
+  if (request->body["command"].string() == "reload") {
     reload(std::move(client));
     co_return;
   }
-  const Value reply = co_await answer(*request, node, sources);
-  const auto sent = send_message(client, reply);
+  const Value reply = co_await answer(request->body, node, sources);
+  const auto sent = send_message(client, "the command that asked", reply);
   if (!sent) log_warning("{}", sent.error().message);
 }
 

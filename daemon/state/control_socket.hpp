@@ -11,9 +11,6 @@ namespace gpu_runner {
 // For the process that holds the daemon's lock. Only the daemon's own user and root can connect.
 [[nodiscard]] Result<Fd> listen_for_control(const fs::path& state_folder);
 
-[[nodiscard]] Result<> send_message(const Fd& socket, const Value& message);
-[[nodiscard]] Result<Value> receive_message(const Fd& socket);
-
 [[nodiscard]] bool is_daemon_running(const fs::path& state_folder);
 
 // Blocks for the reply. A reply with the key "error" becomes an error.

@@ -8,7 +8,7 @@ set(patterns
   protocol/github/auth/identity protocol/github/auth/rsa_key
   protocol/http/message protocol/http/stream protocol/http/node_network protocol/http/url
   agent/common/debug/* agent/common/mirrors/entry agent/common/mirrors/request
-  agent/common/system/envelope agent/common/system/proxy_variables
+  agent/common/system/proxy_variables
   agent/contract/identity agent/contract/paths agent/log/*
   agent/services/cache/artifacts/* agent/services/cache/entries/* agent/services/cache/files/*
   agent/services/cache/s3/* agent/services/cache/web/blobs agent/services/cache/web/call
@@ -16,8 +16,7 @@ set(patterns
   agent/worker/ccache/ccache agent/worker/container/api/exec agent/worker/container/api/lifetime
   agent/worker/container/options/* agent/worker/debug/shell/wire agent/worker/engine/dockerfile
   agent/worker/job/facts agent/worker/job/interactive agent/worker/job/shell
-  agent/worker/steps/artifacts_file agent/worker/steps/command_files agent/worker/steps/step_output
-  daemon/state/control_socket)
+  agent/worker/steps/artifacts_file agent/worker/steps/command_files agent/worker/steps/step_output)
 list(TRANSFORM patterns REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/\\1.cpp")
 file(GLOB sources CONFIGURE_DEPENDS ${patterns})
 list(FILTER sources EXCLUDE REGEX "/version\\.cpp$")

@@ -8,8 +8,8 @@
 #include <algorithm>
 #include <thread>
 
-#include "agent/common/system/connections.hpp"
 #include "protocol/value/json.hpp"
+#include "support/channel.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::container {

@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "agent/common/system/envelope.hpp"
 #include "protocol/value/json.hpp"
+#include "support/channel.hpp"
 
 namespace gpu_runner {
 namespace {
@@ -21,7 +21,8 @@ Result<Fd> send_request(const Fd& channel, const StoreRequest& request) {
                       {"depth", request.delivery->depth},
                       {"as_clone", request.delivery->as_clone}};
     for (const int file : request.delivery->files) {
-      TRY(send_envelope(answer.first, "f", Fd(::fcntl(file, F_DUPFD_CLOEXEC, 0))));
+      TRY(send_packet(answer.first, "the node's store", "f",
+                      Fd(::fcntl(file, F_DUPFD_CLOEXEC, 0))));
     }
   }
   std::string text = to_json(Object{{"kind", static_cast<int>(request.kind)},
@@ -34,8 +35,8 @@ Result<Fd> send_request(const Fd& channel, const StoreRequest& request) {
                                     {"lfs", request.lfs},
                                     {"delivery", delivery}});
   TRY_ASSIGN(const SocketPair line, make_socket_pair(SOCK_SEQPACKET));
-  TRY(send_envelope(line.first, std::move(text), answer.second));
-  TRY(send_envelope(channel, "r", line.second));
+  TRY(send_packet(line.first, "the node's store", std::move(text), answer.second));
+  TRY(send_packet(channel, "the node's store", "r", line.second));
   return std::move(answer.first);
 }
 
@@ -91,7 +92,7 @@ Result<StoreRequest> decode_store_request(std::string_view text) {
   const Value request = parse_json(text).value_or(Value());
   const auto kind = request["kind"].integer();
   if (!request.is_object() || kind < 0 || kind >= static_cast<int>(StoreRequest::Kind::tree)) {
-    return fail("the request to the store is malformed, or over {} bytes", longest_envelope);
+    return fail("the request to the store is malformed, or over {} bytes", longest_packet);
   }
   return StoreRequest{.kind = static_cast<StoreRequest::Kind>(kind),
                       .url = request["url"].string(),
@@ -107,13 +108,13 @@ Result<StoreRequest> decode_store_request(std::string_view text) {
 Result<std::vector<Fd>> receive_files(const Fd& answer, MirrorDelivery& delivery) {
   std::vector<Fd> files;
   for (int& file : delivery.files) {
-    auto envelope = receive_envelope(answer);
+    auto packet = receive_packet(answer);
     struct stat status{};
-    if (!envelope || ::fstat(envelope->attached.get(), &status) != 0 || !S_ISREG(status.st_mode)) {
+    if (!packet || ::fstat(packet->attached.get(), &status) != 0 || !S_ISREG(status.st_mode)) {
       return fail("the request to the store lacks a file to write to");
     }
-    file = envelope->attached.get();
-    files.push_back(std::move(envelope->attached));
+    file = packet->attached.get();
+    files.push_back(std::move(packet->attached));
   }
   return files;
 }

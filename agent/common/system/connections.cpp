@@ -6,7 +6,6 @@
 #include <sched.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -59,36 +58,7 @@ bool pass_on(int to, std::string_view data, int until) {
   return data.empty();
 }
 
-sockaddr_un address_through(const Fd& file, const std::string& rest) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  fmt::format("/proc/self/fd/{}{}", file.get(), rest)
-      .copy(address.sun_path, sizeof address.sun_path - 1);
-  return address;
-}
-
 }  // namespace
-
-Result<Fd> listen_at(const fs::path& path, Callers callers, int type) {
-  TRY_ASSIGN(const Fd folder, open_file(path.parent_path(), O_PATH | O_DIRECTORY));
-  const sockaddr_un address = address_through(folder, "/" + path.filename().string());
-  Fd listener(::socket(AF_UNIX, type | SOCK_CLOEXEC, 0));
-  if (::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
-      (callers == Callers::anybody && ::chmod(address.sun_path, 0666) != 0) ||
-      ::listen(listener.get(), SOMAXCONN) != 0) {
-    return fail_errno("cannot listen at {}", path.string());
-  }
-  return listener;
-}
-
-Result<Fd> connect_at(const fs::path& path) {
-  TRY_ASSIGN(const Fd file, open_file(path, O_PATH));
-  const sockaddr_un address = address_through(file, "");
-  Fd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
-    return fail_errno("cannot connect to {}", path.string());
-  }
-  return socket;
-}
 
 void serve_connections(const Fd& listener, const Fd& job, const std::function<void(Fd)>& handle) {
   std::list<ConnectionThread> threads;

@@ -1,20 +1,11 @@
-// Sockets that block: making them at a path, serving them, and carrying bytes between them.
+// Sockets that block: serving them, and carrying bytes between them.
 #pragma once
-
-#include <sys/socket.h>
 
 #include <functional>
 
 #include "support/files.hpp"
 
 namespace gpu_runner {
-
-enum class Callers { owner, anybody };
-
-// The path may be longer than a socket's address. `type` is as for socket().
-[[nodiscard]] Result<Fd> listen_at(const fs::path& path, Callers callers = Callers::owner,
-                                   int type = SOCK_STREAM);
-[[nodiscard]] Result<Fd> connect_at(const fs::path& path);
 
 // Calls `handle` on a thread for each connection, until `job` is readable. Then it shuts the
 // connections down and waits for the threads.

@@ -8,13 +8,13 @@
 #include <thread>
 
 #include "agent/common/engine/interface.hpp"
-#include "agent/common/system/envelope.hpp"
 #include "agent/contract/spec_files.hpp"
 #include "agent/engine/pull.hpp"
 #include "agent/engine/registry.hpp"
 #include "agent/engine/transfer.hpp"
 #include "agent/services/images/puller.hpp"
 #include "protocol/value/json.hpp"
+#include "support/channel.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
 
@@ -83,9 +83,9 @@ class Request {
     return {};
   }
 
-  [[nodiscard]] Result<Envelope> ask_root(const std::string& question) const {
-    TRY(send_envelope(root_, question, {}));
-    auto answer = receive_envelope(root_);
+  [[nodiscard]] Result<Packet> ask_root(const std::string& question) const {
+    TRY(send_packet(root_, "the job's supervisor", question));
+    auto answer = receive_packet(root_);
     if (!answer) return fail("the runner has ended");
     if (!answer->text.starts_with('+')) return fail("{}", answer->text.substr(1));
     answer->text.erase(0, 1);
@@ -94,7 +94,7 @@ class Request {
 
   [[nodiscard]] Client host_engine() const {
     const auto connect = [this]() -> Result<Fd> {
-      TRY_ASSIGN(Envelope answer, ask_root("connect"));
+      TRY_ASSIGN(Packet answer, ask_root("connect"));
       return std::move(answer.attached);
     };
     return Client::through(connect, [this] { return is_withdrawn(); });
@@ -276,7 +276,7 @@ class Request {
 
   [[nodiscard]] bool is_offered(const Reference& name, std::string_view also) const {
     const std::string origin =
-        ask_root("origin " + sha256_hex(name.full())).value_or(Envelope()).text;
+        ask_root("origin " + sha256_hex(name.full())).value_or(Packet()).text;
     return !name.full().starts_with(old_builds) && (origin == from_operator || origin == also);
   }
 

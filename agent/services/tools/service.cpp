@@ -11,8 +11,8 @@
 #include <algorithm>
 #include <array>
 
-#include "agent/common/system/envelope.hpp"
 #include "agent/common/tool_files.hpp"
+#include "support/channel.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
 
@@ -54,10 +54,10 @@ class Service {
   }
 
  private:
-  [[nodiscard]] std::optional<Envelope> next_message() const {
+  [[nodiscard]] std::optional<Packet> next_message() const {
     std::array<pollfd, 2> waits{{{channel_.get(), POLLIN}, {job_.get(), POLLIN}}};
     TEMP_FAILURE_RETRY(::poll(waits.data(), waits.size(), -1));
-    return waits[0].revents != 0 ? receive_envelope(channel_) : std::nullopt;
+    return waits[0].revents != 0 ? receive_packet(channel_) : std::nullopt;
   }
 
   [[nodiscard]] Result<> enter(std::size_t level) const {
@@ -84,7 +84,7 @@ class Service {
   }
 
   // The text is "LEVEL/NAME/VERSION/ARCH".
-  void keep(Envelope request) const {
+  void keep(Packet request) const {
     const auto slash = request.text.find('/');
     const std::string folder = folder_of(request.text.substr(slash + 1));
     const std::string draft = std::string(draft_prefix) + random_hex(8);

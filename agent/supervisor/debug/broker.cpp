@@ -19,13 +19,13 @@
 #include <vector>
 
 #include "agent/common/debug/keys.hpp"
-#include "agent/common/debug/messages.hpp"
 #include "agent/common/system/connections.hpp"
-#include "agent/common/system/envelope.hpp"
 #include "agent/contract/notices.hpp"
 #include "agent/contract/parked.hpp"
 #include "config/settings.hpp"
 #include "protocol/value/json.hpp"
+#include "protocol/value/messages.hpp"
+#include "support/channel.hpp"
 #include "support/fd.hpp"
 #include "support/process.hpp"
 #include "support/sockets.hpp"
@@ -242,6 +242,10 @@ Result<Fd> take_slot(const HostSpec& spec) {
               spec.debug.max_sessions);
 }
 
+Result<> tell(const Fd& worker, const Object& body, const Fd& attached = {}) {
+  return send_message(worker, "the job's worker", body, attached);
+}
+
 Result<> send_keys(const DebugSettings& spec, const Value& request, const Fd& worker) {
   FoundKeys found;
   for (const auto& file : spec.given_keys) {
@@ -251,10 +255,10 @@ Result<> send_keys(const DebugSettings& spec, const Value& request, const Fd& wo
     add_key_file(found, spec.authorized_keys);
   }
   for (const auto& problem : found.problems) {
-    TRY(send_message(worker, {{"problem", problem}}));
+    TRY(tell(worker, {{"problem", problem}}));
   }
   for (const auto& key : found.keys) {
-    TRY(send_message(worker, {{"key", key.line}, {"owner", key.owner}}));
+    TRY(tell(worker, {{"key", key.line}, {"owner", key.owner}}));
   }
   if (!found.keys.empty() || request["has_keys"].boolean()) return {};
   return fail(
@@ -279,10 +283,10 @@ Result<> keep_informed(const HostSpec& spec, const Fd& worker, Tunnel* tunnel) {
   std::string last;
   do {
     const std::string news = tunnel != nullptr ? tunnel->tend() : "";
-    if (!news.empty()) TRY(send_message(worker, {{"problem", news}}));
+    if (!news.empty()) TRY(tell(worker, {{"problem", news}}));
     const Object state{{"jobs_wait", do_jobs_wait(spec.state_folder)},
                        {"verdict", read_file(verdict_file(spec.job_folder)).value_or("")}};
-    if (std::exchange(last, to_json(state)) != to_json(state)) TRY(send_message(worker, state));
+    if (std::exchange(last, to_json(state)) != to_json(state)) TRY(tell(worker, state));
   } while (listen_to(worker, spec.job_folder));
   return {};
 }
@@ -293,7 +297,7 @@ Result<> serve_session(const HostSpec& spec, const Value& request, const Fd& wor
   TRY_ASSIGN(const Fd wish, open_file(verdict_file(spec.job_folder), O_WRONLY | O_CREAT));
   if (spec.debug.relay.empty()) {
     TRY_ASSIGN(Port port, open_port(spec.debug));
-    TRY(send_message(worker, {{"port", port.number}, {"host", port.host}}, port.listener));
+    TRY(tell(worker, {{"port", port.number}, {"host", port.host}}, port.listener));
     port.listener.reset();
     return keep_informed(spec, worker, nullptr);
   }
@@ -301,9 +305,8 @@ Result<> serve_session(const HostSpec& spec, const Value& request, const Fd& wor
   Tunnel tunnel(spec.debug, spec.state_folder, local.port,
                 [&] { return is_readable(worker.get()); });
   TRY(tunnel.open());
-  TRY(send_message(worker,
-                   {{"port", tunnel.port()}, {"host", "127.0.0.1"}, {"jump", tunnel.jump()}},
-                   local.socket));
+  TRY(tell(worker, {{"port", tunnel.port()}, {"host", "127.0.0.1"}, {"jump", tunnel.jump()}},
+           local.socket));
   local.socket.reset();
   return keep_informed(spec, worker, &tunnel);
 }
@@ -313,7 +316,7 @@ Result<> keep_workspace(const HostSpec& spec, const Value& request, const Fd& wo
   const fs::path folder = parking_folder(spec.state_folder, spec.job_folder.filename());
   TRY_ASSIGN(Pipe pipe, make_pipe());
   TRY(make_folders(folder, 0700));
-  std::ignore = send_message(worker, {}, pipe.write);
+  std::ignore = tell(worker, {}, pipe.write);
   pipe.write.reset();
   Result<> stored = store_parked_files(folder, spec, std::move(pipe.read));
   const auto word = receive_message(worker);
@@ -321,7 +324,7 @@ Result<> keep_workspace(const HostSpec& spec, const Value& request, const Fd& wo
   if (is_whole) stored = write_parked_job(folder, spec, request["container"]);
   if (!is_whole || !stored) std::ignore = remove_tree(folder);
   TRY(stored);
-  return send_message(worker, {});
+  return tell(worker, {});
 }
 
 // One request at a time, as a job has one session at most.
@@ -337,7 +340,7 @@ int serve(const HostSpec& spec, const Fd& requests, const Fd& job) {
                             : serve_session(spec, request->body, worker);
     ::unlink(verdict_file(spec.job_folder).c_str());
     ::unlink(would_park_file(spec.job_folder).c_str());
-    if (!served) std::ignore = send_message(worker, {{"error", served.error().message}});
+    if (!served) std::ignore = tell(worker, {{"error", served.error().message}});
   }
 }
 

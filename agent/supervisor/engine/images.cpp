@@ -20,8 +20,6 @@
 #include "agent/common/engine/host_engine.hpp"
 #include "agent/common/engine/image_store.hpp"
 #include "agent/common/engine/interface.hpp"
-#include "agent/common/system/connections.hpp"
-#include "agent/common/system/envelope.hpp"
 #include "agent/common/system/fork.hpp"
 #include "agent/common/system/mounts.hpp"
 #include "agent/contract/spec_files.hpp"
@@ -30,6 +28,7 @@
 #include "agent/supervisor/view/host_view.hpp"
 #include "protocol/http/stream.hpp"
 #include "protocol/value/json.hpp"
+#include "support/channel.hpp"
 #include "support/crypto.hpp"
 #include "support/error.hpp"
 #include "support/files.hpp"
@@ -164,26 +163,26 @@ std::string_view origin_of(const fs::path& state_folder, const std::string& hash
   return origin;
 }
 
-Result<Envelope> answer(const HostSide& host, const std::string& question, std::vector<Fd>& held) {
+Result<Packet> answer(const HostSide& host, const std::string& question, std::vector<Fd>& held) {
   auto words = split(question, ' ');
   if (words.empty() || !std::all_of(words.begin() + 1, words.end(), is_hash)) {
     return fail("root does not understand the question");
   }
   if (words.front() == "connect") {
     TRY_ASSIGN(Fd socket, connect_at(find_host_socket()));
-    return Envelope{.attached = std::move(socket)};
+    return Packet{.attached = std::move(socket)};
   }
   if (words.front() == "origin") {
-    return Envelope{std::string(origin_of(host.spec.state_folder, words.back()))};
+    return Packet{std::string(origin_of(host.spec.state_folder, words.back()))};
   }
   if (words.front() == "trim") {
     trim_images(host.spec.state_folder, host.spec.image_budget);
-    return Envelope{};
+    return Packet{};
   }
   words.erase(words.begin());
   TRY_ASSIGN(auto locks, grant_layers(host, words));
   std::ranges::move(locks, std::back_inserter(held));
-  return Envelope{};
+  return Packet{};
 }
 
 Result<> serve(const HostSide& host, Fd& line, std::vector<Fd>& held) {
@@ -193,10 +192,12 @@ Result<> serve(const HostSide& host, Fd& line, std::vector<Fd>& held) {
   const std::vector<int> kept{line.get(), channel.second.get(), proxies_descriptor};
   const auto answer_child = [&] {
     channel.second.reset();
-    while (const auto question = receive_envelope(channel.first)) {
+    while (const auto question = receive_packet(channel.first)) {
       const auto given = answer(host, question->text, held);
-      std::ignore = given ? send_envelope(channel.first, "+" + given->text, given->attached)
-                          : send_envelope(channel.first, "-" + given.error().message, {});
+      std::ignore =
+          given
+              ? send_packet(channel.first, "the image service", "+" + given->text, given->attached)
+              : send_packet(channel.first, "the image service", "-" + given.error().message);
     }
   };
   const auto work = [&](const Result<MountedStore>& place) {

@@ -14,7 +14,6 @@
 #include "agent/common/engine/host_engine.hpp"
 #include "agent/common/engine/interface.hpp"
 #include "agent/common/system/connections.hpp"
-#include "agent/common/system/envelope.hpp"
 #include "agent/common/system/fork.hpp"
 #include "agent/contract/spec_files.hpp"
 #include "agent/supervisor/cgroup/usage.hpp"
@@ -24,6 +23,7 @@
 #include "agent/supervisor/engine/images.hpp"
 #include "agent/supervisor/engine/stored_caches.hpp"
 #include "protocol/http/stream.hpp"
+#include "support/channel.hpp"
 
 namespace gpu_runner::engine {
 namespace {
@@ -125,7 +125,7 @@ void serve_base_images_request(const HostSide& host, const Fd& line) {
   if (child) wait_for_child(*child);
 }
 
-int run_request(const HostSide& host, Envelope request) {
+int run_request(const HostSide& host, Packet request) {
   std::vector<int> kept = host.descriptors();
   kept.push_back(request.attached.get());
   close_all_but(kept);
@@ -158,7 +158,7 @@ void serve_root_requests(const HostSide& host, Fd requests) {
     }
     if (waits[0].revents != 0) return;
     if (waits[1].revents == 0) continue;
-    auto request = receive_envelope(requests);
+    auto request = receive_packet(requests);
     if (!request) requests.reset();
     if (request && fork_to([&] { return run_request(host, std::move(*request)); })) ++running;
   }

@@ -9,10 +9,9 @@
 #include <optional>
 
 #include "agent/common/ccache.hpp"
-#include "agent/common/system/connections.hpp"
-#include "agent/common/system/envelope.hpp"
 #include "agent/contract/spec_files.hpp"
 #include "agent/supervisor/sandbox/stored_tools.hpp"
+#include "support/channel.hpp"
 
 namespace gpu_runner {
 namespace {

@@ -194,7 +194,7 @@ class Fetch {
 
 bool serve_store_request(const EntryPoints& code, const Fd& channel, const HostSpec& spec,
                          const Fd& job, StoreHolds& holds) {
-  const auto call = receive_envelope(channel);
+  const auto call = receive_packet(channel);
   if (!call) return false;
   holds.collect();
   // If this fails, the job sees its socket closed.
@@ -202,7 +202,7 @@ bool serve_store_request(const EntryPoints& code, const Fd& channel, const HostS
       fork_to([&] {
         close_all_but({call->attached.get(), job.get(), holds.descriptor(), proxies_descriptor,
                        resolver_descriptor});
-        const auto received = receive_envelope(call->attached);
+        const auto received = receive_packet(call->attached);
         if (!received) return EXIT_FAILURE;
         adopt_orphans();
         const auto answered =

@@ -11,14 +11,14 @@ Result<StoreHolds> StoreHolds::make() {
 
 // A lock lasts while its descriptor is on the way, so the supervisor need not hurry to collect it.
 Result<> StoreHolds::add(const Hold& hold, const Fd& lock) const {
-  return send_envelope(sockets_.first, hold.path + '\0' + hold.lent_to, lock);
+  return send_packet(sockets_.first, "the job's supervisor", hold.path + '\0' + hold.lent_to, lock);
 }
 
 std::vector<Hold> StoreHolds::collect() {
-  while (auto envelope = receive_envelope(sockets_.second)) {
-    const auto end = envelope->text.find('\0');
-    const Hold hold{envelope->text.substr(0, end), envelope->text.substr(end + 1)};
-    held_.try_emplace(hold.path, hold, std::move(envelope->attached));
+  while (auto packet = receive_packet(sockets_.second)) {
+    const auto end = packet->text.find('\0');
+    const Hold hold{packet->text.substr(0, end), packet->text.substr(end + 1)};
+    held_.try_emplace(hold.path, hold, std::move(packet->attached));
   }
   std::vector<Hold> all;
   all.reserve(held_.size());

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/common/system/envelope.hpp"
+#include "support/channel.hpp"
 #include "support/files.hpp"
 
 namespace gpu_runner {

@@ -5,6 +5,7 @@
 #include "agent/worker/debug/session/session.hpp"
 #include "agent/worker/job/watch.hpp"
 #include "protocol/value/json.hpp"
+#include "protocol/value/messages.hpp"
 #include "support/files.hpp"
 #include "support/text.hpp"
 
@@ -77,7 +78,7 @@ Result<> park(const ParkedFailure& failure, const JobFacts& facts, const JobLog&
   TRY_ASSIGN(Message pipe, next_answer(socket));
   Result<> packed = run_script(packing, facts, -1, pipe.attached.get());
   pipe.attached.reset();
-  TRY(send_message(socket, {{"whole", packed.has_value()}}));
+  TRY(send_message(socket, "the debug broker", Object{{"whole", packed.has_value()}}));
   // A refusal comes first, because it makes tar fail too.
   TRY(next_answer(socket));
   return packed;

@@ -7,10 +7,10 @@
 
 #include <algorithm>
 
-#include "agent/common/system/envelope.hpp"
 #include "agent/common/system/fork.hpp"
 #include "protocol/value/json.hpp"
 #include "protocol/workflow/yaml.hpp"
+#include "support/channel.hpp"
 #include "support/crypto.hpp"
 #include "support/files.hpp"
 #include "support/text.hpp"
@@ -247,9 +247,10 @@ ProcessFiles files_of_peer(int socket) {
 
 ProcessFiles files_of_step(const JobEngine& engine, int socket) {
   const auto line = engine.ask_root(RootRequest::base_images);
-  if (!line || !send_envelope(*line, "client", Fd(::fcntl(socket, F_DUPFD_CLOEXEC, 0)))) return {};
+  const Fd client(::fcntl(socket, F_DUPFD_CLOEXEC, 0));
+  if (!line || !send_packet(*line, "the job's supervisor", "client", client)) return {};
   ProcessFiles files;
-  while (auto file = receive_envelope(*line)) {
+  while (auto file = receive_packet(*line)) {
     files[file->text] = std::move(file->attached);
   }
   return files;
@@ -264,10 +265,10 @@ BuildOrder look_at_client(const JobEngine& engine, int socket) {
 }
 
 void send_clients_files(const Fd& line) {
-  const auto client = receive_envelope(line);
+  const auto client = receive_packet(line);
   if (!client) return;
   for (const auto& [name, file] : files_of_peer(client->attached.get())) {
-    std::ignore = send_envelope(line, name, file);
+    std::ignore = send_packet(line, "the job's engine", name, file);
   }
 }
 

@@ -12,6 +12,7 @@
 #include "agent/common/system/connections.hpp"
 #include "protocol/http/url.hpp"
 #include "protocol/value/json.hpp"
+#include "support/channel.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::engine {

@@ -7,8 +7,8 @@
 #include <set>
 
 #include "agent/common/engine/interface.hpp"
-#include "agent/common/system/envelope.hpp"
 #include "agent/common/system/fork.hpp"
+#include "support/channel.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::engine {
@@ -142,7 +142,8 @@ std::optional<std::vector<std::string>> JobEngine::pause_containers() const {
 
 Result<Fd> JobEngine::ask_root(RootRequest request) const {
   TRY_ASSIGN(SocketPair line, make_socket_pair(SOCK_STREAM));
-  TRY(send_envelope(root_, std::string(1, static_cast<char>(request)), line.second));
+  TRY(send_packet(root_, "the job's supervisor", std::string(1, static_cast<char>(request)),
+                  line.second));
   return std::move(line.first);
 }
 

@@ -11,7 +11,7 @@
 #include <algorithm>
 #include <array>
 
-#include "agent/common/system/envelope.hpp"
+#include "support/channel.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
 
@@ -19,7 +19,7 @@ namespace gpu_runner::tools {
 
 Result<> ToolClient::fetch_all(const fs::path& tool_cache) const {
   TRY_ASSIGN(Pipe pipe, make_pipe());
-  TRY(send_envelope(channel_, std::string(fetch_request), pipe.write));
+  TRY(send_packet(channel_, "the tool service", std::string(fetch_request), pipe.write));
   pipe.write.reset();
   auto unpacked = run_tar(Direction::unpack, tool_cache, pipe.read);
   pipe.read.reset();
@@ -30,7 +30,7 @@ Result<> ToolClient::fetch_all(const fs::path& tool_cache) const {
 Result<> ToolClient::keep(const fs::path& tool_cache, const std::string& tool,
                           const std::string& level, const std::function<Result<>()>& check) const {
   TRY_ASSIGN(Pipe pipe, make_pipe());
-  TRY(send_envelope(channel_, fmt::format("{}/{}", level, tool), pipe.read));
+  TRY(send_packet(channel_, "the tool service", fmt::format("{}/{}", level, tool), pipe.read));
   pipe.read.reset();
   const auto packed =
       run_tar(Direction::pack, tool_cache, pipe.write, {tool, tool + std::string(marker_suffix)});
@@ -40,7 +40,7 @@ Result<> ToolClient::keep(const fs::path& tool_cache, const std::string& tool,
 }
 
 Result<> ToolClient::await_answer() const {
-  const auto answer = receive_envelope(channel_);
+  const auto answer = receive_packet(channel_);
   if (answer && answer->text == done) return {};
   return fail("{}", answer ? answer->text : "the node's store gave no answer");
 }

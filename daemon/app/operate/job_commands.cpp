@@ -6,8 +6,6 @@
 #include <ranges>
 #include <thread>
 
-#include "agent/common/debug/messages.hpp"
-#include "agent/common/system/connections.hpp"
 #include "agent/contract/notices.hpp"
 #include "agent/contract/parked.hpp"
 #include "agent/worker/debug/shell/client.hpp"
@@ -17,6 +15,7 @@
 #include "daemon/node/node.hpp"
 #include "daemon/state/job_folder.hpp"
 #include "protocol/value/json.hpp"
+#include "support/channel.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

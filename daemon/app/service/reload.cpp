@@ -24,6 +24,7 @@
 #include "daemon/state/control_socket.hpp"
 #include "protocol/http/tls.hpp"
 #include "protocol/value/json.hpp"
+#include "protocol/value/messages.hpp"
 #include "support/process.hpp"
 #include "support/text.hpp"
 
@@ -174,13 +175,15 @@ void refuse_reload(const Fd& client, const Error& cause) {
   const std::string message = "not reloaded, and the old settings stay: " + cause.message;
   log_error("{}", message);
   if (!client) return;
-  std::ignore = send_message(
-      client, Object{{"error", message}, {"bad_input", cause.kind == ErrorKind::bad_input}});
+  std::ignore =
+      send_message(client, "the command that asked",
+                   Object{{"error", message}, {"bad_input", cause.kind == ErrorKind::bad_input}});
 }
 
 void confirm_reload(const Fd& client) {
   log_info("reloaded the settings and the registrations");
-  if (client) std::ignore = send_message(client, Object{{"reloaded", true}});
+  if (client)
+    std::ignore = send_message(client, "the command that asked", Object{{"reloaded", true}});
 }
 
 void give_up(ReloadState& carried, const Error& cause) {
@@ -191,7 +194,8 @@ void give_up(ReloadState& carried, const Error& cause) {
   }
   if (carried.client) {
     const std::string message = "the daemon has ended, and its jobs go on: " + cause.message;
-    std::ignore = send_message(carried.client, Object{{"error", message}});
+    std::ignore =
+        send_message(carried.client, "the command that asked", Object{{"error", message}});
   }
   std::_Exit(report_error(cause));
 }

@@ -13,7 +13,8 @@
 #include <tuple>
 
 #include "daemon/gpu/monitor/nvml.hpp"
-#include "daemon/state/control_socket.hpp"
+#include "protocol/value/messages.hpp"
+#include "support/channel.hpp"
 #include "support/files.hpp"
 #include "support/text.hpp"
 
@@ -37,18 +38,13 @@ struct MonitorProcess {
 };
 
 Result<MonitorProcess> MonitorProcess::start() {
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    return fail_errno("cannot start the GPU monitor");
-  }
-  Fd ours(ends[0]);
-  const Fd theirs(ends[1]);
-  ::fcntl(ours.get(), F_SETFL, O_NONBLOCK);
+  TRY_ASSIGN(SocketPair ends, make_socket_pair(SOCK_SEQPACKET));
+  ::fcntl(ends.first.get(), F_SETFL, O_NONBLOCK);
   const Command command{{"/proc/self/exe", "monitor"}, current_environment(), "/"};
-  TRY_ASSIGN(Process process, Process::start(command, {theirs.get(), -1, -1}));
+  TRY_ASSIGN(Process process, Process::start(command, {ends.second.get(), -1, -1}));
   const pid_t id = process.id();
   process.detach();
-  return MonitorProcess{std::move(ours), id, open_process(id)};
+  return MonitorProcess{std::move(ends.first), id, open_process(id)};
 }
 
 bool MonitorProcess::has_opened_another_card() {
@@ -81,7 +77,7 @@ bool becomes_readable(const Fd& descriptor, Milliseconds limit) {
 }
 
 Result<FoundGpus> ask_for_list(MonitorProcess& monitor, Milliseconds timeout) {
-  TRY(send_message(monitor.socket, Object{{"list", true}}));
+  TRY(send_message(monitor.socket, "the GPU monitor", Object{{"list", true}}));
   for (auto since = Clock::now(); !becomes_readable(monitor.socket, 50ms);) {
     if (monitor.has_opened_another_card()) since = Clock::now();
     if (Clock::now() - since < timeout) continue;
@@ -92,7 +88,7 @@ Result<FoundGpus> ask_for_list(MonitorProcess& monitor, Milliseconds timeout) {
   }
   const auto answer = receive_message(monitor.socket);
   if (!answer) return fail("the driver's library crashed; see what nvidia-smi says");
-  return decode_listing(*answer);
+  return decode_listing(answer->body);
 }
 
 Result<FoundGpus> list_in_monitor(Milliseconds timeout) {
@@ -209,7 +205,7 @@ Task<> Monitor::listen(std::shared_ptr<Link> link) {
     if (link->owner == nullptr) break;
     if (answer) {
       link->has_answered = true;
-      link->owner->take(*answer);
+      link->owner->take(answer->body);
     } else {
       link->owner->end_process();
     }
@@ -244,7 +240,7 @@ void Monitor::send(std::size_t card) {
                        {"last_full", requests_[card].last_full},
                        {"patience", deadline_.count()},
                        {"gpus", encode_gpus(cards_[card].gpus)}};
-  std::ignore = send_message(link_->socket, request);
+  std::ignore = send_message(link_->socket, "the GPU monitor", request);
 }
 
 void Monitor::take(const Value& answer) {

@@ -12,7 +12,7 @@
 
 #include "daemon/gpu/monitor/nvml.hpp"
 #include "daemon/gpu/monitor/sensor.hpp"
-#include "daemon/state/control_socket.hpp"
+#include "protocol/value/messages.hpp"
 
 namespace gpu_runner::health {
 namespace {
@@ -36,7 +36,7 @@ struct Wanted {
         sensor->read(wanted.last_full > answered ? Depth::full : Depth::routine);
     const Object answer{
         {"card", request["card"]}, {"serial", serial}, {"reading", encode_reading(reading)}};
-    if (!send_message(socket, answer)) std::_Exit(EXIT_FAILURE);
+    if (!send_message(socket, "the node", answer)) std::_Exit(EXIT_FAILURE);
   }
 }
 
@@ -47,18 +47,18 @@ void monitor_main() {
   const Fd socket(STDIN_FILENO);
   std::map<std::int64_t, Wanted> wanted;
   while (const auto request = receive_message(socket)) {
-    if ((*request)["list"].boolean()) {
+    if (request->body["list"].boolean()) {
       // It could not see its parent go while a call hangs.
       ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-      std::ignore = send_message(socket, encode_listing(nvml::list_gpus()));
+      std::ignore = send_message(socket, "the node", encode_listing(nvml::list_gpus()));
       break;
     }
-    const auto [card, is_new] = wanted.try_emplace((*request)["card"].integer());
-    card->second.last_full = (*request)["last_full"].integer();
-    card->second.serial = (*request)["serial"].integer();
+    const auto [card, is_new] = wanted.try_emplace(request->body["card"].integer());
+    card->second.last_full = request->body["last_full"].integer();
+    card->second.serial = request->body["serial"].integer();
     card->second.serial.notify_one();
     if (!is_new) continue;
-    std::thread(serve_card, std::cref(socket), *request, std::cref(card->second)).detach();
+    std::thread(serve_card, std::cref(socket), request->body, std::cref(card->second)).detach();
   }
   // Without destructors, as a thread may be inside the driver.
   std::_Exit(EXIT_SUCCESS);

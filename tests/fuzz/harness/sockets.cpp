@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 
-#include "agent/common/system/envelope.hpp"
+#include "support/channel.hpp"
 #include "support/text.hpp"
 #include "tests/fuzz/harness/target.hpp"
 

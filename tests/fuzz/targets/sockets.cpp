@@ -5,14 +5,13 @@
 #include <sys/socket.h>
 
 #include "agent/common/debug/keys.hpp"
-#include "agent/common/debug/messages.hpp"
 #include "agent/common/mirrors/entry.hpp"
 #include "agent/common/mirrors/request.hpp"
-#include "agent/common/system/envelope.hpp"
 #include "agent/worker/container/api/exec.hpp"
 #include "agent/worker/debug/shell/wire.hpp"
-#include "daemon/state/control_socket.hpp"
 #include "protocol/value/json.hpp"
+#include "protocol/value/messages.hpp"
+#include "support/channel.hpp"
 #include "support/text.hpp"
 #include "tests/fuzz/harness/target.hpp"
 
@@ -20,8 +19,8 @@ namespace gpu_runner::fuzz {
 namespace {
 
 void check_store_request(std::string_view bytes) {
-  const auto envelope = receive_envelope(connection_with(bytes, SOCK_SEQPACKET).server);
-  const auto request = decode_store_request(envelope ? envelope->text : "");
+  const auto packet = receive_packet(connection_with(bytes, SOCK_SEQPACKET).server);
+  const auto request = decode_store_request(packet ? packet->text : "");
   if (!request) return;
   const EntryPaths entry = entry_paths("/state", request->kind, request->url);
   const fs::path parent = fs::path("/state/store") / to_string(request->kind);
@@ -31,14 +30,14 @@ void check_store_request(std::string_view bytes) {
 }
 
 void check_messages(std::string_view bytes) {
-  const auto to_broker = debug::receive_message(connection_with(bytes, SOCK_SEQPACKET).server);
-  const auto to_daemon = receive_message(connection_with(bytes, SOCK_SEQPACKET).server);
-  require_equal(to_json(to_broker ? to_broker->body : Value()),
-                to_json(to_daemon.value_or(Value())), "both read the same message");
-  if (!to_daemon) return;
+  const auto message = receive_message(connection_with(bytes, SOCK_SEQPACKET).server);
+  if (!message) return;
+  require_equal(to_json(message->body), to_json(must(parse_json(bytes))),
+                "a message is read whole");
   const Connection back = connection_with("", SOCK_SEQPACKET);
-  must(send_message(back.server, *to_daemon));
-  require_equal(to_json(must(receive_message(back.client))), to_json(*to_daemon),
+  must(send_message(back.server, "the client", message->body));
+  const auto echo = receive_message(back.client);
+  require_equal(echo ? to_json(echo->body) : "", to_json(message->body),
                 "a message arrives unchanged");
 }
 

@@ -3,7 +3,7 @@ add_carried_program(compiler_cover cover.cpp)
 
 # The linker drops what they have besides, and with that the need for OpenSSL.
 set(shared support/crypto support/error support/fd support/files support/process support/text
-           agent/common/system/envelope)
+           support/channel)
 list(TRANSFORM shared REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/\\1.cpp")
 add_carried_program(compiler_launcher allowed.cpp call.cpp key.cpp launcher.cpp program.cpp
                     store.cpp ${shared})

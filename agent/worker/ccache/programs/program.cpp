@@ -4,14 +4,13 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 
 #include "agent/common/ccache.hpp"
-#include "agent/common/system/envelope.hpp"
+#include "support/channel.hpp"
 
 namespace gpu_runner::ccache {
 namespace {
@@ -21,14 +20,9 @@ constexpr std::size_t longest_output = 1024 * mib;
 
 Result<Fd> ask_for_compiler(const std::string& path) {
   const fs::path socket = fs::path(GPU_RUNNER_LAUNCHER_FOLDER).parent_path() / socket_name;
-  sockaddr_un address{.sun_family = AF_UNIX};
-  socket.native().copy(address.sun_path, sizeof address.sun_path - 1);
-  const Fd line(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
-  if (::connect(line.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 ||
-      ::send(line.get(), path.data(), path.size(), MSG_NOSIGNAL) < 0) {
-    return fail_errno("cannot ask {} for the compiler {}", socket.string(), path);
-  }
-  auto answer = receive_envelope(line);
+  TRY_ASSIGN(const Fd line, connect_at(socket, SOCK_SEQPACKET));
+  TRY(send_packet(line, "the service that hands out compilers", path));
+  auto answer = receive_packet(line);
   if (answer && answer->attached) return std::move(answer->attached);
   return fail("this is a copy of the cover of {}, a compiler that this node does not have", path);
 }

@@ -2,15 +2,16 @@
 
 #include <sys/socket.h>
 
-#include "agent/common/system/envelope.hpp"
 #include "agent/worker/debug/session/actor.hpp"
 #include "agent/worker/job/watch.hpp"
+#include "protocol/value/messages.hpp"
+#include "support/channel.hpp"
 
 namespace gpu_runner::debug {
 
 Result<Fd> ask_broker(const Fd& broker, const Object& request) {
   TRY_ASSIGN(SocketPair ends, make_socket_pair(SOCK_SEQPACKET));
-  TRY(send_message(broker, request, ends.second));
+  TRY(send_message(broker, "the debug broker", request, ends.second));
   return std::move(ends.first);
 }
 
@@ -53,7 +54,7 @@ Result<> Session::open(const Fd& broker, Admission admission) {
 
 void Session::say_whether_it_would_park(bool would_park) {
   if (std::exchange(would_park_, would_park) == would_park) return;
-  std::ignore = send_message(broker_line_, {{"would_park", would_park}});
+  std::ignore = send_message(broker_line_, "the debug broker", Object{{"would_park", would_park}});
 }
 
 void Session::listen() {

@@ -2,9 +2,9 @@
 // it.
 #pragma once
 
-#include "agent/common/debug/messages.hpp"
 #include "agent/worker/debug/session/ssh_server.hpp"
 #include "agent/worker/job/facts.hpp"
+#include "protocol/value/messages.hpp"
 
 namespace gpu_runner::debug {
 

@@ -11,6 +11,7 @@
 #include <string>
 
 #include "agent/worker/debug/shell/client.hpp"
+#include "support/channel.hpp"
 #include "support/crypto.hpp"
 #include "support/files.hpp"
 #include "support/text.hpp"

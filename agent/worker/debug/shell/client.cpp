@@ -8,10 +8,10 @@
 #include <csignal>
 #include <thread>
 
-#include "agent/common/system/connections.hpp"
 #include "agent/worker/debug/shell/wire.hpp"
 #include "agent/worker/job/interactive.hpp"
 #include "protocol/value/json.hpp"
+#include "support/channel.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::debug {
