@@ -8,14 +8,6 @@ fs::path attach_socket(const fs::path& job_folder) {
   return job_folder / "attach";
 }
 
-fs::path verdict_file(const fs::path& job_folder) {
-  return job_folder / "verdict-so-far";
-}
-
-fs::path would_park_file(const fs::path& job_folder) {
-  return job_folder / "would-park";
-}
-
 // The folder exists only once the node has had a session.
 void say_that_jobs_wait(const fs::path& state_folder) {
   std::ignore = write_file(state_folder / "debug" / "jobs-wait", "", 0600);

@@ -1,5 +1,4 @@
-// The files through which the node and a debug session hear of each other. A session does without
-// them while no daemon runs.
+// The files through which any process of the node reaches a job's debug session.
 #pragma once
 
 #include "support/files.hpp"
@@ -9,13 +8,8 @@ namespace gpu_runner::debug {
 // Where `attach` reaches the job's worker.
 [[nodiscard]] fs::path attach_socket(const fs::path& job_folder);
 
-// Exists while the job has a session. The node writes into it whose fault the failure seems to be.
-[[nodiscard]] fs::path verdict_file(const fs::path& job_folder);
-
-// Exists while the job would give its lease up if another waited.
-[[nodiscard]] fs::path would_park_file(const fs::path& job_folder);
-
-// The word holds for a few seconds.
+// The word holds for a few seconds. It is a file and no message, because the job that waits may
+// belong to another process, such as a `run` beside the daemon.
 void say_that_jobs_wait(const fs::path& state_folder);
 [[nodiscard]] bool do_jobs_wait(const fs::path& state_folder);
 

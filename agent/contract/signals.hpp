@@ -1,5 +1,5 @@
-// How a job is told to stop. Each signal goes from the daemon to the supervisor and on to the
-// worker.
+// How a job is told to stop. The supervisor sends these to the worker, and also obeys them itself
+// (see job_socket.hpp).
 #pragma once
 
 #include <csignal>

@@ -13,6 +13,7 @@
 
 #include "agent/common/mirrors/request.hpp"
 #include "agent/common/system/fork.hpp"
+#include "agent/contract/job_socket.hpp"
 #include "agent/contract/launch.hpp"
 #include "agent/contract/signals.hpp"
 #include "agent/contract/spec_files.hpp"
@@ -24,6 +25,7 @@
 #include "agent/supervisor/helpers/side_service.hpp"
 #include "agent/supervisor/mirrors/fetch.hpp"
 #include "agent/supervisor/mirrors/loans.hpp"
+#include "agent/supervisor/node_link.hpp"
 #include "agent/supervisor/sandbox/sandbox.hpp"
 
 namespace gpu_runner {
@@ -35,7 +37,7 @@ using Clock = std::chrono::steady_clock;
 class Supervisor {
  public:
   Supervisor(const EntryPoints& entry, const HostSpec& spec, pid_t init, Fd requests,
-             StoreHolds& holds, SideServices& services, DiskGuard& disk)
+             StoreHolds& holds, SideServices& services, DiskGuard& disk, NodeLink& node)
       : entry_(entry),
         spec_(spec),
         init_(init),
@@ -43,7 +45,8 @@ class Supervisor {
         requests_(std::move(requests)),
         holds_(holds),
         services_(services),
-        disk_(disk) {
+        disk_(disk),
+        node_(node) {
     if (spec.time_limit.count() > 0) time_limit_ = Clock::now() + spec.time_limit;
   }
 
@@ -53,6 +56,9 @@ class Supervisor {
     for (;;) {
       std::vector<pollfd> waits{
           {process_.get(), POLLIN}, {signals.get(), POLLIN}, {requests_.get(), POLLIN}};
+      for (const int descriptor : node_.descriptors()) {
+        waits.push_back({descriptor, POLLIN});
+      }
       const std::size_t first_listener = waits.size();
       for (const int listener : services_.listeners()) {
         waits.push_back({listener, POLLIN});
@@ -61,6 +67,7 @@ class Supervisor {
       if (waits[0].revents != 0 || Clock::now() >= disk_.next_look()) guard_disk();
       if (waits[0].revents != 0) return wait_for_child(init_);
       if (waits[1].revents != 0) take_signal(signals);
+      if (const auto signal = node_.serve()) stop(*signal);
       if (waits[2].revents != 0 &&
           !serve_store_request(entry_, requests_, spec_, process_, holds_)) {
         requests_.reset();
@@ -123,6 +130,7 @@ class Supervisor {
   StoreHolds& holds_;
   SideServices& services_;
   DiskGuard& disk_;
+  NodeLink& node_;
   Clock::time_point time_limit_ = Clock::time_point::max();
   // When a job that was told to stop is killed.
   Clock::time_point last_moment_ = Clock::time_point::max();
@@ -134,6 +142,8 @@ int report(const Error& error) {
 }
 
 Result<int> supervise_job(const EntryPoints& entry) {
+  Fd listener(job_socket_descriptor);
+  ::fcntl(listener.get(), F_SETFD, FD_CLOEXEC);
   TRY_ASSIGN(const HostSpec spec, take_host_spec().map(with_limited_disk));
   const JobPaths paths(spec);
   TRY_ASSIGN(Sandbox sandbox, Sandbox::prepare(spec, paths));
@@ -167,8 +177,10 @@ Result<int> supervise_job(const EntryPoints& entry) {
   lines.store.reset();
   // The line to the debug broker stays open here, or the worker's end would start it.
   lines.debug.attach.reset();
+  NodeLink node(std::move(listener), std::move(broker.notices));
   const int status =
-      Supervisor(entry, spec, init, std::move(channel.supervisor_end), holds, services, disk).run();
+      Supervisor(entry, spec, init, std::move(channel.supervisor_end), holds, services, disk, node)
+          .run();
   services.wait_for_all();
   kill_descendants();
   disk.clear_up();

@@ -1,7 +1,7 @@
 #include "daemon/node/local_job.hpp"
 
-#include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -9,8 +9,7 @@
 #include <utility>
 
 #include "agent/common/engine/host_engine.hpp"
-#include "agent/contract/notices.hpp"
-#include "agent/contract/signals.hpp"
+#include "agent/contract/job_socket.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/node/agent_spec.hpp"
 #include "daemon/node/closing/cleanup.hpp"
@@ -18,6 +17,8 @@
 #include "daemon/node/history/facts.hpp"
 #include "daemon/node/scheduler/kinds.hpp"
 #include "daemon/state/job_folder.hpp"
+#include "protocol/value/messages.hpp"
+#include "support/channel.hpp"
 #include "support/crypto.hpp"
 #include "support/disk_room.hpp"
 #include "support/host.hpp"
@@ -47,10 +48,12 @@ void log_job(LogLevel level, const JobFolder& job, fmt::format_string<Args...> f
             is_logging_to_system_journal() ? fields_of(job) : LogFields());
 }
 
-int signal_for(StopReason reason) {
-  if (reason == StopReason::cancelled) return cancel_signal;
-  return reason == StopReason::shutdown ? shutdown_signal : kill_signal;
+StopRequest request_for(StopReason reason) {
+  if (reason == StopReason::cancelled) return cancel_request;
+  return reason == StopReason::shutdown ? shutdown_request : kill_request;
 }
+
+constexpr std::string_view supervisor_name = "the job's supervisor";
 
 std::string describe(const std::vector<Gpu>& gpus) {
   std::string text;
@@ -130,7 +133,10 @@ std::shared_ptr<LocalJob> LocalJob::adopt(Orphan orphan, const Pool& pool, Room 
                                         poller);
   job->state_ = State::running;
   job->exit_.emplace();
-  if (orphan.agent) job->agent_ = std::move(*orphan.agent);
+  if (orphan.agent) {
+    job->agent_ = std::move(*orphan.agent);
+    job->connect_to_supervisor();
+  }
   if (orphan.record.start) job->keep_time(*orphan.record.start);
   job->slot_ = std::move(room.slot);
   job->lease_ = std::move(room.lease);
@@ -157,7 +163,9 @@ void LocalJob::stop(StopReason reason) {
   if (state_ == State::ended) return;
   if (!stop_reason_) stop_reason_ = reason;
   if (state_ == State::running) expect_death(health::Clock::now() + cancel_timeout_);
-  if (agent_ && agent_->process) signal_process(agent_->process, signal_for(reason));
+  const StopRequest request = request_for(reason);
+  const auto sent = send_message(supervisor_, supervisor_name, Object{{"stop", request.name}});
+  if (!sent && agent_ && agent_->process) signal_process(agent_->process, request.signal);
   changed_.notify();
 }
 
@@ -182,6 +190,7 @@ Task<> LocalJob::run_to_end(BlockingQueue& closings) {
   if (exit_) {
     if (!gpus_.empty()) guards.start("guarding job " + id_, stop_if_a_gpu_dies());
     has_processes_ = true;
+    if (supervisor_) guards.start("listening to job " + id_, listen_to_supervisor());
     guards.start("following job " + id_, follow_processes());
   }
   while (has_processes_ && health::Clock::now() < stuck_from_) {
@@ -289,8 +298,28 @@ void LocalJob::expect_death(health::Clock::time_point killed) {
   stuck_from_ = std::min(stuck_from_, killed + patience);
 }
 
+void LocalJob::connect_to_supervisor() {
+  supervisor_ =
+      connect_at(job_socket(folder_.path()), SOCK_SEQPACKET | SOCK_NONBLOCK).value_or(Fd());
+}
+
+Task<> LocalJob::listen_to_supervisor() {
+  while (supervisor_) {
+    co_await wait_readable(supervisor_.get());
+    const auto message = receive_message(supervisor_);
+    if (!message) {
+      supervisor_.reset();
+      session_ = Value();
+    } else if (message->body["session"].is_boolean()) {
+      session_ = message->body;
+    }
+  }
+}
+
 Task<> LocalJob::follow_processes() {
   if (agent_->process) exit_ = co_await wait_for_agent(*agent_);
+  // This ends the listening, also if a process that is stuck holds the other end.
+  if (supervisor_) ::shutdown(supervisor_.get(), SHUT_RDWR);
   expect_death(health::Clock::now());
   co_await empty_cgroup(cgroup_);
   // An agent that was taken over had the only copies of the locks.
@@ -311,17 +340,14 @@ Task<> LocalJob::outwait_stuck_processes() {
 }
 
 void LocalJob::advise_debug_session() const {
-  const fs::path file = debug::verdict_file(folder_.path());
-  if (state_ != State::running || !slot_ || !path_exists(file)) return;
+  if (state_ != State::running || !slot_ || !session_["session"].boolean()) return;
   const auto gpus = lease_ ? lease_->health.records() : std::vector<health::GpuRecord>();
   const auto verdict =
       closing::judge({.usage = measure_usage(cgroup_, folder_.path()), .gpus = gpus});
   if (!verdict) return;
   const std::string text =
       fmt::format("{}. {}", closing::title_of(verdict->kind), verdict->message);
-  if (read_file(file) == text) return;
-  const auto opened = open_file(file, O_WRONLY | O_TRUNC);
-  if (opened) std::ignore = write_all(opened->get(), text);
+  std::ignore = send_message(supervisor_, supervisor_name, Object{{"verdict", text}});
 }
 
 Result<> LocalJob::launch() {
@@ -341,6 +367,7 @@ Result<> LocalJob::launch() {
   locks.push_back(lock_.get());
   TRY_ASSIGN(const JournalWriter writer, JournalWriter::append_to(journal()));
   TRY_ASSIGN(agent_, launch_agent(spec_, writer, locks, cgroup_.for_agent(), *preforked_));
+  connect_to_supervisor();
   exit_.emplace();
   return {};
 }

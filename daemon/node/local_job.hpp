@@ -55,6 +55,8 @@ class LocalJob final : public NodeJob {
 
   // Tells its debug session, if it has one, whose fault a failure seems to be.
   void advise_debug_session() const;
+  // Whether that session would give way to a job that waits.
+  [[nodiscard]] bool would_park() const { return session_["would_park"].boolean(); }
 
   // Follows the job until it has ended and its room is given back, which is later if its GPUs are
   // slow to come clean. Await it once. If it never starts, it is closed through `closings`.
@@ -72,6 +74,8 @@ class LocalJob final : public NodeJob {
   Task<> stop_if_a_gpu_dies();
   // The job's processes will have been killed by then.
   void expect_death(health::Clock::time_point killed);
+  void connect_to_supervisor();
+  Task<> listen_to_supervisor();
   Task<> follow_processes();
   Task<> outwait_stuck_processes();
   void note(std::string_view line) const;
@@ -113,6 +117,10 @@ class LocalJob final : public NodeJob {
   std::optional<std::uint64_t> stopped_for_memory_;
   JobCgroup cgroup_;
   Result<AgentHandle> agent_;
+  // See job_socket.hpp. Empty if the agent has none.
+  Fd supervisor_;
+  // What the supervisor last said of a debug session.
+  Value session_;
   JobEnded ending_;
 };
 

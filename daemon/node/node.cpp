@@ -116,9 +116,8 @@ class LocalNode final : public Node {
 
   // A debug session that nobody has come to gives way only to a job that the node knows of.
   bool is_crowded() const override {
-    return std::ranges::any_of(active_.jobs(), [](const auto& job) {
-      return job->wants_room() || path_exists(debug::would_park_file(job->folder().path()));
-    });
+    return std::ranges::any_of(
+        active_.jobs(), [](const auto& job) { return job->wants_room() || job->would_park(); });
   }
 
   Reservation reserve(const Pool& pool) override {

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 
 import pytest
 
@@ -140,3 +141,22 @@ def test_a_killed_agent_fails_its_job_and_leaves_no_process(runner, rendezvous):
     assert process.wait(PATIENCE) == 1
     assert "ended unexpectedly" in Journal(runner).annotations("error")[0]
     wait_until(lambda: rendezvous.waiting("held") == 0, "the step to be gone")
+
+
+def test_the_jobs_socket_takes_a_stop_and_passes_over_what_it_does_not_know(runner, rendezvous):
+    process = start_job(runner, f"""
+        - run: |
+            {rendezvous.gate("held")}
+        - {{run: 'true', if: cancelled()}}
+        """)
+    rendezvous.wait_for("held")
+    folder = os.open(runner.state / "jobs/1", os.O_PATH)
+    path = f"/proc/self/fd/{folder}/supervisor"
+    assert os.stat(path).st_mode & 0o777 == 0o600
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as node:
+        node.connect(path)
+        for message in b'{"new": true}', b'{"stop": "new"}', b'{"stop": "cancel"}':
+            node.send(message)
+        assert process.wait(PATIENCE) == 1
+    os.close(folder)
+    assert Journal(runner).results == ["cancelled", "success"]

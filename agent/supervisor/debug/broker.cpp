@@ -266,40 +266,45 @@ Result<> send_keys(const DebugSettings& spec, const Value& request, const Fd& wo
       "to debug.authorized_keys, or give `run` --debug-key FILE.pub");
 }
 
+void tell_node(const Fd& node, bool has_session, bool would_park = false) {
+  std::ignore = send_message(node, "the job's supervisor",
+                             Object{{"session", has_session}, {"would_park", would_park}});
+}
+
 // Waits a moment for its word. False once it has closed its socket.
-bool listen_to(const Fd& worker, const fs::path& job_folder) {
+bool listen_to(const Fd& worker, const Fd& node) {
   if (!is_readable(worker.get(), 250)) return true;
   const auto word = receive_message(worker);
-  if (word && word->body["would_park"].boolean()) {
-    std::ignore = write_file(would_park_file(job_folder), "", 0600);
-  } else {
-    ::unlink(would_park_file(job_folder).c_str());
-  }
+  if (word) tell_node(node, true, word->body["would_park"].boolean());
   return word.has_value();
 }
 
 // Until the worker closes its socket.
-Result<> keep_informed(const HostSpec& spec, const Fd& worker, Tunnel* tunnel) {
+Result<> keep_informed(const HostSpec& spec, const Fd& worker, const Fd& node, Tunnel* tunnel) {
   std::string last;
+  std::string verdict;
   do {
     const std::string news = tunnel != nullptr ? tunnel->tend() : "";
     if (!news.empty()) TRY(tell(worker, {{"problem", news}}));
-    const Object state{{"jobs_wait", do_jobs_wait(spec.state_folder)},
-                       {"verdict", read_file(verdict_file(spec.job_folder)).value_or("")}};
+    while (const auto advice = receive_message(node)) {
+      verdict = advice->body["verdict"].string();
+    }
+    const Object state{{"jobs_wait", do_jobs_wait(spec.state_folder)}, {"verdict", verdict}};
     if (std::exchange(last, to_json(state)) != to_json(state)) TRY(tell(worker, state));
-  } while (listen_to(worker, spec.job_folder));
+  } while (listen_to(worker, node));
   return {};
 }
 
-Result<> serve_session(const HostSpec& spec, const Value& request, const Fd& worker) {
+Result<> serve_session(const HostSpec& spec, const Value& request, const Fd& worker,
+                       const Fd& node) {
   TRY(send_keys(spec.debug, request, worker));
   TRY_ASSIGN(const Fd slot, take_slot(spec));
-  TRY_ASSIGN(const Fd wish, open_file(verdict_file(spec.job_folder), O_WRONLY | O_CREAT));
+  tell_node(node, true);
   if (spec.debug.relay.empty()) {
     TRY_ASSIGN(Port port, open_port(spec.debug));
     TRY(tell(worker, {{"port", port.number}, {"host", port.host}}, port.listener));
     port.listener.reset();
-    return keep_informed(spec, worker, nullptr);
+    return keep_informed(spec, worker, node, nullptr);
   }
   TRY_ASSIGN(LoopbackListener local, listen_on_loopback());
   Tunnel tunnel(spec.debug, spec.state_folder, local.port,
@@ -308,7 +313,7 @@ Result<> serve_session(const HostSpec& spec, const Value& request, const Fd& wor
   TRY(tell(worker, {{"port", tunnel.port()}, {"host", "127.0.0.1"}, {"jump", tunnel.jump()}},
            local.socket));
   local.socket.reset();
-  return keep_informed(spec, worker, &tunnel);
+  return keep_informed(spec, worker, node, &tunnel);
 }
 
 // The worker packs the files, with the job's rights. Root only stores the bytes.
@@ -328,7 +333,7 @@ Result<> keep_workspace(const HostSpec& spec, const Value& request, const Fd& wo
 }
 
 // One request at a time, as a job has one session at most.
-int serve(const HostSpec& spec, const Fd& requests, const Fd& job) {
+int serve(const HostSpec& spec, const Fd& requests, const Fd& node, const Fd& job) {
   for (;;) {
     std::array<pollfd, 2> waits{{{job.get(), POLLIN}, {requests.get(), POLLIN}}};
     ::poll(waits.data(), waits.size(), -1);
@@ -337,9 +342,8 @@ int serve(const HostSpec& spec, const Fd& requests, const Fd& job) {
     const Fd& worker = request->attached;
     const auto served = request->body["wants"].string() == "parking"
                             ? keep_workspace(spec, request->body, worker)
-                            : serve_session(spec, request->body, worker);
-    ::unlink(verdict_file(spec.job_folder).c_str());
-    ::unlink(would_park_file(spec.job_folder).c_str());
+                            : serve_session(spec, request->body, worker, node);
+    tell_node(node, false);
     if (!served) std::ignore = tell(worker, {{"error", served.error().message}});
   }
 }
@@ -354,10 +358,14 @@ Result<BrokerOffer> offer_broker(const HostSpec& spec) {
   if (!spec.debug.reopened.empty()) {
     TRY_ASSIGN(lines.parked, open_file(parked_files(spec.debug.reopened), O_RDONLY));
   }
-  const auto service = [&spec](const Fd& requests, const Fd& job) {
-    return serve(spec, requests, job);
+  TRY_ASSIGN(SocketPair notices, make_socket_pair(SOCK_SEQPACKET | SOCK_NONBLOCK));
+  // The supervisor's copy goes with the service, so it notices if the broker dies.
+  const auto node = std::make_shared<Fd>(std::move(notices.second));
+  const auto service = [&spec, node](const Fd& requests, const Fd& job) {
+    return serve(spec, requests, *node, job);
   };
-  return BrokerOffer{{std::move(ends.first), service}, std::move(lines)};
+  return BrokerOffer{
+      {std::move(ends.first), service, {node->get()}}, std::move(lines), std::move(notices.first)};
 }
 
 }  // namespace gpu_runner::debug

@@ -21,6 +21,8 @@ namespace gpu_runner::debug {
 struct BrokerOffer {
   SideService service;
   DebugLines lines;
+  // The supervisor's end of a socket for what job_socket.hpp says of debug sessions.
+  Fd notices;
 };
 
 [[nodiscard]] Result<BrokerOffer> offer_broker(const HostSpec& spec);

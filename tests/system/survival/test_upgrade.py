@@ -54,3 +54,19 @@ def test_a_running_job_and_what_is_stored_come_through(root, last_release, node,
     node("gc")
     repository.commit(workflow_with(later={"runs-on": "gpu-8", "steps": [CHECKOUT, BUILD]}))
     assert repository.result("later") == "success" and "stored" in repository.log("later")
+
+
+def test_an_agent_without_a_socket_is_cancelled(last_release, node, gitea, rendezvous, ledger):
+    node.configure(pool=[{"name": "gpu-8", "gpus": 8}])
+    node.binary = last_release
+    node.register(gitea)
+    node.serve()
+    repository = gitea.repository(workflow_with(job=job_of(ledger.script("job", 3, "hold"))))
+    rendezvous.wait_for("hold")
+    node.leave()
+    node.binary = BINARY
+    node.serve()
+    assert not (node.state / "jobs/1/supervisor").exists()
+    node("cancel", "1")
+    assert repository.result("job") == "cancelled"
+    wait_for_no_leaks(node)
