@@ -14,10 +14,11 @@
 #include <cstdlib>
 #include <functional>
 
-#include "agent/common/system/envelope.hpp"
 #include "agent/common/system/fork.hpp"
+#include "agent/contract/job_socket.hpp"
 #include "agent/contract/spec_files.hpp"
 #include "protocol/value/json.hpp"
+#include "support/channel.hpp"
 #include "support/crypto.hpp"
 #include "support/process.hpp"
 
@@ -104,7 +105,7 @@ Result<pid_t> exec_agent(const AgentStart& start) {
 // A preforked agent answers as fast as a fork, unless somebody has stopped it.
 constexpr int milliseconds_to_answer = 2000;
 
-// A job arrives as one envelope for each descriptor. The last says where the agent belongs.
+// A job arrives as one packet for each descriptor. The last says where the agent belongs.
 constexpr std::string_view more_follows = "more";
 
 bool is_socket(int descriptor) {
@@ -114,10 +115,10 @@ bool is_socket(int descriptor) {
 
 std::optional<AgentStart> receive_job(const Fd& socket) {
   std::vector<Fd> received;
-  while (auto envelope = receive_envelope(socket)) {
-    received.push_back(std::move(envelope->attached));
-    if (envelope->text == more_follows) continue;
-    const Value places = parse_json(envelope->text).value_or(Value());
+  while (auto packet = receive_packet(socket)) {
+    received.push_back(std::move(packet->attached));
+    if (packet->text == more_follows) continue;
+    const Value places = parse_json(packet->text).value_or(Value());
     std::vector<int> descriptors;
     descriptors.reserve(received.size());
     for (const Fd& each : received) {
@@ -132,6 +133,14 @@ std::optional<AgentStart> receive_job(const Fd& socket) {
 
 fs::path mark_file(const fs::path& job_folder) {
   return job_folder / "agent";
+}
+
+Result<Fd> listen_for_node(const fs::path& job_folder) {
+  const fs::path path = job_socket(job_folder);
+  // A daemon may have died between making it and starting the agent.
+  ::unlink(path.c_str());
+  auto listener = listen_at(path, Callers::owner, SOCK_SEQPACKET | SOCK_NONBLOCK);
+  return listener ? std::move(listener) : open_file("/dev/null", O_RDONLY);
 }
 
 // Nothing if there is none, and 0 for one in another pid namespace.
@@ -176,7 +185,8 @@ Result<> PreforkedAgent::send(const AgentStart& start) const {
   const Object places{{"mark", start.mark.string()}, {"cgroup", start.cgroup.string()}};
   for (const Fd& descriptor : start.descriptors) {
     const bool is_last = &descriptor == &start.descriptors.back();
-    TRY(send_envelope(socket_, is_last ? to_json(places) : std::string(more_follows), descriptor));
+    TRY(send_packet(socket_, "the preforked agent",
+                    is_last ? to_json(places) : std::string(more_follows), descriptor));
   }
   return {};
 }
@@ -222,6 +232,8 @@ Result<AgentHandle> launch_agent(const AgentSpec& spec, const JournalWriter& jou
   std::vector<int> descriptors{shares.front().get(), output.get(), output.get(), journal.fd()};
   std::transform(shares.begin() + 1, shares.end(), std::back_inserter(descriptors),
                  std::mem_fn(&Fd::get));
+  TRY_ASSIGN(const Fd listener, listen_for_node(job_folder));
+  descriptors.push_back(listener.get());
   descriptors.insert(descriptors.end(), locks.begin(), locks.end());
   TRY_ASSIGN(std::vector<Fd> copies, copies_above(descriptors));
 

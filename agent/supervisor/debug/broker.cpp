@@ -19,13 +19,13 @@
 #include <vector>
 
 #include "agent/common/debug/keys.hpp"
-#include "agent/common/debug/messages.hpp"
 #include "agent/common/system/connections.hpp"
-#include "agent/common/system/envelope.hpp"
 #include "agent/contract/notices.hpp"
 #include "agent/contract/parked.hpp"
 #include "config/settings.hpp"
 #include "protocol/value/json.hpp"
+#include "protocol/value/messages.hpp"
+#include "support/channel.hpp"
 #include "support/fd.hpp"
 #include "support/process.hpp"
 #include "support/sockets.hpp"
@@ -242,6 +242,10 @@ Result<Fd> take_slot(const HostSpec& spec) {
               spec.debug.max_sessions);
 }
 
+Result<> tell(const Fd& worker, const Object& body, const Fd& attached = {}) {
+  return send_message(worker, "the job's worker", body, attached);
+}
+
 Result<> send_keys(const DebugSettings& spec, const Value& request, const Fd& worker) {
   FoundKeys found;
   for (const auto& file : spec.given_keys) {
@@ -251,10 +255,10 @@ Result<> send_keys(const DebugSettings& spec, const Value& request, const Fd& wo
     add_key_file(found, spec.authorized_keys);
   }
   for (const auto& problem : found.problems) {
-    TRY(send_message(worker, {{"problem", problem}}));
+    TRY(tell(worker, {{"problem", problem}}));
   }
   for (const auto& key : found.keys) {
-    TRY(send_message(worker, {{"key", key.line}, {"owner", key.owner}}));
+    TRY(tell(worker, {{"key", key.line}, {"owner", key.owner}}));
   }
   if (!found.keys.empty() || request["has_keys"].boolean()) return {};
   return fail(
@@ -262,50 +266,54 @@ Result<> send_keys(const DebugSettings& spec, const Value& request, const Fd& wo
       "to debug.authorized_keys, or give `run` --debug-key FILE.pub");
 }
 
+void tell_node(const Fd& node, bool has_session, bool would_park = false) {
+  std::ignore = send_message(node, "the job's supervisor",
+                             Object{{"session", has_session}, {"would_park", would_park}});
+}
+
 // Waits a moment for its word. False once it has closed its socket.
-bool listen_to(const Fd& worker, const fs::path& job_folder) {
+bool listen_to(const Fd& worker, const Fd& node) {
   if (!is_readable(worker.get(), 250)) return true;
   const auto word = receive_message(worker);
-  if (word && word->body["would_park"].boolean()) {
-    std::ignore = write_file(would_park_file(job_folder), "", 0600);
-  } else {
-    ::unlink(would_park_file(job_folder).c_str());
-  }
+  if (word) tell_node(node, true, word->body["would_park"].boolean());
   return word.has_value();
 }
 
 // Until the worker closes its socket.
-Result<> keep_informed(const HostSpec& spec, const Fd& worker, Tunnel* tunnel) {
+Result<> keep_informed(const HostSpec& spec, const Fd& worker, const Fd& node, Tunnel* tunnel) {
   std::string last;
+  std::string verdict;
   do {
     const std::string news = tunnel != nullptr ? tunnel->tend() : "";
-    if (!news.empty()) TRY(send_message(worker, {{"problem", news}}));
-    const Object state{{"jobs_wait", do_jobs_wait(spec.state_folder)},
-                       {"verdict", read_file(verdict_file(spec.job_folder)).value_or("")}};
-    if (std::exchange(last, to_json(state)) != to_json(state)) TRY(send_message(worker, state));
-  } while (listen_to(worker, spec.job_folder));
+    if (!news.empty()) TRY(tell(worker, {{"problem", news}}));
+    while (const auto advice = receive_message(node)) {
+      verdict = advice->body["verdict"].string();
+    }
+    const Object state{{"jobs_wait", do_jobs_wait(spec.state_folder)}, {"verdict", verdict}};
+    if (std::exchange(last, to_json(state)) != to_json(state)) TRY(tell(worker, state));
+  } while (listen_to(worker, node));
   return {};
 }
 
-Result<> serve_session(const HostSpec& spec, const Value& request, const Fd& worker) {
+Result<> serve_session(const HostSpec& spec, const Value& request, const Fd& worker,
+                       const Fd& node) {
   TRY(send_keys(spec.debug, request, worker));
   TRY_ASSIGN(const Fd slot, take_slot(spec));
-  TRY_ASSIGN(const Fd wish, open_file(verdict_file(spec.job_folder), O_WRONLY | O_CREAT));
+  tell_node(node, true);
   if (spec.debug.relay.empty()) {
     TRY_ASSIGN(Port port, open_port(spec.debug));
-    TRY(send_message(worker, {{"port", port.number}, {"host", port.host}}, port.listener));
+    TRY(tell(worker, {{"port", port.number}, {"host", port.host}}, port.listener));
     port.listener.reset();
-    return keep_informed(spec, worker, nullptr);
+    return keep_informed(spec, worker, node, nullptr);
   }
   TRY_ASSIGN(LoopbackListener local, listen_on_loopback());
   Tunnel tunnel(spec.debug, spec.state_folder, local.port,
                 [&] { return is_readable(worker.get()); });
   TRY(tunnel.open());
-  TRY(send_message(worker,
-                   {{"port", tunnel.port()}, {"host", "127.0.0.1"}, {"jump", tunnel.jump()}},
-                   local.socket));
+  TRY(tell(worker, {{"port", tunnel.port()}, {"host", "127.0.0.1"}, {"jump", tunnel.jump()}},
+           local.socket));
   local.socket.reset();
-  return keep_informed(spec, worker, &tunnel);
+  return keep_informed(spec, worker, node, &tunnel);
 }
 
 // The worker packs the files, with the job's rights. Root only stores the bytes.
@@ -313,7 +321,7 @@ Result<> keep_workspace(const HostSpec& spec, const Value& request, const Fd& wo
   const fs::path folder = parking_folder(spec.state_folder, spec.job_folder.filename());
   TRY_ASSIGN(Pipe pipe, make_pipe());
   TRY(make_folders(folder, 0700));
-  std::ignore = send_message(worker, {}, pipe.write);
+  std::ignore = tell(worker, {}, pipe.write);
   pipe.write.reset();
   Result<> stored = store_parked_files(folder, spec, std::move(pipe.read));
   const auto word = receive_message(worker);
@@ -321,11 +329,11 @@ Result<> keep_workspace(const HostSpec& spec, const Value& request, const Fd& wo
   if (is_whole) stored = write_parked_job(folder, spec, request["container"]);
   if (!is_whole || !stored) std::ignore = remove_tree(folder);
   TRY(stored);
-  return send_message(worker, {});
+  return tell(worker, {});
 }
 
 // One request at a time, as a job has one session at most.
-int serve(const HostSpec& spec, const Fd& requests, const Fd& job) {
+int serve(const HostSpec& spec, const Fd& requests, const Fd& node, const Fd& job) {
   for (;;) {
     std::array<pollfd, 2> waits{{{job.get(), POLLIN}, {requests.get(), POLLIN}}};
     ::poll(waits.data(), waits.size(), -1);
@@ -334,10 +342,9 @@ int serve(const HostSpec& spec, const Fd& requests, const Fd& job) {
     const Fd& worker = request->attached;
     const auto served = request->body["wants"].string() == "parking"
                             ? keep_workspace(spec, request->body, worker)
-                            : serve_session(spec, request->body, worker);
-    ::unlink(verdict_file(spec.job_folder).c_str());
-    ::unlink(would_park_file(spec.job_folder).c_str());
-    if (!served) std::ignore = send_message(worker, {{"error", served.error().message}});
+                            : serve_session(spec, request->body, worker, node);
+    tell_node(node, false);
+    if (!served) std::ignore = tell(worker, {{"error", served.error().message}});
   }
 }
 
@@ -351,10 +358,14 @@ Result<BrokerOffer> offer_broker(const HostSpec& spec) {
   if (!spec.debug.reopened.empty()) {
     TRY_ASSIGN(lines.parked, open_file(parked_files(spec.debug.reopened), O_RDONLY));
   }
-  const auto service = [&spec](const Fd& requests, const Fd& job) {
-    return serve(spec, requests, job);
+  TRY_ASSIGN(SocketPair notices, make_socket_pair(SOCK_SEQPACKET | SOCK_NONBLOCK));
+  // The supervisor's copy goes with the service, so it notices if the broker dies.
+  const auto node = std::make_shared<Fd>(std::move(notices.second));
+  const auto service = [&spec, node](const Fd& requests, const Fd& job) {
+    return serve(spec, requests, *node, job);
   };
-  return BrokerOffer{{std::move(ends.first), service}, std::move(lines)};
+  return BrokerOffer{
+      {std::move(ends.first), service, {node->get()}}, std::move(lines), std::move(notices.first)};
 }
 
 }  // namespace gpu_runner::debug
