@@ -71,6 +71,12 @@ void StepOutput::finish() {
 void StepOutput::take_line(std::string_view line, LineKind kind) {
   if (contains(line, engine::refusal_mark)) effects_.runner_cause = engine::refusal_verdict;
   if (contains(line, engine::no_engine_mark)) effects_.runner_cause = engine::no_engine_verdict;
+  // Of a lookup that goes to the forge, the runner sees only what the toolkit prints.
+  const bool is_hit = line.starts_with("Cache restored from key: ");
+  if ((is_hit || line.starts_with("Cache not found for input keys: ")) &&
+      !facts_.host().cache.keeps_caches) {
+    log_.job().event(log_.number(), CacheUsed{"actions", is_hit ? 1 : 0, is_hit ? 0 : 1});
+  }
   if (kind == LineKind::piece) {
     log_.line(line);
   } else if (stop_token_ && resumes_commands(line, *stop_token_)) {

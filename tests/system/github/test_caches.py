@@ -5,6 +5,7 @@ import json
 from fixtures.cache_job import entries
 from fixtures.clients import said
 from fixtures.github.runners import new_guid
+from fixtures.support import wait_until
 
 ACTION = {
     "action.yml": "name: call\nruns: {using: node20, main: main.js}",
@@ -49,3 +50,10 @@ def test_caches_are_local_within_the_job_s_mode_and_other_calls_reach_github(ser
     assert outcome() == [True, 409, True]
     assert outcome(actions_cache_mode="none") == [False, 403, True]
     assert len(entries(runner)) == 1
+
+
+def test_lookups_that_go_to_github_are_counted_by_what_the_action_prints(serve_one, runner):
+    lines = ["Cache restored from key: a", *["Cache not found for input keys: b"] * 2]
+    serve_one().queue([{"run": "; ".join(f"echo '{line}'" for line in lines)}]).wait()
+    (job,) = wait_until(lambda: runner("history", "--json").json["jobs"], "the job's record")
+    assert job["caches"] == {"actions": {"hits": 1, "misses": 2}}
