@@ -1,4 +1,4 @@
-// What the agent and the two programs in programs/ agree on.
+// What the agent and the two programs in worker/ccache/programs/ agree on.
 #pragma once
 
 #include <algorithm>

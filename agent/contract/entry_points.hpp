@@ -2,7 +2,7 @@
 // it.
 //
 // Root's library is not linked to the others, and reaches them through this table alone. So each
-// way out of root's code is listed here.
+// way out of the supervisor's code is listed here.
 #pragma once
 
 #include <map>

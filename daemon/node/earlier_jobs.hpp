@@ -7,7 +7,7 @@
 
 namespace gpu_runner {
 
-// Finds the jobs that an earlier daemon started and did not close.
+// A job that an earlier daemon started and did not close.
 struct Orphan {
   [[nodiscard]] bool is_from_earlier_boot() const;
 

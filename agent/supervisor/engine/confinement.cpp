@@ -216,6 +216,11 @@ Result<> Confined::join_network(const HostSide& host) {
   users_ = Fd(::ioctl(network_.get(), NS_GET_USERNS));
   TRY_ASSIGN(const Fd roots, open_file("/proc/self/ns/user", O_RDONLY));
   if (!users_ || is_same_file(users_, roots)) {
+    if (!can_filter_uplink()) {
+      return fail(
+          "the runner lacks CAP_SYS_PTRACE or the system call pidfd_getfd; allow both to its "
+          "container or unit");
+    }
     return fail("it needs a user namespace; see the sysctl user.max_user_namespaces");
   }
   if (host.spec.features.private_network) return {};

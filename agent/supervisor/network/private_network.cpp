@@ -5,7 +5,6 @@
 #include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/if_tun.h>
-#include <linux/ipv6.h>
 #include <net/if.h>
 #include <net/route.h>
 #include <poll.h>
@@ -19,6 +18,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "agent/common/system/fork.hpp"
 #include "agent/common/system/mounts.hpp"
@@ -28,6 +28,7 @@
 #include "support/text.hpp"
 
 // After the C library's headers, whose types it would otherwise define again.
+#include <linux/ipv6.h>
 
 namespace gpu_runner {
 namespace {
@@ -127,13 +128,13 @@ bool keep_from_loopback(const Fd& device) {
 
 // Removing the device takes the kernel 20 ms, which slirp4netns would spend at its exit while the
 // job's end waits. A persistent device goes with its network instead, in the background.
-Result<> adjust_device(const Fd& process) {
+bool adjust_device(const Fd& process) {
   constexpr int most_descriptors = 16;
   for (int number = STDERR_FILENO + 1; number < most_descriptors; ++number) {
     const Fd copy(static_cast<int>(::syscall(SYS_pidfd_getfd, process.get(), number, 0)));
-    if (copy && ::ioctl(copy.get(), TUNSETPERSIST, 1) == 0 && keep_from_loopback(copy)) return {};
+    if (copy && ::ioctl(copy.get(), TUNSETPERSIST, 1) == 0 && keep_from_loopback(copy)) return true;
   }
-  return fail("cannot close the host's loopback to the job; grant the runner CAP_SYS_PTRACE");
+  return false;
 }
 
 Result<> switch_to(const Fd& network) {
@@ -212,6 +213,25 @@ Result<Fd> set_up_namespace(const Fd& given, bool ipv6) {
   return open_file("/proc/thread-self/ns/net", O_RDONLY);
 }
 
+// Without the device's filter, these keep a socket that is bound to the uplink from sending packets
+// for the loopback to the gateway. They wait for a neighbour of that address, and there is none.
+Result<> keep_loopback_from_gateway(bool ipv6) {
+  const auto ipv4 = [](in_addr_t number) {
+    return std::bit_cast<sockaddr>(sockaddr_in{.sin_family = AF_INET, .sin_addr = {htonl(number)}});
+  };
+  std::string device(uplink_device);
+  rtentry route{.rt_dst = ipv4(INADDR_LOOPBACK & IN_CLASSA_NET),
+                .rt_genmask = ipv4(IN_CLASSA_NET),
+                .rt_flags = RTF_UP,
+                .rt_dev = device.data()};
+  TRY(configure(AF_INET, SIOCADDRT, &route));
+  in6_rtmsg route6{.rtmsg_dst = in6addr_loopback,
+                   .rtmsg_dst_len = 128,
+                   .rtmsg_flags = RTF_UP,
+                   .rtmsg_ifindex = static_cast<int>(::if_nametoindex(uplink_device))};
+  return ipv6 ? configure(AF_INET6, SIOCADDRT, &route6) : Result<>();
+}
+
 Result<> add_ipv6() {
   constexpr std::uint16_t one_address = 128;
   const auto device = static_cast<int>(::if_nametoindex(uplink_device));
@@ -264,13 +284,20 @@ Result<Uplink> Uplink::start(const Fd& network, const UplinkOptions& options) {
   return uplink;
 }
 
-Result<> Uplink::wait_until_up() const {
+Result<bool> Uplink::wait_until_up() const {
   pollfd wait{ready_.get(), POLLIN};
   if (::poll(&wait, 1, milliseconds_to_start) != 1 || (wait.revents & POLLIN) == 0) {
     return fail("slirp4netns did not bring up the job's private network: {}",
                 read_error_file(errors_));
   }
   return adjust_device(process_);
+}
+
+// That takes a descriptor of slirp4netns, which a container's filter of system calls may forbid.
+bool can_filter_uplink() {
+  const Fd self = open_process(::getpid());
+  return Fd(static_cast<int>(::syscall(SYS_pidfd_getfd, self.get(), self.get(), 0))) &&
+         ::prctl(PR_CAPBSET_READ, CAP_SYS_PTRACE) == 1;
 }
 
 std::string private_host_name() {
@@ -286,6 +313,7 @@ Result<PrivateNetwork> PrivateNetwork::make(const Fd& given) {
   TRY_ASSIGN(Uplink uplink, Uplink::start(own, {ipv6, servers.for_uplink}));
   PrivateNetwork network(std::move(own), std::move(uplink));
   network.ipv6_ = ipv6;
+  network.may_change_routes_ = given && can_filter_uplink();
   network.resolv_conf_ = std::move(servers.for_job);
   // Programs such as torchrun listen on the address of the machine's name.
   network.hosts_ = fmt::format("{}\n{} {}\n", trim(read_file("/etc/hosts").value_or("")),
@@ -310,8 +338,14 @@ Result<> PrivateNetwork::enter() const {
 }
 
 Result<> PrivateNetwork::connect() const {
-  TRY(uplink_.wait_until_up());
-  return ipv6_ ? add_ipv6() : Result<>();
+  TRY_ASSIGN(const bool is_filtered, uplink_.wait_until_up());
+  if (ipv6_) TRY(add_ipv6());
+  if (is_filtered) return {};
+  if (may_change_routes_)
+    return fail(
+        "cannot close the host's loopback to a job with containers; set containers.engine = "
+        "\"none\"");
+  return keep_loopback_from_gateway(ipv6_);
 }
 
 }  // namespace gpu_runner

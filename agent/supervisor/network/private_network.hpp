@@ -11,6 +11,9 @@ namespace gpu_runner {
 // The program, or why this process cannot run it.
 [[nodiscard]] Result<fs::path> find_uplink_program();
 
+// Only then may a job have power over its private network, as its container engine needs.
+[[nodiscard]] bool can_filter_uplink();
+
 struct UplinkOptions {
   bool ipv6 = false;
   // A resolv.conf with the servers that the two private name servers stand for.
@@ -23,7 +26,8 @@ class Uplink {
   // Returns at once, so that the rest of the job's set-up goes on meanwhile.
   [[nodiscard]] static Result<Uplink> start(const Fd& network, const UplinkOptions& options);
 
-  [[nodiscard]] Result<> wait_until_up() const;
+  // Says whether its device has the filter that closes the host's loopback.
+  [[nodiscard]] Result<bool> wait_until_up() const;
 
  private:
   Uplink() = default;
@@ -57,6 +61,7 @@ class PrivateNetwork {
   Fd own_;
   Uplink uplink_;
   bool ipv6_ = false;
+  bool may_change_routes_ = false;
   std::string resolv_conf_;
   std::string hosts_;
 };

@@ -160,7 +160,8 @@ Result<Sandbox> Sandbox::prepare(const HostSpec& spec, const JobPaths& paths) {
   if (spec.features.private_network) {
     if (!spec.sandbox.enabled) TRY(enter_user_namespace());
     // Early, because its uplink takes longest to start.
-    const bool has_engine = spec.sandbox.enabled && engine::find_engine(spec.containers.engine);
+    const bool has_engine =
+        spec.sandbox.enabled && engine::find_engine(spec.containers.engine) && can_filter_uplink();
     const Fd owned = has_engine ? make_network(spec, sandbox.user()).value_or(Fd()) : Fd();
     TRY_ASSIGN(sandbox.network_, PrivateNetwork::make(owned));
   }

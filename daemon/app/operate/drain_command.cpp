@@ -53,8 +53,6 @@ std::string work_with_forges(const fs::path& state_folder) {
   return (*reply)["busy"].boolean() ? "the daemon to finish with its forges" : "";
 }
 
-// What `drain --wait` waits for. It is read from the locks, so it covers the jobs of `run` and
-// those that have outlived their daemon.
 // When this returns, the daemon heeds the records. It is no error that none runs.
 Result<> tell_daemon_of_drains(const fs::path& state_folder) {
   if (!is_daemon_running(state_folder)) return {};
@@ -63,8 +61,9 @@ Result<> tell_daemon_of_drains(const fs::path& state_folder) {
   return fail("it is stored, but the daemon may not heed it: {}", reply.error().message);
 }
 
-// Such as "job 12 (build)". `subjects` are as in the drains' records.
-// In the order in which a job passes them, so that none slips between two looks.
+// What `drain --wait` waits for, such as "job 12 (build)". It is read from the locks, so it covers
+// the jobs of `run` and those that have outlived their daemon. `subjects` are as in the drains'
+// records. In the order in which a job passes them, so that none slips between two looks.
 std::vector<std::string> find_remaining_work(const fs::path& state_folder, const Machine& machine,
                                              const Names& subjects) {
   const bool whole = subjects.contains(whole_node);
