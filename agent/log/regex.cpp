@@ -17,7 +17,6 @@
 #include "support/files.hpp"
 #include "support/text.hpp"
 
-
 namespace gpu_runner {
 namespace {
 

@@ -72,15 +72,19 @@ class Supervisor {
           !serve_store_request(entry_, requests_, spec_, process_, holds_)) {
         requests_.reset();
       }
-      for (const pollfd& wait : std::span(waits).subspan(first_listener)) {
-        if (wait.revents != 0) services_.start(wait.fd, process_);
-      }
+      start_services(std::span(waits).subspan(first_listener));
       if (has_passed(time_limit_)) stop(time_limit_signal);
       if (has_passed(last_moment_)) stop(kill_signal);
     }
   }
 
  private:
+  void start_services(std::span<const pollfd> listeners) {
+    for (const pollfd& wait : listeners) {
+      if (wait.revents != 0) services_.start(wait.fd, process_);
+    }
+  }
+
   void take_signal(const Fd& signals) {
     signalfd_siginfo info{};
     if (::read(signals.get(), &info, sizeof info) != sizeof info) return;

@@ -65,7 +65,7 @@ def node(root, runner, make_runner):
 def supervisor_of(node, job):
     held = subprocess.run(["lslocks", "-rno", "PID,PATH"], capture_output=True, text=True).stdout
     (supervisor,) = {int(line.split()[0]) for line in held.splitlines()
-                 if line.endswith(f"{node.state}/jobs/{job}/agent")}
+                     if line.endswith(f"{node.state}/jobs/{job}/agent")}
     return supervisor
 
 

@@ -131,7 +131,7 @@ fs::path socket_on_host(const fs::path& job_folder) {
 }
 
 Result<std::string> write_record(const fs::path& job_folder, const fs::path& engine) {
-  const std::string token = random_hex(5);
+  std::string token = random_hex(5);
   const Object record{{"format", record_format}, {"engine", engine.string()}, {"token", token}};
   TRY(replace_file(record_file(job_folder), to_json(record)));
   return token;

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <ranges>
 
 #include "agent/common/system/mounts.hpp"
 #include "protocol/http/stream.hpp"
@@ -183,10 +184,10 @@ Result<UserView> UserView::make(const JobEngine& engine, const User& user) {
     }
   }
   // The deepest first, so that each takes along what is in it.
-  for (auto mount = table.rbegin(); mount != table.rend(); ++mount) {
-    const fs::path parent = mount->point.parent_path();
+  for (const auto& mount : std::views::reverse(table)) {
+    const fs::path parent = mount.point.parent_path();
     if (view.find(parent) == parent) continue;
-    const fs::path& point = mount->point;
+    const fs::path& point = mount.point;
     const bool has_view = view.folders_.contains(point);
     TRY_ASSIGN(const auto inner, DetachedMount::unchanged(has_view ? view.find(point) : point));
     TRY(inner.attach(view.find(parent) / point.filename()));
@@ -195,10 +196,9 @@ Result<UserView> UserView::make(const JobEngine& engine, const User& user) {
 }
 
 fs::path UserView::find(const fs::path& path) const {
-  for (auto folder = folders_.rbegin(); folder != folders_.rend(); ++folder) {
-    if (path == folder->first) return folder->second;
-    if (is_within(path, folder->first))
-      return folder->second / path.lexically_relative(folder->first);
+  for (const auto& [folder, place] : std::views::reverse(folders_)) {
+    if (is_within(path, folder))
+      return path == folder ? place : place / path.lexically_relative(folder);
   }
   return path;
 }

@@ -95,9 +95,9 @@ Scope job_scope(const JobFacts& facts, const JobState& job, const Object& result
   return scope;
 }
 
-StepRun::StepRun(StepServices& its_shop, StepFrame& its_frame, StepNode& its_node, Stage its_stage,
-                 StepLog& its_log)
-    : services(its_shop),
+StepRun::StepRun(StepServices& its_services, StepFrame& its_frame, StepNode& its_node,
+                 Stage its_stage, StepLog& its_log)
+    : services(its_services),
       frame(its_frame),
       node(its_node),
       stage(its_stage),

@@ -125,8 +125,8 @@ def test_without_the_hook_it_is_cdi(runner, engine, gpu_nodes, scratch, source):
     install(runner, scratch, {"etc/cdi/nvidia.json": good} if source != "generated" else {
         "usr/local/bin/nvidia-ctk": CTK.format(spec=good),
         "etc/cdi/nvidia.json": cdi_spec(driver, "/gone")})
-    job = run_job(runner, '- run: test -s /libcuda && echo "> $(tr \\\\0 \\\\n </proc/1/environ | grep BY_)"',
-                  keys=f"container: {BUSYBOX}", label="gpu")
+    steps = '- run: test -s /libcuda && echo "> $(tr \\\\0 \\\\n </proc/1/environ | grep BY_)"'
+    job = run_job(runner, steps, keys=f"container: {BUSYBOX}", label="gpu")
     assert job.said == [f"BY_CDI={driver.uuids[0]}"]
 
 

@@ -20,7 +20,8 @@ def busy(request, runner, engine, rendezvous):
     process = start_job(runner, f"""
         - run: |
             docker network create net; docker volume create named
-            docker run -d -v "$PWD":/src -v named:/named -v /anonymous $BB sh -c 'sleep 300; : {mark}'
+            docker run -d -v "$PWD":/src -v named:/named -v /anonymous \\
+              $BB sh -c 'sleep 300; : {mark}'
             {rendezvous.gate("busy")}
         """)
     rendezvous.wait_for("busy")

@@ -79,7 +79,8 @@ def test_a_container_has_the_jobs_limits(runner, engine):
     job = run_job(runner, """
         - run: |
             docker run --rm $BB sh -c 'cd /sys/fs/cgroup
-              echo ">" $(ulimit -n) $(cat memory.max memory/memory.limit_in_bytes /proc/self/oom_score_adj)'
+              limit=$(cat memory.max memory/memory.limit_in_bytes)
+              echo ">" $(ulimit -n) $limit $(cat /proc/self/oom_score_adj)'
             echo "> $(cat /proc/self/oom_score_adj)"
         """)
     assert job.said[0] == f"777 {300 << 20} {job.said[1]}"
@@ -97,7 +98,8 @@ def test_sudo_can_remove_what_any_user_of_a_container_wrote(runner, engine, scra
     job = run_job(runner, """
         - run: |
             sudo mkdir by-sudo
-            docker run --rm -v "$PWD":/src $BB sh -ec 'mkdir -p /src/by-sudo/a/b; chown -R 77 /src/by-sudo'
+            docker run --rm -v "$PWD":/src $BB sh -ec '
+              mkdir -p /src/by-sudo/a/b; chown -R 77 /src/by-sudo'
             echo "> $(stat -c %u by-sudo/a)"
             sudo rm -r by-sudo
         """)

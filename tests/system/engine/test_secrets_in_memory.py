@@ -41,6 +41,7 @@ def test_no_helper_holds_a_secret_that_it_does_not_need(runner, engine, rendezvo
     secret, token, variable, password = (uuid.uuid4().hex for _ in range(4))
     runner.configure(job={"env": {"OPERATORS": variable}},
                      network={"proxy": f"http://me:{password}@127.0.0.1:9"})
+    given = {"KEY": secret, "GITHUB_TOKEN": token}
     process = start_job(runner, f"""
         - uses: actions/checkout@v4
         - uses: ./ask
@@ -53,8 +54,7 @@ def test_no_helper_holds_a_secret_that_it_does_not_need(runner, engine, rendezvo
             docker run --rm {BUSYBOX} true
             echo all used
             {rendezvous.gate("ready", "$(cat token)")}
-        """, "--secret", "KEY", "--secret", "GITHUB_TOKEN", files=FILES,
-        env={"KEY": secret, "GITHUB_TOKEN": token})
+        """, "--secret", "KEY", "--secret", "GITHUB_TOKEN", files=FILES, env=given)
     wait_for_line(runner, "all used")
     (cache_token,) = rendezvous.wait_for("ready")
 

@@ -19,8 +19,8 @@ NAME = "n-cpu-1"
 
 # Lines that may differ. docs/compatibility.md lists these differences.
 MEANT = re.compile("|".join([
-    # The lease, the job's own user and tool cache, and the certificates of its forge.
-    r"^(GPU_RUNNER_\w+|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|HOME|USER|LOGNAME)=",
+    # The lease, the job's own user, tool cache and engine, and the certificates of its forge.
+    r"^(GPU_RUNNER_\w+|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|HOME|USER|LOGNAME|DOCKER_HOST)=",
     r"^RUNNER_TOOL_CACHE=|\"tool_cache\":|^\./_tool ",
     r"^(SSL_CERT_FILE|NODE_EXTRA_CA_CERTS|no_proxy|NO_PROXY)=|/_certificates\.pem ",
     # What GitHub's runner keeps for itself.
