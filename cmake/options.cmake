@@ -15,9 +15,10 @@ target_link_options(project_options INTERFACE LINKER:-z,relro,-z,now,--as-needed
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # g++ 12 reports these inside std::string and std::optional in correct code, and its -Wshadow
-  # objects to a parameter that is named like a member.
+  # objects to a parameter that is named like a member. It takes the sources in a folder's unit for
+  # headers, and so objects to their file-local types.
   target_compile_options(project_options INTERFACE
-    -Wno-restrict -Wno-maybe-uninitialized -Wno-shadow)
+    -Wno-restrict -Wno-maybe-uninitialized -Wno-shadow -Wno-subobject-linkage)
 endif()
 
 if(GPU_RUNNER_SANITIZE)

@@ -36,6 +36,6 @@ struct StopRequest {
 constexpr StopRequest cancel_request{"cancel", cancel_signal};
 constexpr StopRequest shutdown_request{"shutdown", shutdown_signal};
 constexpr StopRequest kill_request{"kill", kill_signal};
-constexpr std::array stop_requests{cancel_request, shutdown_request, kill_request};
+inline constexpr std::array stop_requests{cancel_request, shutdown_request, kill_request};
 
 }  // namespace gpu_runner
