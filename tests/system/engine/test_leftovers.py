@@ -77,7 +77,7 @@ def test_an_engine_that_has_died_starts_again(runner, engine):
         - run: |
             docker volume create kept
             kill -9 $(pgrep -x 'dockerd|podman')
-            while pgrep -r R,S,D -x 'dockerd|podman'; do sleep 0.1; done
+            until docker version >/dev/null; do sleep 0.1; done
             echo "> $(docker volume ls -q)"
         """)
     assert job.said == ["kept"]
