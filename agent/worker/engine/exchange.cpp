@@ -10,6 +10,7 @@
 
 #include "agent/common/engine/client.hpp"
 #include "agent/common/system/connections.hpp"
+#include "agent/engine/transfer.hpp"
 #include "protocol/http/url.hpp"
 #include "protocol/value/json.hpp"
 #include "support/channel.hpp"
@@ -112,17 +113,10 @@ Result<> Exchange::report(const Value& line) {
 Result<> Exchange::forward(const fs::path& socket, const Upload& body) {
   TRY_ASSIGN(HttpStream engine, connect(socket));
   state_ = State::answered;
-  const auto pass_body = [&](const BodySink& sink) -> Result<> {
-    for (;;) {
-      TRY_ASSIGN(const std::string_view piece, client_.read_piece());
-      if (piece.empty()) return {};
-      TRY(sink(piece));
-    }
-  };
   const auto send = [&]() -> Result<> {
     const BodySink sink = [&](std::string_view piece) { return engine.write_piece(piece); };
     TRY(engine.write_head(head_, body ? std::nullopt : client_.body_length()));
-    TRY(body ? body(sink) : pass_body(sink));
+    TRY(body ? body(sink) : pass_body(client_, sink));
     TRY(engine.end_body());
     return send_all(engine.fd(), client_.take_unread());
   };
