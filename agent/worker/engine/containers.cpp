@@ -141,6 +141,8 @@ void Containers::fit_network(CreateRequest& request, const Value& image) const {
       hosts.push_back(fmt::format("{}:{}", host_name(), private_address));
     request.host.set("ExtraHosts", hosts);
   }
+  // The host's engine would publish them on all of the host's addresses.
+  if (!engine_.is_own() && mode != "host") choose_ports(request, image);
   if (!engine_.network()) return;
   const fs::path place = engine_place;
   if (mode == "host") {

@@ -161,3 +161,13 @@ def test_two_jobs_that_ask_for_all_gpus_each_get_their_own(runner, engine, gpu_n
         assert "narrowed to this job's GPUs" in log
     assert sorted(rendezvous.arrivals("seen")) == [
         f"{address} {node} no none 1" for address, node in gpu_nodes.nodes.items()]
+
+
+def test_without_a_sandbox_ports_are_published_on_loopback_only(runner, engine):
+    runner.configure(sandbox={"isolation": "none"})
+    job = run_job(runner, """
+        - run: |
+            docker run -d --name box -p 80 -P --expose 81 $BB sleep 300
+            docker port box | sed 's/^/> /; s/:[0-9]*$//' | sort
+        """)
+    assert job.said == ["80/tcp -> 127.0.0.1", "81/tcp -> 127.0.0.1"]
