@@ -35,11 +35,13 @@ def test_mixed_sizes_on_eight_gpus(bench, largest):
                at_most=2)
 
 
+@pytest.mark.parametrize("jobs", [4000, 10_000])
 @pytest.mark.parametrize("largest", [4, 8])
-def test_two_repositories_get_gpu_time_by_their_weights(bench, largest):
+def test_two_repositories_get_gpu_time_by_their_weights(bench, largest, jobs):
     """Sixteen jobs of each always wait. The weights are 1:1, 3:1 and 2:5, and the repositories have
     the same mix, or one has all jobs of one GPU and the other all larger ones."""
-    cases = [case for seed in SEEDS for case in simulate("shares", seed, largest, jobs=4000)]
+    cases = [case for seed in SEEDS for case in simulate("shares", seed, largest, jobs)]
     for hold in ("job", "use"):
-        bench.hold(f'jobs of up to {largest} GPUs, hold = "{hold}", GPU time off its weights by',
+        bench.hold(f'{jobs:,} jobs of up to {largest} GPUs, hold = "{hold}", GPU time off its '
+                   "weights by",
                    max(abs(case[hold] / case["weights"] - 1) for case in cases), at_most=0.05)

@@ -14,16 +14,16 @@ namespace {
 // limit is higher, or a few large jobs in a row would wipe out what the others are owed.
 constexpr std::chrono::seconds longest_lead = std::chrono::hours(1);
 constexpr int times_as_long_while_others_wait = 4;
-// A job that starts counts at once as this much, or one share would get all the free GPUs.
-constexpr std::chrono::seconds expected_run = std::chrono::minutes(30);
 constexpr std::chrono::hours forgotten_after(24);
 
 struct Holdings {
   int gpus = 0;
+  double gpu_seconds = 0;
   int jobs_without_gpus = 0;
 
   void add(const JobOfShare& job) {
     gpus += job.gpus;
+    gpu_seconds += job.gpus * std::chrono::duration<double>(job.lease).count();
     jobs_without_gpus += job.gpus == 0 ? 1 : 0;
   }
 };
@@ -67,8 +67,12 @@ double ShareLedger::lead_of(const Share& share) const {
   return account == accounts_.end() ? 0 : account->second.lead;
 }
 
-double ShareLedger::standing_of(const Share& share, int gpus) const {
-  return lead_of(share) + static_cast<double>(gpus * expected_run.count()) / share.weight;
+double ShareLedger::standing_of(const Share& share, const std::vector<JobOfShare>& jobs) const {
+  Holdings held;
+  for (const JobOfShare& job : jobs) {
+    if (job.share->name == share.name) held.add(job);
+  }
+  return lead_of(share) + held.gpu_seconds / share.weight;
 }
 
 // No job starves. While it waits, its share's lead can only fall, and that of each share which
@@ -94,7 +98,7 @@ std::vector<std::size_t> ShareLedger::order(const std::vector<JobOfShare>& runni
       continue;
     positions.push_back(position);
     if (share.name.empty()) continue;
-    const double rank = job.gpus > 0 ? standing_of(share, ahead.gpus)
+    const double rank = job.gpus > 0 ? lead_of(share) + ahead.gpu_seconds / share.weight
                                      : static_cast<double>(ahead.jobs_without_gpus) / share.weight;
     ranks_of(job).emplace_back(job.keeps_place ? rank / 2 : rank, position);
   }

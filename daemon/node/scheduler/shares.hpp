@@ -29,9 +29,14 @@ struct Share {
 [[nodiscard]] Share share_of(const std::vector<ShareSettings>& shares,
                              const std::string& repository);
 
+// For how long a job counts as having its GPUs, unless more is known.
+constexpr std::chrono::seconds assumed_lease = std::chrono::minutes(30);
+
 struct JobOfShare {
   const Share* share = nullptr;
   int gpus = 0;
+  // It counts as this much from its start, or one share would get all the free GPUs.
+  Milliseconds lease = assumed_lease;
   // GPUs stand idle for it already, which would be in vain if it lost its place by a little.
   bool keeps_place = false;
   // Too few GPUs are in service for it, so its share's other jobs may pass it.
@@ -48,8 +53,8 @@ class ShareLedger {
 
   // In GPU-seconds for each unit of its weight: how far it is ahead of a share that has had none.
   [[nodiscard]] double lead_of(const Share& share) const;
-  // The same, with what its jobs on these many GPUs are about to take.
-  [[nodiscard]] double standing_of(const Share& share, int gpus) const;
+  // The same, with what its own among these jobs are about to take.
+  [[nodiscard]] double standing_of(const Share& share, const std::vector<JobOfShare>& jobs) const;
 
   // Positions in `waiting`, which is oldest first, without the jobs that max_gpus holds back. A job
   // of no share keeps its position. So do the jobs without GPUs as a whole, which are served by how

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <iterator>
-#include <string_view>
 
 namespace gpu_runner {
 
@@ -57,9 +56,10 @@ class WaitingLine::Plan {
     return true;
   }
 
-  // Whether GPUs stand idle for the job that admit() has just refused.
+  // Whether GPUs stand idle for the job that admit() has just refused. On demand, the jobs that
+  // have started use them meanwhile.
   [[nodiscard]] bool drains_for(const Waiter& waiter) const {
-    return !goals_.empty() && goals_.back().waiter == &waiter &&
+    return !goals_.empty() && goals_.back().waiter == &waiter && !waiter.pool->on_demand &&
            scheduler_.has_free_gpu_for(*waiter.pool);
   }
 
@@ -108,6 +108,23 @@ class WaitingLine::Plan {
   Time now_;
   std::vector<Goal> goals_;
 };
+
+// Several times as many jobs run with GPUs on demand. If each counted as the assumed lease, a share
+// with many short ones would seem far ahead.
+Milliseconds WaitingLine::Waiter::lease() const {
+  if (!pool->on_demand) return assumed_lease;
+  const Milliseconds run = run_time ? run_time->usual : assumed_lease;
+  return std::chrono::ceil<Milliseconds>(run * load.gpu_part);
+}
+
+std::vector<JobOfShare> WaitingLine::running_jobs() const {
+  std::vector<JobOfShare> running;
+  running.reserve(running_.size());
+  for (const Running& job : running_) {
+    running.push_back({&job.share, job.gpus(), job.lease});
+  }
+  return running;
+}
 
 std::vector<JobOfShare> WaitingLine::jobs_on_gpus() const {
   std::vector<JobOfShare> on_gpus;
@@ -163,31 +180,22 @@ void WaitingLine::leave(Ticket ticket) {
 }
 
 std::vector<WaitingLine::Ticket> WaitingLine::order() const {
-  std::vector<JobOfShare> running;
-  running.reserve(running_.size());
-  for (const Running& job : running_) {
-    running.push_back({&job.share, job.gpus()});
-  }
   std::vector<Ticket> tickets;
   std::vector<JobOfShare> waiting;
   for (const auto& [ticket, waiter] : waiting_) {
     tickets.push_back(ticket);
-    waiting.push_back({&waiter.share, waiter.pool->gpus, ticket == draining_for_,
+    waiting.push_back({&waiter.share, waiter.pool->gpus, waiter.lease(), ticket == draining_for_,
                        waiter.share.max_gpus > 0 && !scheduler_.can_serve(*waiter.pool)});
   }
   std::vector<Ticket> ordered;
-  for (const std::size_t position : ledger_.order(running, waiting)) {
+  for (const std::size_t position : ledger_.order(running_jobs(), waiting)) {
     ordered.push_back(tickets[position]);
   }
   return ordered;
 }
 
 double WaitingLine::standing_of(const Share& share) const {
-  int gpus = 0;
-  for (const Running& job : running_) {
-    if (!share.name.empty() && job.share.name == share.name) gpus += job.gpus();
-  }
-  return ledger_.standing_of(share, gpus);
+  return share.name.empty() ? 0 : ledger_.standing_of(share, running_jobs());
 }
 
 std::vector<WaitingLine::Ticket> WaitingLine::ready(Time now) {
@@ -265,7 +273,7 @@ std::optional<Allocation> WaitingLine::acquire(Ticket ticket, Time now) {
   }
   if (!plan.admit(waiter)) return std::nullopt;
   auto allocation = scheduler_.acquire(*waiter.pool, waiter.load);
-  if (allocation) add_running(*allocation, Plan::end_of(waiter, now), waiter.share);
+  if (allocation) add_running(*allocation, Plan::end_of(waiter, now), waiter.share, waiter.lease());
   return allocation;
 }
 
@@ -278,13 +286,14 @@ Allocation WaitingLine::take_over_on_demand(const OnDemandClaim& claim, Position
   return add_running(scheduler_.take_over_on_demand(claim, std::move(gpus), cpus));
 }
 
-const Allocation& WaitingLine::add_running(Allocation allocation, Time end, Share share) {
+const Allocation& WaitingLine::add_running(Allocation allocation, Time end, Share share,
+                                           Milliseconds lease) {
   if (const auto& claim = allocation.slot.on_demand) {
     on_demand_[allocation.slot.id] = {.slot = allocation.slot.id,
                                       .gpus = claim->gpus,
                                       .is_leased = !allocation.gpus.positions.empty()};
   }
-  running_.push_back({std::move(allocation), end, std::move(share)});
+  running_.push_back({std::move(allocation), end, std::move(share), lease});
   return running_.back().allocation;
 }
 
@@ -356,16 +365,13 @@ GpusOfKind WaitingLine::describe(const GpuKind& kind) const {
   GpusOfKind gpus{.others = {{scheduler_.count_gpus(kind, Availability::lent)}},
                   .free = scheduler_.count_gpus(kind, Availability::available),
                   .crowded = is_crowded(kind)};
-  std::map<std::string_view, int> leased;
-  for (const JobOfShare& job : jobs_on_gpus()) {
-    leased[job.share->name] += job.gpus;
-  }
+  const std::vector<JobOfShare> on_gpus = jobs_on_gpus();
   for (const Running& job : running_) {
     const AllocatedSlot& slot = job.allocation.slot;
     if (scheduler_.kind_of(slot.id) != &kind) continue;
     if (slot.on_demand) {
       OnDemandJob& each = gpus.jobs.emplace_back(on_demand_.at(slot.id));
-      if (each.waits()) each.standing = ledger_.standing_of(job.share, leased[job.share.name]);
+      if (each.waits()) each.standing = ledger_.standing_of(job.share, on_gpus);
     } else {
       gpus.others.push_back({job.gpus(), job.end});
     }

@@ -120,12 +120,15 @@ class WaitingLine {
     std::optional<RunTime> run_time;
     Load load;
     Share share;
+
+    [[nodiscard]] Milliseconds lease() const;
   };
   struct Running {
     Allocation allocation;
     // In the past if it is unknown, as it is again once the job is overdue.
     Time end = Time::min();
     Share share;
+    Milliseconds lease = assumed_lease;
 
     [[nodiscard]] int gpus() const {
       const auto& claim = allocation.slot.on_demand;
@@ -135,7 +138,9 @@ class WaitingLine {
 
   [[nodiscard]] Load usual_load(const Pool& pool) const;
   [[nodiscard]] bool is_crowded(const GpuKind& kind) const;
-  const Allocation& add_running(Allocation allocation, Time end = Time::min(), Share share = {});
+  const Allocation& add_running(Allocation allocation, Time end = Time::min(), Share share = {},
+                                Milliseconds lease = assumed_lease);
+  [[nodiscard]] std::vector<JobOfShare> running_jobs() const;
   [[nodiscard]] std::vector<JobOfShare> jobs_on_gpus() const;
   [[nodiscard]] GpusOfKind describe(const GpuKind& kind) const;
   void set_leased(std::uint64_t slot, bool is_leased);

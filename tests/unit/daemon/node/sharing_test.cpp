@@ -316,6 +316,20 @@ TEST_F(Line, AShareThatIsFarBehindGetsTheNextLeaseOnDemand) {
   EXPECT_THAT(line.ready_for_gpus(now), ElementsAre(slots[2]));
 }
 
+TEST_F(Line, JobsOnDemandCountForTheLeasesThatTheirHistoryShows) {
+  const Pool one{.gpus = 1, .on_demand = true};
+  const Pool four{.gpus = 4, .on_demand = true};
+  const Load light{.gpu_part = 0.25, .cpus = 0.1, .memory_bytes = 1};
+  const auto join_short = [&] { return line.join(one, RunTime{4min, 4min}, light, {"short"}); };
+  const auto join_long = [&] { return line.join(four, RunTime{40min, 40min}, light, {"long"}); };
+  start(join_long());
+  for (int job = 0; job < 39; ++job) {
+    start(join_short());
+  }
+  const std::array waiting{join_long(), join_short(), join_short(), join_short()};
+  EXPECT_THAT(line.order(), ElementsAre(waiting[1], waiting[0], waiting[2], waiting[3]));
+}
+
 TEST_F(Line, JobsWithoutGpusGoByHowManyTheirShareRuns) {
   const Allocation on_gpus = start(join({"busy"}, 8));
   pass(1h);
