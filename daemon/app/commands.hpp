@@ -56,6 +56,8 @@ struct RegisterOptions {
   std::string name;
   std::vector<std::string> labels;
   std::string ca_file;
+  // For Gitea under Slurm.
+  std::string queue_token;
 
   // The rest is for GitHub alone.
   std::string group;

@@ -114,6 +114,10 @@ class JobQueue {
   // How many jobs without room a source should let its forge assign, so that the node knows of
   // them.
   [[nodiscard]] virtual int jobs_to_ask_for(const Pool& /*pool*/) const { return 1; }
+  // The pool in which submit() would run a job with these labels that was taken for this one.
+  [[nodiscard]] virtual const Pool& pool_for(const Labels& /*labels*/, const Pool& offered) const {
+    return offered;
+  }
   // Whether the node has the healthy GPUs for such a job, if need be when others have ended.
   [[nodiscard]] virtual bool can_serve(const Pool& pool) = 0;
   // Whether it would have room if it were idle and every GPU were well.

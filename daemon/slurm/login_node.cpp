@@ -69,6 +69,20 @@ class LoginNode final : public Node {
     return allocations_.has_trouble(pool.name) ? 1 : settings_.slurm.max_pending;
   }
 
+  // A job for [self-hosted] fits any pool, and must not lose its sandbox by chance.
+  const Pool& pool_for(const Labels& wanted, const Pool& offered) const override {
+    const auto has_one_node = [&](const Pool& pool) {
+      return pool_settings(settings_, pool.name).slurm.nodes == 1;
+    };
+    if (has_one_node(offered) || wanted.empty()) return offered;
+    Labels labels = wanted;
+    std::erase_if(labels, [&](const std::string& label) { return !has_labels(offered, {label}); });
+    std::vector<Pool> others = pools_of_group(pools_, offered.group);
+    std::erase_if(others, std::not_fn(has_one_node));
+    const auto routed = route(others, labels);
+    return routed ? *std::ranges::find(pools_, (*routed)->name, &Pool::name) : offered;
+  }
+
   // GPUs, images, shares and GitHub's own runner are no matter of the login node's.
   bool is_held_elsewhere(const Gpu& /*gpu*/) const override { return false; }
   bool is_crowded() const override { return false; }
@@ -106,7 +120,7 @@ class LoginNode final : public Node {
     if (std::ranges::count(pools_, offered.name, &Pool::name) == 0) {
       return fail("the pool '{}' has left the runner's settings; run the job again", offered.name);
     }
-    const Pool& routed = *pool_for(job, &offered);
+    const Pool& routed = pool_for(job.labels, offered);
     const Pool* other = find_permitted_pool(settings_, pools_, job, routed);
     const Pool& pool = other != nullptr ? *other : routed;
     TRY(check_permission(settings_, pool, job));
@@ -190,20 +204,6 @@ class LoginNode final : public Node {
   const Pool& pool_named(const std::string& name) {
     const auto found = std::ranges::find(pools_, name, &Pool::name);
     return found != pools_.end() ? *found : former_pools_.emplace_back(Pool{.name = name});
-  }
-
-  // GitHub gives any set a job for [self-hosted], which must not lose its sandbox by chance.
-  [[nodiscard]] const Pool* pool_for(const Job& job, const Pool* offered) const {
-    const auto has_one_node = [&](const Pool& pool) {
-      return pool_settings(settings_, pool.name).slurm.nodes == 1;
-    };
-    if (has_one_node(*offered) || job.labels.empty()) return offered;
-    Labels labels = job.labels;
-    std::erase_if(labels, [&](const std::string& label) { return !has_labels(*offered, {label}); });
-    std::vector<Pool> others = pools_of_group(pools_, offered->group);
-    std::erase_if(others, std::not_fn(has_one_node));
-    const auto routed = route(others, labels);
-    return routed ? &*std::ranges::find(pools_, (*routed)->name, &Pool::name) : offered;
   }
 
   [[nodiscard]] Result<> check_time_limit(const Job& job, const Pool& pool) const {

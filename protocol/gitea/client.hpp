@@ -16,6 +16,7 @@ struct GiteaError {
     transient,     // the same call may work later
     unregistered,  // the forge does not know this runner
     wrong_token,   // the registration token is not valid
+    queue_closed,  // the user's token does not, or no longer, show the queue
     task_gone,     // the task does not exist, or is another runner's
     log_sealed,    // the task's log takes no more rows
     rejected,      // this request is malformed or too large

@@ -3,6 +3,7 @@
 import pytest
 
 from fixtures.meddler import Meddler
+from fixtures.slurm import GPUS_PER_NODE, Slurm
 from fixtures.support import ROOT
 
 
@@ -29,3 +30,21 @@ def meddler(node, gitea):
         node.register(relay)
         yield relay
         node.close()
+
+
+@pytest.fixture
+def make_slurm(scratch, gpu_nodes, runner, make_runner):
+    gpu_nodes.amd(GPUS_PER_NODE)
+    made = []
+
+    def make(**options):
+        made.append(Slurm(scratch / "slurm", runner, **options))
+        made[0].start()
+        return made[0]
+
+    yield make
+    try:
+        make_runner.close_all()
+    finally:
+        for each in made:
+            each.close()

@@ -24,7 +24,7 @@ Result<> resolve_secret(std::string_view option, std::string& value) {
   if (is_piped) std::getline(std::cin, value);
   value = std::string(unquoted(decode_typed_text(value)));
   if (is_piped && (value.empty() || value == "-")) {
-    return bad_input("{} - reads the first line of standard input, which was empty", option);
+    return bad_input("{} - reads a line of standard input, which was empty", option);
   }
   if (std::ranges::all_of(value, [](char c) { return c >= ' ' && c <= '~'; })) return {};
   return bad_input(
@@ -73,6 +73,7 @@ void add_register(const AddCommand& add_command) {
                     if (names_credential(options->token))
                       options->token_credential = options->token;
                     TRY(resolve_secret("--token", options->token));
+                    TRY(resolve_secret("--queue-token", options->queue_token));
                     return register_command(invocation, *options);
                   });
   command.add_option("--url", options->url, "The forge's address")->required()->type_name("URL");
@@ -88,6 +89,11 @@ void add_register(const AddCommand& add_command) {
       ->delimiter(',');
   command.add_option("--ca-file", options->ca_file, "Certificates to trust; remembered")
       ->type_name("FILE");
+  command
+      .add_option("--queue-token", options->queue_token,
+                  "A user's token that reads the queue; - reads the next line of standard input")
+      ->type_name("TOKEN")
+      ->group("For Gitea or Forgejo under Slurm");
   add_github_options(command, *options);
 }
 

@@ -68,8 +68,11 @@ Task<Result<std::string>> enrol(const Invocation& invocation, const RegisterOpti
       (names_app(options) || options.replace || !options.group.empty())) {
     co_return bad_input("--group, --replace and an App are for GitHub, which {} is not", found.url);
   }
-  if (found.forge != "github" && invocation.settings.slurm.enabled) {
-    co_return bad_input("{}", slurm::needs_scale_sets);
+  const bool needs_queue_token = found.forge != "github" && invocation.settings.slurm.enabled;
+  if (needs_queue_token == options.queue_token.empty()) {
+    co_return bad_input("{}", needs_queue_token
+                                  ? slurm::needs_to_see_queue
+                                  : "--queue-token is for Gitea or Forgejo with slurm.enabled");
   }
   // A folder that cannot be written must show before the forge has made a runner.
   CO_TRY(open_state_folder(state_folder));
@@ -78,8 +81,11 @@ Task<Result<std::string>> enrol(const Invocation& invocation, const RegisterOpti
   if (found.forge == "github") {
     co_return co_await register_with_github(invocation, options, http, registration);
   }
-  const std::string token(trim(options.token));
-  CO_TRY_ASSIGN(registration.credentials, co_await register_with_gitea(http, registration, token));
+  const GiteaEnrolment enrolment{.token = std::string(trim(options.token)),
+                                 .queue_token = options.queue_token,
+                                 .page = forge_url_text(url).substr(found.url.size())};
+  CO_TRY_ASSIGN(registration.credentials,
+                co_await register_with_gitea(http, registration, enrolment));
   CO_TRY(save_registration(state_folder, registration));
   co_return "";
 }

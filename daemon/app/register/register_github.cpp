@@ -55,7 +55,7 @@ Result<Enrolment> plan_enrolment(const Invocation& invocation, const RegisterOpt
   TRY_ASSIGN(enrolment.site, parse_site(registration.url));
   TRY_ASSIGN(enrolment.credential, read_credential(options));
   if (settings.slurm.enabled && !enrolment.credential.lasts()) {
-    return bad_input("{}", slurm::needs_scale_sets);
+    return bad_input("{}", slurm::needs_to_see_queue);
   }
   TRY_ASSIGN(const Machine machine,
              discover_owned_machine(invocation.machine, settings.node, invocation.state_folder));

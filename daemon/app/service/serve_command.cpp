@@ -58,8 +58,10 @@ void introduce(const Node& node) {
 }
 
 Result<> check_forge_for_slurm(const Settings& settings, const Registration& registration) {
-  if (!settings.slurm.enabled || registration.credentials["owner"].is_object()) return {};
-  return bad_input("{}; unregister {}", slurm::needs_scale_sets, registration.url);
+  const Value& access = registration.credentials[registration.forge == "gitea" ? "queue" : "owner"];
+  if (!settings.slurm.enabled || access.is_object()) return {};
+  return bad_input("{}; unregister {}, and register again", slurm::needs_to_see_queue,
+                   registration.url);
 }
 
 // One for each registration in the node's state folder. `ca_pem` is trusted by all of them.

@@ -289,7 +289,7 @@ void write_gauges(Exposition& text, const Value& snapshot, const fs::path& state
                {{"connecting", 0}, {"online", 0}, {"offline", 0}, {"refused", 0}});
   text.counter("lost_jobs_total", "Jobs that may have been lost on their way from a forge.");
   text.add(sum_of(snapshot["forges"].array(), "lost_jobs"));
-  text.gauge("phantom_jobs", "Jobs that GitHub counts as waiting here, but gives to no runner.");
+  text.gauge("phantom_jobs", "Jobs that a forge counts as waiting here, but gives to no runner.");
   text.add(sum_of(snapshot["forges"].array(), "phantom_jobs"));
   write_github_runners(text, snapshot["forges"].array());
   write_gpus(text, snapshot["gpus"].array());

@@ -12,9 +12,7 @@
 namespace gpu_runner {
 namespace {
 
-// A call comes whatever is declared, so at this many tasks that do not run, fetching stops.
-constexpr int most_idle_tasks = 64;
-// Each of those has labels that the node had not seen, and after them it declares only sure ones.
+// Each such task has labels that the node had not seen. After them it declares only sure ones.
 constexpr int most_unasked_tasks = 3;
 
 constexpr std::chrono::seconds trust_in_version{30};
@@ -188,8 +186,7 @@ void TaskPoller::watch_pools() {
 }
 
 bool TaskPoller::may_fetch() const {
-  return !queue_.stopping() && tasks_.idle() < most_idle_tasks &&
-         Clock::now() >= calls_.waits_until();
+  return tasks_.may_take_more() && Clock::now() >= calls_.waits_until();
 }
 
 bool TaskPoller::has_room(std::size_t position) const {
@@ -274,7 +271,7 @@ Task<GiteaResult<bool>> TaskPoller::fetch(std::size_t position, const Labels& la
   if (!reply) co_return tl::unexpected(reply.error());
   on_answer_();
   note_version(reply->tasks_version);
-  if (reply->task.is_null() || tasks_.contains(reply->task["id"].integer())) {
+  if (!tasks_.is_news(*reply)) {
     tasks_.request_key().renew();
     if (holds_back && version_ == named) {
       calls_.let_others_go(turn, Clock::now());

@@ -1,5 +1,4 @@
-// Asks Gitea for the jobs that the node can start. It alone calls Declare and FetchTask for a
-// registration, so that each fetch is made under the labels that were declared for it.
+// Asks Gitea for the jobs that the node can start, without seeing its queue.
 #pragma once
 
 #include <cstddef>
@@ -16,17 +15,14 @@
 
 namespace gpu_runner {
 
-class TaskPoller {
+class TaskPoller final : public Poller {
  public:
   // `on_answer` is called whenever the forge has shown that it takes this runner's calls.
   TaskPoller(GiteaConnection& forge, TakenTasks& tasks, std::function<void()> on_answer);
 
-  // One round, and only one at a time.
-  Task<GiteaResult<void>> look_for_tasks();
-  // Until the next round, unless the node changes.
-  [[nodiscard]] Milliseconds rest();
-  // Forgets what the forge has been told and has said.
-  void start_afresh();
+  Task<GiteaResult<void>> look_for_tasks() override;
+  Milliseconds rest() override;
+  void start_afresh() override;
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "daemon/forge/gitea/poller.hpp"
+#include "daemon/forge/gitea/queue_poller.hpp"
 #include "daemon/forge/gitea/taken_tasks.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/workflow/workflow_run.hpp"
@@ -17,24 +18,36 @@ using std::chrono::seconds;
 
 constexpr seconds pause_when_refused{60};
 
+// Empty unless an operator must act.
+std::string describe_refusal(const GiteaError& error) {
+  if (error.kind == GiteaError::Kind::unregistered) {
+    return "the forge does not know this runner; unregister it and register again";
+  }
+  if (error.kind != GiteaError::Kind::queue_closed) return "";
+  return fmt::format(
+      "the forge no longer shows its queue ({}); give the token's user their rights back, or "
+      "unregister and register again with another --queue-token",
+      error.message);
+}
+
 class GiteaSource : public Source {
  public:
-  GiteaSource(Executor executor, GiteaConnection forge)
+  GiteaSource(Executor executor, GiteaConnection forge, bool reads_queue)
       : forge_(std::move(forge)),
         queue_(forge_.queue),
         tasks_(std::move(executor), forge_),
-        poller_(forge_, tasks_, [this] { note_online(); }) {}
+        poller_(make_poller(reads_queue)) {}
 
   Task<> run() override {
     co_await queue_.counted(tasks_.resume());
     Backoff failing(seconds(1), seconds(30));
     while (!queue_.stopping()) {
       looking_ = true;
-      const auto looked = co_await queue_.counted(poller_.look_for_tasks());
+      const auto looked = co_await queue_.counted(poller_->look_for_tasks());
       looking_ = false;
       if (looked) {
         failing.reset();
-        const Milliseconds rest = poller_.rest();
+        const Milliseconds rest = poller_->rest();
         if (!queue_.stopping()) co_await forge_.changed.wait_for(rest);
         if (queue_.should_let_others_ask(pending_job_owner(forge_.registration),
                                          forge_.last_repository)) {
@@ -61,10 +74,19 @@ class GiteaSource : public Source {
     SourceStatus status{"gitea", forge_.registration.url, forge_.registration.name, state_,
                         detail_};
     tasks_.lost().describe(status);
+    poller_->describe(status);
     return status;
   }
 
  private:
+  std::unique_ptr<Poller> make_poller(bool reads_queue) {
+    const auto on_answer = [this] { note_online(); };
+    if (!reads_queue) return std::make_unique<TaskPoller>(forge_, tasks_, on_answer);
+    const Value& stored = forge_.registration.credentials["queue"];
+    return std::make_unique<QueuePoller>(
+        forge_, tasks_, GiteaQueue{stored["path"].string(), stored["token"].string()}, on_answer);
+  }
+
   // Only stopping cuts it short.
   Task<> pause(Milliseconds duration) {
     const auto end = Clock::now() + duration;
@@ -82,11 +104,10 @@ class GiteaSource : public Source {
 
   void note_failure(const GiteaError& error) {
     // The next try starts with Declare, so no GPU is held while the forge does not answer.
-    poller_.start_afresh();
-    const bool refused = error.kind == GiteaError::Kind::unregistered;
-    const std::string detail =
-        refused ? "the forge does not know this runner; unregister it and register again"
-                : error.message;
+    poller_->start_afresh();
+    const std::string refusal = describe_refusal(error);
+    const bool refused = !refusal.empty();
+    const std::string& detail = refused ? refusal : error.message;
     if (detail != detail_) {
       write_log(refused ? LogLevel::error : LogLevel::warning,
                 fmt::format("cannot take jobs from {}: {}", forge_.registration.url, detail));
@@ -98,7 +119,7 @@ class GiteaSource : public Source {
   GiteaConnection forge_;
   JobQueue& queue_;
   TakenTasks tasks_;
-  TaskPoller poller_;
+  std::unique_ptr<Poller> poller_;
   bool looking_ = false;
   std::string state_ = "connecting";
   std::string detail_;
@@ -107,10 +128,23 @@ class GiteaSource : public Source {
 }  // namespace
 
 Task<Result<Object>> register_with_gitea(HttpClient http, Registration registration,
-                                         std::string token) {
+                                         GiteaEnrolment enrolment) {
+  Object credentials;
+  // First, since a runner cannot be taken back.
+  if (!enrolment.queue_token.empty()) {
+    const auto queue =
+        co_await GiteaQueue::find(http, registration.url, enrolment.page, enrolment.queue_token);
+    if (!queue)
+      co_return fail("cannot read the queue with --queue-token: {}", queue.error().message);
+    credentials.set("queue", Object{{"path", queue->path}, {"token", queue->token}});
+  }
   const GiteaClient client(std::move(http), registration.url);
-  const auto given = co_await client.register_runner(registration.name, token, registration.labels);
-  if (given) co_return Object{{"uuid", given->uuid}, {"token", given->token}};
+  const auto given =
+      co_await client.register_runner(registration.name, enrolment.token, registration.labels);
+  if (given) {
+    credentials.merge({{"uuid", given->uuid}, {"token", given->token}});
+    co_return credentials;
+  }
   const bool wrong_token = given.error().kind == GiteaError::Kind::wrong_token;
   co_return fail(
       "cannot register with {}: {}{}", registration.url, given.error().message,
@@ -137,7 +171,8 @@ Result<std::unique_ptr<Source>> open_gitea_source(const Executor& executor, JobQ
       executor,
       GiteaConnection{queue, std::move(registration), http, std::move(client),
                       std::move(pool_labels), settings.gitea, state_folder, settings.actions.url,
-                      fetching_user(settings.sandbox), queue.subscribe()});
+                      fetching_user(settings.sandbox), queue.subscribe()},
+      settings.slurm.enabled);
 }
 
 }  // namespace gpu_runner

@@ -11,9 +11,17 @@
 
 namespace gpu_runner {
 
+struct GiteaEnrolment {
+  // The registration token.
+  std::string token;
+  // For GiteaQueue::find(). The first is empty for a node that does not read the queue.
+  std::string queue_token;
+  std::string page;
+};
+
 // Makes a runner on the forge, and gives the registration's credentials.
 Task<Result<Object>> register_with_gitea(HttpClient http, Registration registration,
-                                         std::string token);
+                                         GiteaEnrolment enrolment);
 
 // Removes what is kept of the tasks that the forge has not had the end of, with their secrets.
 [[nodiscard]] Result<> forget_gitea_tasks(const fs::path& state_folder,

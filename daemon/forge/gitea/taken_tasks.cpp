@@ -84,7 +84,7 @@ Task<> TakenTasks::resume() {
     // Asking with it again would cost the running job its token.
     if (pending.content()["request_key"].string() == request_key_.text()) request_key_.renew();
     const auto task = std::make_shared<TaskRun>(forge_, std::move(pending));
-    if (contains(task->id())) continue;
+    if (tasks_.contains(task->id())) continue;
     log_info("going on with task {} from {}", task->id(), forge_.registration.url);
     if (forge_answers) forge_answers = co_await hear_of_cancel(forge_, *task);
     start(task);
@@ -126,9 +126,15 @@ std::shared_ptr<const TaskRun> TakenTasks::take(Value task, const Pool& pool,
   return run;
 }
 
-int TakenTasks::idle() const {
-  return static_cast<int>(
-      std::ranges::count_if(tasks_, [](const auto& task) { return !task.second->is_running(); }));
+bool TakenTasks::is_news(const FetchReply& reply) const {
+  return !reply.task.is_null() && !tasks_.contains(reply.task["id"].integer());
+}
+
+// A call comes whatever is declared, so fetching stops when many tasks have no job that runs.
+bool TakenTasks::may_take_more() const {
+  constexpr int most_idle = 64;
+  const auto is_idle = [](const auto& task) { return !task.second->is_running(); };
+  return !forge_.queue.stopping() && std::ranges::count_if(tasks_, is_idle) < most_idle;
 }
 
 int TakenTasks::waiting_unasked() const {

@@ -70,9 +70,9 @@ class TakenTasks {
   std::shared_ptr<const TaskRun> take(Value task, const Pool& pool, Reservation reservation);
 
   [[nodiscard]] bool empty() const { return tasks_.empty(); }
-  [[nodiscard]] bool contains(std::int64_t id) const { return tasks_.contains(id); }
-  // How many have no job that runs.
-  [[nodiscard]] int idle() const;
+  // Whether it has a task that is not here yet.
+  [[nodiscard]] bool is_news(const FetchReply& reply) const;
+  [[nodiscard]] bool may_take_more() const;
   // As TaskRun::waits_unasked().
   [[nodiscard]] int waiting_unasked() const;
   // To that pool, or to any.
@@ -88,6 +88,21 @@ class TakenTasks {
   RequestKey request_key_;
   LostJobs lost_;
   std::map<std::int64_t, std::shared_ptr<TaskRun>> tasks_;
+};
+
+// Decides when to fetch, and with which labels. It alone calls Declare and FetchTask for a
+// registration, so that each fetch is made under the labels that were declared for it.
+class Poller {
+ public:
+  virtual ~Poller() = default;
+
+  // One round, and only one at a time.
+  virtual Task<GiteaResult<void>> look_for_tasks() = 0;
+  // Until the next round, unless the node changes.
+  [[nodiscard]] virtual Milliseconds rest() = 0;
+  // Forgets what the forge has been told and has said.
+  virtual void start_afresh() = 0;
+  virtual void describe(SourceStatus& /*status*/) const {}
 };
 
 }  // namespace gpu_runner

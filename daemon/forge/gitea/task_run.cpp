@@ -337,7 +337,7 @@ void TaskRun::find_pool() {
   const auto runs_on = evaluate_runs_on(job, Scope());
   if (is_call_ || !runs_on) return;
   forge_.pool_labels.note_job(runs_on->labels, taken_);
-  const auto pool = forge_.pool_labels.choose(runs_on->labels, pool_);
+  const auto pool = forge_.choose_pool(runs_on->labels, pool_);
   if (!pool || *pool == pool_) return;
   pool_ = *pool;
   reservation_.give_back();
@@ -346,7 +346,7 @@ void TaskRun::find_pool() {
 }
 
 Result<const Pool*> TaskRun::pool_for(const Labels& labels) {
-  auto pool = forge_.pool_labels.choose(labels, jobs_.empty() ? pool_ : nullptr);
+  auto pool = forge_.choose_pool(labels, jobs_.empty() ? pool_ : nullptr);
   if (!is_call_) return pool;
   if (!pool) {
     return bad_input(

@@ -2,32 +2,9 @@
 
 import pytest
 
-from fixtures.slurm import GPUS_PER_NODE, MUNGE_SOCKET, SHARED, Slurm
+from fixtures.slurm import (COUNT_GPUS, GPUS_PER_NODE, MUNGE_SOCKET, ONE, SHARED, TWO, WIDE,
+                            allocation_of, allocations)
 from fixtures.support import wait_until
-
-ONE = {"name": "one", "gpus": 1}
-TWO = {"name": "two", "gpus": 2}
-WIDE = {"name": "wide", "gpus": 1, "slurm_nodes": 2}
-COUNT_GPUS = ('n=0; for each in /dev/dri/renderD*; do (: <>$each) 2>/dev/null && n=$((n + 1)); '
-              'done; echo "opens $n on $(uname -n)"')
-
-
-@pytest.fixture
-def make_slurm(scratch, gpu_nodes, runner, make_runner):
-    gpu_nodes.amd(GPUS_PER_NODE)
-    made = []
-
-    def make(**options):
-        made.append(Slurm(scratch / "slurm", runner, **options))
-        made[0].start()
-        return made[0]
-
-    yield make
-    try:
-        make_runner.close_all()
-    finally:
-        for each in made:
-            each.close()
 
 
 @pytest.fixture
@@ -47,17 +24,6 @@ def serve(github, runner):
         return token
 
     return start
-
-
-def allocations(runner, state=None):
-    return [each for each in runner.status()["slurm"]["allocations"]
-            if state in (None, each["state"])]
-
-
-def allocation_of(runner, job):
-    status = runner.status()
-    number = next(each["id"] for each in status["jobs"] if each["name"] == job.name)
-    return next(each for each in status["slurm"]["allocations"] if each["job"] == number)
 
 
 def wait_for_trouble(runner, *words):
@@ -90,7 +56,7 @@ def test_twenty_jobs_through_a_scancel_and_a_killed_daemon(slurm, serve, github,
     others = [github.queue([COUNT_GPUS, rendezvous.gate("others", n), f"exit {int(n == 7)}"],
                            [list(sizes)[n % 3]], name=f"job{n}") for n in range(18)]
 
-    cancelled = allocation_of(runner, doomed)["id"]
+    cancelled = allocation_of(runner, doomed.name)["id"]
     slurm("scancel", cancelled)
     assert_failed_for(doomed, f"allocation {cancelled} on n")
     assert_failed_for(doomed, "was cancelled with scancel")
@@ -101,11 +67,11 @@ def test_twenty_jobs_through_a_scancel_and_a_killed_daemon(slurm, serve, github,
     wait_until(lambda: len(slurm.queue("--states=RUNNING")) == rendezvous.waiting("others") + 1,
                "each allocation to have a job")
     assert slurm.queue("--states=PENDING")
-    before = allocation_of(runner, survivor)["id"]
+    before = allocation_of(runner, survivor.name)["id"]
     runner.kill()
     runner.serve()
-    assert allocation_of(runner, survivor)["job"]
-    wait_until(lambda: allocation_of(runner, survivor)["id"] == before, "its allocation's id")
+    assert allocation_of(runner, survivor.name)["job"]
+    wait_until(lambda: allocation_of(runner, survivor.name)["id"] == before, "its allocation's id")
     slurm("scontrol", "update", "PartitionName=main", "State=UP", as_root=True)
     rendezvous.open("survivor")
     rendezvous.open("others")
@@ -162,7 +128,7 @@ def test_a_job_of_one_node_reaches_neither_slurm_nor_credentials(slurm, serve, g
     rendezvous.wait_for("runs")
 
     assert all(list(slurm.shared.glob(path)) for path in paths)
-    allocation = allocation_of(runner, job)
+    allocation = allocation_of(runner, job.name)
     known = slurm("scontrol", "show", "job", allocation["id"]).encode()
     for file in (*slurm.shared.glob("controller/**/*"), *slurm.shared.glob("spool/**/*"),
                  *slurm.state.glob("slurm/*/*")):
@@ -183,7 +149,7 @@ def test_each_end_has_its_true_cause(slurm, serve, github, runner, rendezvous):
         job = github.queue(["echo started", rendezvous.gate(name),
                             {"run": "echo tidied", "if": "always()"}], ["whole"], name=name)
         rendezvous.wait_for(name)
-        return job, allocation_of(runner, job)
+        return job, allocation_of(runner, job.name)
 
     job, _ = start("cancelled")
     job.cancel()
@@ -351,8 +317,7 @@ def test_wrong_settings_are_refused(runner, tables, message):
         assert refused.status != 0 and message in refused.out + refused.err
 
 
-def test_only_scale_sets_can_be_registered(github, gitea, runner):
+def test_only_scale_sets_can_be_registered(github, runner):
     runner.configure(slurm={"enabled": True}, pool=[ONE])
-    for refused in (github.register(runner, status=2), runner.register(gitea, status=2)):
-        assert "Only GitHub's scale sets show that" in refused.err
+    assert "needs an App or a personal access token" in github.register(runner, status=2).err
     assert not github.runners()
