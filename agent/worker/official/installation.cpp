@@ -4,6 +4,7 @@
 
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
+#include "support/shell.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::official {
@@ -94,8 +95,8 @@ Result<fs::path> Hook::write(const std::string& operators) const {
   const std::string last =
       operators.empty()
           ? ""
-          : fmt::format("exec {} '{}'", operators.ends_with(".ps1") ? "pwsh" : "bash -e",
-                        replace_all(operators, "'", R"('\'')"));
+          : fmt::format("exec {} {}", operators.ends_with(".ps1") ? "pwsh" : "bash -e",
+                        shell_word(operators));
   TRY(write_file(file(".sh"), fmt::format(hook_text, last)));
   return file(".sh");
 }

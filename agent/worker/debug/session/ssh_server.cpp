@@ -14,6 +14,7 @@
 #include "support/channel.hpp"
 #include "support/crypto.hpp"
 #include "support/files.hpp"
+#include "support/shell.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner::debug {
@@ -41,7 +42,7 @@ AllowStreamLocalForwarding no
 AllowTcpForwarding local
 PermitOpen localhost:* 127.0.0.1:* [::1]:* {container}
 Subsystem sftp {sftp}
-ForceCommand exec {client} debug-shell '{quoted_folder}/socket'
+ForceCommand exec {client} debug-shell {socket}
 )";
 
 // `folder` has host_key, authorized_keys and the worker's socket. `client` is this program.
@@ -50,7 +51,7 @@ std::string sshd_config(const fs::path& folder, const std::string& client,
   const std::string& name = folder.native();
   return fmt::format(settings, fmt::arg("folder", name),
                      fmt::arg("escaped_folder", replace_all(name, "%", "%%")),
-                     fmt::arg("quoted_folder", replace_all(name, "'", R"('\'')")),
+                     fmt::arg("socket", shell_word(name + "/socket")),
                      fmt::arg("container", container.empty() ? "" : container + ":*"),
                      fmt::arg("sftp", sftp_command), fmt::arg("client", client));
 }
