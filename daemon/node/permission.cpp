@@ -12,8 +12,7 @@ Result<> check_repository(const Settings& settings, const Pool& pool, const Job&
   if (patterns.empty() || matches_repository(patterns, full_repository_name(job))) return {};
   return fail(
       "the repository {} may not use the pool '{}'; name another pool in runs-on, or ask the "
-      "node's "
-      "operator to add it to the pool's `repositories`",
+      "node's operator to add it to the pool's `repositories`",
       job.contexts["github"]["repository"].string(), pool.name);
 }
 

@@ -96,6 +96,18 @@ def test_a_pool_is_for_its_repositories_alone(node, gitea, rendezvous):
     assert {(job["name"], job["started"]) for job in refused} == {("named", None), ("far", None)}
 
 
+def test_plan_tells_which_pools_a_repository_may_use(node):
+    node.configure(pool=[{"name": "closed", "gpus": 1, "repositories": ["others/*"]},
+                         {"name": "open", "gpus": 1}, {"name": "large", "gpus": 4}],
+                   share=[{"repositories": ["*"], "max_gpus": 2}])
+    files = workflow_with(named=job_of("true", "closed"), any=job_of("true", "self-hosted"),
+                          large=job_of("true", "large"))
+    named, unnamed, large = node.run(*files.values(), command="plan").json["jobs"]
+    assert "may not use the pool 'closed'" in named["refusals"][0]
+    assert unnamed["pool"] == "open" and "refusals" not in unnamed
+    assert "may have only 2 at once" in large["refusals"][0]
+
+
 def test_registrations_of_their_own_take_turns(small, gitea, rendezvous):
     """Gitea hands the oldest job out first, so only a registration lets the node choose."""
     small.configure(gitea={"poll_interval": "2s"}, pool=[{"name": "pair", "gpus": 2}])

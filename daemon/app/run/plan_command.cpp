@@ -6,6 +6,7 @@
 #include "daemon/app/terminal.hpp"
 #include "daemon/forge/github/account.hpp"
 #include "daemon/gpu/discovery/discover.hpp"
+#include "daemon/node/permission.hpp"
 #include "daemon/node/scheduler/pools_in_force.hpp"
 #include "daemon/workflow/plan/daemon_routes.hpp"
 #include "daemon/workflow/plan/plan.hpp"
@@ -146,6 +147,18 @@ Object plan_document(const Workflow& workflow, const std::vector<PlannedJob>& pl
           {"simulated", machine.simulated}};
 }
 
+// As the node does when it is given the job.
+void check_pool(PlannedJob& planned, Job job, const Settings& settings,
+                const std::vector<Pool>& pools) {
+  if (planned.pool == nullptr) return;
+  job.labels = planned.labels;
+  if (const Pool* other = find_permitted_pool(settings, pools, job, *planned.pool)) {
+    planned.pool = other;
+  }
+  const auto permitted = check_permission(settings, *planned.pool, job);
+  if (!permitted) planned.refusals.push_back("its start: " + permitted.error().message);
+}
+
 }  // namespace
 
 Result<int> plan_command(const Invocation& invocation, const WorkflowOptions& options) {
@@ -174,6 +187,7 @@ Result<int> plan_command(const Invocation& invocation, const WorkflowOptions& op
   const auto forges = read_forges(invocation.state_folder, pools);
   for (PlannedJob& job : plan) {
     job.daemon_notes = describe_daemon_routes(job, pools, forges);
+    check_pool(job, request.base, in_force, pools);
   }
   if (invocation.json) {
     print_json(plan_document(*workflow, plan, machine));
