@@ -75,6 +75,13 @@ Task<GiteaResult<std::string>> find_gitea_root(HttpClient http, Url url) {
 
 }  // namespace
 
+Result<> check_sees_queue(const Registration& registration) {
+  if (registration.credentials[registration.forge == "gitea" ? "queue" : "owner"].is_object())
+    return {};
+  return bad_input("{}; run `gpu-runner unregister --url {} --name {}`, and register again",
+                   needs_to_see_queue, registration.url, registration.name);
+}
+
 Result<std::vector<Registration>> load_registrations(const fs::path& state_folder) {
   const fs::path folder = folder_of(state_folder);
   if (::access(folder.c_str(), R_OK | X_OK) != 0 && errno != ENOENT) {

@@ -26,6 +26,13 @@ struct Registration {
   Object credentials;
 };
 
+constexpr std::string_view needs_to_see_queue =
+    "with slurm.enabled, the daemon must see that jobs wait before it takes them. On GitHub that "
+    "needs an App or a personal access token, and on Gitea or Forgejo --queue-token";
+
+// Whether it has a credential for that.
+[[nodiscard]] Result<> check_sees_queue(const Registration& registration);
+
 // Sorted by URL and name. One that is damaged, or of a newer format, is an error.
 [[nodiscard]] Result<std::vector<Registration>> load_registrations(const fs::path& state_folder);
 

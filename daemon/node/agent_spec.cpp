@@ -17,6 +17,7 @@
 #include "daemon/node/isolation.hpp"
 #include "daemon/node/pool_features.hpp"
 #include "daemon/node/pool_limits.hpp"
+#include "daemon/queue/queue.hpp"
 #include "protocol/http/node_network.hpp"
 #include "protocol/job/trust.hpp"
 #include "support/crypto.hpp"
@@ -319,8 +320,12 @@ AgentSpec with_grant(AgentSpec spec, const fs::path& job_folder, const Grant& gr
     worker.pool_variables.push_back(variable.first);
   }
   worker.environment["GPU_RUNNER_POOL"] = grant.pool.name;
+  const std::string number = job_folder.filename();
+  const std::string& on_login_node = worker.job.flags[login_number_flag].string();
   worker.lease_description.push_back(
-      fmt::format("Job {} in pool {}", job_folder.filename().string(), grant.pool.name));
+      on_login_node.empty() ? fmt::format("Job {} in pool {}", number, grant.pool.name)
+                            : fmt::format("Job {} in pool {}; on its compute node, job {}",
+                                          on_login_node, grant.pool.name, number));
   const JobPaths paths(host);
   if (grant.pool.on_demand) {
     add_gpus_on_demand(spec, paths, grant);

@@ -20,6 +20,8 @@ struct Room;
 
 // In Job::flags: when the forge queued it, in seconds since 1970.
 constexpr std::string_view queued_flag = "gpu_runner.queued";
+// The same, under Slurm: what `status`, `logs` and `cancel` call it on the login node.
+constexpr std::string_view login_number_flag = "gpu_runner.login_number";
 
 // "HOST/OWNER/NAME" in lower case, as the shares and a pool's `repositories` know it.
 [[nodiscard]] std::string full_repository_name(std::string_view server_url, std::string_view name);

@@ -9,10 +9,6 @@
 
 namespace gpu_runner::slurm {
 
-constexpr std::string_view needs_to_see_queue =
-    "with slurm.enabled, the daemon must see that jobs wait before it takes them. On GitHub that "
-    "needs an App or a personal access token, and on Gitea or Forgejo --queue-token";
-
 // What Slurm's pools and this machine lack, as far as that is known without asking the controller.
 [[nodiscard]] Result<> check_settings(const Settings& settings);
 

@@ -36,6 +36,7 @@ Result<std::shared_ptr<RemoteJob>> RemoteJob::create(const fs::path& state_folde
   if (!job.receipt.empty()) TRY(write_receipt(std::exchange(job.receipt, ""), folder));
   const auto earlier = made->run_times_.emplace(state_folder, job, pool.name).estimate();
   made->longest_run_ = earlier.value_or(RunTime()).longest;
+  job.flags.set(std::string(login_number_flag), made->id_);
   made->submission_ =
       Object{{"build", version_commit()}, {"job", to_value(job)}, {"runner_name", runner_name}};
   return made;
@@ -167,7 +168,7 @@ Object RemoteJob::describe() const {
   const Object wait{{"lacks", "allocation"},
                     {"holders", Array()},
                     {"starts_in_seconds", Value()},
-                    {"text", "Waits for an allocation with enough time left."}};
+                    {"text", fmt::format("Waits for an allocation of the pool {}.", pool_.name)}};
   Object described{{"id", id_},
                    {"name", name()},
                    {"state", waits ? "waiting" : "running"},

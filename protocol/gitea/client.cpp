@@ -135,7 +135,8 @@ Task<GiteaResult<GiteaCredentials>> GiteaClient::register_runner(
   HttpRequest request = request_for("Register", body);
   request.repeatable = false;
   CO_TRY_ASSIGN(const Value reply, co_await call(std::move(request), token));
-  GiteaCredentials given{reply["runner"]["uuid"].string(), reply["runner"]["token"].string()};
+  GiteaCredentials given{reply["runner"]["uuid"].string(), reply["runner"]["token"].string(),
+                         reply["runner"]["id"].integer()};
   if (given.uuid.empty() || given.token.empty()) co_return strange_reply();
   co_return given;
 }

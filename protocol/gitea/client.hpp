@@ -39,6 +39,8 @@ using GiteaResult = tl::expected<T, GiteaError>;
 struct GiteaCredentials {
   std::string uuid;
   std::string token;
+  // Only as a registration gives it.
+  std::int64_t id = 0;
 };
 
 struct FetchReply {

@@ -1,6 +1,7 @@
 #include "protocol/gitea/queue.hpp"
 
-#include <algorithm>
+#include <map>
+#include <optional>
 #include <utility>
 
 #include "protocol/http/url.hpp"
@@ -25,13 +26,18 @@ struct Owner {
 Task<GiteaResult<Value>> get(HttpClient http, std::string url, std::string token) {
   const HttpRequest request{.url = std::move(url),
                             .headers = {{"Authorization", "token " + token}},
-                            .timeout = std::chrono::seconds(20)};
+                            .timeout = std::chrono::seconds(20),
+                            // A repository or an organization may have been renamed.
+                            .redirects = 3};
   const auto response = co_await http.send(request);
   if (!response) co_return tl::unexpected(GiteaError{.message = response.error().message});
   const int status = response->status;
-  if (status == 401 || status == 403 || status == 404) {
-    co_return tl::unexpected(
-        GiteaError{Kind::queue_closed, fmt::format("the server answers with status {}", status)});
+  static const std::map<int, const char*> refusals{
+      {401, "the server knows no such access token"},
+      {403, "the token or its user lacks the right"},
+      {404, "the server shows this token no such repository, organization or list of jobs"}};
+  if (const auto refusal = refusals.find(status); refusal != refusals.end()) {
+    co_return tl::unexpected(GiteaError{Kind::queue_closed, refusal->second});
   }
   if (!response->ok()) co_return tl::unexpected(classify_gitea_error(*response));
   const auto body = parse_json(response->body);
@@ -75,9 +81,17 @@ Task<Result<GiteaQueue>> GiteaQueue::find(HttpClient http, std::string url, std:
   const GiteaError error = refusal.value_or(GiteaError());
   if (error.kind != Kind::queue_closed) co_return fail("{}", error.message);
   co_return fail(
-      "{}; for this --url it must be {}. Name the repository or organization that the registration "
-      "token is for, and use Gitea 1.25 or later",
+      "{}. For this --url it must be {}, and come after the registration token. Gitea must be 1.25 "
+      "or later",
       error.message, owner.needs);
+}
+
+Task<bool> GiteaQueue::may_own_runner(HttpClient http, std::string url, std::int64_t runner) const {
+  if (path.ends_with(on_forgejo)) co_return true;
+  const std::string owner = path.substr(0, path.size() - on_gitea.size());
+  const auto found =
+      co_await get(http, fmt::format("{}/api/v1{}/actions/runners/{}", url, owner, runner), token);
+  co_return found || found.error().kind != Kind::queue_closed;
 }
 
 Task<GiteaResult<std::vector<QueuedJob>>> GiteaQueue::list(HttpClient http, std::string url,

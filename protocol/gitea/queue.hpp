@@ -22,6 +22,10 @@ struct GiteaQueue {
   static Task<Result<GiteaQueue>> find(HttpClient http, std::string url, std::string page,
                                        std::string token);
 
+  // False if the runner is known to be another owner's, so that it would get jobs which this queue
+  // does not show.
+  Task<bool> may_own_runner(HttpClient http, std::string url, std::int64_t runner) const;
+
   // In no order. Jobs with other than these labels may be left out.
   Task<GiteaResult<std::vector<QueuedJob>>> list(HttpClient http, std::string url,
                                                  std::vector<std::string> labels) const;

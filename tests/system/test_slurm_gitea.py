@@ -2,6 +2,7 @@
 
 import secrets
 import shutil
+import subprocess
 import urllib.parse
 
 import pytest
@@ -14,13 +15,13 @@ from fixtures.survival_workflows import CALLED, called_with, job_of, workflow_wi
 CPU = {"name": "cpu", "gpus": 0}
 
 
-def register(runner, gitea, page, owner, token, status=0, url=None):
+def register(runner, gitea, page, owner, token, status=0, url=None, lines="{}\r\n\r\n{}\r\n"):
     """`page` is for --url, and `owner` is whose registration token it gets."""
     ca_file = shutil.copy(gitea.ca_file, runner.folder)
     runner.configure(actions={"url": gitea.url})
     return runner("register", "--url", (url or gitea.url) + page, "--ca-file", ca_file,
                   "--token", "-", "--queue-token", "-", status=status,
-                  stdin=f"{gitea.registration_token(owner)}\r\n{token}\r\n")
+                  stdin=lines.format(gitea.registration_token(owner), token))
 
 
 @pytest.fixture
@@ -102,6 +103,9 @@ def test_mixed_jobs_through_a_scancel_and_a_killed_daemon(slurm, serve, reposito
         assert repository.result(name) == "success", repository.log(name)
         assert any(line.startswith(f"opens {sizes[label]} on ") for line in repository.log(name))
     assert repository.job("foreign")["status"] == "queued"
+    for job in runner("history", "--json").json["jobs"]:
+        number = f"Job {job['id']} in pool {job['pool']};"
+        assert any(line.startswith(number) for line in repository.log(job["name"]))
     wait_until(lambda: not slurm.queue() and not allocations(runner), "the GPUs to be given back")
 
 
@@ -141,6 +145,44 @@ def test_a_job_that_the_runner_never_gets_holds_no_gpus(slurm, serve, gitea, rep
     assert repository.result("own") == "success"
 
 
+def test_jobs_run_after_fetches_that_brought_nothing(serve, gitea, repository, runner):
+    def lose_races(method, request, forward):
+        if method == "FetchTask" and len(relay.calls(method)) in (2, 3, 4):
+            return 200, {"tasksVersion": "1"}
+        return forward()
+
+    with Meddler(gitea) as relay:
+        relay.meddle = lose_races
+        serve(ONE, url=relay.url)
+        repository.commit(workflow_with(**{name: job_of("true", "one") for name in "abcd"}))
+        wait_until(lambda: all(repository.job(name)["status"] == "completed" for name in "abcd"),
+                   "the jobs", timeout=40)
+        assert not forge_of(runner)["warnings"]
+        runner.close()
+
+
+def test_an_allocation_keeps_its_place_while_the_forge_is_away(slurm, serve, gitea, repository,
+                                                               runner):
+    serve(ONE, idle_timeout="1s")
+    set_partition(slurm, "DOWN")
+    repository.commit(workflow_with(job=job_of("true", "one")))
+    [pending] = wait_until(slurm.queue, "an allocation")
+    gitea.stop()
+    wait_until(lambda: forge_of(runner)["state"] == "offline", "the outage")
+    age = allocations(runner)[0]["age_seconds"]
+    wait_until(lambda: allocations(runner)[0]["age_seconds"] > age + 3, "its idle time to pass")
+    assert slurm.queue() == [pending]
+    gitea.start()
+
+
+def test_a_renamed_repository_keeps_its_runner(serve, gitea, repository):
+    serve(ONE)
+    renamed = repository.api("PATCH", "", {"name": f"{repository.name}-2"})
+    repository.full_name = renamed["full_name"]
+    repository.commit(workflow_with(job=job_of("true", "one")))
+    assert repository.result("job") == "success"
+
+
 def test_a_job_behind_pages_of_others_is_seen(serve, repository):
     serve(ONE)
     others = job_of("true", "macos", strategy={"matrix": {"leg": list(range(60))}})
@@ -156,6 +198,7 @@ def test_a_revoked_token_shows_and_spares_running_jobs(serve, gitea, repository,
     gitea.api("DELETE", f"/users/{gitea.user}/tokens/{token['id']}")
     wait_until(lambda: forge_of(runner)["state"] == "refused", "the refusal")
     assert "another --queue-token" in forge_of(runner)["detail"]
+    assert "knows no such access token" in runner("doctor", status=1).out
     rendezvous.open("runs")
     assert repository.result("job") == "success"
     assert token["sha1"] not in runner.log()
@@ -216,6 +259,22 @@ def test_the_url_says_whose_queue_the_token_must_read(gitea, repository, runner,
     assert len(gitea.runners()) == 1
 
 
+def test_mistakes_in_the_tokens_are_named(gitea, repository, runner):
+    runner.configure(slurm={"enabled": True}, pool=[ONE])
+    page, own = f"/{repository.full_name}", f"/repos/{repository.full_name}"
+    for url, owner, lines, status, words in [
+            (page, own, "{}\n", 2, "read two lines"),
+            (page, own, "{1}\n{0}\n", 1, "no such access token"),
+            (page + "x", own, "{}\n{}", 1, "no such repository"),
+            (page, "/user", "{}\n{}", 1, "is not for what --url names")]:
+        assert words in register(runner, gitea, url, owner, gitea.token, status, lines=lines).err
+    assert not list(runner.state.glob("registrations/*.json"))
+    tokens = f'"{gitea.registration_token(own)}"\r\n{gitea.token}\r\n'.encode("utf-16")
+    subprocess.run(runner.command_line("register", "--url", gitea.url + page, "--token", "-",
+                                       "--queue-token", "-", "--ca-file", gitea.ca_file),
+                   input=tokens, env=runner.env, check=True)
+
+
 def test_the_second_token_goes_with_slurm(slurm, gitea, runner):
     assert "with slurm.enabled" in register(runner, gitea, "", "/admin", gitea.token, status=2).err
     plain = ["register", "--url", gitea.url, "--ca-file", shutil.copy(gitea.ca_file, runner.folder),
@@ -225,3 +284,4 @@ def test_the_second_token_goes_with_slurm(slurm, gitea, runner):
     for command in ([*plain, "--name", "other"], ["serve"]):
         assert "on Gitea or Forgejo --queue-token" in runner(*command, status=2).err
     assert len(gitea.runners()) == 1
+    assert "--name login" in runner("doctor", status=1).out

@@ -1,8 +1,11 @@
 // The options of the commands that deal with forges.
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cstring>
 #include <iostream>
+#include <sstream>
 
 #include "config/credentials.hpp"
 #include "daemon/app/arguments/command_set.hpp"
@@ -24,13 +27,23 @@ Result<> resolve_secret(std::string_view option, std::string& value) {
   if (is_piped) std::getline(std::cin, value);
   value = std::string(unquoted(decode_typed_text(value)));
   if (is_piped && (value.empty() || value == "-")) {
-    return bad_input("{} - reads a line of standard input, which was empty", option);
+    return bad_input("{} - reads the first line of standard input, which was empty", option);
   }
   if (std::ranges::all_of(value, [](char c) { return c >= ' ' && c <= '~'; })) return {};
   return bad_input(
       "{} holds an invisible or non-ASCII character, which no token has; copy it again as plain "
       "text",
       option);
+}
+
+// Standard input is decoded as a whole, since it may be UTF-16.
+Result<> read_both_tokens(RegisterOptions& options) {
+  std::istringstream words(decode_typed_text(read_all(STDIN_FILENO, mib).value_or("")));
+  if (std::string more; words >> options.token >> options.queue_token && !(words >> more))
+    return {};
+  return bad_input(
+      "--token - and --queue-token - read two lines of standard input: the registration token, and "
+      "then the access token");
 }
 
 // It is wiped, so that neither a child nor /proc shows it.
@@ -70,6 +83,8 @@ void add_register(const AddCommand& add_command) {
       add_command("register", "Register this node with a forge",
                   "gpu-runner register --url https://github.com/acme --token - < token.txt",
                   [options](const Invocation& invocation) -> Result<int> {
+                    if (options->token == "-" && options->queue_token == "-")
+                      TRY(read_both_tokens(*options));
                     if (names_credential(options->token))
                       options->token_credential = options->token;
                     TRY(resolve_secret("--token", options->token));
@@ -91,7 +106,7 @@ void add_register(const AddCommand& add_command) {
       ->type_name("FILE");
   command
       .add_option("--queue-token", options->queue_token,
-                  "A user's token that reads the queue; - reads the next line of standard input")
+                  "A user's token that reads the queue; - reads standard input, after --token")
       ->type_name("TOKEN")
       ->group("For Gitea or Forgejo under Slurm");
   add_github_options(command, *options);

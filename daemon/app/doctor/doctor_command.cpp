@@ -10,6 +10,7 @@
 #include "daemon/app/operate/gpu_states.hpp"
 #include "daemon/app/selftest/record.hpp"
 #include "daemon/app/terminal.hpp"
+#include "daemon/forge/gitea/source.hpp"
 #include "daemon/forge/github/setup/checkup.hpp"
 #include "daemon/forge/registration.hpp"
 #include "daemon/gpu/discovery/discover.hpp"
@@ -143,6 +144,14 @@ Findings check_gitea(const Registration& registration) {
   return findings;
 }
 
+// Under Slurm. GitHub's credential has checks of its own.
+Findings check_queue(const Registration& registration) {
+  auto seen = check_sees_queue(registration);
+  if (seen && registration.forge == "gitea") seen = run_to_result(check_gitea_queue(registration));
+  if (seen) return {};
+  return {{"forge", problem, fmt::format("{}: {}", registration.url, seen.error().message)}};
+}
+
 class Doctor {
  public:
   Doctor(const Invocation& invocation, const DoctorOptions& options)
@@ -186,6 +195,7 @@ class Doctor {
     }
     for (const Registration& registration : *registrations) {
       if (!is_github(registration)) show_findings(check_gitea(registration));
+      if (settings.slurm.enabled) show_findings(check_queue(registration));
     }
     return {};
   }

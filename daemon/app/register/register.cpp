@@ -7,7 +7,6 @@
 #include "daemon/forge/gitea/source.hpp"
 #include "daemon/forge/registration.hpp"
 #include "daemon/loop/async.hpp"
-#include "daemon/slurm/login_node.hpp"
 #include "daemon/state/state_folder.hpp"
 #include "protocol/http/tls.hpp"
 #include "support/host.hpp"
@@ -71,7 +70,7 @@ Task<Result<std::string>> enrol(const Invocation& invocation, const RegisterOpti
   const bool needs_queue_token = found.forge != "github" && invocation.settings.slurm.enabled;
   if (needs_queue_token == options.queue_token.empty()) {
     co_return bad_input("{}", needs_queue_token
-                                  ? slurm::needs_to_see_queue
+                                  ? needs_to_see_queue
                                   : "--queue-token is for Gitea or Forgejo with slurm.enabled");
   }
   // A folder that cannot be written must show before the forge has made a runner.

@@ -13,7 +13,6 @@
 #include "daemon/loop/async.hpp"
 #include "daemon/node/scheduler/pools_in_force.hpp"
 #include "daemon/node/scheduler/split.hpp"
-#include "daemon/slurm/login_node.hpp"
 #include "daemon/state/state_folder.hpp"
 #include "support/text.hpp"
 #include "support/typed_text.hpp"
@@ -55,7 +54,7 @@ Result<Enrolment> plan_enrolment(const Invocation& invocation, const RegisterOpt
   TRY_ASSIGN(enrolment.site, parse_site(registration.url));
   TRY_ASSIGN(enrolment.credential, read_credential(options));
   if (settings.slurm.enabled && !enrolment.credential.lasts()) {
-    return bad_input("{}", slurm::needs_to_see_queue);
+    return bad_input("{}", needs_to_see_queue);
   }
   TRY_ASSIGN(const Machine machine,
              discover_owned_machine(invocation.machine, settings.node, invocation.state_folder));

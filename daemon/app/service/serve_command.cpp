@@ -57,13 +57,6 @@ void introduce(const Node& node) {
            join(pools, ", "));
 }
 
-Result<> check_forge_for_slurm(const Settings& settings, const Registration& registration) {
-  const Value& access = registration.credentials[registration.forge == "gitea" ? "queue" : "owner"];
-  if (!settings.slurm.enabled || access.is_object()) return {};
-  return bad_input("{}; unregister {}, and register again", slurm::needs_to_see_queue,
-                   registration.url);
-}
-
 // One for each registration in the node's state folder. `ca_pem` is trusted by all of them.
 Result<SourceGroup::List> open_sources(const Executor& executor, Node& node,
                                        const std::string& ca_pem) {
@@ -76,7 +69,7 @@ Result<SourceGroup::List> open_sources(const Executor& executor, Node& node,
           "use a newer gpu-runner, or unregister it",
           registration.url, registration.forge);
     }
-    TRY(check_forge_for_slurm(node.settings(), registration));
+    if (node.settings().slurm.enabled) TRY(check_sees_queue(registration));
     registration.ca_pem += ca_pem;
     const auto open = registration.forge == "gitea" ? open_gitea_source : open_github_source;
     TRY_ASSIGN(auto source,

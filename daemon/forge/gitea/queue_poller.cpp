@@ -1,6 +1,7 @@
 #include "daemon/forge/gitea/queue_poller.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 #include <tuple>
 #include <utility>
@@ -16,14 +17,20 @@ using namespace std::chrono_literals;
 constexpr auto time_between_declarations = 30s;
 // When two runners reach for one job, the loser gets none although there may be more.
 constexpr int refusals_of_a_phantom = 2;
-constexpr auto time_as_a_phantom = 1h;
+constexpr std::chrono::steady_clock::duration least_time_as_a_phantom = 1min;
+constexpr std::chrono::steady_clock::duration most_time_as_a_phantom = 1h;
+// A place in Slurm's queue may have taken hours to earn.
+constexpr auto longest_outage_in_line = 1h;
 // A long queue takes the forge many requests, so reading it gets at most this part of the time.
 constexpr int times_as_long_at_rest = 4;
 
 }  // namespace
 
+// The pauses double.
 bool QueuePoller::Waiting::is_phantom() const {
-  return refusals >= refusals_of_a_phantom && Clock::now() - refused_at < time_as_a_phantom;
+  const auto pause =
+      std::clamp(refused_at - first_refused_at, least_time_as_a_phantom, most_time_as_a_phantom);
+  return refusals >= refusals_of_a_phantom && Clock::now() - refused_at < pause;
 }
 
 bool QueuePoller::Waiting::comes_with(const Labels& declared) const {
@@ -65,19 +72,21 @@ Milliseconds QueuePoller::rest() {
   return std::chrono::ceil<Milliseconds>(std::max(next_reading_ - Clock::now(), Clock::duration()));
 }
 
-// Room that came while the forge is away would stand idle.
+// Room that comes while the forge is away stands idle, so no more is asked for then.
 void QueuePoller::start_afresh() {
   declared_.reset();
   next_reading_ = {};
-  places_.clear();
+  std::erase_if(places_, [&](const auto& place) {
+    return Clock::now() - read_at_ > longest_outage_in_line || place.second->reserve();
+  });
 }
 
 void QueuePoller::describe(SourceStatus& status) const {
   status.phantom_jobs = static_cast<int>(std::ranges::count_if(waiting_, &Waiting::is_phantom));
   if (status.phantom_jobs == 0) return;
   status.warnings.push_back(fmt::format(
-      "the queue has {} that the forge does not give to this runner, such as '{}'; register with "
-      "the --url of the repository or organization that the registration token is for",
+      "the queue has {} that the forge does not give to this runner, such as '{}'; check that "
+      "its repository has Actions on, and that --url named what the registration token is for",
       counted(status.phantom_jobs, "job"),
       std::ranges::find_if(waiting_, &Waiting::is_phantom)->job.name));
 }
@@ -117,12 +126,11 @@ std::vector<const QueuePoller::Waiting*> QueuePoller::within_reach() const {
   std::vector<const Waiting*> reachable;
   std::map<Labels, const Waiting*> first_of_kind;
   for (const Waiting& waiting : waiting_) {
-    if (waiting.is_phantom()) continue;
     const bool is_behind = std::ranges::any_of(first_of_kind, [&](const auto& kind) {
       return kind.second->pool != waiting.pool && kind.second->comes_with(waiting.job.labels);
     });
     if (!is_behind) reachable.push_back(&waiting);
-    first_of_kind.try_emplace(waiting.job.labels, &waiting);
+    if (!waiting.is_phantom()) first_of_kind.try_emplace(waiting.job.labels, &waiting);
   }
   return reachable;
 }
@@ -130,7 +138,8 @@ std::vector<const QueuePoller::Waiting*> QueuePoller::within_reach() const {
 void QueuePoller::stand_in_line(const Waiting* served) {
   std::map<const Pool*, int> counts;
   for (const Waiting* waiting : within_reach()) {
-    if (waiting->pool != nullptr && waiting != served) ++counts[waiting->pool];
+    if (waiting->pool != nullptr && waiting != served && !waiting->is_phantom())
+      ++counts[waiting->pool];
   }
   std::erase_if(places_, [&](const auto& place) { return !counts.contains(place.first); });
   for (const auto& [pool, count] : counts) {
@@ -150,7 +159,8 @@ Task<GiteaResult<bool>> QueuePoller::take_one() {
     const bool leaves_to_others = pool == nullptr && forge_.settings.calls == CallOrder::last &&
                                   waiting->first_seen == read_at_;
     if (leaves_to_others || waiting->refused_at >= read_at_ || full.contains(pool)) continue;
-    Reservation reservation = pool != nullptr ? places_.at(pool)->reserve() : Reservation();
+    // A phantom has no place in line, but it costs nothing to try with room that is there.
+    Reservation reservation = pool != nullptr ? queue_.reserve(*pool) : Reservation();
     if (pool != nullptr && !reservation) {
       full.insert(pool);
       continue;
@@ -162,26 +172,38 @@ Task<GiteaResult<bool>> QueuePoller::take_one() {
   co_return false;
 }
 
-// A task does not say which of the listed jobs it is. The next reading mends a wrong guess.
 Task<GiteaResult<void>> QueuePoller::fetch(Labels labels, const Pool* pool,
                                            Reservation reservation) {
   CO_TRY(co_await declare(labels));
   if (queue_.stopping()) co_return GiteaResult<void>();
   CO_TRY_ASSIGN(const FetchReply reply, co_await tasks_.fetch(0));
-  if (!tasks_.is_news(reply)) {
+  const bool has_task = tasks_.is_news(reply);
+  note_answer(labels, has_task);
+  if (has_task) {
+    tasks_.take(reply.task, pool != nullptr ? *pool : queue_.pools().front(),
+                std::move(reservation));
+  } else {
     tasks_.request_key().renew();
-    for (Waiting& waiting : waiting_) {
-      if (!waiting.comes_with(labels)) continue;
-      ++waiting.refusals;
+  }
+  co_return GiteaResult<void>();
+}
+
+// A task does not say which of the listed jobs it is. The next reading mends a wrong guess.
+void QueuePoller::note_answer(const Labels& declared, bool has_task) {
+  const auto may_come = [&](const Waiting& each) { return each.comes_with(declared); };
+  const bool are_all_phantoms =
+      std::ranges::all_of(waiting_ | std::views::filter(may_come), &Waiting::is_phantom);
+  for (Waiting& waiting : waiting_ | std::views::filter(may_come)) {
+    if (!has_task) {
       waiting.refused_at = Clock::now();
+      if (waiting.refusals++ == 0) waiting.first_refused_at = waiting.refused_at;
+    } else if (are_all_phantoms || !waiting.is_phantom()) {
+      waiting.refusals = 0;
     }
-    co_return GiteaResult<void>();
   }
   const auto taken = std::ranges::find_if(
-      waiting_, [&](const Waiting& each) { return !each.is_phantom() && each.comes_with(labels); });
-  if (taken != waiting_.end()) waiting_.erase(taken);
-  tasks_.take(reply.task, pool != nullptr ? *pool : queue_.pools().front(), std::move(reservation));
-  co_return GiteaResult<void>();
+      waiting_, [&](const Waiting& each) { return may_come(each) && !each.is_phantom(); });
+  if (has_task && taken != waiting_.end()) waiting_.erase(taken);
 }
 
 Task<GiteaResult<void>> QueuePoller::declare(Labels labels) {

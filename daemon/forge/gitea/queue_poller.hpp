@@ -32,11 +32,12 @@ class QueuePoller final : public Poller {
     // Null for a job without labels, which needs no room until the node has read it.
     const Pool* pool = nullptr;
     PollTime first_seen;
-    // How often a fetch with its labels has brought nothing, and when last.
+    // How often in a row a fetch with its labels has brought nothing, and when first and last.
     int refusals = 0;
+    PollTime first_refused_at;
     PollTime refused_at;
 
-    // The forge lists it, but does not hand it to this runner.
+    // The forge lists it, but does not hand it to this runner. No room is asked for it for a while.
     [[nodiscard]] bool is_phantom() const;
     [[nodiscard]] bool comes_with(const Labels& declared) const;
   };
@@ -47,6 +48,7 @@ class QueuePoller final : public Poller {
   void stand_in_line(const Waiting* served = nullptr);
   Task<GiteaResult<bool>> take_one();
   Task<GiteaResult<void>> fetch(Labels labels, const Pool* pool, Reservation reservation);
+  void note_answer(const Labels& declared, bool has_task);
   Task<GiteaResult<void>> declare(Labels labels);
 
   GiteaConnection& forge_;

@@ -18,16 +18,20 @@ using std::chrono::seconds;
 
 constexpr seconds pause_when_refused{60};
 
-// Empty unless an operator must act.
-std::string describe_refusal(const GiteaError& error) {
+std::string describe(const GiteaError& error) {
   if (error.kind == GiteaError::Kind::unregistered) {
     return "the forge does not know this runner; unregister it and register again";
   }
-  if (error.kind != GiteaError::Kind::queue_closed) return "";
+  if (error.kind != GiteaError::Kind::queue_closed) return error.message;
   return fmt::format(
-      "the forge no longer shows its queue ({}); give the token's user their rights back, or "
+      "the forge no longer shows its queue, as {}; give the token's user their rights back, or "
       "unregister and register again with another --queue-token",
       error.message);
+}
+
+GiteaQueue queue_of(const Registration& registration) {
+  const Value& stored = registration.credentials["queue"];
+  return {stored["path"].string(), stored["token"].string()};
 }
 
 class GiteaSource : public Source {
@@ -82,9 +86,7 @@ class GiteaSource : public Source {
   std::unique_ptr<Poller> make_poller(bool reads_queue) {
     const auto on_answer = [this] { note_online(); };
     if (!reads_queue) return std::make_unique<TaskPoller>(forge_, tasks_, on_answer);
-    const Value& stored = forge_.registration.credentials["queue"];
-    return std::make_unique<QueuePoller>(
-        forge_, tasks_, GiteaQueue{stored["path"].string(), stored["token"].string()}, on_answer);
+    return std::make_unique<QueuePoller>(forge_, tasks_, queue_of(forge_.registration), on_answer);
   }
 
   // Only stopping cuts it short.
@@ -105,9 +107,9 @@ class GiteaSource : public Source {
   void note_failure(const GiteaError& error) {
     // The next try starts with Declare, so no GPU is held while the forge does not answer.
     poller_->start_afresh();
-    const std::string refusal = describe_refusal(error);
-    const bool refused = !refusal.empty();
-    const std::string& detail = refused ? refusal : error.message;
+    const bool refused = error.kind == GiteaError::Kind::unregistered ||
+                         error.kind == GiteaError::Kind::queue_closed;
+    const std::string detail = describe(error);
     if (detail != detail_) {
       write_log(refused ? LogLevel::error : LogLevel::warning,
                 fmt::format("cannot take jobs from {}: {}", forge_.registration.url, detail));
@@ -129,26 +131,43 @@ class GiteaSource : public Source {
 
 Task<Result<Object>> register_with_gitea(HttpClient http, Registration registration,
                                          GiteaEnrolment enrolment) {
-  Object credentials;
+  const std::string& url = registration.url;
+  std::optional<GiteaQueue> queue;
   // First, since a runner cannot be taken back.
   if (!enrolment.queue_token.empty()) {
-    const auto queue =
-        co_await GiteaQueue::find(http, registration.url, enrolment.page, enrolment.queue_token);
-    if (!queue)
-      co_return fail("cannot read the queue with --queue-token: {}", queue.error().message);
-    credentials.set("queue", Object{{"path", queue->path}, {"token", queue->token}});
+    const auto found = co_await GiteaQueue::find(http, url, enrolment.page, enrolment.queue_token);
+    if (!found)
+      co_return fail("cannot read the queue with --queue-token: {}", found.error().message);
+    queue = *found;
   }
-  const GiteaClient client(std::move(http), registration.url);
+  const GiteaClient client(http, url);
   const auto given =
       co_await client.register_runner(registration.name, enrolment.token, registration.labels);
-  if (given) {
-    credentials.merge({{"uuid", given->uuid}, {"token", given->token}});
-    co_return credentials;
+  if (!given) {
+    const bool wrong_token = given.error().kind == GiteaError::Kind::wrong_token;
+    co_return fail(
+        "cannot register with {}: {}{}", url, given.error().message,
+        wrong_token ? "; copy a registration token from Settings > Actions > Runners" : "");
   }
-  const bool wrong_token = given.error().kind == GiteaError::Kind::wrong_token;
-  co_return fail(
-      "cannot register with {}: {}{}", registration.url, given.error().message,
-      wrong_token ? "; copy a registration token from Settings > Actions > Runners" : "");
+  Object credentials{{"uuid", given->uuid}, {"token", given->token}};
+  if (!queue) co_return credentials;
+  const bool is_owned = co_await queue->may_own_runner(http, url, given->id);
+  if (!is_owned) {
+    co_return fail(
+        "the registration token is not for what --url names, so the daemon would not see its jobs; "
+        "delete the new runner '{}' where the token came from, and give that page as --url",
+        registration.name);
+  }
+  credentials.set("queue", Object{{"path", queue->path}, {"token", queue->token}});
+  co_return credentials;
+}
+
+Task<Result<>> check_gitea_queue(Registration registration) {
+  CO_TRY_ASSIGN(const HttpClient http, HttpClient::make(registration.ca_pem));
+  const GiteaQueue queue = queue_of(registration);
+  const auto listed = co_await queue.list(http, registration.url, {});
+  if (!listed) co_return fail("{}", describe(listed.error()));
+  co_return Result<>();
 }
 
 Result<> forget_gitea_tasks(const fs::path& state_folder, const Registration& registration) {

@@ -23,6 +23,9 @@ struct GiteaEnrolment {
 Task<Result<Object>> register_with_gitea(HttpClient http, Registration registration,
                                          GiteaEnrolment enrolment);
 
+// Whether the registration's token for the queue still works.
+Task<Result<>> check_gitea_queue(Registration registration);
+
 // Removes what is kept of the tasks that the forge has not had the end of, with their secrets.
 [[nodiscard]] Result<> forget_gitea_tasks(const fs::path& state_folder,
                                           const Registration& registration);
