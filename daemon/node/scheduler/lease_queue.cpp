@@ -87,17 +87,14 @@ class Round {
     for (const OnDemandJob& job : gpus_.jobs) {
       if (job.waits() && job.gpus <= all_) waiting.push_back(&job);
     }
-    double highest = 0;
     for (const OnDemandJob* job : waiting) {
-      highest = std::max(highest, job->standing);
+      highest_standing_ = std::max(highest_standing_, job->standing);
     }
     std::ranges::sort(waiting, {}, [&](const OnDemandJob* job) {
       // Small leases fill the gaps that large ones leave, and not the other way round.
       const int size = gpus_.crowded && !is_urgent(*job) ? -job->gpus : 0;
-      // Admission evens out small differences between shares, at no cost in GPU time.
-      const bool is_far_behind = !is_overdue(*job) && job->standing < highest / 2;
       return std::tuple(!is_overdue(*job), !is_overdue(*job) && !job->demand.is_look,
-                        !is_urgent(*job), !is_far_behind, size, job->waits_since, job->slot);
+                        !is_urgent(*job), !is_far_behind(*job), size, job->waits_since, job->slot);
     });
     std::vector<std::uint64_t> chosen;
     bool looks_ahead = !gpus_.crowded;
@@ -115,8 +112,15 @@ class Round {
     return job.passed_over >= most_leases_ahead * all_;
   }
 
+  // Admission evens out small differences between shares, at no cost in GPU time.
+  [[nodiscard]] bool is_far_behind(const OnDemandJob& job) const {
+    return !is_overdue(job) && job.standing < highest_standing_ / 2;
+  }
+
+  // A sweep always has a job that waits inside a step, and must not shut another share out by that.
   [[nodiscard]] bool is_urgent(const OnDemandJob& job) const {
-    return job.demand.wait == GpuWait::inside_step || job.demand.is_look || is_overdue(job);
+    return job.demand.wait == GpuWait::inside_step || job.demand.is_look || is_overdue(job) ||
+           (is_far_behind(job) && !job.share_has_gpus);
   }
 
   static SchedulerTime::duration scaled(SchedulerTime::duration time, double factor) {
@@ -189,6 +193,7 @@ class Round {
   int free_;
   double error_;
   Calendar calendar_;
+  double highest_standing_ = 0;
   bool has_booking_ = false;
   bool has_overdue_booking_ = false;
 };

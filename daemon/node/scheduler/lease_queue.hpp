@@ -27,8 +27,9 @@ struct OnDemandJob {
   int passed_over = 0;
   // By the node's account, which starts before the agent's and ends after it.
   bool is_leased = false;
-  // Its share's, while it waits.
+  // Both only while it waits. The first is its share's.
   double standing = 0;
+  bool share_has_gpus = false;
 
   [[nodiscard]] bool waits() const { return demand.wait != GpuWait::none && !is_leased; }
 };

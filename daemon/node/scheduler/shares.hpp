@@ -29,14 +29,12 @@ struct Share {
 [[nodiscard]] Share share_of(const std::vector<ShareSettings>& shares,
                              const std::string& repository);
 
-// For how long a job counts as having its GPUs, unless more is known.
-constexpr std::chrono::seconds assumed_lease = std::chrono::minutes(30);
-
 struct JobOfShare {
   const Share* share = nullptr;
   int gpus = 0;
-  // It counts as this much from its start, or one share would get all the free GPUs.
-  Milliseconds lease = assumed_lease;
+  // For how long it should have them. That counts from its start, or one share would get all the
+  // free GPUs.
+  Milliseconds lease{};
   // GPUs stand idle for it already, which would be in vain if it lost its place by a little.
   bool keeps_place = false;
   // Too few GPUs are in service for it, so its share's other jobs may pass it.

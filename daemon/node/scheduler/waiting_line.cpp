@@ -109,19 +109,24 @@ class WaitingLine::Plan {
   std::vector<Goal> goals_;
 };
 
-// Several times as many jobs run with GPUs on demand. If each counted as the assumed lease, a share
-// with many short ones would seem far ahead.
-Milliseconds WaitingLine::Waiter::lease() const {
-  if (!pool->on_demand) return assumed_lease;
-  const Milliseconds run = run_time ? run_time->usual : assumed_lease;
-  return std::chrono::ceil<Milliseconds>(run * load.gpu_part);
+std::optional<Milliseconds> WaitingLine::Waiter::lease() const {
+  if (!run_time || pool->gpus == 0) return std::nullopt;
+  return std::chrono::ceil<Milliseconds>(run_time->usual * (pool->on_demand ? load.gpu_part : 1));
+}
+
+// Dozens of jobs run at once on demand. So with a fixed guess at their leases, a share with short
+// or unknown ones would seem hours ahead.
+JobOfShare WaitingLine::for_ledger(const Share& share, int gpus,
+                                   std::optional<Milliseconds> lease) const {
+  constexpr Milliseconds first_guess = std::chrono::minutes(30);
+  return {&share, gpus, lease.value_or(usual_lease_.value_or(first_guess))};
 }
 
 std::vector<JobOfShare> WaitingLine::running_jobs() const {
   std::vector<JobOfShare> running;
   running.reserve(running_.size());
   for (const Running& job : running_) {
-    running.push_back({&job.share, job.gpus(), job.lease});
+    running.push_back(for_ledger(job.share, job.gpus(), job.lease));
   }
   return running;
 }
@@ -131,7 +136,7 @@ std::vector<JobOfShare> WaitingLine::jobs_on_gpus() const {
   for (const Running& job : running_) {
     const auto on_demand = on_demand_.find(job.allocation.slot.id);
     if (job.gpus() > 0 && (on_demand == on_demand_.end() || on_demand->second.is_leased)) {
-      on_gpus.push_back({&job.share, job.gpus()});
+      on_gpus.push_back(for_ledger(job.share, job.gpus(), job.lease));
     }
   }
   return on_gpus;
@@ -153,12 +158,15 @@ void WaitingLine::pass_time(Time now) {
 WaitingLine::Ticket WaitingLine::join(const Pool& pool, std::optional<RunTime> run_time,
                                       std::optional<Load> load, Share share) {
   waiting_[++last_ticket_] = {&pool, run_time, load ? *load : usual_load(pool), std::move(share)};
-  if (load && load->cpus && load->memory_bytes) {
+  const auto blend = [](auto before, auto next) {
     constexpr int weight = 8;
+    return (before * (weight - 1) + next) / weight;
+  };
+  if (const auto lease = waiting_[last_ticket_].lease()) {
+    usual_lease_ = blend(usual_lease_.value_or(*lease), *lease);
+  }
+  if (load && load->cpus && load->memory_bytes) {
     Load& usual = usual_loads_.try_emplace(pool.name, *load).first->second;
-    const auto blend = [](auto before, auto next) {
-      return (before * (weight - 1) + next) / weight;
-    };
     usual = {blend(usual.gpu_part, load->gpu_part), blend(usual.cpus.value_or(0), *load->cpus),
              blend(usual.memory_bytes.value_or(0), *load->memory_bytes)};
   }
@@ -184,8 +192,10 @@ std::vector<WaitingLine::Ticket> WaitingLine::order() const {
   std::vector<JobOfShare> waiting;
   for (const auto& [ticket, waiter] : waiting_) {
     tickets.push_back(ticket);
-    waiting.push_back({&waiter.share, waiter.pool->gpus, waiter.lease(), ticket == draining_for_,
-                       waiter.share.max_gpus > 0 && !scheduler_.can_serve(*waiter.pool)});
+    JobOfShare& job =
+        waiting.emplace_back(for_ledger(waiter.share, waiter.pool->gpus, waiter.lease()));
+    job.keeps_place = ticket == draining_for_;
+    job.is_stranded = waiter.share.max_gpus > 0 && !scheduler_.can_serve(*waiter.pool);
   }
   std::vector<Ticket> ordered;
   for (const std::size_t position : ledger_.order(running_jobs(), waiting)) {
@@ -287,7 +297,7 @@ Allocation WaitingLine::take_over_on_demand(const OnDemandClaim& claim, Position
 }
 
 const Allocation& WaitingLine::add_running(Allocation allocation, Time end, Share share,
-                                           Milliseconds lease) {
+                                           std::optional<Milliseconds> lease) {
   if (const auto& claim = allocation.slot.on_demand) {
     on_demand_[allocation.slot.id] = {.slot = allocation.slot.id,
                                       .gpus = claim->gpus,
@@ -371,7 +381,10 @@ GpusOfKind WaitingLine::describe(const GpuKind& kind) const {
     if (scheduler_.kind_of(slot.id) != &kind) continue;
     if (slot.on_demand) {
       OnDemandJob& each = gpus.jobs.emplace_back(on_demand_.at(slot.id));
-      if (each.waits()) each.standing = ledger_.standing_of(job.share, on_gpus);
+      if (!each.waits()) continue;
+      each.standing = ledger_.standing_of(job.share, on_gpus);
+      each.share_has_gpus = std::ranges::any_of(
+          on_gpus, [&](const JobOfShare& other) { return other.share->name == job.share.name; });
     } else {
       gpus.others.push_back({job.gpus(), job.end});
     }

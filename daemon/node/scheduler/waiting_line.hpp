@@ -121,14 +121,15 @@ class WaitingLine {
     Load load;
     Share share;
 
-    [[nodiscard]] Milliseconds lease() const;
+    // Nothing without a history.
+    [[nodiscard]] std::optional<Milliseconds> lease() const;
   };
   struct Running {
     Allocation allocation;
     // In the past if it is unknown, as it is again once the job is overdue.
     Time end = Time::min();
     Share share;
-    Milliseconds lease = assumed_lease;
+    std::optional<Milliseconds> lease;
 
     [[nodiscard]] int gpus() const {
       const auto& claim = allocation.slot.on_demand;
@@ -139,7 +140,9 @@ class WaitingLine {
   [[nodiscard]] Load usual_load(const Pool& pool) const;
   [[nodiscard]] bool is_crowded(const GpuKind& kind) const;
   const Allocation& add_running(Allocation allocation, Time end = Time::min(), Share share = {},
-                                Milliseconds lease = assumed_lease);
+                                std::optional<Milliseconds> lease = {});
+  [[nodiscard]] JobOfShare for_ledger(const Share& share, int gpus,
+                                      std::optional<Milliseconds> lease) const;
   [[nodiscard]] std::vector<JobOfShare> running_jobs() const;
   [[nodiscard]] std::vector<JobOfShare> jobs_on_gpus() const;
   [[nodiscard]] GpusOfKind describe(const GpuKind& kind) const;
@@ -155,6 +158,8 @@ class WaitingLine {
   std::map<const GpuKind*, double> fullness_;
   // By pool: a moving average over its jobs that have a history.
   std::map<std::string, Load> usual_loads_;
+  // The same over all pools with GPUs.
+  std::optional<Milliseconds> usual_lease_;
   Ticket last_ticket_ = 0;
   // As of the last ready(): the job for which GPUs stand idle, or 0.
   Ticket draining_for_ = 0;

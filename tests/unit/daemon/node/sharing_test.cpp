@@ -316,6 +316,32 @@ TEST_F(Line, AShareThatIsFarBehindGetsTheNextLeaseOnDemand) {
   EXPECT_THAT(line.ready_for_gpus(now), ElementsAre(slots[2]));
 }
 
+TEST_F(Line, AShortJobBeforeItsStepPassesASweepInsideItsSteps) {
+  const Pool pool{.gpus = 4, .on_demand = true};
+  const auto wait = [&](const char* share, GpuWait where) {
+    const Load light{.gpu_part = 0.1, .cpus = 0.1, .memory_bytes = 1};
+    const std::uint64_t slot = start(line.join(pool, std::nullopt, light, {share})).slot.id;
+    line.set_demand(slot, {.wait = where}, now);
+    return slot;
+  };
+  ASSERT_TRUE(line.lease(wait("sweep", GpuWait::inside_step), now));
+  wait("sweep", GpuWait::inside_step);
+  pass(1min);
+  const std::uint64_t other = wait("other", GpuWait::before_step);
+  EXPECT_THAT(line.ready_for_gpus(now), ElementsAre(other));
+}
+
+TEST_F(Line, AJobWithoutHistoryCountsLikeTheNodesOthers) {
+  const Pool pool{.gpus = 1, .on_demand = true};
+  const Load light{.gpu_part = 0.5, .cpus = 0.1, .memory_bytes = 1};
+  std::vector<WaitingLine::Ticket> in_turn;
+  for (int round = 0; round < 3; ++round) {
+    in_turn.push_back(line.join(pool, std::nullopt, light, {"new"}));
+    in_turn.push_back(line.join(pool, RunTime{2min, 2min}, light, {"known"}));
+  }
+  EXPECT_EQ(line.order(), in_turn);
+}
+
 TEST_F(Line, JobsOnDemandCountForTheLeasesThatTheirHistoryShows) {
   const Pool one{.gpus = 1, .on_demand = true};
   const Pool four{.gpus = 4, .on_demand = true};
