@@ -110,6 +110,20 @@ history::Filter last_minutes(std::int64_t minutes) {
           .lists_steps = false};
 }
 
+// Whatever period the page shows. Left out are a job whose log has gone, and a first try that has
+// a second.
+Result<Value> latest_failures(const fs::path& state_folder) {
+  const history::Filter filter{
+      .failed = true, .since = now() - std::chrono::days(7), .limit = 100, .lists_steps = false};
+  TRY_ASSIGN(const Value found, history::search(state_folder, filter));
+  Array jobs = found["jobs"].array();
+  std::erase_if(jobs, [&](const Value& job) {
+    const auto record = JobFolder(state_folder / "jobs" / job["id"].string()).read_record();
+    return !record || (record->is_second_try() && job["try"].integer() != 2);
+  });
+  return Value(std::move(jobs));
+}
+
 }  // namespace
 
 HttpHead head_of(const Reply& reply) {
@@ -164,6 +178,7 @@ Reply Routes::data(std::string_view path, std::string_view query, const Value& s
     const auto filter = last_minutes(parameter(query, "minutes").value_or(60));
     return json_reply(history::search(state_folder_, filter));
   }
+  if (path == "/api/failures") return json_reply(latest_failures(state_folder_));
   if (path == "/api/report") {
     const auto report = report_for_query(state_folder_, query);
     return json_reply(report, !report && report.error().kind == ErrorKind::bad_input ? 400 : 500);

@@ -56,6 +56,8 @@ struct Filter {
   std::string result;
   std::string verdict;
   std::string gpu;
+  // Only those that failed or have a verdict.
+  bool failed = false;
   // For the job's end.
   Timestamp since;
   // How many jobs are listed. The sums cover all.

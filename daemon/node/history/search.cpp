@@ -89,6 +89,7 @@ class Matches {
                        .cpu_seconds = values.real()};
     const bool passes = had_gpu && (filter_.result.empty() || result == filter_.result) &&
                         (filter_.verdict.empty() || verdict == filter_.verdict) &&
+                        (!filter_.failed || result == "failure" || !verdict.empty()) &&
                         summary.passes(head, filter_);
     for (std::int64_t& sum : cache_counts_) {
       const std::int64_t count = values.number();

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from fixtures.browser import DESKTOP, ENTER, PHONE, TAB
+from fixtures.browser import DESKTOP, DOWN, ENTER, PHONE, TAB
 from fixtures.job import run_job, start_job
+from fixtures.past_jobs import open_history
 from fixtures.support import wait_until
 from fixtures.web import Web
 
@@ -62,6 +63,26 @@ def test_the_cause_is_two_keys_from_the_front_page(web, browser):
         browser.wait_to_see("#log .marked", CAUSE)
         assert "before 6000" in browser.in_view("#log div")
     assert browser.evaluate("document.querySelectorAll('main img').length") == 0
+    assert browser.errors() == []
+
+
+def test_yesterdays_failures_are_on_the_front_page_too(node, browser):
+    for number in range(1, 7):
+        run_job(node, f"- run: \"echo 'error: number {number}'; exit 1\"", status=1)
+    with open_history(node) as database:
+        database.execute("UPDATE jobs SET ended = ended - 86400000000")
+    node.serve()
+    for size in DESKTOP, PHONE:
+        browser.resize(*size)
+        browser.visit("about:blank")
+        browser.visit(Web(node).link)
+        browser.wait_to_see("#failures a", "#6 ")
+        assert browser.texts("#jobs") == ["No jobs in this period."]
+        assert not browser.scrolls_sideways()
+        browser.press(TAB, *[DOWN] * 5)
+        browser.wait_to_see("#failures a", "#1 ")
+        browser.press(ENTER)
+        browser.wait_to_see("#cause button", "error: number 1")
     assert browser.errors() == []
 
 

@@ -70,7 +70,7 @@ def test_metrics_name_a_job_as_text_and_only_to_the_operator(node, gitea, rendez
     node.serve()
     web = Web(node)
     wait_until(lambda: web.get("/readyz").status == 200, "the node to be ready")
-    paths = "metrics api/status api/history api/log?job=1"
+    paths = "metrics api/status api/history api/failures api/log?job=1"
     steps = f"""
         - run: |
             for path in {paths}; do curl -s --noproxy '*' {web.url}/$path; done > seen

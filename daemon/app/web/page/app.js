@@ -16,6 +16,8 @@ const PATIENCE = 4000;
 let status = null;
 /** @type {Past} */
 let past = { count: 0, jobs: [], repositories: [], caches: {} };
+/** @type {Job[]} */
+let failures = [];
 /** @type {KeptCache[]} */
 let caches = [];
 let pastKey = "";
@@ -89,7 +91,7 @@ function signIn() {
 function frontPage(status, jobs) {
   const full = status.full_pools ?? [];
   return make("div", { id: "front", hidden: chosen !== null },
-    latestFailures(jobs, status.time),
+    latestFailures(failures, status.time),
     figures(status, past),
     gpuCards(status),
     full.length > 0 && make("p", { id: "full-pools" }, make("strong", "", "No room in "),
@@ -111,7 +113,7 @@ function frontPage(status, jobs) {
 function draw() {
   const jobs = status ? allJobs(status) : [];
   const focused = document.activeElement;
-  const listed = jobs.find((job) => job.id === chosen?.id);
+  const listed = [...jobs, ...failures].find((job) => job.id === chosen?.id);
   document.title = joined(chosen && `#${chosen.id}`, status?.name, "gpu-runner");
   render([
     header(),
@@ -159,6 +161,7 @@ async function updatePast(status) {
   try {
     caches = await ask("caches");
     past = await ask("history", { minutes });
+    failures = await ask("failures");
     const cut = past.count > past.jobs.length;
     pastProblem = cut ? `The page has only the newest ${past.jobs.length} jobs of the period.` : "";
   } catch (error) {

@@ -3,7 +3,10 @@
 import { addressOf, badge, duration, joined, labelOf, listOr, make, panel } from "./parts.js";
 
 const MOST_LISTED = 200;
-const MOST_FAILURES = 3;
+const TAB_STOPS = 3;
+/** @type {Record<string, "previousElementSibling" | "nextElementSibling" | undefined>} */
+const ARROWS = { ArrowLeft: "previousElementSibling", ArrowUp: "previousElementSibling",
+  ArrowRight: "nextElementSibling", ArrowDown: "nextElementSibling" };
 export const PHASES = { pulling_images: "pulling images", preparing: "preparing",
   waiting_for_gpus: "waiting for GPUs", on_gpus: "on GPUs" };
 /** @type {Record<string, string | undefined>} */
@@ -103,18 +106,27 @@ export function jobList(jobs, now, filter, setFilter) {
     rest > 0 && make("p", "empty", `And ${rest} more, which the filter finds.`)));
 }
 
+/** @param {KeyboardEvent} event */
+function followArrow(event) {
+  const side = ARROWS[event.key];
+  if (!side || event.altKey || !(event.target instanceof HTMLElement)) return;
+  event.preventDefault();
+  const next = event.target[side];
+  if (next instanceof HTMLElement) next.focus();
+}
+
 /**
- * They come first on the page, for the eye and the Tab key.
- * @param {Job[]} jobs @param {string} now
+ * They come first on the page, for the eye and the Tab key. Arrows reach the older ones.
+ * @param {Job[]} failed @param {string} now
  */
-export function latestFailures(jobs, now) {
-  const retried = new Set(jobs.filter((job) => job.try === 2).map((job) => job.id));
-  const failed = jobs.filter((job) => hasFailed(job) && (job.try === 2 || !retried.has(job.id)));
-  const links = failed.slice(0, MOST_FAILURES).map((job) =>
-    make("a", { key: job.id, class: "failed", href: addressOf(job.id), "data-state": "failure" },
+export function latestFailures(failed, now) {
+  const links = failed.map((job, place) =>
+    make("a", { key: job.id, class: "failed", href: addressOf(job.id), "data-state": "failure",
+      tabindex: place < TAB_STOPS ? 0 : -1 },
       make("div", "spread", make("strong", "clip", labelOf(job)), stateBadge(job)),
       make("div", "spread muted", make("span", "clip", joined(job.repository, job.branch)),
         make("span", "", agoOf(job, now)))));
   return links.length > 0 &&
-    make("section", { id: "failures", "aria-label": "Latest failures" }, links);
+    make("section", { id: "failures", "aria-label": "Latest failures", onKeyDown: followArrow },
+      links);
 }
