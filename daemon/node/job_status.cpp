@@ -208,7 +208,7 @@ Array describe_shares(const ActiveJobs& active, const WaitingLine& line) {
     Sums& sums = by_name[job->share().name];
     sums.share = &job->share();
     sums.gpus += static_cast<int>(job->gpus().size());
-    sums.waiting += job->state() == NodeJob::State::waiting ? 1 : 0;
+    sums.waiting += job->state() == NodeJob::State::waiting || job->waits_for_gpus() ? 1 : 0;
   }
   Array shares;
   for (const auto& [name, sums] : by_name) {

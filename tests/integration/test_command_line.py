@@ -30,6 +30,10 @@ def test_help_is_a_command_too_and_needs_no_settings(runner, words):
     assert f"Usage: gpu-runner {words}" in done.out
 
 
+def test_help_takes_an_action_too(runner):
+    assert runner("help", "gpus", "quarantine").out == runner("gpus", "--help").out
+
+
 def test_no_message_makes_its_own_plural():
     """counted() and noun_for() do. "input(s)" is in a message of GitHub's runner."""
     made_by_hand = re.compile(r'"[^"]* (?!input)\w+\(s\)|\? "s?" : "s?"|'
@@ -42,6 +46,7 @@ def test_no_message_makes_its_own_plural():
 @pytest.mark.parametrize("arguments, message", [
     (("help", "stauts"), "did you mean 'status'?"),
     (("help", "config", "chekc"), "did you mean 'check'?"),
+    (("help", "config", "nope"), "there are check, "),
     (("help", "run", "hunter2"), "too many arguments"),
     (("fleet",), "no node was given"),
     (("fleet", "--token", "hunter2"), "has no option '--token'"),

@@ -72,7 +72,7 @@ def test_a_step_is_chosen_by_number_name_or_failure(runner):
     assert (document["result"], document["verdict"]["kind"]) == ("failure", "job")
     assert document["lines"][-1] == "##[error]Process completed with exit code 3."
 
-    for wrong in "12", "deploy":
+    for wrong in "0", "12", "deploy":
         refused = runner("logs", "1", "--step", wrong, status=2)
         assert refused.out == "" and "\x1b" not in refused.err
         assert f"no step '{wrong}'" in refused.err and "5  Collect\n" in refused.err

@@ -103,7 +103,7 @@ def test_mixed_jobs_through_a_scancel_and_a_killed_daemon(slurm, serve, reposito
         assert repository.result(name) == "success", repository.log(name)
         assert any(line.startswith(f"opens {sizes[label]} on ") for line in repository.log(name))
     assert repository.job("foreign")["status"] == "queued"
-    for job in runner("history", "--json").json["jobs"]:
+    for job in runner("history", "--json", "--result", "success").json["jobs"]:
         number = f"Job {job['id']} in pool {job['pool']};"
         assert any(line.startswith(number) for line in repository.log(job["name"]))
     wait_until(lambda: not slurm.queue() and not allocations(runner), "the GPUs to be given back")

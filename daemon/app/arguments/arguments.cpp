@@ -134,19 +134,23 @@ class CommandLine {
 
   [[nodiscard]] Result<int> print_help() const {
     const CLI::App* command = &app_;
+    std::vector<std::string> arguments;
     for (const std::string& word : help_words_) {
       const auto known = commands_below(*command);
+      // Its help covers its actions, as for `gpus quarantine`.
+      const CLI::Option* action = command->get_option_no_throw("ACTION");
+      if (action != nullptr && contains(action->get_description(), word)) break;
       if (known.empty()) {
         return bad_input("too many arguments; see 'gpu-runner help {}'", command->get_name());
       }
       if (std::ranges::count(known, word) == 0) {
         const std::string suggestion = did_you_mean(word, known);
         return bad_input("there is no command '{}'{}", word,
-                         suggestion.empty() ? "; 'gpu-runner help' lists them" : suggestion);
+                         suggestion.empty() ? "; there are " + join(known, ", ") : suggestion);
       }
       command = command->get_subcommand(word);
+      arguments.push_back(word);
     }
-    std::vector<std::string> arguments = help_words_;
     arguments.emplace_back("--help");
     return CommandLine().run(std::move(arguments));
   }

@@ -33,8 +33,9 @@ struct NodeCounts {
     gpus += status["gpus"].array().size();
     free += status["paused"].is_null() ? gpu_states["free"] : 0;
     leased += gpu_states["leased"];
-    running += job_states["running"];
-    waiting += job_states["waiting"];
+    const std::size_t without_gpus = tally(status["jobs"], "phase")["waiting_for_gpus"];
+    running += job_states["running"] - without_gpus;
+    waiting += job_states["waiting"] + without_gpus;
   }
 
   [[nodiscard]] Object describe() const {

@@ -134,7 +134,7 @@ std::vector<const OutlinedStep*> Outline::named(std::string_view wanted) const {
   const auto number = parse_integer(wanted);
   const std::string lower = to_lower(wanted);
   const Test has_number = [&](const OutlinedStep& step) {
-    return step.number == number || step.number % second_try_steps == number;
+    return number > 0 && (step.number == number || step.number % second_try_steps == number);
   };
   const Test has_name = [&](const OutlinedStep& step) {
     const std::string name = to_lower(step.name);
