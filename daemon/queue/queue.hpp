@@ -117,7 +117,7 @@ class JobQueue {
   // them.
   [[nodiscard]] virtual int jobs_to_ask_for(const Pool& /*pool*/) const { return 1; }
   // The pool in which submit() would run a job with these labels that was taken for this one.
-  [[nodiscard]] virtual const Pool& pool_for(const Labels& /*labels*/, const Pool& offered) const {
+  [[nodiscard]] virtual const Pool* pool_for(const Labels& /*labels*/, const Pool* offered) const {
     return offered;
   }
   // Whether the node has the healthy GPUs for such a job, if need be when others have ended.

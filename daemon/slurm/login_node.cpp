@@ -70,17 +70,17 @@ class LoginNode final : public Node {
   }
 
   // A job for [self-hosted] fits any pool, and must not lose its sandbox by chance.
-  const Pool& pool_for(const Labels& wanted, const Pool& offered) const override {
+  const Pool* pool_for(const Labels& wanted, const Pool* offered) const override {
     const auto has_one_node = [&](const Pool& pool) {
       return pool_settings(settings_, pool.name).slurm.nodes == 1;
     };
-    if (has_one_node(offered) || wanted.empty()) return offered;
+    if (has_one_node(*offered) || wanted.empty()) return offered;
     Labels labels = wanted;
-    std::erase_if(labels, [&](const std::string& label) { return !has_labels(offered, {label}); });
-    std::vector<Pool> others = pools_of_group(pools_, offered.group);
+    std::erase_if(labels, [&](const std::string& label) { return !has_labels(*offered, {label}); });
+    std::vector<Pool> others = pools_of_group(pools_, offered->group);
     std::erase_if(others, std::not_fn(has_one_node));
     const auto routed = route(others, labels);
-    return routed ? *std::ranges::find(pools_, (*routed)->name, &Pool::name) : offered;
+    return routed ? &*std::ranges::find(pools_, (*routed)->name, &Pool::name) : offered;
   }
 
   // GPUs, images, shares and GitHub's own runner are no matter of the login node's.
@@ -120,7 +120,7 @@ class LoginNode final : public Node {
     if (std::ranges::count(pools_, offered.name, &Pool::name) == 0) {
       return fail("the pool '{}' has left the runner's settings; run the job again", offered.name);
     }
-    const Pool& routed = pool_for(job.labels, offered);
+    const Pool& routed = *pool_for(job.labels, &offered);
     const Pool* other = find_permitted_pool(settings_, pools_, job, routed);
     const Pool& pool = other != nullptr ? *other : routed;
     TRY(check_permission(settings_, pool, job));

@@ -71,10 +71,11 @@ Task<Owner> find_owner(HttpClient http, std::string url, std::string page, std::
 Task<Result<GiteaQueue>> GiteaQueue::find(HttpClient http, std::string url, std::string page,
                                           std::string token) {
   const Owner owner = co_await find_owner(http, url, page, token);
+  const std::vector<std::string> no_labels;
   std::optional<GiteaError> refusal;
   for (const std::string_view place : {on_gitea, on_forgejo}) {
     const GiteaQueue queue{owner.path + std::string(place), token};
-    const auto listed = co_await queue.list(http, url, {});
+    const auto listed = co_await queue.list(http, url, no_labels);
     if (listed) co_return queue;
     if (!refusal) refusal = listed.error();
   }
@@ -94,10 +95,10 @@ Task<bool> GiteaQueue::may_own_runner(HttpClient http, std::string url, std::int
   co_return found || found.error().kind != Kind::queue_closed;
 }
 
-Task<GiteaResult<std::vector<QueuedJob>>> GiteaQueue::list(HttpClient http, std::string url,
+Task<GiteaResult<std::vector<ListedJob>>> GiteaQueue::list(HttpClient http, std::string url,
                                                            std::vector<std::string> labels) const {
   const std::string address = url + "/api/v1" + path;
-  std::vector<QueuedJob> jobs;
+  std::vector<ListedJob> jobs;
   // Forgejo has no pages, also lists what runs, and before version 15 lists nothing without labels.
   if (path.ends_with(on_forgejo)) {
     const std::string query = "?labels=" + escape_url_component(join(labels, ","));

@@ -9,7 +9,7 @@
 
 namespace gpu_runner {
 
-struct QueuedJob {
+struct ListedJob {
   std::int64_t id = 0;
   std::string name;
   // None for a call of a reusable workflow that the server does not expand.
@@ -27,7 +27,7 @@ struct GiteaQueue {
   Task<bool> may_own_runner(HttpClient http, std::string url, std::int64_t runner) const;
 
   // In no order. Jobs with other than these labels may be left out.
-  Task<GiteaResult<std::vector<QueuedJob>>> list(HttpClient http, std::string url,
+  Task<GiteaResult<std::vector<ListedJob>>> list(HttpClient http, std::string url,
                                                  std::vector<std::string> labels) const;
 
   // Below /api/v1.

@@ -67,7 +67,7 @@ struct GiteaConnection {
   // As PoolLabels::choose(), unless the node would move the job.
   [[nodiscard]] Result<const Pool*> choose_pool(const Labels& labels, const Pool* reserved) const {
     return pool_labels.choose(labels, reserved).map([&](const Pool* pool) {
-      return &queue.pool_for(labels, *pool);
+      return queue.pool_for(labels, pool);
     });
   }
 

@@ -56,7 +56,10 @@ QueuePoller::QueuePoller(GiteaConnection& forge, TakenTasks& tasks, GiteaQueue l
 
 Task<GiteaResult<void>> QueuePoller::look_for_tasks() {
   // Only the next answer tells whether a task was lost, and Forgejo then sends it again.
-  if (tasks_.request_key().unanswered().count > 0) CO_TRY(co_await fetch({}, nullptr, {}));
+  if (tasks_.request_key().unanswered().count > 0) {
+    const Labels none;
+    CO_TRY(co_await fetch(none, nullptr, Reservation()));
+  }
   // No room is asked for while the forge does not know the runner. Nothing is fetched with these.
   CO_TRY(co_await declare(offered_));
   if (Clock::now() >= next_reading_) CO_TRY(co_await read_queue());
@@ -97,7 +100,7 @@ Task<GiteaResult<void>> QueuePoller::read_queue() {
   auto listed = co_await listing_.list(forge_.http, forge_.registration.url, offered_);
   if (!listed) co_return tl::unexpected(listed.error());
   std::map<std::int64_t, Waiting> present;
-  for (QueuedJob& job : *listed) {
+  for (ListedJob& job : *listed) {
     const auto pool = forge_.choose_pool(job.labels, nullptr);
     if (!pool) continue;
     Waiting& waiting = present[job.id];

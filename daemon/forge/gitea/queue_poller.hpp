@@ -28,7 +28,7 @@ class QueuePoller final : public Poller {
   using Clock = std::chrono::steady_clock;
 
   struct Waiting {
-    QueuedJob job;
+    ListedJob job;
     // Null for a job without labels, which needs no room until the node has read it.
     const Pool* pool = nullptr;
     PollTime first_seen;

@@ -165,7 +165,7 @@ Task<Result<Object>> register_with_gitea(HttpClient http, Registration registrat
 Task<Result<>> check_gitea_queue(Registration registration) {
   CO_TRY_ASSIGN(const HttpClient http, HttpClient::make(registration.ca_pem));
   const GiteaQueue queue = queue_of(registration);
-  const auto listed = co_await queue.list(http, registration.url, {});
+  const auto listed = co_await queue.list(http, registration.url, registration.labels);
   if (!listed) co_return fail("{}", describe(listed.error()));
   co_return Result<>();
 }
