@@ -18,5 +18,5 @@ GPU_RUNNER_TEST_EXPOSE=$(realpath "$copy" "$@")
 export GPU_RUNNER_TEST_EXPOSE GPU_RUNNER_BINARY="$copy/product/bin/gpu-runner"
 cd "$copy"
 # The machine's own programs come first.
-PATH=$PATH:$copy/bin PYTHONHOME=$copy/python PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
+PATH=$PATH:$copy/bin PYTHONHOME=$copy/python PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTEST_ADDOPTS='' \
   "$copy/bin/python3.11" -B -s -m pytest -qq -rN --tb=short -p no:cacheprovider tests/gpu/checks.py

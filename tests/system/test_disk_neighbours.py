@@ -63,9 +63,13 @@ def node(root, runner, make_runner):
 
 
 def supervisor_of(node, job):
-    held = subprocess.run(["lslocks", "-rno", "PID,PATH"], capture_output=True, text=True).stdout
-    (supervisor,) = {int(line.split()[0]) for line in held.splitlines()
-                     if line.endswith(f"{node.state}/jobs/{job}/agent")}
+    def holders():
+        held = subprocess.run(["lslocks", "-rno", "PID,PATH"], capture_output=True, text=True)
+        return {int(line.split()[0]) for line in held.stdout.splitlines()
+                if line.endswith(f"{node.state}/jobs/{job}/agent")}
+
+    # The kernel's list skips locks while others come and go.
+    (supervisor,) = wait_until(holders, "the supervisor's lock")
     return supervisor
 
 

@@ -79,7 +79,7 @@ def test_metrics_name_a_job_as_text_and_only_to_the_operator(node, gitea, rendez
         """
     repository = gitea.repository(
         {WORKFLOW: workflow_of(steps, f"name: {json.dumps(MARKUP)}", label="gpu")})
-    assert rendezvous.wait_for("held") == ["0 3"]
+    assert rendezvous.wait_for("held") == ["0 4"]
 
     ((holder, _),) = web.samples("gpu_holder_info")
     assert (holder["name"], holder["repository"]) == (MARKUP, repository.full_name)
