@@ -13,6 +13,8 @@ from fixtures.package_site import PackageSite
 
 JOBS = 8
 FILES_IN_A_WHEEL = 256
+# The time for a gigabyte of new files varies by more than the target allows.
+ROUNDS = 15
 
 
 @pytest.fixture(autouse=True)
@@ -71,7 +73,8 @@ def test_a_second_job_is_as_fast_as_with_a_persistent_home(bench, runner):
         # With --target, pip installs in /tmp and moves the files. Otherwise it unpacks in place.
         for option in ("--target", "--prefix"):
             text = script("pip", every).replace("--target", option)
-            ours, theirs = bench.alternate(timed_run(bench, project, text), timed_bare(text))
+            ours, theirs = bench.alternate(timed_run(bench, project, text), timed_bare(text),
+                                           rounds=ROUNDS)
             bench.hold(f"1 GiB of wheels by pip {option} and a model of 2 GiB, against a "
                        "persistent home", ours / theirs, f"{ours:.2f} s and {theirs:.2f} s",
                        at_most=1.2)
@@ -79,7 +82,7 @@ def test_a_second_job_is_as_fast_as_with_a_persistent_home(bench, runner):
         text = script("uv pip", every)
         ours, copied, linked = bench.alternate(
             timed_run(bench, project, text), timed_bare(text, UV_LINK_MODE="copy"),
-            timed_bare(text, UV_LINK_MODE="hardlink"))
+            timed_bare(text, UV_LINK_MODE="hardlink"), rounds=ROUNDS)
         bench.hold("the same by uv, against a persistent home from which it copies", ours / copied,
                    f"{ours:.2f} s and {copied:.2f} s; with hard links {linked:.2f} s", at_most=1.2)
         bench.hold("payload bytes that those jobs fetched", site.take_count(), at_most=0)
