@@ -6,6 +6,7 @@ from fixtures.fleet import call_of, matrix_of
 from fixtures.job import workflow_of
 from fixtures.support import wait_until
 from fixtures.survival_workflows import CALLED, called_with, job_of, workflow_with
+from fixtures.web import Web
 
 
 @pytest.fixture
@@ -50,6 +51,44 @@ def test_a_short_job_passes_a_sweep_and_status_tells_why_each_waits(small, gitea
     rendezvous.open("leg0")
     rendezvous.wait_for("short")
     assert not rendezvous.arrivals("leg2")
+
+
+def test_a_known_short_job_gets_the_next_lease_on_demand(small, gitea, rendezvous):
+    def on_gpu(script):
+        return f'{{ {script}; }} 9<>"$GPU_RUNNER_SIMULATED_GPU"'
+
+    def waits_for_gpus(count):
+        wait_until(lambda: [job["phase"] for job in small.status()["jobs"]].count(
+            "waiting_for_gpus") == count, f"{count} jobs to wait for GPUs")
+
+    small.configure(pool_defaults={"hold": "use"})
+    small.register(gitea)
+    small.serve()
+    script = on_gpu(rendezvous.signal("short") + "; sleep 2")
+    short = gitea.repository(workflow_with(quick=job_of(script, "gpu")))
+    assert short.result("quick") == "success"
+    leg = "${{ matrix.leg }}"
+    gate = f"{rendezvous.signal('leg', leg)}; {rendezvous.gate(leg)}"
+    gitea.repository(call_of(matrix_of("gpu", on_gpu(gate), 4)))
+    first, _ = rendezvous.wait_for("leg", 2)
+    waits_for_gpus(2)
+    short.commit({"more": ""})
+    waits_for_gpus(3)
+    assert sorted(share["waiting_jobs"] for share in small.status()["shares"]) == [1, 2]
+    web = Web(small)
+    (small.folder / "token").write_text(web.token)
+    (small.folder / "nodes").write_text(f"{web.url} token")
+    assert small("fleet", "--json", "--nodes", "nodes").json["jobs"] == {"running": 2, "waiting": 3}
+
+    def sweep_is_far_ahead():
+        hours = {share["waiting_jobs"]: share["recent_gpu_hours"]
+                 for share in small.status()["shares"]}
+        return hours[2] > 3 * hours[1]
+
+    wait_until(sweep_is_far_ahead, "the sweep to get far ahead")
+    rendezvous.open(first)
+    rendezvous.wait_for("short", 2)
+    assert len(rendezvous.arrivals("leg")) == 2
 
 
 def test_a_limit_leaves_gpus_to_the_jobs_behind_it(small, gitea, rendezvous):
