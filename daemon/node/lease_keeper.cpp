@@ -7,6 +7,7 @@
 #include "daemon/gpu/lease_access.hpp"
 #include "daemon/loop/log.hpp"
 #include "daemon/node/history/facts.hpp"
+#include "daemon/node/supervisor_link.hpp"
 #include "protocol/value/messages.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"

@@ -16,9 +16,6 @@
 
 namespace gpu_runner {
 
-// What an error calls the other end of a job's socket.
-constexpr std::string_view supervisor_name = "the job's supervisor";
-
 class LeaseKeeper {
  public:
   // The parts of the job that it works on.

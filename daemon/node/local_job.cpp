@@ -1,7 +1,6 @@
 #include "daemon/node/local_job.hpp"
 
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -18,8 +17,6 @@
 #include "daemon/node/history/facts.hpp"
 #include "daemon/node/scheduler/kinds.hpp"
 #include "daemon/state/job_folder.hpp"
-#include "protocol/value/messages.hpp"
-#include "support/channel.hpp"
 #include "support/crypto.hpp"
 #include "support/disk_room.hpp"
 #include "support/host.hpp"
@@ -137,7 +134,7 @@ std::shared_ptr<LocalJob> LocalJob::adopt(Orphan orphan, const Pool& pool, Room 
   job->exit_.emplace();
   if (orphan.agent) {
     job->agent_ = std::move(*orphan.agent);
-    job->connect_to_supervisor();
+    job->supervisor_.connect(job->folder_.path());
   }
   if (orphan.record.start) job->keep_time(*orphan.record.start);
   job->slot_ = std::move(room.slot);
@@ -176,9 +173,9 @@ void LocalJob::halt(StopReason reason) {
   }
   if (state_ == State::running) expect_death(health::Clock::now() + cancel_timeout_);
   // GitHub's own runner reports by itself, and only a shutdown makes it say that the job failed.
-  const bool must_fail = has_job_arrived_ && stopped_for_gpu_ && reason == StopReason::cancelled;
+  const bool must_fail = has_job_arrived() && stopped_for_gpu_ && reason == StopReason::cancelled;
   const StopRequest request = request_for(must_fail ? StopReason::shutdown : reason);
-  const auto sent = send_message(supervisor_, supervisor_name, Object{{"stop", request.name}});
+  const auto sent = supervisor_.ask_to_stop(request.name);
   if (!sent && agent_ && agent_->process) signal_process(agent_->process, request.signal);
   changed_.notify();
 }
@@ -216,13 +213,14 @@ Task<> LocalJob::run_to_end(BlockingQueue& closings) {
   if (exit_) {
     has_processes_ = true;
     if (slot_ && slot_->on_demand) {
-      const LeaseKeeper::Job parts{folder_, record_, supervisor_, *slot_, lease_, gpus_, changed_};
+      const LeaseKeeper::Job parts{folder_, record_, supervisor_.socket(), *slot_, lease_,
+                                   gpus_,   changed_};
       keeper_ = std::make_unique<LeaseKeeper>(parts, poller_.health().machine);
       guards.start("leasing GPUs to job " + id_,
                    keeper_->run([this] { return !has_processes_ || is_stuck(); }));
     }
     if (lease_ || keeper_) guards.start("guarding job " + id_, stop_if_a_gpu_dies());
-    if (supervisor_) guards.start("listening to job " + id_, listen_to_supervisor());
+    if (supervisor_.socket()) guards.start("listening to job " + id_, listen_to_supervisor());
     guards.start("following job " + id_, follow_processes());
   }
   while ((has_processes_ && !is_stuck()) || (keeper_ && keeper_->is_ending_lease())) {
@@ -303,11 +301,10 @@ void LocalJob::prepare_second_try(AgentSpec spec, PreforkedAgent& preforked) {
   submission_.reset();
   keeper_.reset();
   exit_.reset();
-  supervisor_.reset();
+  supervisor_ = SupervisorLink();
   if (agent_) agent_ = AgentHandle();
   if (!is_called_off_) stop_reason_.reset();
   gpus_.clear();
-  session_ = Value();
   peak_memory_bytes_ = 0;
   stopped_for_gpu_ = false;
   time_limit_ = killed_at_ = health::Clock::time_point::max();
@@ -474,44 +471,15 @@ void LocalJob::expect_death(health::Clock::time_point killed) {
   killed_at_ = std::min(killed_at_, killed);
 }
 
-void LocalJob::connect_to_supervisor() {
-  supervisor_ =
-      connect_at(job_socket(folder_.path()), SOCK_SEQPACKET | SOCK_NONBLOCK).value_or(Fd());
-}
-
 Task<> LocalJob::listen_to_supervisor() {
-  while (supervisor_) {
-    co_await wait_readable(supervisor_.get());
-    const auto message = receive_message(supervisor_);
-    if (!message) {
-      supervisor_.reset();
-      session_ = Value();
-    } else if (message->body["session"].is_boolean()) {
-      session_ = message->body;
-    } else if (message->body["official"].is_string()) {
-      hear_official(*message);
-    } else if (keeper_ && has_processes_ && message->body["gpus"].string() == "report") {
-      if (lease_) repair_is_overdue_ = nullptr;
-      keeper_->hear(decode_report(message->body));
-    }
-  }
-}
-
-void LocalJob::hear_official(const Message& message) {
-  if (message.body["official"].string() == "verdict") {
-    Object answer{{"official", "verdict"}};
-    if (const auto verdict = verdict_so_far();
-        verdict && verdict->kind != closing::Verdict::Kind::job) {
-      answer.merge({{"title", closing::title_of(verdict->kind)}, {"text", verdict->message}});
-    }
-    std::ignore = send_message(supervisor_, supervisor_name, answer);
-    return;
-  }
-  has_job_arrived_ = true;
-  if (message.body["official"].string() == "hook" && !message.body["answered"].boolean()) {
-    hook_context_ = read_sealed_file(message.attached).value_or(Value());
-  }
-  changed_.notify();
+  const auto hear_report = [this](const Value& report) {
+    if (!keeper_ || !has_processes_) return;
+    if (lease_) repair_is_overdue_ = nullptr;
+    keeper_->hear(decode_report(report));
+  };
+  return supervisor_.listen({.verdict_so_far = [this] { return verdict_so_far(); },
+                             .on_arrival = [this] { changed_.notify(); },
+                             .on_gpu_report = hear_report});
 }
 
 void LocalJob::rename(const Job& job) {
@@ -526,21 +494,16 @@ void LocalJob::rename(const Job& job) {
 
 void LocalJob::admit(const Result<Admission>& admission) const {
   const auto file = admission.and_then(write_admission);
-  Object answer{{"official", "admission"}};
-  if (file) {
-    std::ignore = send_message(supervisor_, supervisor_name, answer, *file);
-    return;
+  if (!file) {
+    log_job(LogLevel::warning, folder_, "job {} gets no caches and volumes: {}", id_,
+            file.error().message);
   }
-  log_job(LogLevel::warning, folder_, "job {} gets no caches and volumes: {}", id_,
-          file.error().message);
-  answer.set("problem", file.error().message);
-  std::ignore = send_message(supervisor_, supervisor_name, answer);
+  supervisor_.admit(file);
 }
 
 Task<> LocalJob::follow_processes() {
   if (agent_->process) exit_ = co_await wait_for_agent(*agent_);
-  // This ends the listening, also if a process that is stuck holds the other end.
-  if (supervisor_) ::shutdown(supervisor_.get(), SHUT_RDWR);
+  supervisor_.hang_up();
   expect_death(health::Clock::now());
   co_await empty_cgroup(cgroup_);
   // An agent that was taken over had the only copies of the locks.
@@ -568,11 +531,7 @@ std::optional<closing::Verdict> LocalJob::verdict_so_far() const {
 
 void LocalJob::advise_debug_session() const {
   if (state_ != State::running || !slot_ || !has_debug_session()) return;
-  const auto verdict = verdict_so_far();
-  if (!verdict) return;
-  const std::string text =
-      fmt::format("{}. {}", closing::title_of(verdict->kind), verdict->message);
-  std::ignore = send_message(supervisor_, supervisor_name, Object{{"verdict", text}});
+  if (const auto verdict = verdict_so_far()) supervisor_.advise_debug_session(*verdict);
 }
 
 Result<> LocalJob::launch() {
@@ -592,7 +551,7 @@ Result<> LocalJob::launch() {
   if (lease_) std::ranges::transform(lease_->locks(), std::back_inserter(locks), &Fd::get);
   TRY_ASSIGN(const JournalWriter writer, JournalWriter::append_to(journal()));
   TRY_ASSIGN(agent_, launch_agent(spec_, writer, locks, cgroup_.for_agent(), *preforked_));
-  connect_to_supervisor();
+  supervisor_.connect(folder_.path());
   exit_.emplace();
   return {};
 }

@@ -12,8 +12,8 @@
 #include "daemon/node/history/facts.hpp"
 #include "daemon/node/lease_keeper.hpp"
 #include "daemon/node/second_try.hpp"
+#include "daemon/node/supervisor_link.hpp"
 #include "protocol/async/task.hpp"
-#include "protocol/value/messages.hpp"
 
 namespace gpu_runner {
 
@@ -51,8 +51,8 @@ class LocalJob final : public NodeJob {
   const std::vector<Gpu>& gpus() const override;
   Notifier& changed() override { return changed_; }
   void stop(StopReason reason) override;
-  bool has_job_arrived() const override { return has_job_arrived_; }
-  std::optional<Value> take_hook_context() override { return std::exchange(hook_context_, {}); }
+  bool has_job_arrived() const override { return supervisor_.has_job_arrived(); }
+  std::optional<Value> take_hook_context() override { return supervisor_.take_hook_context(); }
 
   // For JobQueue::admit() and name_job().
   void rename(const Job& job);
@@ -115,9 +115,9 @@ class LocalJob final : public NodeJob {
 
   // Tells its debug session, if it has one, whose fault a failure seems to be.
   void advise_debug_session() const;
-  [[nodiscard]] bool has_debug_session() const { return session_["session"].boolean(); }
+  [[nodiscard]] bool has_debug_session() const { return supervisor_.has_debug_session(); }
   // Whether that session would give way to a job that waits.
-  [[nodiscard]] bool would_park() const { return session_["would_park"].boolean(); }
+  [[nodiscard]] bool would_park() const { return supervisor_.would_park(); }
 
   // Follows the job until it has ended and its room is given back, which is later if its GPUs are
   // slow to come clean. If it never starts, it is closed through `closings`.
@@ -144,9 +144,7 @@ class LocalJob final : public NodeJob {
   Task<> stop_if_a_gpu_dies();
   // The job's processes will have been killed by then.
   void expect_death(health::Clock::time_point killed);
-  void connect_to_supervisor();
   Task<> listen_to_supervisor();
-  void hear_official(const Message& message);
   [[nodiscard]] std::optional<closing::Verdict> verdict_so_far() const;
   Task<> follow_processes();
   Task<> outwait_stuck_processes();
@@ -209,12 +207,7 @@ class LocalJob final : public NodeJob {
   std::optional<std::uint64_t> stopped_for_memory_;
   JobCgroup cgroup_;
   Result<AgentHandle> agent_;
-  // See job_socket.hpp. Empty if the agent has none.
-  Fd supervisor_;
-  // What the supervisor last said of a debug session.
-  Value session_;
-  bool has_job_arrived_ = false;
-  std::optional<Value> hook_context_;
+  SupervisorLink supervisor_;
   JobEnded ending_;
 };
 
