@@ -271,8 +271,7 @@ Task<GiteaResult<bool>> TaskPoller::fetch(std::size_t position, const Labels& la
   if (!reply) co_return tl::unexpected(reply.error());
   on_answer_();
   note_version(reply->tasks_version);
-  if (!tasks_.is_news(*reply)) {
-    tasks_.request_key().renew();
+  if (reply->task.is_null()) {
     if (holds_back && version_ == named) {
       calls_.let_others_go(turn, Clock::now());
       co_return false;

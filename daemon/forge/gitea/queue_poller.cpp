@@ -56,7 +56,7 @@ QueuePoller::QueuePoller(GiteaConnection& forge, TakenTasks& tasks, GiteaQueue l
 
 Task<GiteaResult<void>> QueuePoller::look_for_tasks() {
   // Only the next answer tells whether a task was lost, and Forgejo then sends it again.
-  if (tasks_.request_key().unanswered().count > 0) {
+  if (tasks_.has_unanswered_fetch()) {
     const Labels none;
     CO_TRY(co_await fetch(none, nullptr, Reservation()));
   }
@@ -180,13 +180,11 @@ Task<GiteaResult<void>> QueuePoller::fetch(Labels labels, const Pool* pool,
   CO_TRY(co_await declare(labels));
   if (queue_.stopping()) co_return GiteaResult<void>();
   CO_TRY_ASSIGN(const FetchReply reply, co_await tasks_.fetch(0));
-  const bool has_task = tasks_.is_news(reply);
+  const bool has_task = !reply.task.is_null();
   note_answer(labels, has_task);
   if (has_task) {
     tasks_.take(reply.task, pool != nullptr ? *pool : queue_.pools().front(),
                 std::move(reservation));
-  } else {
-    tasks_.request_key().renew();
   }
   co_return GiteaResult<void>();
 }

@@ -106,13 +106,18 @@ Task<GiteaResult<FetchReply>> TakenTasks::fetch(std::int64_t tasks_version) {
     if (!reply && !reply.error().reply_lost) request_key_.set_unanswered(earlier);
     if (!reply && (last || !reply.error().reply_lost || forge_.queue.stopping())) co_return reply;
     if (!reply) continue;
-    // The forge does not look for a task while its version is the one that a fetch names.
-    const bool has_looked = earlier.version == 0 || earlier.version != reply->tasks_version;
-    const std::int64_t lost = has_looked && !is_repeated ? earlier.count : 0;
-    for (std::int64_t each = 0; each < std::min(lost, most_reports_at_once); ++each) {
-      lost_.report({}, "the answer to a request for a job was cut off, or the daemon ended first");
-    }
+    if (!is_repeated) report_losses(earlier, reply->tasks_version);
+    if (tasks_.contains(reply->task["id"].integer())) reply->task = Value();
+    if (reply->task.is_null()) request_key_.renew();
     co_return reply;
+  }
+}
+
+// The forge does not look for a task while its version is the one that a fetch names.
+void TakenTasks::report_losses(const Unanswered& fetches, std::int64_t present_version) {
+  if (fetches.version != 0 && fetches.version == present_version) return;
+  for (std::int64_t each = 0; each < std::min(fetches.count, most_reports_at_once); ++each) {
+    lost_.report({}, "the answer to a request for a job was cut off, or the daemon ended first");
   }
 }
 
@@ -124,10 +129,6 @@ std::shared_ptr<const TaskRun> TakenTasks::take(Value task, const Pool& pool,
   log_info("took task {} from {}", run->id(), forge_.registration.url);
   start(run);
   return run;
-}
-
-bool TakenTasks::is_news(const FetchReply& reply) const {
-  return !reply.task.is_null() && !tasks_.contains(reply.task["id"].integer());
 }
 
 // A call comes whatever is declared, so fetching stops when many tasks have no job that runs.

@@ -61,17 +61,15 @@ class TakenTasks {
 
   // Goes on with those that an earlier daemon left, oldest first.
   Task<> resume();
-  // For the next fetch.
-  [[nodiscard]] RequestKey& request_key() { return request_key_; }
-  // As GiteaClient::fetch_task(). An answer also settles whether earlier fetches have lost a task.
+  // As GiteaClient::fetch_task(), but a task that is here already counts as none. An answer also
+  // settles whether earlier fetches have lost a task.
   Task<GiteaResult<FetchReply>> fetch(std::int64_t tasks_version);
+  [[nodiscard]] bool has_unanswered_fetch() const { return request_key_.unanswered().count > 0; }
   [[nodiscard]] const LostJobs& lost() const { return lost_; }
   // As for TaskRun. Renews the request key.
   std::shared_ptr<const TaskRun> take(Value task, const Pool& pool, Reservation reservation);
 
   [[nodiscard]] bool empty() const { return tasks_.empty(); }
-  // Whether it has a task that is not here yet.
-  [[nodiscard]] bool is_news(const FetchReply& reply) const;
   [[nodiscard]] bool may_take_more() const;
   // As TaskRun::waits_unasked().
   [[nodiscard]] int waiting_unasked() const;
@@ -80,6 +78,7 @@ class TakenTasks {
   [[nodiscard]] bool are_all_stored() const;
 
  private:
+  void report_losses(const Unanswered& fetches, std::int64_t present_version);
   void start(const std::shared_ptr<TaskRun>& task);
   Task<> see_through(std::shared_ptr<TaskRun> task);
 
