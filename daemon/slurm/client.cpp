@@ -120,7 +120,6 @@ Result<> cancel_allocations(const std::vector<std::string>& ids) {
   return {};
 }
 
-// As in "AuthInfo = socket=/opt/munge/socket,ttl=60". A path may also stand there alone.
 Result<> kill_steps(const std::string& id) {
   TRY_ASSIGN(const std::string printed,
              run_command({"squeue", "--noheader", "--steps", "--jobs=" + id, "--format=%i"}));
@@ -137,6 +136,7 @@ Result<> kill_steps(const std::string& id) {
   return {};
 }
 
+// As in "AuthInfo = socket=/opt/munge/socket,ttl=60". A path may also stand there alone.
 Result<fs::path> find_munge_socket() {
   TRY_ASSIGN(const std::string printed, run_command({"scontrol", "show", "config"}));
   for (const std::string& line : split(printed, '\n')) {
