@@ -178,8 +178,7 @@ class LocalNode final : public Node {
       if (started) return started;
     }
     const bool is_official = job.flags[official_release_flag].is_string();
-    const Pool* other = find_permitted_pool(settings_, pools_, job, offered);
-    const Pool& pool = other != nullptr ? *other : offered;
+    const Pool& pool = *choose_permitted_pool(settings_, pools_, job, &offered);
     const Result<> permitted = is_official ? Result<>() : check_permission(settings_, pool, job);
     TRY_ASSIGN(JobFolder folder, earlier ? *earlier : numbers_.create_folder());
     RunTimes run_times(state_folder(), job, pool.name);

@@ -25,17 +25,15 @@ Result<> check_permission(const Settings& settings, const Pool& pool, const Job&
       pool.name, pool.gpus, job.contexts["github"]["repository"].string(), most);
 }
 
-const Pool* find_permitted_pool(const Settings& settings, const std::vector<Pool>& pools,
-                                const Job& job, const Pool& offered) {
-  if (job.labels.empty() || check_repository(settings, offered, job)) return nullptr;
-  // Those that it lacks are the registration's, which every pool has.
-  Labels labels = job.labels;
-  std::erase_if(labels, [&](const std::string& label) { return !has_labels(offered, {label}); });
+const Pool* choose_permitted_pool(const Settings& settings, const std::vector<Pool>& pools,
+                                  const Job& job, const Pool* offered) {
+  if (job.labels.empty() || check_repository(settings, *offered, job)) return offered;
+  const Labels labels = labels_of_pool(*offered, job.labels);
   const auto other = std::ranges::find_if(pools, [&](const Pool& pool) {
-    return pool.gpus == offered.gpus && pool.group == offered.group && has_labels(pool, labels) &&
+    return pool.gpus == offered->gpus && pool.group == offered->group && has_labels(pool, labels) &&
            check_repository(settings, pool, job);
   });
-  return other == pools.end() ? nullptr : &*other;
+  return other == pools.end() ? offered : &*other;
 }
 
 }  // namespace gpu_runner

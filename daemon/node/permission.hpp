@@ -15,10 +15,10 @@ namespace gpu_runner {
 // The same, and whether the job could ever start within its share's max_gpus.
 [[nodiscard]] Result<> check_permission(const Settings& settings, const Pool& pool, const Job& job);
 
-// If the job may not use `offered`, another of its size and runner group that its labels fit as
-// well. Otherwise null.
-[[nodiscard]] const Pool* find_permitted_pool(const Settings& settings,
-                                              const std::vector<Pool>& pools, const Job& job,
-                                              const Pool& offered);
+// `offered`, unless the job may not use it but may use another of its size and runner group that
+// its labels fit as well.
+[[nodiscard]] const Pool* choose_permitted_pool(const Settings& settings,
+                                                const std::vector<Pool>& pools, const Job& job,
+                                                const Pool* offered);
 
 }  // namespace gpu_runner

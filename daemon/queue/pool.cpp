@@ -79,6 +79,11 @@ bool has_labels(const Pool& pool, const Labels& labels) {
       labels, [&](const std::string& label) { return includes_ignoring_case(pool.labels, label); });
 }
 
+Labels labels_of_pool(const Pool& pool, Labels labels) {
+  std::erase_if(labels, [&](const std::string& label) { return !has_labels(pool, {label}); });
+  return labels;
+}
+
 Labels common_labels_for(int gpus, Labels labels) {
   if (gpus == 0) std::erase_if(labels, speaks_of_gpus);
   return labels;

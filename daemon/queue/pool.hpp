@@ -47,6 +47,10 @@ void add_labels(Labels& labels, const Labels& more);
 
 [[nodiscard]] bool has_labels(const Pool& pool, const Labels& labels);
 
+// Those of a job's labels that the pool has itself. The rest are the registration's, which every
+// pool has.
+[[nodiscard]] Labels labels_of_pool(const Pool& pool, Labels labels);
+
 // Whether it names a GPU, its vendor or its model: "NVIDIA", "cuda-12", "ubuntu-gpu".
 [[nodiscard]] bool speaks_of_gpus(const std::string& label);
 

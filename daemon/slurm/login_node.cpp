@@ -75,11 +75,9 @@ class LoginNode final : public Node {
       return pool_settings(settings_, pool.name).slurm.nodes == 1;
     };
     if (has_one_node(*offered) || wanted.empty()) return offered;
-    Labels labels = wanted;
-    std::erase_if(labels, [&](const std::string& label) { return !has_labels(*offered, {label}); });
     std::vector<Pool> others = pools_of_group(pools_, offered->group);
     std::erase_if(others, std::not_fn(has_one_node));
-    const auto routed = route(others, labels);
+    const auto routed = route(others, labels_of_pool(*offered, wanted));
     return routed ? &*std::ranges::find(pools_, (*routed)->name, &Pool::name) : offered;
   }
 
@@ -120,9 +118,8 @@ class LoginNode final : public Node {
     if (std::ranges::count(pools_, offered.name, &Pool::name) == 0) {
       return fail("the pool '{}' has left the runner's settings; run the job again", offered.name);
     }
-    const Pool& routed = *pool_for(job.labels, &offered);
-    const Pool* other = find_permitted_pool(settings_, pools_, job, routed);
-    const Pool& pool = other != nullptr ? *other : routed;
+    const Pool& pool =
+        *choose_permitted_pool(settings_, pools_, job, pool_for(job.labels, &offered));
     TRY(check_permission(settings_, pool, job));
     TRY(check_time_limit(job, pool));
     const auto earlier = read_receipt(job.receipt, state_folder_);

@@ -152,9 +152,7 @@ void check_pool(PlannedJob& planned, Job job, const Settings& settings,
                 const std::vector<Pool>& pools) {
   if (planned.pool == nullptr) return;
   job.labels = planned.labels;
-  if (const Pool* other = find_permitted_pool(settings, pools, job, *planned.pool)) {
-    planned.pool = other;
-  }
+  planned.pool = choose_permitted_pool(settings, pools, job, planned.pool);
   const auto permitted = check_permission(settings, *planned.pool, job);
   if (!permitted) planned.refusals.push_back("its start: " + permitted.error().message);
 }
