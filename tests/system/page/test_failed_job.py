@@ -66,6 +66,18 @@ def test_the_cause_is_two_keys_from_the_front_page(web, browser):
     assert browser.errors() == []
 
 
+def test_many_error_lines_leave_the_verdict_in_view_on_a_phone(node, browser):
+    run_job(node, f"- run: \"seq -f 'error: %g {'long ' * 60}' 50; exit 1\"", label="gpu", status=1)
+    node.serve()
+    browser.resize(*PHONE)
+    browser.visit(Web(node).link)
+    browser.wait_to_see("#failures a", "#1 ")
+    browser.press(TAB, ENTER)
+    browser.wait_to_see("#cause button", "error: 1 ")
+    assert len(browser.in_view("#cause button")) < len(browser.texts("#cause button"))
+    assert any("Verdict: the job's own failure" in text for text in browser.in_view("#cause p"))
+
+
 def test_yesterdays_failures_are_on_the_front_page_too(node, browser):
     for number in range(1, 7):
         run_job(node, f"- run: \"echo 'error: number {number}'; exit 1\"", status=1)

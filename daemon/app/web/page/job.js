@@ -87,8 +87,9 @@ export class JobView {
     if (!verdict && failures.length === 0) return null;
     const title = VERDICTS[verdict?.kind ?? ""] ?? "the job's own failure";
     return make("section", { id: "cause", class: "panel", "aria-label": "Cause" },
-      failures.map((failure) => this.#failure(failure)),
-      verdict && make("p", "", make("strong", "", `Verdict: ${title}. `), verdict.message));
+      // First, since the error lines can fill a phone's screen.
+      verdict && make("p", "", make("strong", "", `Verdict: ${title}. `), verdict.message),
+      failures.map((failure) => this.#failure(failure)));
   }
 
   /** @param {Step} step */
