@@ -47,6 +47,7 @@ def test_no_message_makes_its_own_plural():
     (("help", "stauts"), "did you mean 'status'?"),
     (("help", "config", "chekc"), "did you mean 'check'?"),
     (("help", "config", "nope"), "there are check, "),
+    (("help", "gpus", "or"), "not in {quarantine,release,reset}"),
     (("help", "run", "hunter2"), "too many arguments"),
     (("fleet",), "no node was given"),
     (("fleet", "--token", "hunter2"), "has no option '--token'"),

@@ -137,9 +137,9 @@ class CommandLine {
     std::vector<std::string> arguments;
     for (const std::string& word : help_words_) {
       const auto known = commands_below(*command);
-      // Its help covers its actions, as for `gpus quarantine`.
-      const CLI::Option* action = command->get_option_no_throw("ACTION");
-      if (action != nullptr && contains(action->get_description(), word)) break;
+      arguments.push_back(word);
+      // Its help covers its actions, as for `gpus quarantine`, and the parser checks the word.
+      if (command->get_option_no_throw("ACTION") != nullptr) break;
       if (known.empty()) {
         return bad_input("too many arguments; see 'gpu-runner help {}'", command->get_name());
       }
@@ -149,7 +149,6 @@ class CommandLine {
                          suggestion.empty() ? "; there are " + join(known, ", ") : suggestion);
       }
       command = command->get_subcommand(word);
-      arguments.push_back(word);
     }
     arguments.emplace_back("--help");
     return CommandLine().run(std::move(arguments));
