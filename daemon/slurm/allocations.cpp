@@ -301,7 +301,8 @@ Task<> Allocations::cancel_given_up() {
 
 void Allocations::give_up_unused() {
   for (const auto& each : all_) {
-    if (each->orders.job.empty() && each->reservation.expired()) each->is_given_up = true;
+    const bool is_unused = each->orders.job.empty() && each->reservation.expired();
+    if (is_unused && demand_(each->pool) == 0) each->is_given_up = true;
   }
 }
 

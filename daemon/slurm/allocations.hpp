@@ -61,7 +61,7 @@ class Allocations {
   // `slurm` of `status --json`.
   [[nodiscard]] Value describe() const;
 
-  // All that have no job, and are not reserved for one.
+  // All that have no job and are not reserved for one, in the pools for which no job waits.
   void give_up_unused();
   // Reads their reports, and forgets those that are over and have no job.
   Task<> read_mail();

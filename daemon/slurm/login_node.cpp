@@ -249,9 +249,7 @@ class LoginNode final : public Node {
       const auto ended = std::erase_if(
           jobs_, [](const auto& job) { return job->state() == NodeJob::State::ended; });
       start_waiting_jobs();
-      if (!takes_jobs() && std::ranges::none_of(jobs_, &RemoteJob::wants_allocation)) {
-        allocations_.give_up_unused();
-      }
+      if (!takes_jobs()) allocations_.give_up_unused();
       const bool has_room = std::ranges::any_of(
           pools_, [&](const Pool& pool) { return allocations_.find_free(pool.name) != nullptr; });
       if (ended > 0 || has_room) changed_.notify();

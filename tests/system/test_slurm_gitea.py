@@ -123,6 +123,19 @@ def test_a_call_needs_no_allocation_but_its_jobs_get_theirs(slurm, serve, reposi
     assert any(line.startswith("opens 2 on ") for line in repository.log("unnamed"))
 
 
+def test_a_drain_keeps_only_the_allocation_that_a_called_job_needs(slurm, serve, repository, runner):
+    serve(ONE, TWO, CPU, idle_timeout="1h")
+    set_partition(slurm, "DOWN")
+    repository.commit({**workflow_with(call={"uses": f"./{CALLED}"}, other=job_of("true", "two")),
+                       **called_with(inner=job_of("true", "one"))})
+    wait_until(lambda: pending_pools(runner) == ["one", "two"], "the allocations")
+    runner("drain")
+    wait_until(lambda: pending_pools(runner) == ["one"] and len(slurm.queue()) == 1, "one to go")
+    set_partition(slurm, "UP")
+    assert repository.result("call") == "success"
+    assert repository.job("other")["status"] == "queued"
+
+
 def test_no_job_is_taken_or_given_gpus_while_it_cannot_start(slurm, serve, repository, runner):
     serve({**ONE, "slurm_partition": "short"}, TWO, idle_timeout="1s")
     repository.commit(workflow_with(a=job_of("true", "self-hosted"),
