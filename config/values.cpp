@@ -153,7 +153,9 @@ Result<> check_folder_in_home(std::string_view text) {
   for (const std::string_view login :
        {"~/.aws/", "~/.cache/huggingface/token/", "~/.cargo/credentials.toml/", "~/.conda/pkgs/",
         "~/.config/gcloud/", "~/.config/gh/", "~/.docker/", "~/.gnupg/", "~/.kube/",
-        "~/.npm/_cacache/", "~/.ssh/"}) {
+        "~/.npm/_cacache/", "~/.ssh/", "~/.azure/", "~/.gradle/gradle.properties/",
+        "~/.huggingface/", "~/.kaggle/", "~/.local/share/keyrings/",
+        "~/.local/share/uv/credentials/", "~/.m2/settings.xml/", "~/.modelscope/credentials/"}) {
     if (!login.starts_with(folder) && !folder.starts_with(login)) continue;
     return fail(
         "would keep the logins in {} for other jobs; name only the folder of one tool's cache",

@@ -90,6 +90,8 @@ struct KeepTask {
     std::vector<Fd> first_layers;
     // The keys in the operator's folders, or in the volume, that must not be kept.
     std::set<std::string> rearranged;
+    // Those that another trust level, or the volume itself, had.
+    std::set<std::string> additions;
   };
 
   kept::Ending ending = kept::Ending::failed;

@@ -27,7 +27,7 @@ struct KeptSpec {
 };
 
 // How a job's steps have ended, as the exit status of its first process. A cancel is a failure
-// here.
+// here, and so is a success with unfinished work, such as a step that was allowed to fail.
 enum class Ending { succeeded = 0, failed = 3 };
 
 // Nothing if the process was killed, or could not write the job's end.

@@ -34,6 +34,9 @@ class JobLog {
   // For the job's verdict.
   void note_timed_out_step() { step_timed_out_ = true; }
   [[nodiscard]] bool has_timed_out_step() const { return step_timed_out_; }
+  // For the kept caches, which then take no more than from a job that has failed.
+  void note_unfinished_work() { has_unfinished_work_ = true; }
+  [[nodiscard]] bool has_unfinished_work() const { return has_unfinished_work_; }
 
   // Held around any use of masker(), and of other state that steps share while they print.
   [[nodiscard]] std::unique_lock<std::recursive_mutex> lock() const {
@@ -55,6 +58,7 @@ class JobLog {
   // One that still runs ends at Timestamp::max().
   std::vector<StepTime> step_times_;
   std::atomic<bool> step_timed_out_ = false;
+  std::atomic<bool> has_unfinished_work_ = false;
   bool is_second_try_ = false;
 };
 

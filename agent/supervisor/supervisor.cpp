@@ -182,7 +182,7 @@ Result<int> supervise_job(const EntryPoints& entry) {
   Fd listener(job_socket_descriptor);
   ::fcntl(listener.get(), F_SETFD, FD_CLOEXEC);
   TRY_ASSIGN(HostSpec spec, take_host_spec());
-  kept::KeptCaches kept(spec);
+  kept::KeptCaches kept(spec, volume_folder);
   JobPaths paths(spec);
   TRY_ASSIGN(const auto sandbox, Sandbox::prepare(spec, paths, kept));
   SideServices services(entry, *sandbox);
@@ -246,7 +246,7 @@ Result<int> supervise_job(const EntryPoints& entry) {
   // A job that was killed must give its GPUs back at once, and may have filled the disk.
   const auto ending = kept::ending_of(status);
   if (!ending) return status;
-  kept.keep(entry, paths, sandbox->user(), *ending, volume_folder);
+  kept.keep(entry, paths, sandbox->user(), *ending);
   return EXIT_SUCCESS;
 }
 

@@ -185,6 +185,35 @@ def test_no_files_are_added_to_an_entry_that_has_gone(runner, project, rendezvou
     assert job.wait(PATIENCE) == 0 and not stored_files(runner)
 
 
+@pytest.mark.parametrize("place", [FOLDER, "/volume"])
+def test_a_pull_requests_additions_go_with_the_entry_that_they_add_to(runner, project, place):
+    runner.configure(pool_defaults={"volumes": ["v"]},
+                     volume=[{"name": "v", "path": "/volume", "writable": True}])
+    enter = f"mkdir -p {place}; cd {place}; "
+    show = enter + "echo '> ' $(find -type f -printf '%P\\n' | sort)"
+    project(enter + "mkdir a b; touch a/source b/source")
+    project(enter + "mkdir c; touch a/built b/built c/own", *PULL)
+    assert project(show, *PULL)[0].split() == [
+        "a/built", "a/source", "b/built", "b/source", "c/own"]
+    project(enter + "rm -r a")
+    assert project(show, *PULL)[0].split() == ["b/source"]
+    assert project(show, *PULL)[0].split() == ["b/built", "b/source", "c/own"]
+
+
+@pytest.mark.parametrize("step, is_kept", [
+    ({"run": "kill -9 $$", "continue-on-error": True}, False),
+    ({"run": f"exec 3>>{FOLDER}/k/so; sleep 100 >/dev/null 2>&1 &"}, False),
+    ({"run": f"exec 3<{FOLDER}/k/so 4>~/log; sleep 100 >/dev/null 2>&1 &"}, True),
+], ids=["killed step", "writer", "other process"])
+def test_a_success_with_unfinished_work_leaves_no_half_entry(runner, project, step, is_kept):
+    name = project.workflow(f"mkdir -p {FOLDER}/k; echo half >{FOLDER}/k/so")
+    with open(project.folder / name, "a") as file:
+        file.write(f"\n    - {json.dumps(step)}\n")
+    runner("run", "--dirty", name, cwd=project.folder)
+    assert ("is not kept, since a step failed" in Journal(runner).text) != is_kept
+    assert bool(stored_files(runner)) == is_kept
+
+
 def test_a_folder_that_the_operator_takes_back_reaches_no_job(runner, project):
     project(fetch("model") + f"mkdir {FOLDER}; echo login >{FOLDER}/token")
     runner.configure(cache={"folders": []})
@@ -195,15 +224,34 @@ def test_a_folder_that_the_operator_takes_back_reaches_no_job(runner, project):
 @pytest.mark.parametrize("script", [
     'if [ ! -d "$HOME/.cache/huggingface/hub/models--org--name" ]; then echo "> fresh"; fi',
     "[[ -e ~/.cache/huggingface/ ]] || echo '> fresh'",
+    "if [ -d ~/.cache/huggingface ]; then :; else echo '> fresh'; fi",
+    "test -d ~/.cache/huggingface && exit 1\necho '> fresh'",
+    'D=$HOME/.cache; if [ ! -d "${D}/huggingface" ]; then mkdir -p $D; echo "> fresh"; fi',
+    "[ -d ~/.cache/huggingface ] || { mkdir -p ~/.cache/huggingface; echo '> fresh'; }",
+    "mkdir -p a/fresh; cp -r a ~/.cache/huggingface; echo '>' $(ls ~/.cache/huggingface)",
+    "mkdir -p a/fresh; mv a ~/.cache/huggingface; echo '>' $(ls ~/.cache/huggingface)",
+    "cd; mkdir .cache/huggingface; echo '> fresh' ${{ matrix.none }}",
+    "mkdir ~/.conda; echo '> fresh'",
     "mkdir ~/.cache/huggingface; echo '> fresh'",
     "ln -sf /tmp ${HOME}/.cache/huggingface\ntest -L ~/.cache/huggingface && echo '> fresh'"])
 def test_a_script_that_expects_a_folder_to_be_missing_finds_none(runner, project, script):
     project(fetch("model") + f"mkdir -p {FOLDER}/built")
     assert project(f"{script}; test -d {FOLDER}/built || exit 1") == ["fresh"]
     assert "as a step expects it to be missing" in Journal(runner).text
-    assert project(f"[ -d {BLOBS} ] || mkdir -p {BLOBS}; " + fetch("model") + "false",
-                   status=1) == ["has model"]
+
+
+@pytest.mark.parametrize("script", [
+    f"[ -d {BLOBS} ] || mkdir -p {BLOBS}", f"if [ ! -d {BLOBS} ]; then mkdir -p {BLOBS}; fi",
+    f"mkdir -p {BLOBS} a; touch a/x; cp -r a/. {BLOBS}; test -d {BLOBS}",
+    "mkdir .cache .cache/huggingface # mkdir ~/.cache/huggingface"])
+def test_a_script_that_does_not_mind_a_folder_keeps_the_cache(runner, project, script):
+    project(fetch("model"))
+    assert project(f"{script}\n" + fetch("model") + "false", status=1) == ["has model"]
     assert "A re-run with debug logging starts without them." in Journal(runner).text
+
+
+def test_a_first_job_may_make_the_folder_of_conda(project):
+    assert project("ln -s /tmp ~/.conda; echo '>' $(readlink ~/.conda)") == ["/tmp"]
 
 
 @pytest.mark.parametrize("end, kept", [("exit 1", ["has model"]), ("cancel", ["has model"]),
@@ -274,7 +322,7 @@ def test_the_operator_sees_and_empties_each_cache(runner, project, scratch):
     assert "name one of bazel, builds" in runner("gc", "--empty", "hugging", status=2).err
     runner("gc", "--empty", "huggingface", "--repository", f"org/{other.folder.name}")
     assert "nothing was emptied" in runner("gc", "--empty", FOLDER, "--repository", "nope").err
-    runner("gc", "--empty", FOLDER)
+    runner("gc", "--empty", FOLDER + "/")
     assert other(fetch("model", MIB) + f"{absent(FOLDER)}") == ["fetched model"]
     assert project(fetch("model", MIB) + f"{absent(FOLDER)}") == ["has model"]
 
@@ -345,6 +393,7 @@ def test_nothing_is_kept_if_the_operator_says_so(runner, project):
     ("/mnt/cache", "a [[volume]] keeps a folder elsewhere"), ("~", "in full"),
     ("~/a/../..", "in full"), ("~/.cache/*", "in full"), ("~/work/build", "actions/cache"),
     ("~/.cache", "logins in ~/.cache/huggingface/token"), ("~/.ssh/keys", "logins in ~/.ssh"),
+    ("~/.huggingface", "logins in ~/.huggingface"), ("~/.m2", "logins in ~/.m2/settings.xml"),
     ("~/data", "puts /home/runner/data/v there")])
 def test_a_folder_that_will_not_do_is_refused(runner, folder, remedy):
     runner.configure(cache={"folders": [folder]}, pool_defaults={"volumes": ["v"]},
@@ -352,3 +401,9 @@ def test_a_folder_that_will_not_do_is_refused(runner, folder, remedy):
     done = runner("config", "check", status=2)
     assert remedy in done.out + done.err
     assert not os.path.exists(runner.state / "kept")
+
+
+def test_a_folder_that_a_tools_cache_covers_gets_a_warning(runner):
+    runner.configure(cache={"folders": ["~/.cache/pip/", "~/.cache/pipx"]})
+    (warning,) = runner("config", "check").err.splitlines()
+    assert "names ~/.cache/pip, " in warning and "remove the folder" in warning

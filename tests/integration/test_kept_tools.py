@@ -13,11 +13,12 @@ from fixtures.host import need_owner_mapping
 from fixtures.job import Journal
 from fixtures.kept_project import Project
 from fixtures.kept_tools import FROM_HUB, ClientProject, clients_folder, files_at_start
-from fixtures.package_site import FOR_EVER, PackageSite, sha256
+from fixtures.package_site import FOR_EVER, PackageSite, sha256, wheel
 
 AN_HOUR = {"Cache-Control": "max-age=3600"}
 PASSWORD = "open-sesame"
 WITH_LOGIN = f"${{SITE/\\/\\//\\/\\/someone:{PASSWORD}@}}"
+OVERWRITE_BYTES = "echo x | dd conv=notrunc bs=1 seek=60 of=$(grep -rla dist-info ~/.cache/pip)"
 
 # Each prints the version that it got of the package `alpha`.
 INSTALL = {
@@ -164,6 +165,12 @@ def test_a_conda_package_that_was_built_again_is_fetched_again(project, site, to
     ("pip", "truncate -s -30 $(grep -rla ^PK ~/.cache/pip)"),
     ("uv", "uv pip install --link-mode hardlink --target ~/env alpha\n"
            "sleep 0.1; echo edited >~/env/version"),
+    ("uv", "echo edited >mine; touch -d @1000 mine; sleep 0.1\n"
+           "uv pip install --link-mode hardlink --target ~/env alpha; cp -p mine ~/env/version"),
+    ("uv", "sleep 0.1; chmod -R a-w ~/.cache/uv/archive*/*/*"),
+    ("uv", "sleep 0.1; find ~/.cache/uv -name WHEEL -delete"),
+    ("pip", f"sleep 0.1; {OVERWRITE_BYTES}"),
+    ("old pip", f"sleep 0.1; {OVERWRITE_BYTES}"),
     ("conda", "truncate -s -30 ~/.conda/pkgs/*.bz2"),
     ("npm", "find ~/.npm/_cacache/content-v2 -type f | xargs truncate -s -30"),
     ("cargo", "truncate -s -30 ~/.cargo/registry/cache/*/*"),
@@ -173,6 +180,29 @@ def test_what_a_job_has_damaged_is_fetched_again(project, site, tool, damage):
     install(project, site, tool, then=damage)
     assert install(project, site, tool) == ("1.0.0", True)
     assert install(project, site, tool) == ("1.0.0", False)
+
+
+def test_what_a_first_job_does_to_its_environment_leaves_uvs_wheel_alone(project, site):
+    install(project, site, "uv", then="echo edited >here/version; chmod -R a-w here")
+    assert install(project, site, "uv", then="echo more >>here/version") == ("1.0.0", False)
+
+
+@pytest.mark.parametrize("tool", ["pip", "old pip", "uv"])
+def test_a_download_that_was_refused_is_fetched_again(project, site, tool):
+    site.file("/files/alpha-1.0.0-py3-none-any.whl", wheel("alpha", "1.0.0", {"version": b"?"})[0])
+    # uv compares hashes only where the project names them.
+    good = sha256(wheel("alpha", "1.0.0", {"version": b"1.0.0\n"})[0])
+    script = f"echo 'alpha==1.0.0 --hash=sha256:{good}' >pinned; " + INSTALL[tool].replace(
+        "here alpha", "here -r pinned")
+    project(script, status=1)
+    release(site, "1.0.0")
+    assert project(script) == ["1.0.0"]
+
+
+def test_a_failed_job_keeps_the_wheels_that_match_their_index(project, site):
+    project(INSTALL["pip"] + "; false", status=1)
+    site.take_count()
+    assert install(project, site, "pip") == ("1.0.0", False)
 
 
 def test_a_model_that_a_later_job_edits_stays_as_it_was(project, site):

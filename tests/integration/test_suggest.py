@@ -328,3 +328,25 @@ def test_a_bad_file_is_named_and_the_rest_is_kept(runner, suggest):
     (runner.folder / "empty").mkdir()
     assert "holds no workflow" in runner("plan", "--suggest", "empty", status=2).err
     assert "--suggest" in runner("plan", WORKFLOW, WORKFLOW, status=2).err
+
+
+def test_each_mount_of_a_container_is_named_with_its_own_line(runner, suggest):
+    document = suggest(f"""on: push
+jobs:
+  test:
+    runs-on: my-2gpu
+    container:
+      image: x
+      volumes:
+      - /tmp:/t
+      - /home/runner/models:/m
+      - /tmp/hf:/h
+      - /no-such-data:/d
+      - {runner.state}:/s
+    steps:
+    - run: "true"
+""")
+    assert f"{WORKFLOW}:11 uses /no-such-data" in document["settings"]
+    assert [(line, text.split(",")[0]) for _, line, text in remarks(document, "left_out")][:2] == [
+        (9, "it mounts /home/runner/models"), (10, "it mounts /tmp/hf")]
+    assert "''" not in document["settings"]

@@ -177,7 +177,10 @@ Result<> LayerWriter::add(Entry entry, std::span<const FileSource> files, Folder
     if (!is_there || ::fstatat(to.folder, to.name, &status, AT_SYMLINK_NOFOLLOW) != 0 ||
         !is_owned()) {
       // Not the file's name, which is the job's text.
-      Failure failure = fail_errno("cannot store a file of {}", entry.cache);
+      Failure failure =
+          errno == EPERM
+              ? fail("a file of {} belongs to another user; run the tool without sudo", entry.cache)
+              : fail_errno("cannot store a file of {}", entry.cache);
       for (const std::string& path : entry.paths) {
         const Place added = cursor_.find(path);
         ::unlinkat(added.folder, added.name, 0);
@@ -202,6 +205,7 @@ void LayerWriter::list(const Entry& entry) {
   }
   entries_ += '\0';
   ++count_;
+  if (entry.kind == Entry::Kind::addition) layer_.additions.push_back(entry.key);
   auto& parts = layer_.parts;
   if (parts.empty() || parts.back().cache != entry.cache) parts.push_back({entry.cache});
   ++parts.back().entries;

@@ -45,8 +45,10 @@ std::vector<Candidate> find_in_home(const Written& home, const KeptSpec& spec, E
   };
   for (const Rule& rule : tool_rules()) {
     if (ending > rule.worst_ending) continue;
-    for (std::string& key : home.find(rule.pattern)) {
-      if (is_operators(key)) continue;
+    std::vector<std::string> keys = home.find(rule.pattern);
+    std::erase_if(keys, is_operators);
+    if (rule.sound_among != nullptr) keys = rule.sound_among(home, std::move(keys), ending);
+    for (std::string& key : keys) {
       found.push_back({{std::string(rule.cache), std::move(key), rule.kind}, &home, &rule});
     }
   }
@@ -124,6 +126,9 @@ class Keeper {
       }
     }
     drop_unfit(found, place);
+    for (Candidate& each : found) {
+      if (place.additions.contains(each.entry.key)) each.entry.kind = Entry::Kind::addition;
+    }
     std::ignore = for_each_at_once(found.size(), useful_threads(), [&](std::size_t index) {
       gather(found[index]);
       return Result<>();

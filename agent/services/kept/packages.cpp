@@ -4,10 +4,14 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <cstring>
+#include <set>
 #include <span>
 #include <tuple>
+#include <unordered_set>
 
+#include "agent/common/system/parallel.hpp"
 #include "protocol/value/json.hpp"
 #include "support/text.hpp"
 
@@ -121,9 +125,74 @@ class UvPolicy {
   std::vector<std::uint64_t> words_;
 };
 
-bool is_later(const struct stat& one, const struct stat& other) {
-  return std::tie(one.st_mtim.tv_sec, one.st_mtim.tv_nsec) >
-         std::tie(other.st_mtim.tv_sec, other.st_mtim.tv_nsec);
+auto ordered(const timespec& time) {
+  return std::pair(time.tv_sec, time.tv_nsec);
+}
+
+// An environment may share a wheel's files through links. A job can set any time of a file but that
+// of its last change, and a folder's own tells of names that came or went.
+bool is_as_unpacked(const Written& home, const fs::path& archive,
+                    const std::vector<std::string>& paths, const struct stat& link) {
+  const auto top = home.status(archive);
+  if (!top) return false;
+  // uv moves the folder to its place, and then makes the link, which it may make again later.
+  const auto unpacked = std::min(ordered(top->st_ctim), ordered(link.st_mtim));
+  std::set<fs::path> all{archive};
+  for (fs::path path : paths) {
+    while (all.insert(path).second) {
+      path = path.parent_path();
+    }
+  }
+  return std::ranges::all_of(all, [&](const fs::path& path) {
+    const auto status = home.status(path);
+    return status &&
+           ordered(S_ISDIR(status->st_mode) ? status->st_mtim : status->st_ctim) <= unpacked;
+  });
+}
+
+// Passes on the unpacked bytes, or those of a plain file. Says whether they were all there.
+bool read_gzip(Fd file, std::size_t most, const std::function<void(std::string_view)>& take) {
+  gzFile stream = ::gzdopen(file.get(), "r");
+  if (stream == nullptr) return false;
+  std::ignore = file.release();
+  std::array<char, largest_record> block{};
+  int count = 1;
+  for (std::size_t read = 0; count > 0 && read < most; read += block.size()) {
+    count = ::gzread(stream, block.data(), block.size());
+    if (count > 0) take({block.data(), static_cast<std::size_t>(count)});
+  }
+  return ::gzclose(stream) == Z_OK && count == 0;
+}
+
+// pip writes a file aside, and then moves it to its folder.
+bool is_as_pip_left_it(const Written& home, const std::string& path) {
+  const auto file = home.status(path);
+  const auto folder = home.status(before_last(path, '/'));
+  return file && folder && ordered(file->st_mtim) <= ordered(folder->st_mtim);
+}
+
+// Every SHA-256 that is written out in these answers, as an index has one for each of its files.
+std::unordered_set<std::string> hashes_in(const Written& home, const Paths& answers) {
+  constexpr std::size_t largest_index = 64 * mib;
+  constexpr std::size_t digits = 64;
+  constexpr std::size_t most_hashes = 2'000'000;
+  std::unordered_set<std::string> hashes;
+  std::string word;
+  const auto take = [&](std::string_view text) {
+    for (const char letter : text) {
+      if (std::isxdigit(static_cast<unsigned char>(letter)) != 0) {
+        word += letter;
+        continue;
+      }
+      if (word.size() == digits && hashes.size() < most_hashes) hashes.insert(word);
+      word.clear();
+    }
+  };
+  for (const std::string& path : answers) {
+    if (home.start(path, zip_magic.size()) == zip_magic) continue;
+    read_gzip(home.open(path), largest_index, take);
+  }
+  return hashes;
 }
 
 // Where conda and mamba note a package's URL and hashes.
@@ -144,19 +213,31 @@ std::string origin_of(const Written& home, const std::string& archive, const std
 
 }  // namespace
 
+Paths sound_pip_downloads(const Written& home, Paths bodies, Ending ending) {
+  if (ending == Ending::succeeded) return bodies;
+  const auto listed = hashes_in(home, bodies);
+  std::ignore = for_each_at_once(bodies.size(), useful_threads(), [&](std::size_t index) {
+    if (!listed.contains(home.sha256(bodies[index]))) bodies[index].clear();
+    return Result<>();
+  });
+  std::erase(bodies, "");
+  return bodies;
+}
+
 Files pip_download(const Written& home, const std::string& body) {
   const std::string head = before_last(body, '.');
   const std::string start = home.start(body, zip_magic.size()).value_or("");
   const auto status = home.status(body);
   if (!status || (start != zip_magic && !start.starts_with(gzip_magic))) return {};
-  if (!settle_pip_headers(home, head, status->st_size)) return {};
+  if (!is_as_pip_left_it(home, body) || !settle_pip_headers(home, head, status->st_size)) return {};
   return {{body, body}, {head, head}};
 }
 
 // Before pip 23.3 one file had the body, after a few bytes, and then the headers.
 Files old_pip_download(const Written& home, const std::string& answer) {
   constexpr std::size_t to_body = 32;
-  if (!holds_any(home.start(answer, to_body).value_or(""), {zip_magic, gzip_magic})) return {};
+  const std::string start = home.start(answer, to_body).value_or("");
+  if (!holds_any(start, {zip_magic, gzip_magic}) || !is_as_pip_left_it(home, answer)) return {};
   return settle_pip_headers(home, answer, std::nullopt) ? Files{{answer, answer}} : Files();
 }
 
@@ -183,15 +264,16 @@ Files uv_wheel(const Written& home, const std::string& pointer) {
   Files files{{link, "", archive.lexically_relative(aside.parent_path())},
               {pointer, "", aside.filename()},
               {aside, pointer}};
-  bool has_record = false;
+  const Paths paths = home.files_at(archive, Written::EmptyFolders::listed);
+  const auto is_record = [](const std::string& path) {
+    return path.ends_with(".dist-info/RECORD");
+  };
+  if (std::ranges::none_of(paths, is_record) || !is_as_unpacked(home, archive, paths, *linked)) {
+    return {};
+  }
   for (const std::string& path : home.files_at(archive)) {
-    // An edit in an environment changes the cache too, through a hard link.
-    const auto status = home.status(path);
-    if (!status || is_later(*status, *linked)) return {};
-    has_record = has_record || path.ends_with(".dist-info/RECORD");
     files.push_back({path, path});
   }
-  if (!has_record) return {};
   if (policy.is_immutable()) return files;
   const std::string end = policy.outdated(linked->st_mtim.tv_sec);
   return !end.empty() && home.replace_end(pointer, end) ? files : Files();
@@ -225,16 +307,9 @@ Files npm_package(const Written& home, const std::string& path) {
 Files cargo_crate(const Written& home, const std::string& path) {
   // The most that cargo unpacks.
   constexpr std::size_t largest = 512 * mib;
-  Fd file = home.open(path);
-  gzFile stream = ::gzdopen(file.get(), "r");
-  if (stream == nullptr) return {};
-  std::ignore = file.release();
-  std::array<char, largest_record> block{};
-  int count = ::gzdirect(stream) == 0 ? 1 : -1;
-  for (std::size_t read = 0; count > 0 && read < largest; read += block.size()) {
-    count = ::gzread(stream, block.data(), block.size());
-  }
-  return ::gzclose(stream) == Z_OK && count == 0 ? Files{{path, path}} : Files();
+  const bool is_whole = home.start(path, gzip_magic.size()) == gzip_magic &&
+                        read_gzip(home.open(path), largest, [](std::string_view) {});
+  return is_whole ? Files{{path, path}} : Files();
 }
 
 }  // namespace gpu_runner::kept

@@ -93,8 +93,9 @@ std::span<const Rule> tool_rules() {
   using enum Ending;
   // clang-format off
   static constexpr auto rules = std::to_array<Rule>({
-      {"pip", ".cache/pip/http-v2/?/?/?/?/?/*.body", replaced, failed, pip_download},
-      {"pip", ".cache/pip/http/?/?/?/?/?/+([0-9a-f])", replaced, failed, old_pip_download},
+      {"pip", ".cache/pip/http-v2/?/?/?/?/?/*.body", replaced, failed, pip_download,
+       sound_pip_downloads},
+      {"pip", ".cache/pip/http/?/?/?/?/?/+([0-9a-f])", replaced, succeeded, old_pip_download},
       {"uv", ".cache/uv/wheels-v*/pypi/*/*.http", replaced, failed, uv_wheel},
       {"uv", ".cache/uv/wheels-v*/index/*/*/*.http", replaced, failed, uv_wheel},
       {"conda", ".conda/pkgs/*.@(conda|tar.bz2)", replaced, failed, conda_package},

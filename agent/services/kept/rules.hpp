@@ -19,6 +19,9 @@ struct Rule {
   // The entry's files, or none if it must not be kept. The first one's path is its key. For any
   // number of threads.
   std::vector<FileSource> (*files_of)(const Written& home, const std::string& path);
+  // Optional: which of the paths may be kept, where that depends on the others.
+  std::vector<std::string> (*sound_among)(const Written& home, std::vector<std::string> paths,
+                                          Ending ending) = nullptr;
 };
 
 // Those of one cache follow each other.

@@ -65,4 +65,16 @@ std::set<std::string> find_rearranged(const EndedOverlay& overlay, const std::st
   return keys;
 }
 
+std::set<std::string> find_in_both(const Fd& upper, const std::vector<Fd>& lower,
+                                   const std::string& folder) {
+  std::set<std::string> keys;
+  const Fd opened = reach_below(upper, folder);
+  FolderReader reader(opened.get(), ".");
+  while (const char* name = reader.next()) {
+    std::string key = fs::path(folder) / name;
+    if (is_in_any(lower, key)) keys.insert(std::move(key));
+  }
+  return keys;
+}
+
 }  // namespace gpu_runner::kept

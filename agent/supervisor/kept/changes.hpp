@@ -25,4 +25,8 @@ struct EndedOverlay {
 [[nodiscard]] std::set<std::string> find_rearranged(const EndedOverlay& overlay,
                                                     const std::string& folder);
 
+// Of the same names, those that `lower` has too.
+[[nodiscard]] std::set<std::string> find_in_both(const Fd& upper, const std::vector<Fd>& lower,
+                                                 const std::string& folder);
+
 }  // namespace gpu_runner::kept

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 #include "agent/common/system/fork.hpp"
 #include "agent/supervisor/ids/job_ids.hpp"
@@ -47,10 +48,21 @@ bool KeptCaches::Place::shows_layers() const {
   return !is_hidden && std::ranges::any_of(stacks, is_filled);
 }
 
+std::vector<Fd> KeptCaches::Place::open_from(std::size_t first_stack) const {
+  std::vector<Fd> tops;
+  for (const HeldStack& stack : std::span(stacks).subspan(first_stack)) {
+    for (const HeldLayer& layer : stack.layers) {
+      tops.push_back(open_folder(stack.folder / layer.name / "files"));
+    }
+  }
+  if (!folder.empty()) tops.push_back(open_folder(folder / "."));
+  return tops;
+}
+
 void KeptCaches::hold_layers() {
   HostSpec& spec = spec_;
   if (spec.kept.stacks.empty()) return;
-  hold("", spec.kept.stacks);
+  hold({}, spec.kept.stacks);
   spec.kept.has_layers = places_.front().shows_layers();
   for (const VolumeSettings& volume : spec.features.volumes) {
     if (!volume.writable || spec.identity.trust_level == "branch") continue;
@@ -58,27 +70,36 @@ void KeptCaches::hold_layers() {
     for (const std::string& name : spec.kept.stacks) {
       if (name.starts_with(spec.identity.trust_level)) names.push_back(name + "@" + volume.name);
     }
-    hold(volume.name, names);
+    hold({volume.name, volume_folder_(spec, volume)}, names);
   }
   if (!spec.sandbox.enabled || std::ranges::none_of(places_, &Place::shows_layers)) return;
   reports_ = Fd(::fanotify_init(FAN_CLOEXEC | FAN_NONBLOCK, O_RDONLY | O_NONBLOCK | O_CLOEXEC));
 }
 
-void KeptCaches::hold(const std::string& volume, const std::vector<std::string>& names) {
-  Place& place = places_.emplace_back(Place{volume, {}, spec_.kept.starts_cold});
-  for (const std::string& name : names) {
+void KeptCaches::hold(Place place, const std::vector<std::string>& names) {
+  place.is_hidden = spec_.kept.starts_cold;
+  // From the bottom, since a stack's additions need those below it.
+  for (const std::string& name : names | std::views::reverse) {
     const Stack stack(stacks_folder(spec_.state_folder) / spec_.identity.repository_key / name);
-    place.stacks.push_back({stack.folder()});
+    HeldStack& held = *place.stacks.insert(place.stacks.begin(), {stack.folder()});
     struct stat status{};
     // The store has another user since sandbox.first_uid was changed.
     const bool is_usable = ::stat(stack.folder().c_str(), &status) == 0 &&
                            status.st_uid == store_user(spec_.sandbox).uid;
     if (!is_usable) continue;
+    held.layers = stack.hold_listed();
+    held.layers.resize(std::min(held.layers.size(), most_layers));
+    const StackList list = stack.read().value_or(StackList());
     // The operator may have found a login there. The node evicts it after this job.
-    place.is_hidden |= has_former_folder(stack.read().value_or(StackList()), spec_.kept.folders);
-    auto& layers = place.stacks.back().layers = stack.hold_listed();
-    layers.resize(std::min(layers.size(), most_layers));
+    place.is_hidden |= has_former_folder(list, spec_.kept.folders);
+    const std::vector<Fd> below = place.open_from(1);
+    for (const kept::Layer& layer : list.layers) {
+      std::ranges::copy_if(layer.additions, std::back_inserter(held.halves),
+                           [&](const std::string& key) { return !is_in_any(below, key); });
+    }
+    if (!held.halves.empty()) held.layers.clear();
   }
+  places_.push_back(std::move(place));
 }
 
 void KeptCaches::mount_homes(const JobPaths& paths, const Fd& owner_mapping) const {
@@ -194,8 +215,7 @@ std::vector<Fd> KeptCaches::open_written(const Place& place, const JobPaths& pat
   return written;
 }
 
-KeepTask::Place KeptCaches::hand_over(const Place& place, const JobPaths& paths,
-                                      VolumeFolder volume_folder) const {
+KeepTask::Place KeptCaches::hand_over(const Place& place, const JobPaths& paths) const {
   KeepTask::Place given{place.volume};
   // To keep a job's files would also keep the disk full.
   if (room_of(spec_.state_folder).free.bytes >= static_cast<std::int64_t>(spec_.parking_min_free)) {
@@ -207,28 +227,22 @@ KeepTask::Place KeptCaches::hand_over(const Place& place, const JobPaths& paths,
   }
   for (const HeldStack& stack : place.stacks) {
     given.stacks.push_back(open_folder(stack.folder));
-    for (const HeldLayer& layer : stack.layers) {
-      given.first_layers.push_back(open_folder(stack.folder / layer.name / "files"));
-    }
   }
-  std::vector<std::string> folders = spec_.kept.folders;
-  const std::size_t layers = given.first_layers.size();
-  for (const VolumeSettings& volume : spec_.features.volumes) {
-    if (volume.name != place.volume || given.written.empty()) continue;
-    folders = {""};
-    given.first_layers.push_back(open_folder(volume_folder(spec_, volume) / "."));
-  }
+  given.first_layers = place.open_from(0);
+  const std::vector<Fd> below = place.open_from(std::min<std::size_t>(place.stacks.size(), 1));
+  const auto folders = place.volume.empty() ? spec_.kept.folders : std::vector<std::string>{""};
   for (const Fd& upper : given.written) {
     for (const std::string& folder : folders) {
       given.rearranged.merge(find_rearranged({upper, given.first_layers, place.is_hidden}, folder));
+      given.additions.merge(find_in_both(upper, below, folder));
     }
   }
-  given.first_layers.resize(layers);
+  if (!place.folder.empty()) given.first_layers.pop_back();
   return given;
 }
 
 void KeptCaches::keep(const EntryPoints& entry, const JobPaths& paths, const User& user,
-                      Ending ending, VolumeFolder volume_folder) {
+                      Ending ending) {
   read_reports();
   const User store = store_user(spec_.sandbox);
   KeepTask task{.ending = ending};
@@ -238,9 +252,9 @@ void KeptCaches::keep(const EntryPoints& entry, const JobPaths& paths, const Use
   Array stacks;
   bool has_work = !opened_.empty();
   for (const Place& place : places_) {
-    const auto& given = task.places.emplace_back(hand_over(place, paths, volume_folder));
+    const auto& given = task.places.emplace_back(hand_over(place, paths));
     has_work |= !given.written.empty();
-    // They are whole, so it does no harm if some stay.
+    // Those that stay do no harm: they are whole, or no job is given them.
     constexpr std::size_t most_outdated = 1000;
     std::vector<std::string> outdated;
     for (const std::string& key : given.rearranged) {
@@ -250,8 +264,10 @@ void KeptCaches::keep(const EntryPoints& entry, const JobPaths& paths, const Use
     for (std::size_t index = 0; index < place.stacks.size(); ++index) {
       const fs::path name = spec_.identity.repository_key / place.stacks[index].folder.filename();
       if (!given.stacks[index]) continue;
-      stacks.emplace_back(
-          Object{{"name", name.string()}, {"outdated", index == 0 ? Value(outdated) : Value()}});
+      std::vector<std::string> keys = texts_of(place.stacks[index].halves, to_base64);
+      if (index == 0) keys.insert(keys.end(), outdated.begin(), outdated.end());
+      keys.resize(std::min(keys.size(), most_outdated));
+      stacks.emplace_back(Object{{"name", name.string()}, {"outdated", keys}});
     }
   }
   if (stacks.empty()) return;

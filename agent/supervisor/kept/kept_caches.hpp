@@ -15,7 +15,12 @@ class KeptCaches {
  public:
   using Clock = std::chrono::steady_clock;
 
-  explicit KeptCaches(HostSpec& spec) : spec_(spec) { hold_layers(); }
+  using VolumeFolder = fs::path (*)(const HostSpec&, const VolumeSettings&);
+
+  KeptCaches(HostSpec& spec, VolumeFolder volume_folder)
+      : spec_(spec), volume_folder_(volume_folder) {
+    hold_layers();
+  }
 
   // Holds the layers that the job starts from, and sets KeptSpec::has_layers. JobPaths needs that.
   // Call it again if the spec gets its stacks only later.
@@ -41,37 +46,41 @@ class KeptCaches {
   [[nodiscard]] Clock::time_point next_read() const { return next_read_; }
   void read_reports();
 
-  using VolumeFolder = fs::path (*)(const HostSpec&, const VolumeSettings&);
   // For after the job's last process. Leaves a report for the node.
-  void keep(const EntryPoints& entry, const JobPaths& paths, const User& user, Ending ending,
-            VolumeFolder volume_folder);
+  void keep(const EntryPoints& entry, const JobPaths& paths, const User& user, Ending ending);
 
  private:
   struct HeldStack {
     fs::path folder;
     std::vector<HeldLayer> layers;
+    // The keys of its additions to entries that have gone. The job then gets none of its layers.
+    std::vector<std::string> halves;
   };
 
   // The home, or a volume. The job adds to the first stack.
   struct Place {
     std::string volume;
+    // The volume's own files.
+    fs::path folder;
     std::vector<HeldStack> stacks;
     // The job starts without their layers.
     bool is_hidden = false;
 
     [[nodiscard]] bool shows_layers() const;
+    // The tops of the layers from this stack on, and then the volume's.
+    [[nodiscard]] std::vector<Fd> open_from(std::size_t first_stack) const;
   };
 
-  void hold(const std::string& volume, const std::vector<std::string>& names);
+  void hold(Place place, const std::vector<std::string>& names);
   [[nodiscard]] Result<std::string> attach(const Place& place, const fs::path& folder,
                                            const Fd& owner_mapping) const;
   [[nodiscard]] Result<> mount_home(const fs::path& home, const std::string& name,
                                     const Fd& owner_mapping) const;
   [[nodiscard]] std::vector<Fd> open_written(const Place& place, const JobPaths& paths) const;
-  [[nodiscard]] KeepTask::Place hand_over(const Place& place, const JobPaths& paths,
-                                          VolumeFolder volume_folder) const;
+  [[nodiscard]] KeepTask::Place hand_over(const Place& place, const JobPaths& paths) const;
 
   HostSpec& spec_;
+  VolumeFolder volume_folder_;
   std::vector<Place> places_;
   Fd reports_;
   Clock::time_point next_read_;

@@ -66,18 +66,21 @@ Result<> JobFacts::restore_files() const {
   return restore_file(event_file(), event_json_);
 }
 
+// The official runner's job gets its stacks later.
+bool JobFacts::keeps_caches() const {
+  return host_.official.is_used() ? host_.cache.settings.keep : !host_.kept.stacks.empty();
+}
+
 // A workflow's own `pkgs_dirs` comes before these, and conda still finds an image's packages. Only
 // conda knows the setting with the underscore: mamba would take the variable for a folder's name.
-Result<> JobFacts::write_settings_in(const fs::path& home) const {
-  const fs::path file = home / kept::conda_settings;
-  // The official runner's job gets its stacks later.
-  const bool keeps =
-      host_.official.is_used() ? host_.cache.settings.keep : !host_.kept.stacks.empty();
-  if (keeps && !path_exists(file)) {
+Result<> JobFacts::write_settings() const {
+  for (const JobPaths::Mapping& home : paths_.homes()) {
+    if (!keeps_caches()) break;
+    const fs::path file = home.job / kept::conda_settings;
     TRY(make_folders(file.parent_path()));
     TRY(write_file(file, "_pkgs_dirs: [~/.conda/pkgs, $CONDA_ROOT/pkgs]\n"));
   }
-  return tell_docker_the_proxy(home);
+  return tell_docker_the_proxy(paths_.home());
 }
 
 Result<> JobFacts::tell_docker_the_proxy(const fs::path& home) const {
@@ -124,10 +127,10 @@ Object JobFacts::runner_context() const {
   return runner;
 }
 
-// No hard link leads out of the overlay with the kept caches, and uv would warn each time.
+// No hard link leads out of the overlay with the kept caches, and uv would warn each time. Before
+// there is one, a hard link would let the job's edits to its environment change uv's cache.
 Environment JobFacts::cache_variables() const {
-  const bool may_have_overlay = host_.kept.has_layers || host_.official.is_used();
-  return may_have_overlay ? Environment{{"UV_LINK_MODE", "copy"}} : Environment();
+  return keeps_caches() ? Environment{{"UV_LINK_MODE", "copy"}} : Environment();
 }
 
 void JobFacts::complete_environment() {

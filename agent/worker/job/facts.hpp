@@ -31,12 +31,13 @@ class JobFacts {
 
   // Makes the temporary folder and event.json anew, as a step may have changed them.
   [[nodiscard]] Result<> restore_files() const;
-  // Writes the settings that tools need in the job's home, or in its containers'.
-  [[nodiscard]] Result<> write_settings_in(const fs::path& home) const;
-
- private:
+  // Writes the settings that tools need in the job's homes.
+  [[nodiscard]] Result<> write_settings() const;
   // Only Docker's client can give BuildKit a proxy, and it takes that from its settings in `home`.
   [[nodiscard]] Result<> tell_docker_the_proxy(const fs::path& home) const;
+
+ private:
+  [[nodiscard]] bool keeps_caches() const;
   [[nodiscard]] fs::path event_file() const;
   [[nodiscard]] Object runner_context() const;
   // The node's and the forge's, and all that steps would trust without them.

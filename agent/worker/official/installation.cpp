@@ -51,7 +51,7 @@ Result<Command> install(const JobFacts& facts) {
   const WorkerSpec& spec = facts.spec();
   TRY(copy_release(paths));
   TRY(facts.restore_files());
-  TRY(facts.write_settings_in(paths.home()));
+  TRY(facts.write_settings());
   Environment variables = facts.host_environment();
   // It takes this one out of its environment.
   TRY_ASSIGN(

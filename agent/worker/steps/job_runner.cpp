@@ -20,6 +20,7 @@
 #include "agent/worker/steps/home_checks.hpp"
 #include "agent/worker/steps/step_loop.hpp"
 #include "agent/worker/steps/step_run.hpp"
+#include "agent/worker/steps/unfinished_work.hpp"
 #include "agent/worker/tools/tool_cache.hpp"
 #include "support/host.hpp"
 #include "support/text.hpp"
@@ -133,7 +134,7 @@ Result<JobState> set_up_job(StepServices& services, StepList& steps, StepLog& lo
   introduce(facts, log);
   const auto made = make_folders(facts.paths().workspace())
                         .and_then([&] { return facts.restore_files(); })
-                        .and_then([&] { return facts.write_settings_in(facts.paths().home()); })
+                        .and_then([&] { return facts.write_settings(); })
                         .and_then([&] { return services.tool_cache.fill(log); });
   if (!made) services.first_failure = "The runner could not make the job's folders.";
   TRY(made);
@@ -189,13 +190,14 @@ std::string name_of(pid_t process) {
 }
 
 // The job's first process would end them anyway; this says so in the log.
-void end_orphans(StepLog& log) {
+void end_orphans(const JobFacts& facts, StepLog& log) {
   const auto is_orphan = [init = ::getppid(), self = ::getpid()](const ProcessInfo& process) {
     return process.parent == init && process.id != self &&
            name_of(process.id) != engine::process_name;
   };
   for (const pid_t id : find_processes(is_orphan)) {
     log.line(fmt::format("Terminate orphan process: pid ({}) ({})", id, name_of(id)));
+    if (writes_to_unchecked_cache(facts, id)) log.job().note_unfinished_work();
     ::kill(id, SIGKILL);
   }
 }
@@ -234,9 +236,10 @@ StepsEnded complete_job(StepServices& services, JobState& job, const Object& res
 
   services.node_runtimes.warn_about_upgraded(log);
   services.debugger.finish(log);
-  end_orphans(log);
+  end_orphans(services.facts, log);
   ccache::report(services.facts.paths(), log);
   end.result = job.status();
+  if (end.result == Outcome::success) explain_unfinished_work(services.facts, log);
   const bool timed_out = job_interruption() == StopOrder::out_of_time ||
                          (end.result == Outcome::failure && services.log.has_timed_out_step());
   return {std::move(end), timed_out, number, conclusion};
@@ -412,7 +415,7 @@ int run_job(const HostSpec& host, const JobPaths& paths, const ServiceAddresses&
   const StepsEnded ended = steps(facts, log, lines);
   log.event(0, ended);
   const auto written = flush_when_there_is_room(log, paths);
-  const bool succeeded = ended.ending.result == Outcome::success;
+  const bool succeeded = ended.ending.result == Outcome::success && !log.has_unfinished_work();
   if (written) return static_cast<int>(succeeded ? kept::Ending::succeeded : kept::Ending::failed);
   fmt::print(stderr, "{}\n", written.error().message);
   return EXIT_FAILURE;

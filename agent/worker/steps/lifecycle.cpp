@@ -290,6 +290,9 @@ void end_step(StepRun& run, const StepResult& result) {
                                           {"outcome", to_string(result.outcome)},
                                           {"conclusion", to_string(result.conclusion)}});
   }
+  if (result.outcome == Outcome::failure || result.outcome == Outcome::cancelled) {
+    run.services.log.note_unfinished_work();
+  }
   settle_blame(run, result.conclusion);
   close_log(run, result);
 }

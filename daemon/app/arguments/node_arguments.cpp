@@ -186,7 +186,8 @@ void add_gc(const AddCommand& add_command) {
   command.add_flag("--dry-run", options->dry_run, "Remove nothing");
   auto* empty =
       command.add_option("--empty", options->emptied, "Empty this cache, such as pip or ccache")
-          ->type_name("KIND");
+          ->type_name("KIND")
+          ->transform([](const std::string& name) { return without_last_slashes(name); });
   command.add_option("--repository", options->repository, "Empty it only for this repository")
       ->type_name("NAME")
       ->needs(empty);

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "agent/services/kept/rules.hpp"
 #include "config/load.hpp"
 #include "config/settings.hpp"
 #include "config/show.hpp"
@@ -18,6 +19,7 @@
 #include "daemon/gpu/discovery/discover.hpp"
 #include "daemon/gpu/health/programs.hpp"
 #include "daemon/node/agent_spec.hpp"
+#include "daemon/node/disk/kept_caches.hpp"
 #include "daemon/node/network.hpp"
 #include "daemon/node/pool_features.hpp"
 #include "daemon/node/scheduler/pools_in_force.hpp"
@@ -238,6 +240,22 @@ std::vector<std::string> find_idle_patterns(const Settings& settings,
   return warnings;
 }
 
+// An operator may want one whole, such as the hub's for jobs that work offline.
+std::vector<std::string> find_folders_of_tools(const CacheSettings& settings) {
+  std::vector<std::string> warnings;
+  for (const std::string& folder : kept::folders_to_keep(settings)) {
+    const auto rules = kept::tool_rules();
+    const auto rule = std::ranges::find_if(
+        rules, [&](const kept::Rule& each) { return each.pattern.starts_with(folder + '/'); });
+    if (rule == rules.end()) continue;
+    warnings.push_back(fmt::format(
+        "cache.folders names ~/{}, of which the node keeps what is safe as the cache '{}'. Now it "
+        "keeps all, so jobs may get an old index or another job's build; remove the folder",
+        folder, rule->cache));
+  }
+  return warnings;
+}
+
 Value problem_json(const std::string& line, const std::string& file) {
   const auto end = line.starts_with(file + ":") ? line.find(": ", file.size()) : std::string::npos;
   if (end == std::string::npos) return Object{{"line", {}}, {"column", {}}, {"message", line}};
@@ -282,6 +300,7 @@ Result<int> config_check_command(const Invocation& invocation, const fs::path& f
   std::vector<std::string> warnings;
   const Result<> checked = load_settings(file).and_then([&](const Settings& settings) {
     warnings = find_idle_patterns(settings, invocation.state_folder);
+    std::ranges::move(find_folders_of_tools(settings.cache), std::back_inserter(warnings));
     return check_on_this_node(settings, invocation, name);
   });
   std::ranges::for_each(warnings, print_warning);

@@ -7,7 +7,7 @@
 #include "config/schema.hpp"
 #include "daemon/node/pool_features.hpp"
 #include "daemon/workflow/survey/refusals.hpp"
-#include "daemon/workflow/survey/script.hpp"
+#include "protocol/workflow/script.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -17,6 +17,9 @@ namespace {
 constexpr std::string_view provided_paths =
     "/dev /dev/* /sys /sys/* /proc /proc/* /tmp /var/tmp /home/runner /home/runner/* /mnt /media "
     "/srv /opt";
+constexpr std::string_view own_paths = "/home/runner/* /tmp/* /var/tmp/*";
+constexpr std::string_view filled_own_paths =
+    "/home/runner/*work /home/runner/*work/* /home/runner/.cache /home/runner/.cache/* /tmp/.X11*";
 constexpr std::string_view system_paths =
     "/bin* /boot* /etc /etc/* /lib /lib/* /lib64* /sbin* /usr /usr/* /opt/* /var/*";
 constexpr std::string_view private_paths =
@@ -212,10 +215,19 @@ void Grants::grant_folder(const Need& need, ProposedPool& pool) {
   const auto lists_it = [&](const std::string& listed) {
     return is_within(path, split(listed, ':')[0]);
   };
-  if (matches_any(provided_paths, path) || is_in_volume(path, pool.settings) ||
+  if (is_in_volume(path, pool.settings) ||
       std::ranges::any_of(pool.settings.container_policy.mounts, lists_it)) {
     return;
   }
+  if (need.kind == NeedKind::mount && matches_any(own_paths, path) &&
+      !matches_any(filled_own_paths, path)) {
+    proposal_.withheld.insert(
+        {need.source, fmt::format("it mounts {}, which each job has anew. If that should last "
+                                  "or hold data, make it a volume",
+                                  path)});
+    return;
+  }
+  if (matches_any(provided_paths, path)) return;
   std::error_code missing;
   const fs::path real = fs::canonical(path, missing);
   if (matches_any(private_paths, path) || matches_any(login_paths, path) ||
@@ -252,6 +264,7 @@ void Grants::grant_volume(VolumeSettings volume, const Need& need, ProposedPool&
     return is_within(each.path, volume.path);
   };
   Result<> usable = check_volume_path(volume.path);
+  volume.name = free_name(volume.path, {});
   if (usable) usable = try_on_host({.volumes = {volume}});
   if (usable && std::ranges::any_of(volumes, is_inside)) usable = fail("another volume lies in it");
   if (usable && --paths_left_ < 0) usable = fail("there are too many");

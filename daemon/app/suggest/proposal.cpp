@@ -9,7 +9,7 @@
 #include "daemon/app/suggest/grants.hpp"
 #include "daemon/node/scheduler/kinds.hpp"
 #include "daemon/node/scheduler/pools_in_force.hpp"
-#include "daemon/workflow/survey/script.hpp"
+#include "protocol/workflow/script.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

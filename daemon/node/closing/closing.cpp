@@ -105,8 +105,7 @@ std::vector<std::string> cache_lines(const Value& report, const std::optional<Ve
   }
   if (report["had_entries"].boolean() && verdict && verdict->kind == Verdict::Kind::job) {
     lines.emplace_back(
-        "The job's home started with kept caches, and so was another mount than ~/work. A re-run "
-        "with debug logging starts without them.");
+        "The job started with kept caches. A re-run with debug logging starts without them.");
   }
   return lines;
 }

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "agent/worker/container/api/image.hpp"
-#include "daemon/workflow/survey/script.hpp"
+#include "protocol/workflow/script.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {
@@ -80,7 +80,13 @@ class NeedFinder::JobReader {
   void add(const File& file, const Template& source, const Signs& signs) {
     for (const Sign& sign : signs) {
       int line = source.position.line;
-      if (contains(source.value.string(), sign.subject)) {
+      const auto has_it = [&](const Template& each) {
+        return contains(each.value.string(), sign.subject);
+      };
+      if (const auto item = std::ranges::find_if(source.items, has_it);
+          item != source.items.end()) {
+        line = item->position.line;
+      } else if (has_it(source)) {
         const auto [place, is_new] = finder_.lines_.try_emplace({file.name, line, sign.subject});
         const bool is_program = sign.kind == NeedKind::sudo || sign.kind == NeedKind::root;
         if (is_new)

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "agent/common/engine/reference.hpp"
-#include "daemon/workflow/survey/script.hpp"
+#include "protocol/workflow/script.hpp"
 #include "support/text.hpp"
 
 namespace gpu_runner {

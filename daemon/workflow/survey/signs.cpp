@@ -5,7 +5,7 @@
 
 #include "agent/worker/container/options/options.hpp"
 #include "daemon/workflow/survey/choices.hpp"
-#include "daemon/workflow/survey/script.hpp"
+#include "protocol/workflow/script.hpp"
 #include "support/files.hpp"
 #include "support/text.hpp"
 

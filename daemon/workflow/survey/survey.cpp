@@ -7,10 +7,10 @@
 #include <utility>
 
 #include "daemon/workflow/survey/labels.hpp"
-#include "daemon/workflow/survey/script.hpp"
 #include "protocol/expression/functions.hpp"
 #include "protocol/value/json.hpp"
 #include "protocol/workflow/matrix.hpp"
+#include "protocol/workflow/script.hpp"
 #include "protocol/workflow/yaml.hpp"
 #include "support/text.hpp"
 

@@ -36,7 +36,7 @@ Result<> equip_for_steps(const JobFacts& facts, Request& request) {
   const fs::path home = home_of_containers(facts.paths());
   TRY(make_home(facts.paths()));
   request.environment.merge(facts.cache_variables());
-  TRY(facts.write_settings_in(home));
+  TRY(facts.tell_docker_the_proxy(home));
   if (path_exists(home / ".gitconfig")) return {};
   // The workspace belongs to the job's user, who need not be the container's.
   return write_file(home / ".gitconfig", "[safe]\n\tdirectory = *\n");

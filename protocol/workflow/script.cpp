@@ -1,4 +1,4 @@
-#include "daemon/workflow/survey/script.hpp"
+#include "protocol/workflow/script.hpp"
 
 #include <fnmatch.h>
 
@@ -17,10 +17,10 @@ bool is_assignment(const std::string& word) {
   return end != word.begin() && end != word.end() && *end == '=';
 }
 
-ShellCommand command_of(std::vector<std::string> words) {
+ShellCommand command_of(std::string operators, std::vector<std::string> words) {
   constexpr std::string_view leaders =
       "if then else elif do while until ! { time exec env export nohup xargs retry timeout";
-  ShellCommand command;
+  ShellCommand command{std::move(operators)};
   auto word = words.begin();
   for (; word != words.end(); ++word) {
     // The options and numbers of a leader.
@@ -29,7 +29,9 @@ ShellCommand command_of(std::vector<std::string> words) {
       command.has_sudo = true;
     } else if (is_assignment(*word)) {
       command.assignments.push_back(*word);
-    } else if (!is_argument && !matches_any(leaders, *word)) {
+    } else if (is_argument || matches_any(leaders, *word)) {
+      command.leaders.push_back(*word);
+    } else {
       break;
     }
   }
@@ -84,6 +86,7 @@ class ScriptReader {
       read_redirection(next);
     } else if (contains("\n;&|()`", {&next, 1})) {
       end_command();
+      operators_ += next;
       if (next == '\n') skip_here_document();
     } else {
       word_ += next;
@@ -114,10 +117,12 @@ class ScriptReader {
 
   void end_command() {
     end_word();
-    if (!words_.empty()) commands_.push_back(command_of(std::exchange(words_, {})));
+    if (words_.empty()) return;
+    commands_.push_back(command_of(std::exchange(operators_, {}), std::exchange(words_, {})));
   }
 
   std::string_view rest_;
+  std::string operators_;
   std::string word_;
   std::vector<std::string> words_;
   bool awaits_delimiter_ = false;

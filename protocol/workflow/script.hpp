@@ -8,6 +8,9 @@
 namespace gpu_runner {
 
 struct ShellCommand {
+  // The signs since the last command, such as "||(", and then words such as `then` and `!`.
+  std::string operators;
+  std::vector<std::string> leaders;
   // NAME=VALUE, before the program.
   std::vector<std::string> assignments;
   // From the program on, past words such as `then` and `sudo`. Quotes are gone and variables are
