@@ -123,7 +123,7 @@ def test_a_call_needs_no_allocation_but_its_jobs_get_theirs(slurm, serve, reposi
     assert any(line.startswith("opens 2 on ") for line in repository.log("unnamed"))
 
 
-def test_a_drain_keeps_only_the_allocation_that_a_called_job_needs(slurm, serve, repository, runner):
+def test_a_drain_keeps_only_the_allocation_of_a_called_job(slurm, serve, repository, runner):
     serve(ONE, TWO, CPU, idle_timeout="1h")
     set_partition(slurm, "DOWN")
     repository.commit({**workflow_with(call={"uses": f"./{CALLED}"}, other=job_of("true", "two")),

@@ -7,6 +7,7 @@
 
 #include "daemon/app/arguments/command_set.hpp"
 #include "daemon/app/commands.hpp"
+#include "support/text.hpp"
 
 namespace gpu_runner {
 namespace {
