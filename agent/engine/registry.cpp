@@ -92,8 +92,8 @@ bool is_current(const Image& image, const Reference& name, const std::string& lo
   return digest && std::ranges::count(image.digests, *digest) > 0;
 }
 
-bool has_moved(const Image& image, const Reference& name, std::string_view ca_pem) {
-  const std::string digest = present_digest(name, Value(), ca_pem).value_or("");
+Result<bool> has_moved(const Image& image, const Reference& name, std::string_view ca_pem) {
+  TRY_ASSIGN(const std::string digest, present_digest(name, Value(), ca_pem));
   return !digest.empty() && std::ranges::count(image.digests, digest) == 0;
 }
 

@@ -21,7 +21,9 @@ namespace gpu_runner::engine {
 [[nodiscard]] bool is_current(const Image& image, const Reference& name, const std::string& login,
                               std::string_view ca_pem);
 
-// True only if the registry gives another image under this name, to anybody.
-[[nodiscard]] bool has_moved(const Image& image, const Reference& name, std::string_view ca_pem);
+// True only if the registry gives another image under this name, to anybody. An error if it cannot
+// be reached.
+[[nodiscard]] Result<bool> has_moved(const Image& image, const Reference& name,
+                                     std::string_view ca_pem);
 
 }  // namespace gpu_runner::engine

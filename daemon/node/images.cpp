@@ -100,7 +100,10 @@ void provide_all(const container::Client& store, const std::vector<PullRequest>&
         if (is_shown) show(line);
       });
     });
-    if (store.should_stop()) break;
+    if (store.should_stop()) {
+      if (is_shown) log.line("The pull was stopped by a cancel or by timeout-minutes");
+      break;
+    }
     if (!provided && is_shown) {
       log.line("The pull failed, and the job will try again: " + provided.error().message);
     }

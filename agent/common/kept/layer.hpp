@@ -22,8 +22,7 @@ struct Entry {
   enum class Kind : char {
     by_content = 'c',  // the same, as the key is a hash that the node has checked
     replaced = 'r',
-    growing = 'g',   // more files, or newer ones
-    addition = 'a',  // the same, for an entry of another trust level or in a volume
+    growing = 'g',  // more files, or newer ones
   };
 
   // For people: "pip".
@@ -35,7 +34,6 @@ struct Entry {
   std::time_t last_use = 0;
 
   [[nodiscard]] DiskAmount size() const { return {bytes, std::ssize(paths)}; }
-  [[nodiscard]] bool grows() const { return kind == Kind::growing || kind == Kind::addition; }
 };
 
 // One cache's entries, which follow each other in a layer.
@@ -51,8 +49,6 @@ struct Layer {
   // The boot in which it was written, until it is known to be on the disk.
   std::string unsynced_in;
   std::vector<CachePart> parts;
-  // The keys of its additions, which are not whole without what they were added to.
-  std::vector<std::string> additions;
 
   [[nodiscard]] DiskAmount size() const;
 };

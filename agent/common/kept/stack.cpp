@@ -9,7 +9,6 @@
 #include "protocol/value/json.hpp"
 #include "support/crypto.hpp"
 #include "support/host.hpp"
-#include "support/text.hpp"
 
 namespace gpu_runner::kept {
 namespace {
@@ -40,10 +39,8 @@ Value list_document(const StackList& list) {
                                 {"bytes", part.size.bytes},
                                 {"files", part.size.inodes}});
     }
-    layers.emplace_back(Object{{"name", layer.name},
-                               {"unsynced_in", layer.unsynced_in},
-                               {"parts", std::move(parts)},
-                               {"additions", texts_of(layer.additions, to_base64)}});
+    layers.emplace_back(Object{
+        {"name", layer.name}, {"unsynced_in", layer.unsynced_in}, {"parts", std::move(parts)}});
   }
   Object counts(KeyCase::exact);
   for (const auto& [cache, each] : list.counts) {
@@ -83,9 +80,6 @@ Result<StackList> Stack::read() const {
       layer.parts.push_back({part["cache"].string(),
                              part["entries"].integer(),
                              {part["bytes"].integer(), part["files"].integer()}});
-    }
-    for (const std::string& key : each["additions"].strings()) {
-      layer.additions.push_back(from_base64(key).value_or(""));
     }
     list.layers.push_back(std::move(layer));
   }

@@ -293,8 +293,9 @@ class Request {
     asked_ = Object{{"platform", image->platform}};
     is_refresh_ = true;
     // The copy of an image of the operator's has another key.
-    const bool is_pulled_tag = name_.digest.empty() && key() == record;
-    return is_pulled_tag && has_moved(*image, name_, spec_.node_ca_pem) ? pull() : Result<>();
+    if (!name_.digest.empty() || key() != record) return {};
+    TRY_ASSIGN(const bool is_old, has_moved(*image, name_, spec_.node_ca_pem));
+    return is_old ? pull() : Result<>();
   }
 
   [[nodiscard]] bool is_visible(const Reference& name, std::string_view also) const {

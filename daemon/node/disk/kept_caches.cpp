@@ -50,8 +50,9 @@ std::vector<Surviving> survivors(const Stack& stack, std::span<const Layer> laye
     auto entries = read_entries(stack.folder() / layers[index].name);
     for (Entry& entry : std::move(entries).value_or(std::vector<Entry>())) {
       const bool is_newest = keys.insert(entry.key).second;
-      if (evicted.contains(entry.key) || (!is_newest && !entry.grows())) continue;
-      if (entry.grows()) {
+      if (evicted.contains(entry.key) || (!is_newest && entry.kind != Entry::Kind::growing))
+        continue;
+      if (entry.kind == Entry::Kind::growing) {
         std::erase_if(entry.paths, [&](const auto& path) { return !paths.insert(path).second; });
       }
       if (!entry.paths.empty()) all.push_back({std::move(entry), index});
@@ -168,7 +169,7 @@ StackEntries read_stack(const Stack& stack) {
       const auto [position, is_new] = positions.try_emplace(entry.key, found.entries.size());
       if (is_new) {
         found.entries.push_back(std::move(entry));
-      } else if (!entry.grows()) {
+      } else if (entry.kind != Entry::Kind::growing) {
         found.hidden += entry.size();
       } else {
         Entry& newer = found.entries[position->second];

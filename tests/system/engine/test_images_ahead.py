@@ -164,6 +164,15 @@ def wait_for_rounds(front, image, rounds=2):
     wait_until(lambda: front.asked.count(path) >= before + rounds, "the node to look at the tag")
 
 
+@only_docker
+def test_a_registry_that_is_away_at_a_refresh_is_logged(runner, engine, registry):
+    with RegistryFront(registry) as front:
+        image = publish(front, "first")
+        run_job(runner, f"- run: docker pull {image}")
+    serve_refreshing(runner)
+    wait_until(lambda: f"cannot refresh the image {image}: " in runner.log(), "the warning")
+
+
 def test_an_idle_node_refreshes_the_recent_public_tags(runner, engine, front, private_registry):
     tags = {name: f"{name}-{os.urandom(3).hex()}:1" for name in ("moving", "old", "private")}
     moving, old = publish(front, "first", tags["moving"]), publish(front, "first", tags["old"])
