@@ -73,3 +73,12 @@ def test_cache_mode_decides_whether_a_job_may_save(node, request, through):
         log = "".join(str(repository.log(job)) for job in jobs)
     for line in ["reads read false", "writes write-only true", "inner none false"]:
         assert line in log
+
+
+def test_a_mistyped_cache_mode_on_gitea_allows_nothing(node, gitea):
+    node.register(gitea)
+    node.serve()
+    repository = gitea.repository({**MODES, WORKFLOW: MODES[WORKFLOW].replace(
+        "cache-mode: read", '"cache-mode": readonly').replace("cache-mode:", '"cache-mode":')})
+    assert repository.result("reads") == "success"
+    assert "reads none false" in repository.log("reads")

@@ -150,7 +150,7 @@ Task<std::string> read_cache_mode(WorkflowFetcher& fetcher, const RunRequest& re
     const auto fetched = co_await fetcher.fetch(file);
     if (!fetched) continue;
     auto workflow = read_workflow(name, fetched->text, Dialect::gitea_file);
-    if (!workflow) co_return contains(fetched->text, "cache-mode:") ? "none" : "";
+    if (!workflow) co_return contains(fetched->text, "cache-mode") ? "none" : "";
     if (request.trigger == Trigger::forge_call) {
       co_return co_await read_called_cache_mode(fetcher, std::move(*workflow), file, job);
     }
