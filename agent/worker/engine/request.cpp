@@ -85,7 +85,7 @@ Result<> take_devices(CreateRequest& request, const JobShare& share, Wish& wish)
       // Old ROCm examples have it, and nothing reads it.
       append(request.host, "Binds", "/dev/null:/dev/mem");
     } else if (share.is_own && name.starts_with('/') && !path_exists(name)) {
-      return bad_input("{}this job has no device {}; the pool's devices gives it one", refusal_mark,
+      return bad_input("{}this job has no device {}; add it to the pool's devices", refusal_mark,
                        name);
     } else if (each["PathInContainer"].string() != name ||
                std::ranges::none_of(resources.devices, is_pools)) {

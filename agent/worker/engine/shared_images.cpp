@@ -288,7 +288,7 @@ Result<> SharedImages::check_allowed(const std::string& name) const {
   if (allowed.empty()) return {};
   TRY_ASSIGN(const Reference parsed, parse_reference(name));
   if (parsed.is_allowed_by(allowed)) return {};
-  return bad_input("{}the image {} is not allowed; the pool's container_images allows it",
+  return bad_input("{}the image {} is not allowed; add it to the pool's container_images",
                    refusal_mark, parsed.short_name());
 }
 

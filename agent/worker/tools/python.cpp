@@ -225,7 +225,7 @@ std::vector<WantedPython> wanted_pythons(const Object& inputs, const fs::path& w
     if (version.starts_with("pypy") || version.starts_with("graalpy")) continue;
     const bool takes_stages = remove_suffix(version, "-dev") || is_set(inputs["allow-prereleases"]);
     const bool is_freethreaded =
-        remove_suffix(version, "t") || is_set(inputs["freethreaded"]) ||
+        (version != "latest" && remove_suffix(version, "t")) || is_set(inputs["freethreaded"]) ||
         trim(inputs["architecture"].string()).ends_with(freethreaded_suffix);
     if (takes_stages && is_version(version + ".0")) version = fmt::format("~{}.0-0", version);
     wanted.push_back({version, is_freethreaded});

@@ -17,7 +17,7 @@ std::string file_refusal(const std::string& path, const PoolSettings& pool) {
       pool.limits.files.contains(path) || is_in_volume(path, pool) || path_exists(path)) {
     return "";
   }
-  return fmt::format("this node has no file {}; the pool's files or a volume gives it one", path);
+  return fmt::format("this node has no file {}; add it to the pool's files, or to a volume", path);
 }
 
 std::string device_refusal(const std::string& path, const PoolSettings& pool) {
@@ -25,7 +25,7 @@ std::string device_refusal(const std::string& path, const PoolSettings& pool) {
     return is_within(path, device) || is_within(device, path);
   };
   if (path == "/dev/net/tun" || std::ranges::any_of(pool.limits.devices, gives_it)) return "";
-  return fmt::format("the job has no device {}; the pool's devices gives it one", path);
+  return fmt::format("the job has no device {}; add it to the pool's devices", path);
 }
 
 std::string image_refusal(const std::string& image, const PoolSettings& pool) {
@@ -35,7 +35,7 @@ std::string image_refusal(const std::string& image, const PoolSettings& pool) {
   const auto& allowed = pool.container_policy.images;
   const auto allows_it = [&](const std::string& pattern) { return reference->matches(pattern); };
   if (allowed.empty() || std::ranges::any_of(allowed, allows_it)) return "";
-  return fmt::format("the image {} is not allowed; the pool's container_images allows it", image);
+  return fmt::format("the image {} is not allowed; add it to the pool's container_images", image);
 }
 
 }  // namespace

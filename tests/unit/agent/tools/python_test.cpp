@@ -80,6 +80,7 @@ TEST(SetupPython, ReadsItsInputsAsTheActionDoes) {
        "",
        "",
        {{"3.13", true}}},
+      {{{"python-version", "latest"}}, "", "", {{"latest"}}},
       {{}, "", "", {}},
       {{},
        ".python-version",
