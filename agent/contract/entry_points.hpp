@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "agent/common/engine/image_store.hpp"
-#include "agent/common/kept/layer.hpp"
+#include "agent/common/kept/stack.hpp"
 #include "agent/common/mirrors/manifest.hpp"
 #include "agent/common/tool_files.hpp"
 #include "agent/contract/paths.hpp"
@@ -90,8 +90,7 @@ struct KeepTask {
     std::vector<Fd> first_layers;
     // The keys in the operator's folders, or in the volume, that must not be kept.
     std::set<std::string> rearranged;
-    // Those that another trust level, or the volume itself, had.
-    std::set<std::string> additions;
+    kept::Bases bases;
   };
 
   kept::Ending ending = kept::Ending::failed;

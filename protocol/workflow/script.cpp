@@ -94,6 +94,8 @@ class ScriptReader {
   }
 
   void read_redirection(char sign) {
+    // The number of a descriptor.
+    if (matches_any("[0-9]", word_)) word_.clear();
     end_word();
     const auto more = take_bytes(rest_, rest_.find_first_not_of("<>&-"));
     const bool is_here = sign == '<' && (more == "<" || more == "<-");

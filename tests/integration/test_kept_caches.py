@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import signal
 import subprocess
 import time
@@ -196,8 +197,18 @@ def test_a_pull_requests_additions_go_with_the_entry_that_they_add_to(runner, pr
     assert project(show, *PULL)[0].split() == [
         "a/built", "a/source", "b/built", "b/source", "c/own"]
     project(enter + "rm -r a")
-    assert project(show, *PULL)[0].split() == ["b/source"]
-    assert project(show, *PULL)[0].split() == ["b/built", "b/source", "c/own"]
+    project(enter + "mkdir a; touch a/newer")
+    assert "a/built" not in project(show, *PULL)[0]
+    assert project(show, *PULL)[0].split() == ["a/newer", "b/built", "b/source", "c/own"]
+
+
+def test_an_addition_deep_in_a_volume_goes_with_its_folder(runner, project):
+    runner.configure(pool_defaults={"volumes": ["v"]},
+                     volume=[{"name": "v", "path": "/volume", "writable": True}])
+    project("mkdir -p /volume/hub/model; touch /volume/hub/model/weights")
+    project("touch /volume/hub/model/more", *PULL)
+    project("rm -r /volume/hub/model")
+    project(absent("/volume/hub/model"), *PULL)
 
 
 @pytest.mark.parametrize("step, is_kept", [
@@ -231,6 +242,11 @@ def test_a_folder_that_the_operator_takes_back_reaches_no_job(runner, project):
     "mkdir -p a/fresh; cp -r a ~/.cache/huggingface; echo '>' $(ls ~/.cache/huggingface)",
     "mkdir -p a/fresh; mv a ~/.cache/huggingface; echo '>' $(ls ~/.cache/huggingface)",
     "cd; mkdir .cache/huggingface; echo '> fresh' ${{ matrix.none }}",
+    "mkdir -p ~/.cache; ln -s /tmp ~/.cache/huggingface 2>/dev/null || true\n"
+    "test -L ~/.cache/huggingface && echo '> fresh'",
+    'export H="${H:-$HOME/.cache/huggingface}"; if [ ! -d "$H" ]; then echo "> fresh"; fi',
+    "mkdir -p ~/.cache; mkdir ~/.cache/{pip,huggingface}; echo '> fresh'",
+    "for each in pip huggingface; do mkdir ~/.cache/$each; done; echo '> fresh'",
     "mkdir ~/.conda; echo '> fresh'",
     "mkdir ~/.cache/huggingface; echo '> fresh'",
     "ln -sf /tmp ${HOME}/.cache/huggingface\ntest -L ~/.cache/huggingface && echo '> fresh'"])
@@ -243,11 +259,37 @@ def test_a_script_that_expects_a_folder_to_be_missing_finds_none(runner, project
 @pytest.mark.parametrize("script", [
     f"[ -d {BLOBS} ] || mkdir -p {BLOBS}", f"if [ ! -d {BLOBS} ]; then mkdir -p {BLOBS}; fi",
     f"mkdir -p {BLOBS} a; touch a/x; cp -r a/. {BLOBS}; test -d {BLOBS}",
+    "if [ -d ~/.cache/huggingface ]; then du -sh ~/.cache; fi",
+    "mkdir -p ~/.cache/huggingface/x a; cp -r a ~/.cache/huggingface/",
+    "mkdir ~/.cache/huggingface || true", "(cd ~ && ls); mkdir .cache .cache/huggingface",
     "mkdir .cache .cache/huggingface # mkdir ~/.cache/huggingface"])
 def test_a_script_that_does_not_mind_a_folder_keeps_the_cache(runner, project, script):
     project(fetch("model"))
     assert project(f"{script}\n" + fetch("model") + "false", status=1) == ["has model"]
     assert "A re-run with debug logging starts without them." in Journal(runner).text
+
+
+def test_a_steps_last_test_and_an_earlier_steps_variable_count(runner, project):
+    project(fetch("model"))
+    name = project.workflow('echo "HUB=$HOME/.cache/huggingface" >>$GITHUB_ENV')
+    with open(project.folder / name, "a") as file:
+        file.write('\n    - run: test ! -d "$HUB" && mkdir -p "$HUB"\n')
+    log = runner("run", "--dirty", name, cwd=project.folder).out
+    assert "expects it to be missing: test ! -d $HUB" in log
+
+
+def test_no_text_of_a_step_breaks_the_search_for_such_folders(runner, project):
+    pieces = ["$", "${", "${H:-", "{", "}", ",", "(", ")", "~", "/", ".x", " ", " ", "\n", ";",
+              "&&", "||", "'", '"', "H=", "$H", "cd ", "for H in ", "mkdir ", "cp -r ", "if [ -d ",
+              "then ", "fi", "echo ", ">>$GITHUB_ENV", "<<", "2>", "\\"]
+    choose = random.Random(1).choices
+    scripts = ["".join(choose(pieces, k=30)) for _ in range(1000)]
+    name = project.workflow("true")
+    with open(project.folder / name, "a") as file:
+        for script in scripts:
+            file.write(f"\n    - {json.dumps({'if': 'false', 'run': script.replace('{{', '{ ')})}")
+    assert runner("run", "--json", "--dirty", name, cwd=project.folder).job("main")[
+        "result"] == "success"
 
 
 def test_a_first_job_may_make_the_folder_of_conda(project):

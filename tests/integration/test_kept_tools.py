@@ -199,6 +199,12 @@ def test_a_download_that_was_refused_is_fetched_again(project, site, tool):
     assert project(script) == ["1.0.0"]
 
 
+def test_a_jobs_umask_is_not_passed_on(project):
+    project("umask 077; " + INSTALL["uv"])
+    assert project(INSTALL["uv"] + "; stat -c '> %a' here/version") == ["1.0.0", "644"]
+    assert project.caches["uv"]["hits"] == 1
+
+
 def test_a_failed_job_keeps_the_wheels_that_match_their_index(project, site):
     project(INSTALL["pip"] + "; false", status=1)
     site.take_count()

@@ -205,7 +205,6 @@ void LayerWriter::list(const Entry& entry) {
   }
   entries_ += '\0';
   ++count_;
-  if (entry.kind == Entry::Kind::addition) layer_.additions.push_back(entry.key);
   auto& parts = layer_.parts;
   if (parts.empty() || parts.back().cache != entry.cache) parts.push_back({entry.cache});
   ++parts.back().entries;

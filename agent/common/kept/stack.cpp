@@ -46,8 +46,16 @@ Value list_document(const StackList& list) {
   for (const auto& [cache, each] : list.counts) {
     counts.set(cache, Object{{"hits", each.hits}, {"added", each.added}});
   }
-  return Object{
-      {"format", list_format}, {"layers", std::move(layers)}, {"counts", std::move(counts)}};
+  // A job's names need not be UTF-8.
+  Array bases;
+  for (const auto& [path, base] : list.bases) {
+    bases.emplace_back(
+        Object{{"path", to_base64(path)}, {"key", to_base64(base.key)}, {"birth", base.birth}});
+  }
+  return Object{{"format", list_format},
+                {"layers", std::move(layers)},
+                {"counts", std::move(counts)},
+                {"bases", std::move(bases)}};
 }
 
 }  // namespace
@@ -85,6 +93,12 @@ Result<StackList> Stack::read() const {
   }
   for (const auto& [cache, each] : stored["counts"].object()) {
     list.counts[cache] = {each["hits"].integer(), each["added"].integer()};
+  }
+  for (const Value& each : stored["bases"].array()) {
+    const auto name = [&](const char* field) {
+      return from_base64(each[field].string()).value_or("");
+    };
+    list.bases[name("path")] = {name("key"), each["birth"].integer()};
   }
   return list;
 }

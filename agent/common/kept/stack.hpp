@@ -23,11 +23,23 @@ struct Counts {
   std::int64_t added = 0;
 };
 
+// A folder of another trust level's entry, or of a volume, to which an entry only adds files. That
+// entry is not whole without it.
+struct Base {
+  std::string key;
+  // In a volume, when it was made, in microseconds. Otherwise 0.
+  std::int64_t birth = 0;
+};
+
+// By the folder's path.
+using Bases = std::map<std::string, Base>;
+
 struct StackList {
   // The newest first.
   std::vector<Layer> layers;
   // By cache.
   std::map<std::string, Counts> counts;
+  Bases bases;
 };
 
 // The name of the cache that is this folder of the operator's.

@@ -63,6 +63,12 @@ bool is_folder_or_link(const Written& source, const std::string& path) {
   return status && (S_ISDIR(status->st_mode) || S_ISLNK(status->st_mode));
 }
 
+// Tools pass the mode of a cached file on, and this job's umask or chmod is no other job's.
+void give_usual_mode(const Fd& file, const struct stat& status) {
+  const mode_t usual = (status.st_mode & S_IXUSR) != 0 ? 0755 : 0644;
+  if ((status.st_mode & ALLPERMS) != usual) ::fchmod(file.get(), usual);
+}
+
 // Reads its files, and leaves it without any if it is not whole.
 void gather(Candidate& candidate) {
   const Written& source = *candidate.source;
@@ -78,10 +84,11 @@ void gather(Candidate& candidate) {
   }
   const auto is_missing = [&](const FileSource& file) {
     struct stat status{};
-    const bool is_there = !file.link.empty() ||
-                          ::fstat(source.open(file.from).get(), &status) == 0 ||
+    const Fd opened = file.link.empty() ? source.open(file.from) : Fd();
+    const bool is_there = !file.link.empty() || ::fstat(opened.get(), &status) == 0 ||
                           (candidate.rule == nullptr && is_folder_or_link(source, file.from));
     if (is_there) candidate.size += {status.st_size, 1};
+    if (candidate.rule != nullptr && S_ISREG(status.st_mode)) give_usual_mode(opened, status);
     return !is_there;
   };
   if (std::erase_if(files, is_missing) == 0 || candidate.rule == nullptr) {
@@ -126,9 +133,6 @@ class Keeper {
       }
     }
     drop_unfit(found, place);
-    for (Candidate& each : found) {
-      if (place.additions.contains(each.entry.key)) each.entry.kind = Entry::Kind::addition;
-    }
     std::ignore = for_each_at_once(found.size(), useful_threads(), [&](std::size_t index) {
       gather(found[index]);
       return Result<>();
@@ -138,7 +142,7 @@ class Keeper {
     std::ranges::sort(found, {}, [](const Candidate& each) {
       return std::tie(each.entry.cache, each.entry.key, each.source);
     });
-    const auto added = add_layer(Stack(path_of(place.stacks.front())), found);
+    const auto added = add_layer(Stack(path_of(place.stacks.front())), found, place.bases);
     if (!added) warn("Nothing was added to the kept caches: " + added.error().message);
   }
 
@@ -181,7 +185,7 @@ class Keeper {
     });
   }
 
-  Result<> add_layer(const Stack& stack, const std::vector<Candidate>& found) {
+  Result<> add_layer(const Stack& stack, const std::vector<Candidate>& found, const Bases& bases) {
     TRY_ASSIGN(const HeldLayer draft, stack.make_layer());
     TRY_ASSIGN(LayerWriter writer,
                LayerWriter::start(stack.folder() / draft.name, {::geteuid(), ::getegid()}));
@@ -202,6 +206,9 @@ class Keeper {
     layer.unsynced_in = boot_id();
     TRY(stack.change([&](StackList& list) {
       list.layers.insert(list.layers.begin(), layer);
+      for (const auto& [path, base] : bases) {
+        if (keys.contains(base.key)) list.bases.emplace(path, base);
+      }
       for (const CachePart& part : layer.parts) {
         list.counts[part.cache].added += part.entries;
       }

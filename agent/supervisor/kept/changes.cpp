@@ -65,16 +65,32 @@ std::set<std::string> find_rearranged(const EndedOverlay& overlay, const std::st
   return keys;
 }
 
-std::set<std::string> find_in_both(const Fd& upper, const std::vector<Fd>& lower,
-                                   const std::string& folder) {
-  std::set<std::string> keys;
+std::optional<std::int64_t> Below::birth_of(const std::string& path) const {
+  struct statx status{};
+  const Fd folder = reach_below(volume, path);
+  if (!is_open_folder(folder)) return is_in_any(layers, path) ? std::optional(0) : std::nullopt;
+  ::statx(folder.get(), "", AT_EMPTY_PATH, STATX_BTIME, &status);
+  return (status.stx_btime.tv_sec * 1'000'000) + (status.stx_btime.tv_nsec / 1000);
+}
+
+Bases find_bases(const Fd& upper, const Below& below, const std::string& folder) {
+  // Each job's start looks at all of them.
+  constexpr std::size_t most_inner_bases = 10'000;
+  Bases bases;
   const Fd opened = reach_below(upper, folder);
-  FolderReader reader(opened.get(), ".");
-  while (const char* name = reader.next()) {
-    std::string key = fs::path(folder) / name;
-    if (is_in_any(lower, key)) keys.insert(std::move(key));
-  }
-  return keys;
+  if (!is_open_folder(opened) || (below.layers.empty() && !below.volume)) return bases;
+  const fs::path top = path_of(opened) / ".";
+  walk_tree(top, [&](const FoundFile& file) {
+    const fs::path inside = (file.folder / file.name).native().substr(top.native().size() + 1);
+    // An entry in a layer goes only as a whole.
+    const bool may_go =
+        !inside.has_parent_path() || (below.volume && bases.size() < most_inner_bases);
+    if (!may_go || !S_ISDIR(file.status.st_mode)) return;
+    if (const auto birth = below.birth_of(folder / inside)) {
+      bases[folder / inside] = {folder / *inside.begin(), *birth};
+    }
+  });
+  return bases;
 }
 
 }  // namespace gpu_runner::kept

@@ -2,10 +2,12 @@
 // root sees the kernel's marks for that.
 #pragma once
 
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "agent/common/kept/stack.hpp"
 #include "support/fd.hpp"
 
 namespace gpu_runner::kept {
@@ -25,8 +27,17 @@ struct EndedOverlay {
 [[nodiscard]] std::set<std::string> find_rearranged(const EndedOverlay& overlay,
                                                     const std::string& folder);
 
-// Of the same names, those that `lower` has too.
-[[nodiscard]] std::set<std::string> find_in_both(const Fd& upper, const std::vector<Fd>& lower,
-                                                 const std::string& folder);
+// What a stack's entries may add to.
+struct Below {
+  std::vector<Fd> layers;
+  // Empty for a home.
+  Fd volume;
+
+  // As Base::birth. Nothing if there is no such folder.
+  [[nodiscard]] std::optional<std::int64_t> birth_of(const std::string& path) const;
+};
+
+// The folders in the job's `folder` that are also below it.
+[[nodiscard]] Bases find_bases(const Fd& upper, const Below& below, const std::string& folder);
 
 }  // namespace gpu_runner::kept

@@ -12,7 +12,6 @@
 
 #include "agent/common/system/fork.hpp"
 #include "agent/supervisor/ids/job_ids.hpp"
-#include "agent/supervisor/kept/changes.hpp"
 #include "agent/supervisor/view/layer.hpp"
 #include "support/crypto.hpp"
 #include "support/text.hpp"
@@ -48,15 +47,14 @@ bool KeptCaches::Place::shows_layers() const {
   return !is_hidden && std::ranges::any_of(stacks, is_filled);
 }
 
-std::vector<Fd> KeptCaches::Place::open_from(std::size_t first_stack) const {
-  std::vector<Fd> tops;
-  for (const HeldStack& stack : std::span(stacks).subspan(first_stack)) {
+Below KeptCaches::Place::open_from(std::size_t first_stack) const {
+  Below below{.volume = folder.empty() ? Fd() : open_folder(folder / ".")};
+  for (const HeldStack& stack : stacks | std::views::drop(first_stack)) {
     for (const HeldLayer& layer : stack.layers) {
-      tops.push_back(open_folder(stack.folder / layer.name / "files"));
+      below.layers.push_back(open_folder(stack.folder / layer.name / "files"));
     }
   }
-  if (!folder.empty()) tops.push_back(open_folder(folder / "."));
-  return tops;
+  return below;
 }
 
 void KeptCaches::hold_layers() {
@@ -92,10 +90,9 @@ void KeptCaches::hold(Place place, const std::vector<std::string>& names) {
     const StackList list = stack.read().value_or(StackList());
     // The operator may have found a login there. The node evicts it after this job.
     place.is_hidden |= has_former_folder(list, spec_.kept.folders);
-    const std::vector<Fd> below = place.open_from(1);
-    for (const kept::Layer& layer : list.layers) {
-      std::ranges::copy_if(layer.additions, std::back_inserter(held.halves),
-                           [&](const std::string& key) { return !is_in_any(below, key); });
+    const Below below = place.open_from(1);
+    for (const auto& [path, base] : list.bases) {
+      if (below.birth_of(path) != base.birth) held.halves.insert(base.key);
     }
     if (!held.halves.empty()) held.layers.clear();
   }
@@ -228,16 +225,19 @@ KeepTask::Place KeptCaches::hand_over(const Place& place, const JobPaths& paths)
   for (const HeldStack& stack : place.stacks) {
     given.stacks.push_back(open_folder(stack.folder));
   }
-  given.first_layers = place.open_from(0);
-  const std::vector<Fd> below = place.open_from(std::min<std::size_t>(place.stacks.size(), 1));
+  Below all = place.open_from(0);
+  given.first_layers = std::move(all.layers);
+  const std::size_t layers = given.first_layers.size();
+  given.first_layers.push_back(std::move(all.volume));
+  const Below below = place.open_from(1);
   const auto folders = place.volume.empty() ? spec_.kept.folders : std::vector<std::string>{""};
   for (const Fd& upper : given.written) {
     for (const std::string& folder : folders) {
       given.rearranged.merge(find_rearranged({upper, given.first_layers, place.is_hidden}, folder));
-      given.additions.merge(find_in_both(upper, below, folder));
+      given.bases.merge(find_bases(upper, below, folder));
     }
   }
-  if (!place.folder.empty()) given.first_layers.pop_back();
+  given.first_layers.resize(layers);
   return given;
 }
 

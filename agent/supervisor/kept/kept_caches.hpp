@@ -8,6 +8,7 @@
 #include "agent/common/kept/stack.hpp"
 #include "agent/common/system/mounts.hpp"
 #include "agent/contract/entry_points.hpp"
+#include "agent/supervisor/kept/changes.hpp"
 
 namespace gpu_runner::kept {
 
@@ -54,7 +55,7 @@ class KeptCaches {
     fs::path folder;
     std::vector<HeldLayer> layers;
     // The keys of its additions to entries that have gone. The job then gets none of its layers.
-    std::vector<std::string> halves;
+    std::set<std::string> halves;
   };
 
   // The home, or a volume. The job adds to the first stack.
@@ -67,8 +68,8 @@ class KeptCaches {
     bool is_hidden = false;
 
     [[nodiscard]] bool shows_layers() const;
-    // The tops of the layers from this stack on, and then the volume's.
-    [[nodiscard]] std::vector<Fd> open_from(std::size_t first_stack) const;
+    // The tops of the layers from this stack on, and the volume.
+    [[nodiscard]] Below open_from(std::size_t first_stack) const;
   };
 
   void hold(Place place, const std::vector<std::string>& names);

@@ -117,6 +117,7 @@ Result<> replace(const Stack& stack, std::span<const Layer> layers,
     const auto first = std::ranges::find_if(list.layers, is_replaced);
     if (!joined.parts.empty()) list.layers.insert(first, joined);
     std::erase_if(list.layers, is_replaced);
+    std::erase_if(list.bases, [&](const auto& each) { return evicted.contains(each.second.key); });
   });
 }
 
@@ -136,6 +137,20 @@ std::set<std::string> keys_of_former_folders(const Stack& stack,
     if (is_former_folder(entry.cache, folders)) keys.insert(entry.key);
   }
   return keys;
+}
+
+// A later job may make such an entry anew, and what others had added to the old one would not fit.
+Result<> evict_additions_to(const Stack& stack, const std::set<std::string>& keys) {
+  if (!stack.folder().filename().string().starts_with("branch")) return {};
+  for (const std::string& name : list_folder(stack.folder().parent_path())) {
+    const Stack other(stack.folder().parent_path() / name);
+    std::set<std::string> added;
+    for (const auto& [path, base] : other.read().value_or(StackList()).bases) {
+      if (keys.contains(base.key) && !contains(name, "@")) added.insert(base.key);
+    }
+    if (!added.empty()) TRY(evict(other, added));
+  }
+  return {};
 }
 
 // An empty one has only its counts, which are of use for a while.
@@ -183,16 +198,19 @@ StackEntries read_stack(const Stack& stack) {
 }
 
 Result<> evict(const Stack& stack, const std::set<std::string>& keys) {
-  // Not on a full disk, where the lock's file may be missing.
-  const auto turn = lock_file(tidy_lock(stack));
-  TRY_ASSIGN(const StackList list, stack.read());
-  auto replaced = replace(stack, list.layers, keys);
-  // To evict some entries takes room for the others' folders.
-  if (!replaced && room_of(stack.folder()).is_full()) {
-    replaced = stack.change([](StackList& all) { all.layers.clear(); });
+  {
+    // Not on a full disk, where the lock's file may be missing.
+    const auto turn = lock_file(tidy_lock(stack));
+    TRY_ASSIGN(const StackList list, stack.read());
+    auto replaced = replace(stack, list.layers, keys);
+    // To evict some entries takes room for the others' folders.
+    if (!replaced && room_of(stack.folder()).is_full()) {
+      replaced = stack.change([](StackList& all) { all = {.counts = all.counts}; });
+    }
+    TRY(stack.remove_unlisted());
+    TRY(replaced);
   }
-  TRY(stack.remove_unlisted());
-  return replaced;
+  return evict_additions_to(stack, keys);
 }
 
 Result<> tidy(const Stack& stack) {
