@@ -272,6 +272,20 @@ def test_a_job_at_its_end_frees_its_files_instead_of_waiting(node, rendezvous):
     assert f"> {1000:0100}" in run.log
 
 
+def test_a_job_is_not_stopped_for_what_it_wrote_before_the_disk_filled(node, rendezvous):
+    """Its supervisor is held, as if the other writer were too fast for it."""
+    run = Run(node, {"main": job_of(
+        f"head -c 55M /dev/zero >file; sleep 2.2; {rendezvous.gate('written')}; sleep 1.2")})
+    rendezvous.wait_for("written")
+    supervisor = supervisor_of(node, 1)
+    os.kill(supervisor, signal.SIGSTOP)
+    with open(node.state / "other", "wb") as other:
+        os.posix_fallocate(other.fileno(), 0, os.statvfs(node.state).f_bavail * 4096 - (8 << 20))
+    os.kill(supervisor, signal.SIGCONT)
+    rendezvous.open("written")
+    assert run.verdicts() == {"main": "success"}
+
+
 def use_up_inodes(folder):
     folder.mkdir(parents=True)
     for n in range(os.statvfs(folder).f_favail - 50):

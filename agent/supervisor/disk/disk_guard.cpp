@@ -132,15 +132,19 @@ void DiskGuard::note_full_disk(const DiskUse::Disk& disk) const {
 Result<> DiskGuard::judge(const DiskUse::Disk& disk, const DiskRoom& room, Record& record) {
   const DiskAmount reserve = room.reserve();
   std::vector<DiskUnit> critical;
-  bool has_halved = false;
+  bool is_due = false;
   for (const DiskUnit unit : disk_units) {
     const std::int64_t free = room.free.*unit;
     record.free.*unit = std::max(record.free.*unit, free);
     const std::int64_t lost = record.free.*unit - free;
-    if (free < reserve.*unit && lost > reserve.*unit / 4) critical.push_back(unit);
-    has_halved |= free >= reserve.*unit && free < 16 * reserve.*unit && lost > free;
+    if (lost <= reserve.*unit / 4) continue;
+    const std::int64_t spare = free - reserve.*unit;
+    if (spare < 0) critical.push_back(unit);
+    // Once a quarter of the spare room has gone. A job is blamed for a third, and must not be for
+    // what it wrote before another filled the rest.
+    is_due |= free < 16 * reserve.*unit && 3 * lost > spare;
   }
-  if (critical.empty() && !has_halved) return {};
+  if (!is_due) return {};
 
   const DiskAmount lost = record.free - room.free;
   const DiskAmount before = record.own + record.share;
