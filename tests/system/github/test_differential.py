@@ -23,6 +23,8 @@ MEANT = re.compile("|".join([
     r"^(GPU_RUNNER_\w+|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|HOME|USER|LOGNAME|DOCKER_HOST)=",
     r"^RUNNER_TOOL_CACHE=|\"tool_cache\":|^\./_tool ",
     r"^(SSL_CERT_FILE|NODE_EXTRA_CA_CERTS|no_proxy|NO_PROXY)=|/_certificates\.pem ",
+    # For the kept caches.
+    r"^UV_LINK_MODE=copy$",
     # What GitHub's runner keeps for itself.
     r"^DOTNET_|^\./_PipelineMapping|/v1\.completed |^  STATE_stage: ",
     # What came after the packaged release.
