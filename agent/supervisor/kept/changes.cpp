@@ -27,6 +27,17 @@ bool has_mark(const fs::path& path, const std::string& mark) {
          ::lgetxattr(path.c_str(), ("user.overlay." + mark).c_str(), nullptr, 0) >= 0;
 }
 
+// Gives each file's path from `folder` on. Nothing if that is no folder.
+void walk_below(const Fd& upper, const std::string& folder,
+                const std::function<void(const FoundFile&, const fs::path& inside)>& visit) {
+  const Fd opened = reach_below(upper, folder);
+  if (!is_open_folder(opened)) return;
+  const fs::path top = path_of(opened) / ".";
+  walk_tree(top, [&](const FoundFile& file) {
+    visit(file, (file.folder / file.name).native().substr(top.native().size() + 1));
+  });
+}
+
 }  // namespace
 
 bool is_in_any(const std::vector<Fd>& tops, const std::string& path) {
@@ -41,12 +52,8 @@ std::set<std::string> find_rearranged(const EndedOverlay& overlay, const std::st
     is_new |= has_mark(path_of(opened) / ".", "opaque");
     is_moved |= has_mark(path_of(opened) / ".", "redirect");
   }
-  const Fd opened = reach_below(overlay.upper, folder);
-  if (!is_open_folder(opened)) return {};
-  const fs::path top = path_of(opened) / ".";
   std::set<std::string> keys;
-  walk_tree(top, [&](const FoundFile& file) {
-    const fs::path inside = (file.folder / file.name).native().substr(top.native().size() + 1);
+  walk_below(overlay.upper, folder, [&](const FoundFile& file, const fs::path& inside) {
     const fs::path itself = path_of(file.parent) / file.name;
     // The kernel also marks a new folder that covers nothing.
     const bool may_cover = (is_new && !inside.has_parent_path()) ||
@@ -77,11 +84,8 @@ Bases find_bases(const Fd& upper, const Below& below, const std::string& folder)
   // Each job's start looks at all of them.
   constexpr std::size_t most_inner_bases = 10'000;
   Bases bases;
-  const Fd opened = reach_below(upper, folder);
-  if (!is_open_folder(opened) || (below.layers.empty() && !below.volume)) return bases;
-  const fs::path top = path_of(opened) / ".";
-  walk_tree(top, [&](const FoundFile& file) {
-    const fs::path inside = (file.folder / file.name).native().substr(top.native().size() + 1);
+  if (below.layers.empty() && !below.volume) return bases;
+  walk_below(upper, folder, [&](const FoundFile& file, const fs::path& inside) {
     // An entry in a layer goes only as a whole.
     const bool may_go =
         !inside.has_parent_path() || (below.volume && bases.size() < most_inner_bases);

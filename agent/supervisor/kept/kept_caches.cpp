@@ -90,6 +90,7 @@ void KeptCaches::hold(Place place, const std::vector<std::string>& names) {
     const StackList list = stack.read().value_or(StackList());
     // The operator may have found a login there. The node evicts it after this job.
     place.is_hidden |= has_former_folder(list, spec_.kept.folders);
+    if (list.bases.empty()) continue;
     const Below below = place.open_from(1);
     for (const auto& [path, base] : list.bases) {
       if (below.birth_of(path) != base.birth) held.halves.insert(base.key);

@@ -143,10 +143,12 @@ std::set<std::string> keys_of_former_folders(const Stack& stack,
 Result<> evict_additions_to(const Stack& stack, const std::set<std::string>& keys) {
   if (!stack.folder().filename().string().starts_with("branch")) return {};
   for (const std::string& name : list_folder(stack.folder().parent_path())) {
+    // A volume's additions are to the volume itself.
+    if (contains(name, "@")) continue;
     const Stack other(stack.folder().parent_path() / name);
     std::set<std::string> added;
     for (const auto& [path, base] : other.read().value_or(StackList()).bases) {
-      if (keys.contains(base.key) && !contains(name, "@")) added.insert(base.key);
+      if (keys.contains(base.key)) added.insert(base.key);
     }
     if (!added.empty()) TRY(evict(other, added));
   }
