@@ -147,4 +147,9 @@ bool matches_any(std::string_view patterns, const std::string& word) {
   return false;
 }
 
+bool has_word(const std::vector<std::string>& words, std::string_view patterns) {
+  return std::ranges::any_of(words,
+                             [&](const std::string& word) { return matches_any(patterns, word); });
+}
+
 }  // namespace gpu_runner

@@ -24,5 +24,6 @@ struct ShellCommand {
 
 // `patterns` are the shell's, with spaces between them.
 [[nodiscard]] bool matches_any(std::string_view patterns, const std::string& word);
+[[nodiscard]] bool has_word(const std::vector<std::string>& words, std::string_view patterns);
 
 }  // namespace gpu_runner

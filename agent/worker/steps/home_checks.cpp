@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 #include <span>
-#include <tuple>
 
+#include "agent/worker/steps/home_paths.hpp"
 #include "protocol/workflow/script.hpp"
 #include "support/text.hpp"
 
@@ -13,11 +13,6 @@ namespace gpu_runner {
 namespace {
 
 using Words = std::vector<std::string>;
-
-bool has_word(const Words& words, std::string_view patterns) {
-  return std::ranges::any_of(words,
-                             [&](const std::string& word) { return matches_any(patterns, word); });
-}
 
 // Its effect is the same whether a folder was there or not.
 bool is_indifferent(const ShellCommand& command) {
@@ -42,103 +37,6 @@ bool makes_no_difference(std::span<const ShellCommand> from) {
       next.leaders.empty() && (next.operators == "||" || (next.operators == "&&" && !is_last));
   return is_alone && is_indifferent(next);
 }
-
-// Follows the scripts' variables and `cd`, as far as they lead into the home.
-class HomePaths {
- public:
-  // What the word may stand for, below the home.
-  [[nodiscard]] Words of(const std::string& word) const {
-    Words paths;
-    for (const std::string& text : expand(word)) {
-      const fs::path path =
-          without_last_slashes((folders_.back() / text).lexically_normal().string());
-      for (const char* home : {"/home/runner", "/github/home"}) {
-        if (is_within(path, home)) paths.push_back(path.lexically_relative(home));
-      }
-    }
-    return paths;
-  }
-
-  void begin_step() { folders_.assign(1, ""); }
-
-  // Before its words are looked at.
-  void enter(const ShellCommand& command) {
-    for (const char sign : command.operators) {
-      if (sign == '(') folders_.push_back(folders_.back());
-      if (sign == ')' && folders_.size() > 1) folders_.pop_back();
-    }
-  }
-
-  void follow(const ShellCommand& command) {
-    std::ranges::for_each(command.assignments, [this](const std::string& each) { assign(each); });
-    const Words& words = command.words;
-    if (words.empty()) return;
-    if (words[0] == "echo" && has_word(words, "*GITHUB_ENV*")) assign(words[1]);
-    if (words[0] == "cd") {
-      const Words places = expand(words.size() == 1 ? "~" : words[1]);
-      folders_.back() = places.empty() ? "" : folders_.back() / places.front();
-    }
-    if (words[0] == "for" && words.size() > 3) {
-      variables_[words[1]] = expand('{' + join({words.begin() + 3, words.end()}, ",") + ",}");
-    }
-  }
-
- private:
-  void assign(const std::string& text) {
-    const std::size_t equals = text.find('=');
-    variables_[text.substr(0, equals)] = expand(text.substr(equals + 1));
-  }
-
-  // The first variable or list in braces that the text has: where it is, and its values.
-  [[nodiscard]] std::tuple<std::size_t, std::size_t, Words> first_choice(
-      const std::string& text) const {
-    const std::size_t start = text.find_first_of("${");
-    const std::size_t brace = text.compare(start, 2, "${") == 0 ? start + 1 : start;
-    const bool has_braces = text[brace] == '{';
-    const std::size_t end =
-        has_braces ? text.find('}', brace) : text.find_first_not_of(name_letters, start + 1);
-    const std::string inner = text.substr(brace + 1, end - brace - 1);
-    const std::size_t after =
-        std::min(end, text.size() - (has_braces ? 1 : 0)) + (has_braces ? 1 : 0);
-    if (text[start] == '{') return {start, after, split(inner, ',')};
-    const std::size_t fallback = inner.find(":-");
-    if (const auto known = variables_.find(inner.substr(0, fallback)); known != variables_.end()) {
-      return {start, after, known->second};
-    }
-    return {start, after,
-            fallback == std::string::npos ? Words() : Words{inner.substr(fallback + 2)}};
-  }
-
-  // Without those that have an unknown part.
-  [[nodiscard]] Words expand(const std::string& word) const {
-    constexpr int most_tries = 200;
-    constexpr std::size_t longest = 1000;
-    Words done;
-    Words open{replace_all(word, "${HOME}", "$HOME")};
-    for (int tries = 0; !open.empty() && tries < most_tries; ++tries) {
-      std::string text = std::move(open.back());
-      open.pop_back();
-      if (text.starts_with('~')) text.replace(0, 1, "$HOME");
-      if (text.size() > longest) continue;
-      if (text.find_first_of("${") == std::string::npos) {
-        if (!text.empty()) done.push_back(std::move(text));
-        continue;
-      }
-      const auto [start, after, values] = first_choice(text);
-      for (const std::string& value : values) {
-        open.push_back(text.substr(0, start) + value + text.substr(after));
-      }
-    }
-    return done;
-  }
-
-  static constexpr const char* name_letters =
-      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
-
-  std::map<std::string, Words> variables_{{"HOME", {"/home/runner"}}};
-  // The current one of each subshell; empty where it is not known.
-  std::vector<fs::path> folders_;
-};
 
 // The words of the first command that name what it looks for, or makes only where there is nothing.
 Words expected_absent(std::span<const ShellCommand> from) {

@@ -109,9 +109,7 @@ bool takes_root(const std::vector<std::string>& words) {
     return std::ranges::count(words, "-p") == 0 && std::ranges::count(words, "-v") == 0;
   }
   return matches_any("apt apt-get dpkg dnf yum microdnf zypper apk", words[0]) &&
-         std::ranges::any_of(words, [](const std::string& word) {
-           return matches_any("install update upgrade add -i", word);
-         });
+         has_word(words, "install update upgrade add -i");
 }
 
 void add_command_signs(Signs& signs, const ShellCommand& command) {
